@@ -1,0 +1,47 @@
+project(
+  'lindley', 'c', 'cython',
+  version: '0.1.0',
+  meson_version: '>=1.4',
+  default_options: ['buildtype=release', 'b_ndebug=if-release'],
+)
+
+py = import('python').find_installation(pure: false)
+cc = meson.get_compiler('c')
+
+# Without any one of these the loops stay scalar. None of them changes how NaN or inf behave.
+c_args = cc.get_supported_arguments(
+  '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast', '-mprefer-vector-width=512',
+)
+if not get_option('dispatch')
+  c_args += '-DLINDLEY_BASELINE'
+endif
+# Lets a sum be split over vector lanes. It would undo the rounding tricks in vecmath.pxd.
+reordered_sums = cc.get_supported_arguments('-fassociative-math', '-fno-signed-zeros')
+
+cython_args = ['-I', meson.project_source_root() / 'pyx']
+foreach directive : [
+  'boundscheck=@0@'.format(get_option('boundscheck').to_string('True', 'False')),
+  'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False',
+  'binding=False',
+]
+  cython_args += ['-X', directive]
+endforeach
+
+kernels = {
+  'evidence': [],
+  'factor': reordered_sums,
+  'series': [],
+}
+foreach name, extra_args : kernels
+  py.extension_module(
+    name, 'pyx' / name + '.pyx',
+    c_args: c_args + extra_args,
+    cython_args: cython_args + ['--module-name', 'lindley._kernels.' + name],
+    dependencies: cc.find_library('m', required: false),
+    limited_api: '3.11',
+    subdir: 'lindley/_kernels',
+    install: true,
+  )
+endforeach
+
+install_subdir('src/lindley', install_dir: py.get_install_dir(), install_tag: 'python-runtime')

@@ -1,0 +1,407 @@
+"""Log Bayes factors for nested linear models: one at a time, in batches, and from tables.
+
+A `family` is (kind, alpha, beta, gamma, log_norm), as lindley.priors builds it. The other
+arguments are those of quadrature.pxd.
+"""
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport M_PI, NAN, cos, exp, expm1, fabs, lgamma, log, log1p
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport calloc, free, malloc
+
+from dispatch cimport dispatched
+from lookup cimport Lookup
+from quadrature cimport (LANES, NODES, Grid, Nodes, Problems, Rules, Shape, Spread, Sums, begin,
+                         fill_grid, fill_rules, fill_spread, finish, locate, weigh)
+from vecmath cimport bits_of, from_bits, vlog, vlog1p
+
+import numpy as np
+
+cdef enum:
+    MIXTURE, FIXED, SCHWARZ
+
+cdef enum:
+    TERMS = 12      # of each piece's polynomial
+    OCTAVES = 96    # that a table spans
+    EMPTY = 0
+    FITTED = 1
+    ROUGH = 2       # a piece that its polynomial does not fit, left to the quadrature
+
+# Beyond this f2 the leading term of the asymptotic expansion is exact in double precision.
+cdef double FAR = 1e60
+
+cdef Rules RULES
+fill_rules(&RULES)
+
+
+cdef struct Family:
+    int kind
+    Shape shape
+
+
+cdef struct Block:
+    double f2[LANES]
+    double m[LANES]
+    double q[LANES]
+    double offset[LANES]
+    double scale[LANES]
+    double log_bf[LANES]
+    double remainder[LANES]
+    double mean[LANES]
+    double square[LANES]
+
+
+cdef inline Family _family(tuple family) except *:
+    cdef Family result
+    result.kind = family[0]
+    result.shape = Shape(family[1], family[2], family[3], family[4], 0.0, 1.0)
+    if result.shape.gamma > 0.0:
+        result.shape.knee = -1.5
+    elif result.shape.beta > 1.0:
+        result.shape.knee = 1.5 - log(result.shape.beta)
+    else:
+        result.shape.abruptness = 0.7
+    return result
+
+
+cdef inline bint _informative(const Block* b, int i) noexcept nogil:
+    return (b.q[i] > 0.0) & (b.m[i] > b.q[i]) & (b.f2[i] >= 0.0)
+
+
+cdef inline void _pose(const Shape* shape, const Block* b, int count, Problems* p) noexcept nogil:
+    """Copy a block, with a harmless problem in place of each that has no integral."""
+    cdef int i
+    cdef bint real
+    for i in range(count):
+        real = _informative(b, i)
+        p.f2[i] = min(b.f2[i], FAR) if real else 0.0
+        p.m[i] = b.m[i] if real else 9.0
+        p.q[i] = b.q[i] if real else 1.0
+        p.base[i] = 1.0 + b.offset[i] if real else 2.0
+        p.scale[i] = b.scale[i] if real else 1.0
+    locate(shape, p, count)
+
+
+cdef void _extend(const Family* family, Block* b, int i) noexcept nogil:
+    """Carry problem i's results from f2 = FAR to its own f2, which may be infinite."""
+    cdef double m = b.m[i], q = b.q[i], g = b.offset[i], f2 = b.f2[i]
+    cdef double power = m - q - family.shape.beta, span = log(f2 / FAR), gain, total
+    if family.kind == SCHWARZ:
+        b.log_bf[i] += 0.5 * g * span
+    elif family.kind == FIXED:
+        b.log_bf[i] = (m - q) * log1p(g) - m * log1p(g / f2)
+    elif power > -0.5:
+        # BF10 grows by a constant times the integral of f2^(power - 1).
+        gain = (family.shape.log_norm + family.shape.beta * log(b.scale[i]) + lgamma(1.0 + power)
+                + lgamma(m - power) - lgamma(m) + power * log(FAR if power <= 0.0 else f2)
+                + log(span if power == 0.0 else -expm1(-fabs(power) * span) / fabs(power)))
+        total = max(gain, b.log_bf[i]) + log1p(exp(-fabs(gain - b.log_bf[i])))
+        b.mean[i] *= exp(b.log_bf[i] - total)
+        b.square[i] *= exp(b.log_bf[i] - total)
+        b.log_bf[i] = total
+
+
+cdef dispatched _solve(const Family* family, Block* b, int count, bint moments) noexcept nogil:
+    cdef Problems p
+    cdef Sums sums
+    cdef Nodes nodes[2]
+    cdef double total[LANES]
+    cdef double f2, g
+    cdef int i, ordinary = 0
+    if family.kind == MIXTURE:
+        _pose(&family.shape, b, count, &p)
+        # Each problem begins before the last one is finished, so that neither waits on its stores.
+        for i in range(-1, count):
+            if i + 1 < count:
+                begin(&family.shape, &p, i + 1, &RULES, &nodes[(i + 1) & 1])
+            if i >= 0:
+                finish(&family.shape, &p, i, &RULES, &nodes[i & 1], moments, &sums)
+                total[i], b.mean[i], b.square[i] = sums.total, sums.mean, sums.square
+        for i in range(count):
+            b.remainder[i] = family.shape.log_norm + p.peak[i] + vlog(total[i])
+            b.log_bf[i] = p.m[i] * vlog1p(p.f2[i]) + b.remainder[i]
+    elif family.kind == FIXED:
+        for i in range(count):
+            f2, g = min(b.f2[i], FAR), b.offset[i]
+            b.log_bf[i] = b.m[i] * vlog1p(g * f2 / (1.0 + f2 + g)) - b.q[i] * vlog1p(g)
+        for i in range(count if moments else 0):
+            b.mean[i] = 1.0 / (1.0 + b.offset[i])
+            b.square[i] = b.mean[i] * b.mean[i]
+    else:
+        for i in range(count):
+            b.log_bf[i] = ((0.5 * b.offset[i]) * vlog1p(min(b.f2[i], FAR))
+                           - b.q[i] * vlog(b.offset[i]))
+            b.mean[i] = b.square[i] = 0.0
+    for i in range(count):
+        ordinary += _informative(b, i) & (b.f2[i] <= FAR)
+    for i in range(count if ordinary < count else 0):
+        if not _informative(b, i):
+            b.log_bf[i] = 0.0 if b.f2[i] >= 0.0 and b.m[i] >= b.q[i] else NAN
+            b.remainder[i] = b.mean[i] = b.square[i] = 0.0
+        elif b.f2[i] > FAR:
+            _extend(family, b, i)
+
+
+cdef inline void _place(Block* b, int i, double f2, double m, double q, double offset,
+                        double scale) noexcept nogil:
+    b.f2[i], b.m[i], b.q[i], b.offset[i], b.scale[i] = f2, m, q, offset, scale
+
+
+def one(tuple family, double f2, double m, double q, double offset, double scale):
+    """One log Bayes factor."""
+    cdef Family law = _family(family)
+    cdef Block b
+    _place(&b, 0, f2, m, q, offset, scale)
+    _solve(&law, &b, 1, False)
+    return b.log_bf[0]
+
+
+def many(tuple family, const double[:] f2, const double[:] m, const double[:] q,
+         const double[:] offset, const double[:] scale, double[::1] out,
+         double[:, ::1] moments=None):
+    """Fill out with log Bayes factors, and moments' two rows with E u and E u^2, u = 1/(1 + g)."""
+    cdef Family law = _family(family)
+    cdef Block b
+    cdef Py_ssize_t start = 0, at
+    cdef int i, count
+    cdef bint wanted = moments is not None
+    with nogil:
+        while start < out.shape[0]:
+            count = <int>min(<Py_ssize_t>LANES, out.shape[0] - start)
+            for i in range(count):
+                at = start + i
+                _place(&b, i, f2[at], m[at], q[at], offset[at], scale[at])
+            _solve(&law, &b, count, wanted)
+            for i in range(count):
+                out[start + i] = b.log_bf[i]
+            for i in range(count if wanted else 0):
+                moments[0, start + i], moments[1, start + i] = b.mean[i], b.square[i]
+            start += count
+
+
+def posterior(tuple family, double f2, double m, double q, double offset, double scale,
+              int halvings=0):
+    """The posterior of u = 1 / (1 + g) as nodes, and weights that sum to 1."""
+    cdef Family law = _family(family)
+    cdef Block b
+    cdef Problems p
+    cdef Sums sums
+    cdef Grid grid
+    cdef Spread spread
+    cdef Nodes nodes
+    if law.kind != MIXTURE:
+        return np.array([1.0 / (1.0 + offset) if law.kind == FIXED else 0.0]), np.ones(1)
+    # With no residual degrees of freedom the posterior is the prior, which is this limit.
+    _place(&b, 0, f2, max(m, q * (1.0 + 1e-12)), q, offset, scale)
+    _pose(&law.shape, &b, 1, &p)
+    begin(&law.shape, &p, 0, &RULES, &nodes)
+    halvings = max(halvings, finish(&law.shape, &p, 0, &RULES, &nodes, False, &sums))
+    cdef int part, j, parts = 1 << halvings
+    result = np.empty((2, parts * NODES))
+    cdef double[:, ::1] view = result
+    for part in range(parts):
+        fill_grid(&grid, <double>part / parts)
+        fill_spread(&spread, &grid, p.step[0], 0, NODES)
+        weigh(&law.shape, &p, 0, &grid, &spread, 0, NODES, &nodes)
+        for j in range(NODES):
+            view[0, j * parts + part], view[1, j * parts + part] = nodes.u[j], nodes.weight[j]
+    u, weight = result[:, result[1] > 1e-30]
+    return u, weight / weight.sum()
+
+
+# A table holds log BF10 - lead log(1 + f2) for one model size, as polynomials in
+# w = 1 + stretch f2. The leading bits of w name the piece, which is fitted on first use.
+
+cdef struct Table:
+    double m, q, offset, scale, lead, stretch
+    int shift         # the bits of w that lie within a piece
+    uint64_t pieces
+    char* state
+    double* coefficients
+
+
+cdef struct Shelf:
+    Family family
+    int width         # 1, or 4 to hold the two moments beside the remainder
+    Table* tables
+
+
+cdef double CHEBYSHEV[TERMS][TERMS]   # T_degree at each node
+cdef double POWERS[TERMS][TERMS]      # T_degree as powers
+for _degree in range(TERMS):
+    _powers = np.polynomial.chebyshev.cheb2poly([0] * _degree + [1])
+    for _index in range(TERMS):
+        CHEBYSHEV[_degree][_index] = cos(M_PI * _degree * (_index + 0.5) / <double>TERMS)
+        POWERS[_degree][_index] = _powers[_index] if _index <= _degree else 0.0
+
+
+cdef char _fit(Shelf* shelf, Table* table, uint64_t piece) noexcept nogil:
+    """Fit one piece, and say whether it is as accurate as the quadrature."""
+    cdef Block b
+    cdef double series[TERMS]
+    cdef double low = from_bits(bits_of(1.0) + (piece << table.shift))
+    cdef double high = from_bits(bits_of(1.0) + ((piece + 1) << table.shift))
+    cdef double* out = table.coefficients + piece * TERMS * shelf.width
+    cdef const double* values
+    cdef double* rows[4]
+    rows[0] = &b.remainder[0] if table.lead else &b.log_bf[0]
+    rows[1] = b.mean
+    rows[2] = b.square
+    rows[3] = b.square
+    cdef double w
+    cdef int i, degree, row
+    for i in range(TERMS):
+        w = 0.5 * (low + high) + 0.5 * (high - low) * CHEBYSHEV[1][i]
+        _place(&b, i, (w - 1.0) / table.stretch, table.m, table.q, table.offset, table.scale)
+    _solve(&shelf.family, &b, TERMS, shelf.width > 1)
+    for row in range(shelf.width):
+        values = rows[row]
+        for degree in range(TERMS):
+            series[degree] = 0.0
+            for i in range(TERMS):
+                series[degree] += (values[i] - values[0]) * CHEBYSHEV[degree][i] * 2 / <double>TERMS
+        series[0] = 0.5 * series[0] + values[0]
+        if row == 0 and (fabs(series[TERMS - 1]) + 0.1 * fabs(series[TERMS - 2])
+                         > 5e-13 * (1.0 + 2.0 * table.q + 0.01 * fabs(series[0]))):
+            return ROUGH
+        for i in range(TERMS):
+            out[i * shelf.width + row] = 0.0
+            for degree in range(TERMS):
+                out[i * shelf.width + row] += series[degree] * POWERS[degree][i]
+    return FITTED
+
+
+cdef bint _prepare(Shelf* shelf, Table* table, uint64_t piece) noexcept nogil:
+    """Whether a piece can be read, once it has had its chance to be fitted."""
+    if piece >= table.pieces:
+        return False
+    if table.coefficients == NULL:
+        table.coefficients = <double*>malloc(table.pieces * TERMS * shelf.width * sizeof(double))
+    if table.state[piece] == EMPTY and table.coefficients != NULL:
+        table.state[piece] = _fit(shelf, table, piece)
+    return table.state[piece] == FITTED
+
+
+cdef inline void _read_block(Shelf* shelf, int width, int count, const int* index,
+                             const double* f2, double* log_bf, double* mean,
+                             double* square) noexcept nogil:
+    cdef Block rough
+    cdef int places[LANES]
+    cdef double lead[LANES]
+    cdef double value[LANES][4]
+    cdef double logs[LANES]
+    cdef Table* table = shelf.tables
+    cdef const double* c
+    cdef uint64_t bits, piece
+    cdef double x
+    cdef int i, missed = 0
+    for i in range(count):
+        logs[i] = vlog1p(f2[i])
+    for i in range(count):
+        if index != NULL:
+            table = &shelf.tables[index[i]]
+        bits = bits_of(1.0 + table.stretch * f2[i]) - bits_of(1.0)
+        piece = bits >> table.shift
+        lead[i] = table.lead
+        if piece >= table.pieces or table.state[piece] != FITTED:
+            if not _prepare(shelf, table, piece):
+                _place(&rough, missed, f2[i], table.m, table.q, table.offset, table.scale)
+                places[missed] = i
+                missed += 1
+                value[i][0] = value[i][1] = value[i][2] = 0.0
+                continue
+        x = from_bits(bits_of(2.0) | (bits << (64 - table.shift) >> 12)) - 3.0
+        c = table.coefficients + piece * TERMS * width
+        _horner(c, width, x, value[i])
+    for i in range(count):
+        log_bf[i] = lead[i] * logs[i] + value[i][0]
+    for i in range(count if width > 1 else 0):
+        mean[i], square[i] = value[i][1], value[i][2]
+    if missed:
+        _solve(&shelf.family, &rough, missed, width > 1)
+    for i in range(missed):
+        log_bf[places[i]] = rough.log_bf[i]
+        if width > 1:
+            mean[places[i]], square[places[i]] = rough.mean[i], rough.square[i]
+
+
+cdef inline void _horner(const double* c, int width, double x, double* out) noexcept nogil:
+    """Evaluate `width` interleaved polynomials, four terms abreast to keep the chain short."""
+    cdef double x2 = x * x
+    cdef double x4 = x2 * x2
+    cdef double part[16]
+    cdef int i
+    for i in range(4 * width):
+        part[i] = c[i] + x4 * (c[4 * width + i] + x4 * c[8 * width + i])
+    for i in range(width):
+        out[i] = ((part[i] + x2 * part[2 * width + i])
+                  + x * (part[width + i] + x2 * part[3 * width + i]))
+
+
+cdef dispatched _read(Shelf* shelf, Py_ssize_t count, const int* index, const double* f2,
+                      double* log_bf, double* mean, double* square) noexcept nogil:
+    cdef Py_ssize_t at = 0
+    cdef int size
+    while at < count:
+        size = <int>min(<Py_ssize_t>LANES, count - at)
+        if index == NULL:
+            _read_block(shelf, 1, size, NULL, f2 + at, log_bf + at, NULL, NULL)
+        elif shelf.width == 1:
+            _read_block(shelf, 1, size, index + at, f2 + at, log_bf + at, NULL, NULL)
+        else:
+            _read_block(shelf, 4, size, index + at, f2 + at, log_bf + at, mean + at, square + at)
+        at += size
+
+
+cdef void _evaluate(void* shelf, Py_ssize_t count, const int* index, const double* f2,
+                    double* log_bf, double* mean, double* square) noexcept nogil:
+    _read(<Shelf*>shelf, count, index, f2, log_bf, mean, square)
+
+
+cdef class Tables:
+    """Piecewise polynomials for log BF10, a table to each model size. For one thread at a time."""
+
+    cdef Shelf shelf
+    cdef Lookup lookup
+    cdef Py_ssize_t count
+
+    def __cinit__(self, tuple family, const double[:] m, const double[:] q,
+                  const double[:] offset, const double[:] scale, bint moments=False):
+        cdef Table* table
+        cdef Py_ssize_t i
+        cdef int split
+        self.shelf.family = _family(family)
+        self.shelf.width = 4 if moments else 1
+        self.shelf.tables = <Table*>calloc(m.shape[0], sizeof(Table))
+        if self.shelf.tables == NULL:
+            raise MemoryError
+        self.count = m.shape[0]
+        self.lookup = Lookup(&self.shelf, _evaluate)
+        for i in range(self.count):
+            table = &self.shelf.tables[i]
+            table.m, table.q, table.offset, table.scale = m[i], q[i], offset[i], scale[i]
+            table.lead = m[i] if self.shelf.family.kind == MIXTURE and m[i] > q[i] > 0 else 0.0
+            table.stretch = 1.0 + (m[i] / (1.0 + offset[i]) if table.lead else 0.0)
+            # The remainder bends within a relative width of 1 / sqrt(q).
+            split = 2 + (q[i] > 4) + (q[i] > 16) + (q[i] > 128)
+            table.shift = 52 - split
+            table.pieces = OCTAVES << split
+            table.state = <char*>calloc(table.pieces, 1)
+            if table.state == NULL:
+                raise MemoryError
+
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            free(self.shelf.tables[i].state)
+            free(self.shelf.tables[i].coefficients)
+        free(self.shelf.tables)
+
+    def capsule(self):
+        """A pointer for lookup.pxd, good while this object lives."""
+        return PyCapsule_New(&self.lookup, "lindley.Lookup", NULL)
+
+    def read(self, const double[::1] f2, double[::1] out):
+        """Fill out with log Bayes factors from the first table, which must have no moments."""
+        with nogil:
+            _read(&self.shelf, out.shape[0], NULL, &f2[0], &out[0], NULL, NULL)

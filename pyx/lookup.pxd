@@ -1,0 +1,15 @@
+# How other kernels reach the Bayes factors of an evidence.Tables.
+
+from cpython.pycapsule cimport PyCapsule_GetPointer
+
+
+cdef struct Lookup:
+    void* tables
+    # Fills log_bf, and unless they are NULL the mean and mean square of 1 / (1 + g),
+    # for `count` pairs of a table's index and f2.
+    void (*evaluate)(void* tables, Py_ssize_t count, const int* index, const double* f2,
+                     double* log_bf, double* mean, double* square) noexcept nogil
+
+
+cdef inline Lookup* lookup_of(object tables) except NULL:
+    return <Lookup*>PyCapsule_GetPointer(tables.capsule(), "lindley.Lookup")

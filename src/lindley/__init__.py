@@ -1,0 +1,59 @@
+"""Exact, fast Bayes factors for linear and partially linear regression models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lindley.linear.summary_statistics import (
+    log_bf,
+    log_bf_from_f,
+    log_bf_from_r2,
+    log_bf_from_t,
+    posterior_probability,
+)
+from lindley.priors import BIC, GPrior, HyperG, HyperGN, Intrinsic, Robust, ZellnerSiow
+
+if TYPE_CHECKING:
+    from lindley import arrays, reference
+    from lindley.linear.comparison import Comparison
+    from lindley.tables.compare import compare
+
+# These load on first use, which keeps `import lindley` close to `import numpy`.
+_SUBMODULES = ("arrays", "reference", "sklearn", "theory")
+_HOMES = {
+    "Comparison": "linear.comparison",
+    "compare": "tables.compare",
+}
+
+__all__ = [
+    "BIC",
+    "Comparison",
+    "GPrior",
+    "HyperG",
+    "HyperGN",
+    "Intrinsic",
+    "Robust",
+    "ZellnerSiow",
+    "arrays",
+    "compare",
+    "log_bf",
+    "log_bf_from_f",
+    "log_bf_from_r2",
+    "log_bf_from_t",
+    "posterior_probability",
+    "reference",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("lindley")
+    if name in _SUBMODULES:
+        return import_module(f"lindley.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lindley' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"lindley.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

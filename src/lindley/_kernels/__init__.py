@@ -1,0 +1,1 @@
+"""The compiled loops: numbers in, numbers out. Their sources are in pyx/."""
