@@ -1,0 +1,45 @@
+"""Outcomes and blocks of columns, as the array functions take them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lindley.checks import Array, real_array
+
+
+def outcome_vector(y: Any) -> Array:
+    """One outcome, which may come as a matrix of one column."""
+    values = real_array(y, "y", keep_single=True)
+    if values.ndim == 2 and values.shape[1] == 1:
+        return values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"y must have one value per row, but its shape is {values.shape}")
+    return values
+
+
+def column_block(columns: Any, name: str, rows: int) -> tuple[Array, list[str]]:
+    """A vector or matrix as a matrix, and its columns' names. None has no columns."""
+    if columns is None:
+        return np.empty((rows, 0)), []
+    values = real_array(columns, name, keep_single=True)
+    require_rows(values.shape, name, rows)
+    if values.ndim == 1:
+        own = getattr(columns, "name", None)
+        return values[:, None], [own if own and isinstance(own, str) else name]
+    return values, column_names(columns, name, values.shape[1])
+
+
+def require_rows(shape: tuple[int, ...], name: str, rows: int) -> None:
+    if len(shape) not in (1, 2):
+        raise ValueError(f"{name} must be a vector or a matrix, but its shape is {shape}")
+    if shape[0] != rows:
+        hint = "; give it a row per observation, by transposing it" if shape[-1] == rows else ""
+        raise ValueError(f"{name} has {shape[0]} rows, but y has {rows}{hint}")
+
+
+def column_names(columns: Any, name: str, count: int) -> list[str]:
+    """A table's own names, or else name[0], name[1] and so on."""
+    own = getattr(columns, "column_names", None) or getattr(columns, "columns", None)
+    return [f"{name}[{j}]" for j in range(count)] if own is None else [str(label) for label in own]

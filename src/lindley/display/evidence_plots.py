@@ -1,0 +1,67 @@
+"""Plots of Bayes factors and coefficients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
+
+EVIDENCE = "log BF10"
+
+
+def mark_undecided(shade: Callable[..., Any], rule: Callable[..., Any]) -> None:
+    """Shade the Bayes factors from 1/3 to 3."""
+    shade(-math.log(3), math.log(3), color=GREY, alpha=0.15, linewidth=0)
+    rule(0, color=GREY, linewidth=0.8)
+
+
+def labelled_rows(ax: Any, labels: Sequence[Any]) -> tuple[Any, Array]:
+    """Axes with a row for each label, from the top down."""
+    ax = axes(ax, (6.4, 1.2 + 0.28 * len(labels)))
+    rows = np.arange(len(labels))
+    ax.set_yticks(rows, [literal(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    return ax, rows
+
+
+def sensitivity(ax: Any, labels: Sequence[str], log_bf10: Array) -> Any:
+    ax, rows = labelled_rows(ax, labels)
+    mark_undecided(ax.axvspan, ax.axvline)
+    ax.plot(log_bf10, rows, "o", color=BLUE)
+    ax.set_xlabel(EVIDENCE)
+    return ax
+
+
+def coefficients(ax: Any, names: Sequence[str], mean: Array, lower: Array, upper: Array) -> Any:
+    ax, rows = labelled_rows(ax, names)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(rows, lower, upper, color=BLUE)
+    ax.plot(mean, rows, "o", color=BLUE)
+    ax.set_xlabel("posterior mean and 95% interval")
+    return ax
+
+
+def density(ax: Any, name: str, at: Array, height: Array, at_zero: float = 0.0) -> Any:
+    ax = axes(ax)
+    ax.fill_between(at, height, color=BLUE, alpha=0.2, linewidth=0)
+    ax.plot(at, height, color=BLUE)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    if at_zero:
+        ax.set_title(
+            f"exactly zero with probability {at_zero:.3g}", fontsize="medium", color=ORANGE
+        )
+    ax.set(xlabel=f"coefficient of {literal(name)}", ylabel="posterior density", ylim=(0, None))
+    return ax
+
+
+def path(ax: Any, n: Array, log_bf10: Array) -> Any:
+    ax = axes(ax)
+    mark_undecided(ax.axhspan, ax.axhline)
+    ax.plot(n, log_bf10, color=BLUE)
+    ax.set(xlabel="rows", ylabel=EVIDENCE)
+    return ax

@@ -1,0 +1,139 @@
+"""One description of a result, laid out as text or as HTML."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Columns = Mapping[str, Any]
+_MOST_ROWS = 25
+_WIDTH = 96
+
+
+class Summary(NamedTuple):
+    """What a result has to say: a title, labelled facts, and tables given as columns."""
+
+    title: str
+    facts: Sequence[tuple[str, str]] = ()
+    tables: Sequence[Columns] = ()
+
+
+class Result(ABC):
+    """Gives a frozen dataclass its printed summary and its view in notebooks."""
+
+    cautions: tuple[str, ...] = ()
+
+    @abstractmethod
+    def _summary(self) -> Summary: ...
+
+    def __repr__(self) -> str:
+        summary = self._summary()
+        lines = [summary.title]
+        pad = max((len(label) for label, _ in summary.facts), default=0)
+        lines += [_wrapped(f"  {label:<{pad}}  ", text) for label, text in summary.facts]
+        for table in summary.tables:
+            lines += ["", *_text_table(table)]
+        if self.cautions:
+            lines += ["", *(_wrapped("Caution: ", caution) for caution in self.cautions)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        summary = self._summary()
+        left = ' style="text-align:left"'
+        facts = "".join(
+            f"<tr><th{left}>{escape(label)}</th><td{left}>{escape(text)}</td></tr>"
+            for label, text in summary.facts
+        )
+        parts = [f"<p><strong>{escape(summary.title)}</strong></p><table>{facts}</table>"]
+        for table in summary.tables:
+            cells, more = _cells(table)
+            rows = [
+                "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+                for tag, row in zip(["th"] + ["td"] * len(cells), cells)
+            ]
+            parts.append(f"<table>{''.join(rows)}</table>" + (f"<p>{more}</p>" if more else ""))
+        parts += [f"<p><em>Caution:</em> {escape(caution)}</p>" for caution in self.cautions]
+        # The class keeps MathJax away from dollar signs in column names.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+class TableResult(Result):
+    """A result whose substance is one table."""
+
+    @abstractmethod
+    def _columns(self) -> Columns: ...
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table, as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(dict(self._columns()))
+
+
+def figure(value: Any) -> str:
+    """A table's cell: a number to four digits, or anything else as it prints."""
+    if not isinstance(value, float) or not math.isfinite(value):
+        return str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
+
+
+def bayes_factor(log_bf: float) -> str:
+    """exp(log_bf) to three digits, far beyond the range of a float."""
+    if math.isinf(log_bf):
+        return "inf" if log_bf > 0 else "0"
+    if -7 < log_bf < 13:
+        value = math.exp(log_bf)
+        return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+    exponent = math.floor(log_bf / math.log(10))
+    mantissa, carry = f"{10 ** (log_bf / math.log(10) - exponent):.2e}".split("e")
+    return f"{mantissa}e{exponent + int(carry):+d}"
+
+
+def strength(log_bf: float) -> str:
+    """The usual word for a Bayes factor of this size, in either direction."""
+    scale = ((100, "extreme"), (30, "very strong"), (10, "strong"), (3, "moderate"))
+    return next((word for least, word in scale if abs(log_bf) > math.log(least)), "weak")
+
+
+def rows_used(n: int, n_dropped: int) -> str:
+    return f"{n:,}" + (f" ({n_dropped:,} dropped for missing values)" if n_dropped else "")
+
+
+def shortened(items: Sequence[Any], most: int = 8) -> str:
+    """A list in words, cut short if it is long."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def _wrapped(lead: str, text: str) -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _cells(table: Columns) -> tuple[list[list[str]], str]:
+    shown = [[name, *map(figure, values[:_MOST_ROWS])] for name, values in table.items()]
+    hidden = max(map(len, table.values())) - _MOST_ROWS
+    return [list(row) for row in zip(*shown)], f"and {hidden:,} more rows" if hidden > 0 else ""
+
+
+def _text_table(table: Columns) -> list[str]:
+    cells, more = _cells(table)
+    layouts = [
+        f"{'<' if len(values) and isinstance(values[0], str) else '>'}{max(map(len, column))}"
+        for values, column in zip(table.values(), zip(*cells))
+    ]
+    lines = ["  " + "  ".join(map(format, row, layouts)).rstrip() for row in cells]
+    return [*lines, f"  {more}"] if more else lines

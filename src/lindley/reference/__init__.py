@@ -1,0 +1,9 @@
+"""The papers in plain Python, to be read beside them.
+
+Nothing here uses NumPy or compiled code. It is the yardstick of the tests and benchmarks, and
+never a fallback.
+"""
+
+from lindley.reference.linear import log_bf, rss
+
+__all__ = ["log_bf", "rss"]

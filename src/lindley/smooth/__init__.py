@@ -1,0 +1,1 @@
+"""Rousseau and Choi's Bayes factor for linear against partially linear models."""

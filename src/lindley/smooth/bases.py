@@ -1,0 +1,191 @@
+"""Orthonormal bases ξ_1, ξ_2, ... of the functions on [0, 1] that have mean zero.
+
+Each can be laid out at some points, summed with coefficients, and summarised over many rows in
+time that does not depend on the number of terms.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import numpy as np
+
+from lindley._kernels import series as kernel
+from lindley.checks import Array, one_of
+
+# Each piece of the rows: positions, and a row of values for the weights and then for each target.
+Pieces = Iterable[tuple[Array, Array]]
+
+
+class Basis(ABC):
+    """A basis, in its order from coarse to fine."""
+
+    @abstractmethod
+    def design(self, u: Array, terms: int) -> Array:
+        """The matrix of ξ_k(u_i), with a row for each u and a column for each k from 1."""
+
+    @abstractmethod
+    def total(self, u: Array, coefficients: Array) -> Array:
+        """The sum of coefficients[k - 1] ξ_k(u)."""
+
+    @abstractmethod
+    def sums(self, pieces: Pieces, width: int, terms: int) -> tuple[Array, Array]:
+        """The sums over the rows of weight ξ_j ξ_k, and of each row of values times ξ_k."""
+
+    def frequencies(self, terms: int) -> Array:
+        """For k from 1, the number whose power sets the prior SD of ξ_k's coefficient."""
+        return np.arange(1.0, terms + 1)
+
+
+class _Polynomials(Basis):
+    """Polynomials in cos(π angle(u)), which are therefore sums of the cosines of that angle."""
+
+    @abstractmethod
+    def _argument(self, u: Array) -> Array: ...
+
+    @abstractmethod
+    def _angle(self, u: Array) -> Array: ...
+
+    @abstractmethod
+    def _recurrence(self, terms: int) -> tuple[Array, Array]: ...
+
+    @abstractmethod
+    def _from_cosines(self, sums: Array) -> Array:
+        """Turn rows for cos(πk angle), k from 0, into rows for ξ_k, k from 1."""
+
+    def design(self, u: Array, terms: int) -> Array:
+        out = np.empty((terms, len(u)))
+        kernel.design(self._argument(u), *self._recurrence(terms + 2), out)
+        return out.T
+
+    def total(self, u: Array, coefficients: Array) -> Array:
+        out = np.empty(len(u))
+        recurrence = self._recurrence(len(coefficients) + 2)
+        kernel.total(self._argument(u), *recurrence, np.ascontiguousarray(coefficients), out)
+        return out
+
+    def sums(self, pieces: Pieces, width: int, terms: int) -> tuple[Array, Array]:
+        angled = ((self._angle(u), values) for u, values in pieces)
+        cosines = cosine_sums(angled, width, 2 * terms)
+        k = np.arange(terms + 1)
+        # cos a cos b = (cos(a - b) + cos(a + b)) / 2
+        products = (cosines[np.abs(k[:, None] - k), 0] + cosines[k[:, None] + k, 0]) / 2
+        gram = self._from_cosines(self._from_cosines(products).T)
+        return gram, self._from_cosines(cosines[: terms + 1])
+
+
+class Cosine(_Polynomials):
+    """√2 cos(πku)."""
+
+    def _argument(self, u: Array) -> Array:
+        return np.cos(np.pi * u)
+
+    def _angle(self, u: Array) -> Array:
+        return u
+
+    def _recurrence(self, terms: int) -> tuple[Array, Array]:
+        rise, fall = np.full(terms, 2.0), np.ones(terms)
+        rise[0] = fall[1] = math.sqrt(2)
+        return rise, fall
+
+    def _from_cosines(self, sums: Array) -> Array:
+        return math.sqrt(2) * sums[1:]
+
+
+class Legendre(_Polynomials):
+    """√(2k + 1) P_k(2u - 1)."""
+
+    def _argument(self, u: Array) -> Array:
+        return 2.0 * u - 1.0
+
+    def _angle(self, u: Array) -> Array:
+        return np.arccos(2.0 * u - 1.0) / np.pi
+
+    def _recurrence(self, terms: int) -> tuple[Array, Array]:
+        k = np.arange(1.0, terms + 1)
+        rise = np.sqrt(4 * k * k - 1) / k
+        return rise, rise / np.roll(rise, 1)
+
+    def _from_cosines(self, sums: Array) -> Array:
+        # P_k(cos θ) is the sum over j of a_j a_(k-j) cos((k - 2j) θ), with a_j = C(2j, j) / 4^j.
+        k, order = np.arange(len(sums))[:, None], np.arange(len(sums))
+        a = np.cumprod(np.r_[1.0, 1 - 0.5 / order[1:]])
+        present = (order <= k) & ((k - order) % 2 == 0)
+        change = present * a[np.abs(k - order) // 2] * a[(k + order) // 2] * np.where(order, 2, 1)
+        return (np.sqrt(2 * k + 1) * change)[1:] @ sums
+
+
+class Haar(Basis):
+    """Wavelets, numbered coarse to fine. The 2^j of level j share the frequency 2^j."""
+
+    def design(self, u: Array, terms: int) -> Array:
+        out = np.zeros((len(u), terms + 1), order="F")
+        for level in range(terms.bit_length()):
+            k, value = self._wavelet(u, level)
+            out[np.arange(len(u)), np.minimum(k - 1, terms)] = value
+        return out[:, :terms]
+
+    def total(self, u: Array, coefficients: Array) -> Array:
+        cells, middles = self._cells(len(coefficients))
+        padded = np.r_[0.0, coefficients, np.zeros(cells)]
+        wavelets = [self._wavelet(middles, level) for level in range(cells.bit_length() - 1)]
+        return np.sum([padded[k] * value for k, value in wavelets], axis=0)[cell_of(u, cells)]
+
+    def sums(self, pieces: Pieces, width: int, terms: int) -> tuple[Array, Array]:
+        cells, middles = self._cells(terms)
+        binned = ((cell_of(u, cells), values) for u, values in pieces)
+        return cell_sums(binned, width, self.design(middles, terms))
+
+    def frequencies(self, terms: int) -> Array:
+        return 2.0 ** (np.frexp(np.arange(1, terms + 1))[1] - 1)
+
+    @staticmethod
+    def _cells(terms: int) -> tuple[int, Array]:
+        """The cells on which the first wavelets are all constant, and their middles."""
+        cells = 1 << terms.bit_length()
+        return cells, (np.arange(cells) + 0.5) / cells
+
+    @staticmethod
+    def _wavelet(u: Array, level: int) -> tuple[Array, Array]:
+        """The number and the value of the one wavelet of a level that is not zero at each u."""
+        half = cell_of(u, 2 << level)
+        return (1 << level) + (half >> 1), (1 - 2 * (half & 1)) * 2 ** (level / 2)
+
+
+BASES: dict[str, Basis] = {"cosine": Cosine(), "legendre": Legendre(), "haar": Haar()}
+
+
+def as_basis(name: str) -> Basis:
+    return BASES[one_of(name, "basis", BASES)]
+
+
+def cell_of(u: Array, cells: int) -> Array:
+    """Which of some equal parts of [0, 1] each u is in."""
+    return np.minimum((u * cells).astype(np.intp), cells - 1)
+
+
+def cell_sums(pieces: Pieces, width: int, table: Array) -> tuple[Array, Array]:
+    """`Basis.sums` for columns that are constant in cells, given each row's cell."""
+    totals = np.zeros((width, len(table)))
+    for cells, values in pieces:
+        totals += [np.bincount(cells, row, len(table)) for row in values]
+    rooted = table * np.sqrt(totals[0])[:, None]
+    return rooted.T @ rooted, table.T @ totals.T
+
+
+def cosine_sums(pieces: Pieces, width: int, highest: int) -> Array:
+    """The sums of values * cos(πku) for k from 0 to `highest`, a column for each row of values.
+
+    Within a cell the cosine is its Taylor polynomial, so eight moments a cell and their Fourier
+    transforms give every sum. With 16 cells to each k, the error at the highest is 2e-13.
+    """
+    cells = 1 << (16 * highest - 1).bit_length()
+    moments = np.zeros((cells, width, 8))
+    for u, values in pieces:
+        kernel.spread(np.ascontiguousarray(u), np.ascontiguousarray(values), moments)
+    rate = -1j * np.pi * np.arange(highest + 1) / cells
+    taylor = np.exp(rate / 2) * np.array([rate**p / math.factorial(p) for p in range(8)])
+    transforms = (np.fft.rfft(moments[:, j].T, 2 * cells)[:, : highest + 1] for j in range(width))
+    return np.column_stack([(taylor * transform).sum(axis=0).real for transform in transforms])

@@ -1,0 +1,1 @@
+"""From formulas and data frames to arrays. Nothing below this layer sees a table."""

@@ -1,0 +1,83 @@
+"""Things about a formula and its data that undermine a Bayes factor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dtrtrs
+from scipy.special import chdtrc
+
+from lindley.checks import Array
+from lindley.linear.evidence import one_log_bf
+from lindley.linear.factor import CONSTANT, Factor
+from lindley.linear.nested import NestedFit, listing
+from lindley.priors import NAMED, Prior
+from lindley.tables.design import Layout
+
+# The test of equal variances looks at no more rows than this, evenly spread.
+_MOST_ROWS = 20_000
+
+
+def about_design(layout: Layout, redundant: Sequence[int], prior: Prior) -> Iterator[str]:
+    if lost := [column for column in redundant if layout.is_product(column)]:
+        yield (
+            f"{listing(lost, layout.names)} was dropped as redundant. A power or product of "
+            "values far from zero can vanish in rounding; centre its inputs to keep it."
+        )
+    if layout.survey.counts and prior == NAMED["jzs"]:
+        yield (
+            "With factors, BayesFactor and JASP use a different prior, so this will not match "
+            "them. Report it as a Zellner-Siow Bayes factor, or use the default prior."
+        )
+
+
+def about_reach(fit: NestedFit, prior: Prior) -> Iterator[str]:
+    best = -one_log_bf(prior, 0.0, fit.n, fit.k, fit.k_null)
+    if best < math.log(3) and fit.n > fit.k:
+        yield (
+            f"With {fit.k} columns and {fit.n} rows, BF01 could never exceed {math.exp(best):.2f}, "
+            "so this test cannot favour the null. If there is a dummy per subject, analyse "
+            "differences; otherwise use more rows or another prior, such as 'zellner-siow'."
+        )
+
+
+def checked_rows(n: int) -> slice:
+    """The rows on which variances are compared."""
+    return slice(None, None, -(-n // _MOST_ROWS) or 1)
+
+
+def linear_residuals(fit: NestedFit, factor: Factor, columns: Array) -> Array:
+    """The full model's residuals, in the factor's units, for rows of all columns but the constant."""
+    slopes = np.zeros(columns.shape[1] + 1)
+    slopes[[*fit.kept, *fit.tested]] = -dtrtrs(fit.triangle[:, :-1], fit.triangle[:, -1])[0]
+    slopes[fit.outcome] = 1.0
+    shift = factor.frame[1]
+    return (columns * factor.unit[1:] - shift[1:]) @ slopes[1:] + (
+        slopes[CONSTANT] + shift @ slopes
+    )
+
+
+def about_variance(
+    residuals: Array, weights: Array | None, predictors: list[Any], fitted_share: float
+) -> Iterator[str]:
+    """Koenker's form of the Breusch-Pagan test, at the 1% level."""
+    squares = np.square(residuals / (np.abs(residuals).max() or 1.0))
+    if weights is not None:
+        squares *= weights / weights.max()
+    width = 2 + sum(math.prod(array.shape[1:]) for array in predictors)
+    reduction = Factor.of([*predictors, squares], ["a predictor"] * width).reduce(
+        range(width), width - 1
+    )
+    rank, parts = len(reduction.pivots), np.square(reduction.matrix[:, -1])
+    if rank < 2 or not parts[1:].any():
+        return
+    # Fitting makes residuals alike, as within a subject's pair of rows, so fewer of them count.
+    statistic = len(squares) * (1 - fitted_share) * parts[1:rank].sum() / parts[1:].sum()
+    if (p_value := chdtrc(rank - 1, statistic)) < 0.01:
+        yield (
+            f"The residual variance changes with the predictors (Breusch-Pagan p = {p_value:.1g}), "
+            "which can fake evidence. Give weights=, or model the log of the outcome."
+        )

@@ -1,0 +1,181 @@
+"""Comparing two models that are given as formulas or as fitted regressions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
+from lindley.linear.factor import Factor
+from lindley.linear.nested import (
+    NestedFit,
+    added_columns,
+    constant_first,
+    drops_whole_columns,
+    fit_nested,
+    outside,
+    redundant_columns,
+    require_tested,
+)
+from lindley.priors import Prior, as_prior
+from lindley.tables import cautions
+from lindley.tables.design import Layout
+from lindley.tables.fits import description, share_columns
+from lindley.tables.prepare import prepare
+
+
+def compare(
+    full: Any,
+    null: Any,
+    data: Any = None,
+    *,
+    prior: str | Prior = "intrinsic",
+    weights: Any = None,
+    base: Any = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """How strongly the data favour one regression model over another that is nested in it.
+
+    Parameters
+    ----------
+    full, null : str or statsmodels results
+        Two formulas, or two fitted OLS or WLS models. A formula is Python code, so never take one
+        from an untrusted source. ``s(x)`` in a formula is a smooth function of x.
+    data : table
+        A pandas, polars, Arrow or dask table, a dict of columns, or `SufficientStatistics`.
+        A row that misses a value which either model needs is dropped from both.
+    prior : str or Prior
+        The prior on g, as in `log_bf`.
+    smooth : SeriesPrior or SievePrior
+        The prior on smooth terms.
+    weights : array_like or str, optional
+        Precision weights, or the name of their column. Rows of weight 0 do not count.
+    base : str or statsmodels results, optional
+        A model nested in both. The result is then BF(full : base) / BF(null : base), and the two
+        models need not be nested.
+    threads : int, optional
+        By default, the cores that the process may use.
+    progress : bool
+        Whether long work may show a progress bar.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [1.1, 1.9, 3.2, 3.9, 5.3, 5.8, 7.1, 8.0]}
+    >>> result = lindley.compare("y ~ x", "y ~ 1", data)
+    >>> result.bf10 > 1000, result.coef.round(2)
+    (True, array([0.99]))
+    """
+    law = as_prior(prior)
+    models = {"full": full, "null": null} | ({} if base is None else {"base": base})
+    if not isinstance(full, str):
+        return _compare_fits(models, data, weights, law, threads)
+    formulas, layout, factor, rows = prepare(
+        models, data, weights, threads=threads, progress=progress
+    )
+    labels = {role: formula.text for role, formula in zip(models, formulas)}
+    fields = _compare_columns(factor, layout.models, layout.names, law, layout)
+    fit = fields["_fit"]
+    fields["redundant"] += tuple(layout.unused_levels)
+    fields["cautions"] += tuple(cautions.about_design(layout, fit.redundant, law))
+    if rows is not None:
+        columns = [*layout.arrays(rows), layout.outcome_values(rows)]
+        fields["cautions"] += tuple(_about_variance(fit, factor, columns, rows.weights))
+    return Comparison(**fields, **labels)  # type: ignore[arg-type]
+
+
+def _compare_fits(
+    fits: Mapping[str, Any], data: Any, weights: Any, prior: Prior, threads: int | None
+) -> Comparison:
+    shared = share_columns(fits)
+    if data is not None or weights is not None:
+        raise ValueError(
+            "fitted models bring their own data and weights; leave those arguments out"
+        )
+    factor = Factor.of(shared.columns, shared.names, shared.weights, threads)
+    fields = _compare_columns(factor, shared.models, shared.names, prior, None)
+    fields["n_dropped"] += shared.n_dropped
+    fields["cautions"] += tuple(
+        _about_variance(fields["_fit"], factor, shared.columns, shared.weights)
+    )
+    fields.update({role: description(fit, role) for role, fit in fits.items()})
+    return Comparison(**fields)
+
+
+def _compare_columns(
+    factor: Factor,
+    models: Sequence[list[int]],
+    names: Sequence[str],
+    prior: Prior,
+    layout: Layout | None,
+) -> dict[str, Any]:
+    """A Comparison's fields, from the columns of the full model, the null and perhaps a base."""
+    full, null = models[:2]
+    if len(models) == 3:
+        fields = _through_base(factor, full, null, models[2], names, prior)
+    else:
+        added = added_columns(factor, full, null, names)
+        fit = fit_nested(factor, null, added, len(names) - 1, names)
+        require_tested(fit, added, names)
+        fields = linear_fields(factor, fit, names, prior)
+        fields["log_bf10"] = log_bf_of(fit, prior)
+        fields["cautions"] += tuple(cautions.about_reach(fit, prior))
+    if fields.get("_nested", True):
+        fields["_whole_columns"] = drops_whole_columns(factor, full, null)
+    if not set(null) <= set(full):
+        # What the two models merely have in common is not redundant in either.
+        spare = dict.fromkeys(redundant_columns(factor, full) + redundant_columns(factor, null))
+        fields["redundant"] = tuple(names[column] for column in spare)
+    if layout is not None and layout.centres:
+        fields["_reported"] = layout.uncentring(fields["_fit"].tested) @ fields["_reported"]
+    shown = len(fields["_reported"]) - len(fields["tested"])
+    fields["_reported"] = fields["_reported"][shown:]
+    return fields
+
+
+def _through_base(
+    factor: Factor,
+    full: list[int],
+    null: list[int],
+    base: list[int],
+    names: Sequence[str],
+    prior: Prior,
+) -> dict[str, Any]:
+    outcome = len(names) - 1
+    added = added_columns(factor, full, base, names, ("full", "base"))
+    null_added = added_columns(factor, null, base, names, ("null", "base"))
+    null_fit = fit_nested(factor, base, null_added, outcome, names)
+    if not null_fit.rss:
+        fit_nested(factor, null, [], outcome, names)
+    nested = not outside(factor, constant_first(factor, full), null)
+    # What the null has too goes first, so that the tested columns end the factor.
+    first = null_added if nested else [column for column in added if column in null_added]
+    own = [column for column in added if column not in first]
+    fit = fit_nested(factor, base, first + own, outcome, names)
+    tested = [column for column in fit.tested if column in own]
+    if nested and not tested:
+        require_tested(fit_nested(factor, null, own, outcome, names), own, names)
+    return linear_fields(factor, fit, names, prior) | {
+        "log_bf10": log_bf_of(fit, prior) - log_bf_of(null_fit, prior),
+        "k_null": null_fit.k,
+        "rss_ratio": fit.rss / null_fit.rss,
+        "tested": tuple(names[column] for column in tested),
+        "_null_fit": null_fit,
+        "_nested": nested,
+    }
+
+
+def _about_variance(
+    fit: NestedFit, factor: Factor, columns: Sequence[Any], weights: Array | None
+) -> Iterator[str]:
+    if not fit.rss or len(columns[-1]) != fit.n:
+        return
+    rows = cautions.checked_rows(fit.n)
+    sample = np.column_stack([column[rows] for column in columns])
+    residuals = cautions.linear_residuals(fit, factor, sample)
+    predictors = sample[:, [column - 1 for column in (*fit.kept, *fit.tested) if column]]
+    part = None if weights is None else weights[rows]
+    yield from cautions.about_variance(residuals, part, [predictors], fit.k / fit.n)
