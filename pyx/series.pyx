@@ -97,3 +97,30 @@ def spread(const double[::1] u, const double[:, ::1] values, double[:, :, ::1] m
     with nogil:
         _spread(&u[0], u.shape[0], &values[0, 0], values.shape[0], moments.shape[0],
                 &moments[0, 0, 0])
+
+
+cdef dispatched _cubic(const double* x, Py_ssize_t rows, const double* knots, Py_ssize_t pieces,
+                       const double* c, unaliased out) noexcept nogil:
+    cdef int piece[BLOCK]
+    cdef double offset, value
+    cdef Py_ssize_t i, j, count, first = 0
+    while first < rows:
+        count = min(<Py_ssize_t>BLOCK, rows - first)
+        for i in range(count):
+            piece[i] = 0
+        for j in range(1, pieces):
+            for i in range(count):
+                piece[i] += x[first + i] >= knots[j]
+        for i in range(count):
+            j = piece[i]
+            offset = x[first + i] - knots[j]
+            value = (c[j] * offset + c[pieces + j]) * offset + c[2 * pieces + j]
+            out[first + i] = min(max(value * offset + c[3 * pieces + j], 0.0), 1.0)
+        first += count
+
+
+def cubic(const double[::1] x, const double[::1] knots, const double[:, ::1] c, double[::1] out):
+    """Fill out with a piecewise cubic in SciPy's layout, clipped to [0, 1]."""
+    if out.shape[0]:
+        with nogil:
+            _cubic(&x[0], x.shape[0], &knots[0], c.shape[1], &c[0, 0], &out[0])

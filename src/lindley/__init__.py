@@ -15,13 +15,23 @@ from lindley.priors import BIC, GPrior, HyperG, HyperGN, Intrinsic, Robust, Zell
 if TYPE_CHECKING:
     from lindley import arrays, reference
     from lindley.linear.comparison import Comparison
+    from lindley.smooth.comparison import Curve, SmoothComparison
+    from lindley.smooth.nonlinearity import Nonlinearity
+    from lindley.smooth.priors import SeriesPrior, SievePrior
     from lindley.tables.compare import compare
+    from lindley.tables.smooths import nonlinearity
 
 # These load on first use, which keeps `import lindley` close to `import numpy`.
 _SUBMODULES = ("arrays", "reference", "sklearn", "theory")
 _HOMES = {
     "Comparison": "linear.comparison",
+    "Curve": "smooth.comparison",
+    "Nonlinearity": "smooth.nonlinearity",
+    "SeriesPrior": "smooth.priors",
+    "SievePrior": "smooth.priors",
+    "SmoothComparison": "smooth.comparison",
     "compare": "tables.compare",
+    "nonlinearity": "tables.smooths",
 }
 
 __all__ = [
@@ -41,6 +51,12 @@ __all__ = [
     "log_bf_from_t",
     "posterior_probability",
     "reference",
+    "Curve",
+    "Nonlinearity",
+    "SeriesPrior",
+    "SievePrior",
+    "SmoothComparison",
+    "nonlinearity",
 ]
 
 

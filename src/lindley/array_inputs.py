@@ -24,14 +24,14 @@ def column_block(columns: Any, name: str, rows: int) -> tuple[Array, list[str]]:
     if columns is None:
         return np.empty((rows, 0)), []
     values = real_array(columns, name, keep_single=True)
-    require_rows(values.shape, name, rows)
+    require_height(values.shape, name, rows)
     if values.ndim == 1:
         own = getattr(columns, "name", None)
         return values[:, None], [own if own and isinstance(own, str) else name]
     return values, column_names(columns, name, values.shape[1])
 
 
-def require_rows(shape: tuple[int, ...], name: str, rows: int) -> None:
+def require_height(shape: tuple[int, ...], name: str, rows: int) -> None:
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} must be a vector or a matrix, but its shape is {shape}")
     if shape[0] != rows:

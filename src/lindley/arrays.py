@@ -10,6 +10,7 @@ from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
 from lindley.linear.factor import CONSTANT, Factor
 from lindley.linear.nested import fit_nested, require_tested
 from lindley.priors import Prior, as_prior
+from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -22,8 +23,11 @@ def compare(
     tested: ArrayLike | None = None,
     *,
     kept: ArrayLike | None = None,
+    curved: ArrayLike | None = None,
+    domain: ArrayLike | None = None,
     intercept: bool = True,
     prior: str | Prior = "intrinsic",
+    smooth: SmoothPrior = DEFAULT,
     weights: ArrayLike | None = None,
     threads: int | None = None,
     progress: bool = True,
@@ -57,16 +61,28 @@ def compare(
     """
     law, outcome = as_prior(prior), outcome_vector(y)
     rows = len(outcome)
-    if tested is None:
+    if tested is None and curved is None:
         raise ValueError("there is nothing to test: give tested=, curved= or both")
-    shared, shared_names = column_block(kept, "kept", rows)
+    if domain is not None and curved is None:
+        raise ValueError("domain is the range of a smooth term's inputs, so it needs curved=")
+    shared, names = column_block(kept, "kept", rows)
     own, own_names = column_block(tested, "tested", rows)
-    names = ["Intercept", *shared_names, *own_names, "y"]
+    null = list(range(CONSTANT if intercept else 1, 1 + len(names)))
+    added = list(range(1 + len(names), 1 + len(names) + len(own_names)))
+    names, columns = ["Intercept", *names, *own_names], [shared, own]
+    if curved is not None:
+        inputs, input_names = column_block(curved, "curved", rows)
+        names += ["x"] if input_names in (["curved"], ["curved[0]"]) else input_names
+        columns.append(inputs)
+    names.append("y")
+    columns.append(outcome)
     precision = None if weights is None else precision_weights(weights, rows)
-    factor = Factor.of([shared, own, outcome], names, precision, threads, progress)
-    first = 1 + len(shared_names)
-    null = list(range(CONSTANT if intercept else 1, first))
-    added = list(range(first, len(names) - 1))
+    factor = Factor.of(columns, names, precision, threads, progress)
+    if curved is not None:
+        from lindley.smooth.arrays import compare_curved
+
+        series = as_smooth_prior(smooth)
+        return compare_curved(columns, precision, names, factor, null, added, domain, law, series)
     fit = fit_nested(factor, null, added, len(names) - 1, names)
     require_tested(fit, added, names)
     return Comparison(log_bf_of(fit, law), **linear_fields(factor, fit, names, law))

@@ -41,12 +41,7 @@ def fit_nested(
     factor: Factor, null: list[int], added: list[int], outcome: int, names: Sequence[str]
 ) -> NestedFit:
     """Fit the columns `null`, and those with `added` as well."""
-    if factor.n == 0:
-        raise ValueError(
-            "no rows are left: every row has a missing value or a weight of 0"
-            if factor.n_dropped
-            else "there are no rows to fit"
-        )
+    require_rows(factor)
     null = constant_first(factor, null)
     order = [*null, *added, outcome]
     matrix, pivots, _ = factor.reduce(order, len(order) - 1)
@@ -64,6 +59,15 @@ def fit_nested(
         matrix = matrix[:, [*pivots, -1]]
     f2 = float(explained @ explained) / rss if rss else math.inf
     return NestedFit(factor.n, kept, tested, redundant, outcome, matrix[:k], rss, f2)
+
+
+def require_rows(factor: Factor) -> None:
+    if factor.n == 0:
+        raise ValueError(
+            "no rows are left: every row has a missing value or a weight of 0"
+            if factor.n_dropped
+            else "there are no rows to fit"
+        )
 
 
 def require_tested(fit: NestedFit, added: Sequence[int], names: Sequence[str]) -> None:

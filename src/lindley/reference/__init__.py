@@ -5,5 +5,6 @@ never a fallback.
 """
 
 from lindley.reference.linear import log_bf, rss
+from lindley.reference.smooth import smooth_log_bf
 
-__all__ = ["log_bf", "rss"]
+__all__ = ["log_bf", "rss", "smooth_log_bf"]

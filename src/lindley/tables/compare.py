@@ -18,9 +18,11 @@ from lindley.linear.nested import (
     fit_nested,
     outside,
     redundant_columns,
+    require_rows,
     require_tested,
 )
 from lindley.priors import Prior, as_prior
+from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 from lindley.tables import cautions
 from lindley.tables.design import Layout
 from lindley.tables.fits import description, share_columns
@@ -33,6 +35,7 @@ def compare(
     data: Any = None,
     *,
     prior: str | Prior = "intrinsic",
+    smooth: SmoothPrior = DEFAULT,
     weights: Any = None,
     base: Any = None,
     threads: int | None = None,
@@ -73,18 +76,52 @@ def compare(
     models = {"full": full, "null": null} | ({} if base is None else {"base": base})
     if not isinstance(full, str):
         return _compare_fits(models, data, weights, law, threads)
-    formulas, layout, factor, rows = prepare(
-        models, data, weights, threads=threads, progress=progress
-    )
-    labels = {role: formula.text for role, formula in zip(models, formulas)}
-    fields = _compare_columns(factor, layout.models, layout.names, law, layout)
-    fit = fields["_fit"]
-    fields["redundant"] += tuple(layout.unused_levels)
-    fields["cautions"] += tuple(cautions.about_design(layout, fit.redundant, law))
-    if rows is not None:
-        columns = [*layout.arrays(rows), layout.outcome_values(rows)]
-        fields["cautions"] += tuple(_about_variance(fit, factor, columns, rows.weights))
-    return Comparison(**fields, **labels)  # type: ignore[arg-type]
+    series = as_smooth_prior(smooth)
+    prepared = prepare(models, data, weights, threads=threads, progress=progress)
+    formulas, layout, factor, rows = prepared
+    require_rows(factor)
+    result = Comparison
+    if any(formula.smooths for formula in formulas):
+        from lindley.tables.smooths import SmoothComparison, compare_smooths
+
+        result, fields = SmoothComparison, compare_smooths(prepared, law, series)
+    else:
+        fields = _compare_columns(factor, layout.models, layout.names, law)
+        if rows is not None:
+            columns = [*layout.arrays(rows), layout.outcome_values(rows)]
+            fields["cautions"] += tuple(
+                _about_variance(fields["_fit"], factor, columns, rows.weights)
+            )
+    fields["cautions"] += tuple(cautions.about_design(layout, fields["_fit"].redundant, law))
+    fields.update({role: formula.text for role, formula in zip(models, formulas)})
+    return _finished(result, fields, factor, layout.models, layout.names, layout)
+
+
+def _finished(
+    result: type[Comparison],
+    fields: dict[str, Any],
+    factor: Factor,
+    models: Sequence[list[int]],
+    names: Sequence[str],
+    layout: Layout | None,
+) -> Comparison:
+    """Settle what the coefficients mean, and which columns were redundant."""
+    full, null = models[:2]
+    if fields.get("_nested", True):
+        fields["_whole_columns"] = drops_whole_columns(factor, full, null)
+    if not set(null) <= set(full):
+        # What the two models merely have in common is not redundant in either.
+        spare = dict.fromkeys(redundant_columns(factor, full) + redundant_columns(factor, null))
+        fields["redundant"] = tuple(names[column] for column in spare)
+    reported = fields["_reported"]
+    if layout is not None:
+        fields["redundant"] += tuple(layout.unused_levels)
+        reported = (
+            layout.uncentring(fields["_fit"].tested) @ reported if layout.centres else reported
+        )
+    # Through a base, the fit also has columns that the null shares.
+    fields["_reported"] = reported[len(reported) - len(fields["tested"]) :]
+    return result(**fields)
 
 
 def _compare_fits(
@@ -96,44 +133,28 @@ def _compare_fits(
             "fitted models bring their own data and weights; leave those arguments out"
         )
     factor = Factor.of(shared.columns, shared.names, shared.weights, threads)
-    fields = _compare_columns(factor, shared.models, shared.names, prior, None)
+    fields = _compare_columns(factor, shared.models, shared.names, prior)
     fields["n_dropped"] += shared.n_dropped
     fields["cautions"] += tuple(
         _about_variance(fields["_fit"], factor, shared.columns, shared.weights)
     )
     fields.update({role: description(fit, role) for role, fit in fits.items()})
-    return Comparison(**fields)
+    return _finished(Comparison, fields, factor, shared.models, shared.names, None)
 
 
 def _compare_columns(
-    factor: Factor,
-    models: Sequence[list[int]],
-    names: Sequence[str],
-    prior: Prior,
-    layout: Layout | None,
+    factor: Factor, models: Sequence[list[int]], names: Sequence[str], prior: Prior
 ) -> dict[str, Any]:
     """A Comparison's fields, from the columns of the full model, the null and perhaps a base."""
     full, null = models[:2]
     if len(models) == 3:
-        fields = _through_base(factor, full, null, models[2], names, prior)
-    else:
-        added = added_columns(factor, full, null, names)
-        fit = fit_nested(factor, null, added, len(names) - 1, names)
-        require_tested(fit, added, names)
-        fields = linear_fields(factor, fit, names, prior)
-        fields["log_bf10"] = log_bf_of(fit, prior)
-        fields["cautions"] += tuple(cautions.about_reach(fit, prior))
-    if fields.get("_nested", True):
-        fields["_whole_columns"] = drops_whole_columns(factor, full, null)
-    if not set(null) <= set(full):
-        # What the two models merely have in common is not redundant in either.
-        spare = dict.fromkeys(redundant_columns(factor, full) + redundant_columns(factor, null))
-        fields["redundant"] = tuple(names[column] for column in spare)
-    if layout is not None and layout.centres:
-        fields["_reported"] = layout.uncentring(fields["_fit"].tested) @ fields["_reported"]
-    shown = len(fields["_reported"]) - len(fields["tested"])
-    fields["_reported"] = fields["_reported"][shown:]
-    return fields
+        return _through_base(factor, full, null, models[2], names, prior)
+    added = added_columns(factor, full, null, names)
+    fit = fit_nested(factor, null, added, len(names) - 1, names)
+    require_tested(fit, added, names)
+    fields = linear_fields(factor, fit, names, prior)
+    fields["cautions"] += tuple(cautions.about_reach(fit, prior))
+    return fields | {"log_bf10": log_bf_of(fit, prior)}
 
 
 def _through_base(

@@ -1,0 +1,138 @@
+"""The columns that stand for a smooth term: its basis functions, times their prior SDs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from lindley.checks import Array
+from lindley.smooth.bases import Pieces, as_basis, cell_sums
+from lindley.smooth.priors import SmoothPrior
+from lindley.smooth.terms import SmoothTerm
+
+# An eigendecomposition of this order takes several seconds.
+MOST_COLUMNS = 4096
+# The most values in a matrix of basis functions at every distinct point.
+MOST_VALUES = 1 << 25
+
+
+def column_count(term: SmoothTerm, terms: int) -> float:
+    """At least as many columns as a series of this length has."""
+    q = len(term.u)
+    ball = math.pi ** (q / 2) / math.gamma(q / 2 + 1) / 2**q
+    return terms if q == 1 else ball * (terms + 0.8 * math.sqrt(q)) ** q
+
+
+def expand(
+    term: SmoothTerm, prior: SmoothPrior, terms: int, collapsible: bool, infinite: bool
+) -> Truncated | Collapsed | None:
+    """The narrowest set of columns for the series up to `terms`, or None if that is too large."""
+    count = column_count(term, terms)
+    if collapsible and count > term.variety:
+        points = len(term.distinct[0][0])
+        if count > points:
+            fits = points <= MOST_COLUMNS and points * count <= MOST_VALUES
+            return Collapsed(Truncated(term, prior, terms), infinite) if fits else None
+    return Truncated(term, prior, terms) if count <= MOST_COLUMNS else None
+
+
+class Truncated:
+    """A column for each multi-index k with 0 < ‖k‖ ≤ terms, in the order of ‖k‖."""
+
+    def __init__(self, term: SmoothTerm, prior: SmoothPrior, terms: int) -> None:
+        self.term, self.terms, self.basis = term, terms, as_basis(prior.basis)
+        self.smoothness, q = prior.smoothness, len(term.u)
+        indices = np.indices((terms + 1,) * q).reshape(q, -1)
+        radius = np.sqrt(np.square(indices).sum(axis=0))
+        order = np.argsort(radius, kind="stable")[1 : np.count_nonzero(radius <= terms)]
+        self.indices, self.radius = indices[:, order], radius[order]
+        frequencies = np.r_[0.0, self.basis.frequencies(terms)][self.indices]
+        self.sd = np.square(frequencies).sum(axis=0) ** (-(prior.smoothness + q / 2) / 2)
+        self.width = len(self.sd)
+
+    def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
+        """The columns at some points, and the variance of what they leave out there."""
+        if len(u) == 1:
+            columns = self.basis.design(u[0], self.terms)
+            return np.multiply(columns, self.sd, out=columns), 0.0
+        product = self.sd[:, None]
+        for values, indices in zip(u, self.indices):
+            with_constant = np.vstack(
+                [np.ones(len(values)), self.basis.design(values, self.terms).T]
+            )
+            product = product * with_constant[indices]
+        return product.T, 0.0
+
+    def rows(self, span: slice) -> Array:
+        return self.at([u[span] for u in self.term.u])[0]
+
+    def total(self, span: slice, coefficients: Array) -> Array:
+        if len(self.term.u) > 1:
+            return self.rows(span) @ coefficients
+        return self.basis.total(self.term.u[0][span], coefficients * self.sd)
+
+    def tail_square(self) -> float:
+        """The sum of the squared variances beyond the last column, from the last octave's."""
+        ratio = 2 ** (4 * self.smoothness + len(self.term.u))
+        return float(np.sum(self.sd[self.radius > self.terms / 2] ** 4)) / (ratio - 1)
+
+
+class Collapsed:
+    """A series that has more terms than the data have distinct points, as a column per point.
+
+    The columns are a root of the prior covariance there. For an infinite series, the terms
+    beyond the last are all but independent from point to point, so they join its diagonal.
+    """
+
+    def __init__(self, series: Truncated, infinite: bool) -> None:
+        self.series, self.term, self.infinite = series, series.term, infinite
+        self.points, self.cells = self.term.distinct
+        columns, tail = self._with_tail(self.points)
+        covariance = columns @ columns.T
+        covariance[np.diag_indices(len(tail))] += tail
+        root, self.pivots = gram_root(covariance)
+        self.table, self.width = root.T, len(root)
+        self.radius = np.zeros(self.width)
+
+    def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
+        anchors = [values[self.pivots] for values in self.points]
+        columns, tail = self._with_tail(u)
+        same = np.all([new[:, None] == old for new, old in zip(u, anchors)], axis=0)
+        covariance = columns @ self.series.at(anchors)[0].T + same * tail[:, None]
+        rows = solve_triangular(self.table[self.pivots], covariance.T, lower=True).T
+        left = np.square(columns).sum(axis=1) + tail - np.square(rows).sum(axis=1)
+        return rows, np.maximum(left, 0.0)
+
+    def rows(self, span: slice) -> Array:
+        return self.table[self.cells[span]]
+
+    def total(self, span: slice, coefficients: Array) -> Array:
+        return (self.table @ coefficients)[self.cells[span]]
+
+    def sums(self, pieces: Pieces, width: int) -> tuple[Array, Array]:
+        return cell_sums(pieces, width, self.table)
+
+    def _with_tail(self, u: Sequence[Array]) -> tuple[Array, Array]:
+        """The series' columns, and the variance beyond them, which falls by 4^τ an octave."""
+        columns = self.series.at(u)[0]
+        octave = columns[:, np.searchsorted(self.series.radius, self.series.terms / 2, "right") :]
+        share = self.infinite / (4**self.series.smoothness - 1)
+        return columns, np.einsum("ij,ij->i", octave, octave) * share
+
+
+Expansion = Truncated | Collapsed
+
+
+def gram_root(gram: Array, scale: Array | None = None) -> tuple[Array, Array]:
+    """A matrix with as many rows as the rank, whose Gram matrix this is, and its pivot columns.
+
+    `scale` is the size that each column's rounding is relative to.
+    """
+    scale = np.sqrt(np.maximum(np.diag(gram) if scale is None else scale, 1e-300))
+    upper, order, rank, _ = lapack.dpstrf(gram / scale / scale[:, None], tol=4e-15)
+    root = np.empty((rank, len(gram)))
+    root[:, order - 1] = np.triu(upper[:rank])
+    return root * scale, order[:rank] - 1

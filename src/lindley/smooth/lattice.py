@@ -1,0 +1,105 @@
+"""Integration in log space over one or two real variables, such as log g.
+
+The rule is the trapezoid, which converges geometrically on these integrands. A coarse lattice
+finds every peak, and only the nodes around those that matter are refined.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+
+
+class Accuracy(NamedTuple):
+    """Nodes count down to exp(-depth) of the peak, and step² (curvature + margin) ≤ limit."""
+
+    depth: float
+    margin: float
+    limit: float
+    step: float
+
+
+# On gamma densities, these are good to 1e-9 and to 1e-3.
+FINE = Accuracy(23.0, 6.0, 0.9, 0.3)
+COARSE = Accuracy(9.5, 2.0, 2.5, 0.6)
+# The first step along an axis on which each node is costly.
+SPARSE_STEP = 4.8
+
+
+class Integral(NamedTuple):
+    """The log of an integral, its nodes, and the log of each node's and term's share in it."""
+
+    log_total: float
+    nodes: Array
+    log_share: Array
+
+
+def log_sum_exp(values: Array, axis: int | None = None) -> Array:
+    """scipy.special.logsumexp, without its 100 µs of overhead."""
+    top = np.maximum(values.max(axis=axis, keepdims=True), -1e308)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def integrate(
+    log_f: Callable[[Array], Array],
+    low: float,
+    high: float,
+    first_steps: Sequence[float],
+    accuracy: Accuracy = FINE,
+) -> Integral:
+    """Integrate over [low, high] on each axis, outside which the integrand must be negligible.
+
+    `log_f` takes a row for each node, and returns a row of the logs of the terms to be summed.
+    """
+    steps = np.array(first_steps, dtype=np.float64)
+    values = np.full(np.ceil((high - low) / steps).astype(int) + 1, np.nan)
+    wanted = np.ones(values.shape, dtype=bool)
+    nodes, terms = [], []
+    while True:
+        if wanted.any():
+            nodes.append(low + np.argwhere(wanted) * steps)
+            terms.append(log_f(nodes[-1]))
+            values[wanted] = log_sum_exp(terms[-1], axis=1)
+        else:
+            rough = steps**2 * accuracy.margin + _bends(values) > accuracy.limit
+            if not (rough & (steps > 1e-3)).any():
+                break
+            finer = np.full(np.where(rough, 2 * np.array(values.shape) - 1, values.shape), np.nan)
+            finer[tuple(slice(None, None, 1 + split) for split in rough)] = values
+            values, steps = finer, steps / (1 + rough)
+        known = np.where(np.isnan(values), -np.inf, values)
+        drop = known.max() - known
+        # While the steps are long, a high peak can hide beside a low node.
+        promising = drop < accuracy.depth
+        if steps.max() > accuracy.step:
+            promising |= (drop < 200) & (known >= _neighbourhood_max(known))
+        wanted = _neighbourhood_max(promising) & np.isnan(values)
+    log_terms = np.concatenate(terms)
+    total = float(log_sum_exp(log_terms))
+    return Integral(total + float(np.log(steps).sum()), np.concatenate(nodes), log_terms - total)
+
+
+def _neighbourhood_max(values: Array) -> Array:
+    for axis in range(values.ndim):
+        lines = values.swapaxes(0, axis)
+        grown = lines.copy()
+        np.maximum(grown[1:], lines[:-1], out=grown[1:])
+        np.maximum(grown[:-1], lines[1:], out=grown[:-1])
+        values = grown.swapaxes(0, axis)
+    return values
+
+
+def _bends(values: Array) -> Array:
+    """Minus the second difference along each axis, at the peak."""
+    peak = np.unravel_index(np.nanargmax(values), values.shape)
+    bends = np.zeros(values.ndim)
+    for axis, at in enumerate(peak):
+        line = values[(*peak[:axis], slice(None), *peak[axis + 1 :])]
+        if 0 < at < len(line) - 1:
+            bends[axis] = 2 * line[at] - line[at - 1] - line[at + 1]
+    return bends
