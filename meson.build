@@ -31,6 +31,9 @@ kernels = {
   'evidence': [],
   'factor': reordered_sums,
   'series': [],
+  'models': reordered_sums,
+  'enumeration': [],
+  'sampler': [],
 }
 foreach name, extra_args : kernels
   py.extension_module(

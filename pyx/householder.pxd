@@ -37,3 +37,21 @@ cdef inline void reflect(double* pivot, Py_ssize_t depth, double norm, Py_ssize_
     pivot[0] = diagonal
     for i in range(1, depth):
         pivot[i] = 0.0
+
+
+cdef inline Py_ssize_t triangularise(double* a, Py_ssize_t rows, Py_ssize_t stride,
+                                     Py_ssize_t width, Py_ssize_t eligible, const double* floor,
+                                     int* pivots) noexcept nogil:
+    """Pivot on each of the first columns whose residual is above its floor; return the rank."""
+    cdef double* column
+    cdef double norm
+    cdef Py_ssize_t j, depth, rank = 0
+    for j in range(eligible):
+        column = a + j * stride + rank
+        depth = depth_of(column, 0, rows - rank)
+        norm = sqrt(dot(column, column, depth))
+        if norm > floor[j]:
+            reflect(column, depth, norm, stride, width - j - 1)
+            pivots[rank] = <int>j
+            rank += 1
+    return rank

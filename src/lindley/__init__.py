@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from lindley.smooth.nonlinearity import Nonlinearity
     from lindley.smooth.priors import SeriesPrior, SievePrior
     from lindley.tables.compare import compare
+    from lindley.selection.model_priors import Bernoulli, BetaBinomial
+    from lindley.selection.result import Selection
+    from lindley.tables.select import select
     from lindley.tables.smooths import nonlinearity
 
 # These load on first use, which keeps `import lindley` close to `import numpy`.
@@ -30,7 +33,11 @@ _HOMES = {
     "SeriesPrior": "smooth.priors",
     "SievePrior": "smooth.priors",
     "SmoothComparison": "smooth.comparison",
+    "Bernoulli": "selection.model_priors",
+    "BetaBinomial": "selection.model_priors",
+    "Selection": "selection.result",
     "compare": "tables.compare",
+    "select": "tables.select",
     "nonlinearity": "tables.smooths",
 }
 
@@ -51,6 +58,10 @@ __all__ = [
     "log_bf_from_t",
     "posterior_probability",
     "reference",
+    "Bernoulli",
+    "BetaBinomial",
+    "Selection",
+    "select",
     "Curve",
     "Nonlinearity",
     "SeriesPrior",

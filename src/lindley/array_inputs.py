@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lindley.checks import Array, real_array
+from lindley.checks import Array, real_array, refuse
 
 
 def outcome_vector(y: Any) -> Array:
@@ -43,3 +44,35 @@ def column_names(columns: Any, name: str, count: int) -> list[str]:
     """A table's own names, or else name[0], name[1] and so on."""
     own = getattr(columns, "column_names", None) or getattr(columns, "columns", None)
     return [f"{name}[{j}]" for j in range(count)] if own is None else [str(label) for label in own]
+
+
+@dataclass(frozen=True)
+class ArrayEncoder:
+    """Turns new arrays into the fitted columns: the constant, the kept ones and the candidates."""
+
+    kept: list[str]
+    candidates: list[str]
+
+    def __call__(self, new: Any, kept: Any) -> Array:
+        if (kept is None) != (not self.kept):
+            raise ValueError(f"the fit had {len(self.kept)} kept columns, and kept= must match it")
+        own = _new_block(new, "new", self.candidates)
+        shared = own[:, :0] if kept is None else _new_block(kept, "kept", self.kept)
+        if len(shared) != len(own):
+            raise ValueError(f"kept has {len(shared)} rows, but new has {len(own)}")
+        return np.column_stack([np.ones(len(own)), shared, own])
+
+
+def _new_block(columns: Any, name: str, fitted: list[str]) -> Array:
+    values = real_array(columns, name)
+    refuse(np.isinf(values), name, values, "it must be finite, or NaN if it is missing")
+    if values.ndim == 1:
+        values = values[:, None] if len(fitted) == 1 else values[None]
+    if values.ndim != 2 or values.shape[1] != len(fitted):
+        raise ValueError(f"{name} has shape {values.shape}, but the fit had {len(fitted)} columns")
+    place = {label: at for at, label in enumerate(column_names(columns, name, len(fitted)))}
+    return (
+        values[:, [place[label] for label in fitted]]
+        if set(place) == set(fitted) and len(place) == len(fitted)
+        else values
+    )

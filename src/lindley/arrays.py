@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from lindley.array_inputs import column_block, outcome_vector
+from lindley.array_inputs import ArrayEncoder, column_block, outcome_vector
 from lindley.checks import precision_weights
 from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
 from lindley.linear.factor import CONSTANT, Factor
@@ -15,7 +15,9 @@ from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["compare"]
+    from lindley.selection.result import Selection
+
+__all__ = ["compare", "select"]
 
 
 def compare(
@@ -86,3 +88,54 @@ def compare(
     fit = fit_nested(factor, null, added, len(names) - 1, names)
     require_tested(fit, added, names)
     return Comparison(log_bf_of(fit, law), **linear_fields(factor, fit, names, law))
+
+
+def select(
+    y: ArrayLike,
+    candidates: ArrayLike,
+    *,
+    kept: ArrayLike | None = None,
+    intercept: bool = True,
+    prior: str | Prior = "intrinsic",
+    model_prior: Any = "auto",
+    max_size: int | None = None,
+    method: str = "auto",
+    top: int = 100,
+    tolerance: float = 0.005,
+    max_steps: int | None = None,
+    weights: ArrayLike | None = None,
+    rng: Any = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Selection:
+    """`lindley.select` for arrays: each column of `candidates` is a term.
+
+    The columns of `kept`, and the constant if `intercept`, are in every model. Terms have the
+    names of a table's columns, or else x0, x1 and so on.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(100, 12))
+    >>> lindley.arrays.select(x[:, 3] + rng.normal(size=100), x).median_model
+    ('x3',)
+    """
+    from lindley.selection.result import Selection
+    from lindley.selection.search import Options, Terms, search
+
+    options = Options(
+        prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
+    )
+    outcome = outcome_vector(y)
+    shared, shared_names = column_block(kept, "kept", len(outcome))
+    own, own_names = column_block(candidates, "candidates", len(outcome))
+    encoder = ArrayEncoder(shared_names, own_names)
+    if own_names[:1] in (["candidates"], ["candidates[0]"]):
+        own_names = [f"x{j}" for j in range(len(own_names))]
+    names = ["Intercept", *shared_names, *own_names, "y"]
+    precision = None if weights is None else precision_weights(weights, len(outcome))
+    factor = Factor.of([shared, own, outcome], names, precision, threads, progress)
+    first = 1 + len(shared_names)
+    terms = Terms(own_names, [[c] for c in range(first, len(names) - 1)], [()] * len(own_names))
+    null = list(range(CONSTANT if intercept else 1, first))
+    return Selection(**search(factor, names, null, terms, options, encoder))

@@ -100,6 +100,16 @@ def one_of(value: Any, name: str, choices: Any) -> str:
     return value
 
 
+def generator(rng: Any) -> np.random.Generator:
+    """Return a seed, a Generator or None as a Generator."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"rng must be a seed from 0 up or a NumPy Generator, not {rng!r}"
+        ) from None
+
+
 def precision_weights(weights: Any, rows: int) -> Array:
     """Return one weight per row, which is NaN where it is missing."""
     array = real_array(weights, "weights")

@@ -79,6 +79,8 @@ class TableResult(Result):
 
 def figure(value: Any) -> str:
     """A table's cell: a number to four digits, or anything else as it prints."""
+    if value is None:
+        return ""
     if not isinstance(value, float) or not math.isfinite(value):
         return str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"

@@ -79,6 +79,11 @@ class _Polynomials(Basis):
 class Cosine(_Polynomials):
     """√2 cos(πku)."""
 
+    def covariance(self, u: Array, v: Array, smoothness: float) -> Array:
+        """The whole series' covariance between positions that broadcast."""
+        turns = (np.abs(u - v), np.minimum(u + v, (1 - u) + (1 - v)))
+        return _clausen(np.pi * turns[0], smoothness) + _clausen(np.pi * turns[1], smoothness)
+
     def _argument(self, u: Array) -> Array:
         return np.cos(np.pi * u)
 
@@ -138,6 +143,14 @@ class Haar(Basis):
         binned = ((cell_of(u, cells), values) for u, values in pieces)
         return cell_sums(binned, width, self.design(middles, terms))
 
+    def covariance(self, u: Array, v: Array, smoothness: float) -> Array:
+        """The whole series' covariance between positions that broadcast."""
+        # Each level that has both in one half adds its variance, and the next takes its own away.
+        differing = cell_of(u, 1 << 52) ^ cell_of(v, 1 << 52)
+        ratio = 4.0**-smoothness
+        parting = np.where(differing, ratio ** (52 - np.frexp(differing)[1]), 0.0)
+        return (1 - parting) / (1 - ratio) - parting
+
     def frequencies(self, terms: int) -> Array:
         return 2.0 ** (np.frexp(np.arange(1, terms + 1))[1] - 1)
 
@@ -159,6 +172,29 @@ BASES: dict[str, Basis] = {"cosine": Cosine(), "legendre": Legendre(), "haar": H
 
 def as_basis(name: str) -> Basis:
     return BASES[one_of(name, "basis", BASES)]
+
+
+def _clausen(angle: Array, smoothness: float) -> Array:
+    """The sum of cos(k angle) / k^(2 smoothness + 1) over k, for angles from 0 to π.
+
+    It is a series in angle², whose terms fall by 4, and one power that is not in that series.
+    """
+    from scipy import special
+
+    whole = round(smoothness)
+    # At whole numbers two poles cancel and leave a log. Close to them, digits would cancel too.
+    logarithmic = whole > 0 and abs(smoothness - whole) < 1e-7
+    power, j = 2.0 * (whole if logarithmic else smoothness), np.arange(26)
+    signs = (-1.0) ** j / special.factorial(2 * j)
+    coefficients = signs * special.zeta(power + 1 - 2 * j)
+    if logarithmic:
+        coefficients[whole] = signs[whole] * np.sum(1 / np.arange(1, power + 1))
+        total = -signs[whole] * special.xlogy(angle**power, angle)
+    else:
+        total = angle**power * (-np.pi / 2 / special.gamma(power + 1) / np.sin(np.pi * smoothness))
+    series, ones = np.empty(angle.size), np.ones(len(j) + 1)
+    kernel.total(np.square(angle).ravel(), ones, 0 * ones, coefficients[1:], series)
+    return total + coefficients[0] + series.reshape(angle.shape)
 
 
 def cell_of(u: Array, cells: int) -> Array:

@@ -10,7 +10,7 @@ from lindley.checks import Array
 from lindley.linear.nested import require_tested
 from lindley.smooth.bases import cell_of
 from lindley.smooth.evidence import Evidence, Model, sieve_log_prior, weigh
-from lindley.smooth.expansions import MOST_COLUMNS, Truncated, expand
+from lindley.smooth.expansions import MOST_COLUMNS, Collapsed, Truncated, expand
 from lindley.smooth.lattice import COARSE, FINE, Integral, log_sum_exp
 from lindley.smooth.posterior import Posterior
 from lindley.smooth.priors import SeriesPrior, SievePrior, SmoothPrior
@@ -31,7 +31,7 @@ def solve(problem: Problem, smooth: SmoothPrior) -> Posterior:
     terms = {1: 32, 2: 8, 3: 4}.get(inputs, 2)
     if isinstance(smooth, SievePrior):
         terms *= 2 if len(problem.terms) == 1 and inputs < 3 else 1
-    previous = None
+    history: list[float] = []
     while (evidence := _weigh_at(problem, smooth, terms)) is not None:
         posterior = Posterior(evidence)
         if math.isinf(evidence.log_bf10):
@@ -39,10 +39,11 @@ def solve(problem: Problem, smooth: SmoothPrior) -> Posterior:
         if isinstance(smooth, SievePrior):
             settled = _sieve_has_settled(evidence)
         else:
-            settled = previous is not None and _series_has_settled(evidence, previous)
+            settled = _series_has_settled(evidence, history)
         if settled and not _misses_a_wave(posterior):
             return posterior
-        previous, terms = evidence.log_bf10, 2 * terms
+        history.append(evidence.log_bf10)
+        terms *= 2
     raise ValueError(
         f"the series has not converged at {terms // 2:,} terms, the most that these data allow: "
         "the curve is very rough, or has almost no noise. Give SeriesPrior(n_basis=...) to stop "
@@ -96,11 +97,18 @@ def _require_something_tested(model: Model) -> None:
         )
 
 
-def _series_has_settled(evidence: Evidence, previous: float) -> bool:
+def _series_has_settled(evidence: Evidence, history: list[float]) -> bool:
+    """`history` has the log Bayes factors of the shorter series, each half of the next."""
     model, tolerance = evidence.model, _tolerance(evidence)
-    # What is left out shrinks by 4^τ with each doubling; by half that at Legendre's ends.
-    ratio = min(4**model.smooth.smoothness / (1 + (model.smooth.basis == "legendre")), 4.0)
-    if abs(evidence.log_bf10 - previous) / max(ratio - 1, 0.5) > tolerance / 2:
+    closed = [part.closed for part in model.expansions if isinstance(part, Collapsed)]
+    if sum(closed) == len(model.expansions):
+        return True
+    # Points that are closer than the finest wave can hide its effect for a doubling or two.
+    needed = 1 if all(closed) else 3
+    # What is left out shrinks by 4^τ with each doubling, or by half that for the other bases.
+    ratio = min(4**model.smooth.smoothness, 4.0) / (1 + (model.smooth.basis != "cosine"))
+    change = np.ptp([*history[-needed:], evidence.log_bf10]) / max(ratio - 1, 0.5)
+    if len(history) < needed or change > tolerance / (2 if model.smooth.basis == "cosine" else 3):
         return False
     # Two lengths can agree by chance, so ask too how much noise alone could add beyond them.
     tested = model.expansions[len(model.problem.shared) :]

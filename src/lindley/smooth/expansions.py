@@ -9,7 +9,8 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from lindley.checks import Array
-from lindley.smooth.bases import Pieces, as_basis, cell_sums
+from lindley.parallel import spans
+from lindley.smooth.bases import Cosine, Haar, Legendre, Pieces, as_basis, cell_sums
 from lindley.smooth.priors import SmoothPrior
 from lindley.smooth.terms import SmoothTerm
 
@@ -31,11 +32,15 @@ def expand(
 ) -> Truncated | Collapsed | None:
     """The narrowest set of columns for the series up to `terms`, or None if that is too large."""
     count = column_count(term, terms)
+    # In closed form, a column per point is exact, and worth having at a few times the width.
+    closed = infinite and len(term.u) == 1 and isinstance(as_basis(prior.basis), Cosine | Haar)
+    if closed and term.variety <= min(2 * terms if terms > 64 else 64, MOST_COLUMNS):
+        return Collapsed(Truncated(term, prior, 1), infinite, closed)
     if collapsible and count > term.variety:
         points = len(term.distinct[0][0])
         if count > points:
             fits = points <= MOST_COLUMNS and points * count <= MOST_VALUES
-            return Collapsed(Truncated(term, prior, terms), infinite) if fits else None
+            return Collapsed(Truncated(term, prior, terms), infinite, False) if fits else None
     return Truncated(term, prior, terms) if count <= MOST_COLUMNS else None
 
 
@@ -83,28 +88,22 @@ class Truncated:
 class Collapsed:
     """A series that has more terms than the data have distinct points, as a column per point.
 
-    The columns are a root of the prior covariance there. For an infinite series, the terms
-    beyond the last are all but independent from point to point, so they join its diagonal.
+    The columns are a root of the prior covariance there. That of an infinite series is `closed` in
+    form for some bases. For the others, the terms beyond the last are all but independent from
+    point to point, so they join its diagonal.
     """
 
-    def __init__(self, series: Truncated, infinite: bool) -> None:
-        self.series, self.term, self.infinite = series, series.term, infinite
+    def __init__(self, series: Truncated, infinite: bool, closed: bool) -> None:
+        self.series, self.term, self.infinite, self.closed = series, series.term, infinite, closed
         self.points, self.cells = self.term.distinct
-        columns, tail = self._with_tail(self.points)
-        covariance = columns @ columns.T
-        covariance[np.diag_indices(len(tail))] += tail
-        root, self.pivots = gram_root(covariance)
+        root, self.pivots = gram_root(self._covariance(self.points, self.points)[0])
         self.table, self.width = root.T, len(root)
         self.radius = np.zeros(self.width)
 
     def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
-        anchors = [values[self.pivots] for values in self.points]
-        columns, tail = self._with_tail(u)
-        same = np.all([new[:, None] == old for new, old in zip(u, anchors)], axis=0)
-        covariance = columns @ self.series.at(anchors)[0].T + same * tail[:, None]
+        covariance, variance = self._covariance(u, [values[self.pivots] for values in self.points])
         rows = solve_triangular(self.table[self.pivots], covariance.T, lower=True).T
-        left = np.square(columns).sum(axis=1) + tail - np.square(rows).sum(axis=1)
-        return rows, np.maximum(left, 0.0)
+        return rows, np.maximum(variance - np.square(rows).sum(axis=1), 0.0)
 
     def rows(self, span: slice) -> Array:
         return self.table[self.cells[span]]
@@ -115,12 +114,24 @@ class Collapsed:
     def sums(self, pieces: Pieces, width: int) -> tuple[Array, Array]:
         return cell_sums(pieces, width, self.table)
 
-    def _with_tail(self, u: Sequence[Array]) -> tuple[Array, Array]:
-        """The series' columns, and the variance beyond them, which falls by 4^τ an octave."""
-        columns = self.series.at(u)[0]
-        octave = columns[:, np.searchsorted(self.series.radius, self.series.terms / 2, "right") :]
-        share = self.infinite / (4**self.series.smoothness - 1)
-        return columns, np.einsum("ij,ij->i", octave, octave) * share
+    def _covariance(self, u: Sequence[Array], v: Sequence[Array]) -> tuple[Array, Array]:
+        """The prior covariance of two sets of points, and the variance at the first."""
+        series, smoothness = self.series, self.series.smoothness
+        if self.closed:
+            assert isinstance(series.basis, Cosine | Haar)
+            whole = series.basis.covariance
+            blocks = [whole(u[0][span, None], v[0], smoothness) for span in spans(len(u[0]), 128)]
+            return np.concatenate(blocks), whole(u[0], u[0], smoothness)
+        columns = series.at(u)[0]
+        octave = columns[:, np.searchsorted(series.radius, series.terms / 2, "right") :]
+        # An octave has 4^τ times the variance of the next; half that at Legendre's two ends.
+        ratio = np.full(len(columns), 4.0**smoothness)
+        for values in u if self.infinite and isinstance(series.basis, Legendre) else ():
+            ratio[(values == 0) | (values > 1 - 1e-14)] = 4.0**smoothness / 2
+        tail = np.einsum("ij,ij->i", octave, octave) / (ratio - 1) * self.infinite
+        same = np.all([a[:, None] == b for a, b in zip(u, v)], axis=0)
+        covariance = columns @ (columns if u is v else series.at(v)[0]).T + same * tail[:, None]
+        return covariance, np.einsum("ij,ij->i", columns, columns) + tail
 
 
 Expansion = Truncated | Collapsed

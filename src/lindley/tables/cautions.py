@@ -49,26 +49,31 @@ def checked_rows(n: int) -> slice:
     return slice(None, None, -(-n // _MOST_ROWS) or 1)
 
 
-def linear_residuals(fit: NestedFit, factor: Factor, columns: Array) -> Array:
-    """The full model's residuals, in the factor's units, for rows of all columns but the constant."""
-    slopes = np.zeros(columns.shape[1] + 1)
-    slopes[[*fit.kept, *fit.tested]] = -dtrtrs(fit.triangle[:, :-1], fit.triangle[:, -1])[0]
-    slopes[fit.outcome] = 1.0
-    shift = factor.frame[1]
-    return (columns * factor.unit[1:] - shift[1:]) @ slopes[1:] + (
-        slopes[CONSTANT] + shift @ slopes
-    )
+def about_linear_fit(
+    fit: NestedFit, factor: Factor, columns: Sequence[Any], weights: Array | None
+) -> Iterator[str]:
+    """Check the full model's residuals. `columns` are the factor's, without the constant."""
+    if not fit.rss or not fit.k or len(columns[-1]) != fit.n:
+        return
+    rows, used = checked_rows(fit.n), np.array([*fit.kept, *fit.tested, fit.outcome])
+    slopes = np.r_[-dtrtrs(fit.triangle[:, :-1], fit.triangle[:, -1])[0], 1.0]
+    sample = np.column_stack([column[rows] for column in columns])[:, used[used != CONSTANT] - 1]
+    unit, shift = factor.frame[:, used[used != CONSTANT]]
+    own = slopes[used != CONSTANT]
+    residuals = (sample * unit - shift) @ own + (slopes[used == CONSTANT].sum() + shift @ own)
+    part = None if weights is None else weights[rows]
+    yield from about_variance(residuals, part, sample[:, :-1], fit.k / fit.n)
 
 
 def about_variance(
-    residuals: Array, weights: Array | None, predictors: list[Any], fitted_share: float
+    residuals: Array, weights: Array | None, predictors: Array, fitted_share: float
 ) -> Iterator[str]:
     """Koenker's form of the Breusch-Pagan test, at the 1% level."""
     squares = np.square(residuals / (np.abs(residuals).max() or 1.0))
     if weights is not None:
         squares *= weights / weights.max()
-    width = 2 + sum(math.prod(array.shape[1:]) for array in predictors)
-    reduction = Factor.of([*predictors, squares], ["a predictor"] * width).reduce(
+    width = 2 + predictors.shape[1]
+    reduction = Factor.of([predictors, squares], ["a predictor"] * width).reduce(
         range(width), width - 1
     )
     rank, parts = len(reduction.pivots), np.square(reduction.matrix[:, -1])

@@ -90,7 +90,7 @@ def compare(
         if rows is not None:
             columns = [*layout.arrays(rows), layout.outcome_values(rows)]
             fields["cautions"] += tuple(
-                _about_variance(fields["_fit"], factor, columns, rows.weights)
+                cautions.about_linear_fit(fields["_fit"], factor, columns, rows.weights)
             )
     fields["cautions"] += tuple(cautions.about_design(layout, fields["_fit"].redundant, law))
     fields.update({role: formula.text for role, formula in zip(models, formulas)})
@@ -136,7 +136,7 @@ def _compare_fits(
     fields = _compare_columns(factor, shared.models, shared.names, prior)
     fields["n_dropped"] += shared.n_dropped
     fields["cautions"] += tuple(
-        _about_variance(fields["_fit"], factor, shared.columns, shared.weights)
+        cautions.about_linear_fit(fields["_fit"], factor, shared.columns, shared.weights)
     )
     fields.update({role: description(fit, role) for role, fit in fits.items()})
     return _finished(Comparison, fields, factor, shared.models, shared.names, None)
@@ -187,16 +187,3 @@ def _through_base(
         "_null_fit": null_fit,
         "_nested": nested,
     }
-
-
-def _about_variance(
-    fit: NestedFit, factor: Factor, columns: Sequence[Any], weights: Array | None
-) -> Iterator[str]:
-    if not fit.rss or len(columns[-1]) != fit.n:
-        return
-    rows = cautions.checked_rows(fit.n)
-    sample = np.column_stack([column[rows] for column in columns])
-    residuals = cautions.linear_residuals(fit, factor, sample)
-    predictors = sample[:, [column - 1 for column in (*fit.kept, *fit.tested) if column]]
-    part = None if weights is None else weights[rows]
-    yield from cautions.about_variance(residuals, part, [predictors], fit.k / fit.n)

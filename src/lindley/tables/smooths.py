@@ -222,7 +222,7 @@ def _about_variance(solved: Posterior) -> Iterator[str]:
     rows = cautions.checked_rows(fit.n)
     predictors = problem.values(rows)[[column - 1 for column in problem.order[:-1] if column]].T
     weights = None if problem.weights is None else problem.weights[rows]
-    yield from cautions.about_variance(solved.residuals(rows), weights, [predictors], fit.k / fit.n)
+    yield from cautions.about_variance(solved.residuals(rows), weights, predictors, fit.k / fit.n)
 
 
 def _time_order(inputs: list[Numbers]) -> Array | None:

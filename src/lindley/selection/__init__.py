@@ -1,0 +1,1 @@
+"""Choosing among, and averaging over, the subsets of some candidate terms."""

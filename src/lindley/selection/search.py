@@ -1,0 +1,223 @@
+"""From a factor and its terms to the posterior over models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from lindley.checks import Array, generator, number, one_of, whole_number
+from lindley.display.summary import shortened
+from lindley.linear.evidence import log_bfs
+from lindley.linear.factor import CONSTANT, Factor
+from lindley.parallel import thread_count
+from lindley.priors import Prior, as_prior
+from lindley.selection.averages import Search
+from lindley.selection.candidates import Candidates
+from lindley.selection.ensemble import Ensemble
+from lindley.selection.enumeration import enumerate_models, work_of
+from lindley.selection.model_priors import Space, as_model_prior
+from lindley.selection.result import Model, Scales
+from lindley.selection.sampling import sample_models
+
+# "auto" enumerates up to the work of this many plain models, which takes under a second.
+_AUTO_WORK = 2**26
+_MOST_TOP = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that every interface to selection shares, checked."""
+
+    prior: str | Prior
+    model_prior: Any
+    max_size: int | None
+    method: str
+    top: int
+    tolerance: float
+    max_steps: int | None
+    rng: Any
+    threads: int | None
+    progress: bool
+
+    def __post_init__(self) -> None:
+        one_of(self.method, "method", ("auto", "enumerate", "sample"))
+        checked = {
+            "prior": as_prior(self.prior),
+            "top": whole_number(self.top, "top", 1),
+            "tolerance": number(self.tolerance, "tolerance", 0, 0.5),
+            "rng": generator(self.rng),
+            "threads": thread_count(self.threads),
+        }
+        for name in ("max_size", "max_steps"):
+            if getattr(self, name) is not None:
+                checked[name] = whole_number(getattr(self, name), name, 1)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The free terms: their names, their columns in the factor, and the terms that each needs."""
+
+    names: Sequence[str]
+    columns: Sequence[Sequence[int]]
+    margins: list[tuple[int, ...]]
+
+
+def search(
+    factor: Factor,
+    names: Sequence[str],
+    kept: list[int],
+    terms: Terms,
+    options: Options,
+    encode: Callable[..., Array],
+) -> dict[str, Any]:
+    """The fields of a Selection."""
+    if not terms.names:
+        raise ValueError("there are no free terms to choose among")
+    candidates = Candidates.of(factor, kept, terms.columns, names, as_prior(options.prior))
+    model_prior = as_model_prior(
+        options.model_prior, len(terms.names), len(candidates.columns), factor.n
+    )
+    space = Space.of(
+        model_prior, candidates.widths, terms.margins, options.max_size, candidates.df - 1
+    )
+    _require_reachable(space, terms, factor.n)
+    if min(options.top, space.count) > _MOST_TOP:
+        raise ValueError(f"top is {options.top:,}, but the limit is {_MOST_TOP:,}; ask for fewer")
+    method = options.method
+    if method == "auto":
+        method = "enumerate" if work_of(candidates, space) <= _AUTO_WORK else "sample"
+    found = _run(candidates, space, options, method)
+    log_odds = found.averages.log_in - found.averages.log_out
+    prior_log_odds = space.prior_log_odds()
+    if prior_log_odds is None:
+        blind = candidates.without_data()
+        cheap = method == "enumerate" or work_of(blind, space) <= _AUTO_WORK
+        before = _run(blind, space, options, "enumerate" if cheap else "sample").averages
+        prior_log_odds = before.log_in - before.log_out
+    twins = candidates.twins()
+    labels = np.array(names, dtype=object)
+    term_names = np.array(terms.names, dtype=object)
+    inclusion = expit(log_odds)
+    models, exact = _best_models(candidates, space, found, term_names)
+    redundant = [c for c in kept if c not in candidates.kept]
+    redundant += np.array(candidates.columns)[~candidates.usable].tolist()
+    return _coefficients(candidates, found, twins, factor, kept, labels) | {
+        "terms": term_names,
+        "inclusion": inclusion,
+        "inclusion_error": found.error,
+        "prior_inclusion": expit(prior_log_odds),
+        "log_bf_inclusion": log_odds - prior_log_odds,
+        "models": models,
+        "median_model": tuple(term_names[inclusion >= 0.5]),
+        "size_posterior": found.averages.size,
+        "n": factor.n,
+        "n_dropped": factor.n_dropped,
+        "prior": candidates.prior,
+        "model_prior": model_prior,
+        "method": method,
+        "duplicates": tuple(tuple(labels[candidates.columns][group]) for group, _ in twins),
+        "redundant": tuple(labels[redundant]),
+        "cautions": found.cautions + exact,
+        "_outcome": names[-1],
+        "_effort": _effort(found, space, method),
+        "_joint": found.averages.joint,
+        "_ensemble": Ensemble(candidates, found.ensemble, found.weights, found.complete),
+        "_twins": twins,
+        "_encode": encode,
+    }
+
+
+def _run(candidates: Candidates, space: Space, options: Options, method: str) -> Search:
+    top, threads, progress = options.top, options.threads, options.progress
+    if method == "enumerate":
+        return enumerate_models(candidates, space, top, threads, progress)
+    tolerance, steps = options.tolerance, options.max_steps
+    return sample_models(candidates, space, top, tolerance, steps, options.rng, threads, progress)
+
+
+def _require_reachable(space: Space, terms: Terms, n: int) -> None:
+    barred = [
+        name
+        for term, (name, margins) in enumerate(zip(terms.names, terms.margins))
+        if len(margins) >= space.max_size
+        or sum(space.widths[t] for t in (term, *margins)) > space.room
+    ]
+    if barred:
+        raise ValueError(
+            f"no allowed model has {shortened(barred)}: with any margins, that exceeds max_size or "
+            f"leaves no residual degrees of freedom in {n} rows; leave it out, or raise max_size"
+        )
+
+
+def _effort(found: Search, space: Space, method: str) -> str:
+    if method == "sample":
+        return f"sampled, {found.effort:,} steps; largest standard error {found.error.max():.2g}"
+    if found.complete:
+        return f"exact, over all {len(found.ensemble):,} models"
+    count = f"{space.count:,}" if space.count == 2**space.terms else "allowed"
+    return f"exact, over all {count} models"
+
+
+def _best_models(
+    candidates: Candidates, space: Space, found: Search, names: Array
+) -> tuple[tuple[Model, ...], tuple[str, ...]]:
+    """The best models, and a caution if the first of them fits exactly."""
+    fits = candidates.fit(found.best)
+    probability = np.exp(fits.log_bf10 + space.log_prior(found.best) - found.averages.log_total)
+    log_bf10, exact = fits.log_bf10.copy(), candidates.is_exact(fits)
+    k = candidates.k_null + fits.rank[exact]
+    log_bf10[exact] = log_bfs(
+        candidates.prior, np.full(len(k), np.inf), candidates.n, k, candidates.k_null
+    )
+    models = tuple(
+        Model(tuple(names[row[row >= 0]]), value, min(chance, 1.0))
+        for row, value, chance in zip(found.best, log_bf10.tolist(), probability.tolist())
+    )
+    caution = (
+        f"The model with {shortened(models[0].terms)} fits exactly, so these are the limits as its "
+        "residuals vanish. Check that the outcome was not computed from the candidates."
+    )
+    return models, (caution,) * bool(exact[0])
+
+
+def _coefficients(
+    candidates: Candidates,
+    found: Search,
+    twins: list[tuple[Array, Array]],
+    factor: Factor,
+    kept: list[int],
+    labels: Array,
+) -> dict[str, Any]:
+    """The averaged coefficients, on the data's scale."""
+    mean, variance = found.averages.mean.copy(), found.averages.variance.copy()
+    for group, sign in twins:
+        # A model with several copies credits the first, so share that out.
+        square = np.mean(variance[group] + mean[group] ** 2)
+        mean[group] = sign * np.mean(sign * mean[group])
+        variance[group] = square - mean[group] ** 2
+    k = candidates.k_null
+    unit = factor.unit[candidates.kept + candidates.columns]
+    unit[k:] /= candidates.norms[:-1]
+    outcome = factor.unit[-1] / candidates.norms[-1]
+    left = candidates.along[:, -1] - candidates.along[:, :-1] @ mean
+    kept_slopes = np.linalg.solve(candidates.kept_triangle, left) * (unit[:k] / outcome)
+    slopes = dict(zip(candidates.kept, kept_slopes.tolist()))
+    shown = [column for column in kept if column != CONSTANT]
+    sd = np.sqrt(np.maximum(variance, 0)) if candidates.df > 2 else np.where(variance, np.inf, 0.0)
+    mean_weight = (factor.r[0, 0] / factor.root_unit) ** 2 / factor.n
+    return {
+        "columns": labels[candidates.columns],
+        "coef": mean * (unit[k:] / outcome),
+        "coef_sd": sd * (unit[k:] / outcome),
+        "intercept": slopes.get(CONSTANT, 0.0),
+        "kept_columns": labels[shown],
+        "kept_coef": np.array([slopes.get(column, 0.0) for column in shown]),
+        "_kept_slopes": kept_slopes,
+        "_scales": Scales(unit, outcome, factor.root_unit**2, mean_weight),
+    }

@@ -1,0 +1,107 @@
+"""Bayesian model averaging as a scikit-learn regressor and feature selector."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lindley import arrays
+from lindley.checks import Array, number
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "this needs scikit-learn: install it, or lindley's 'sklearn' extra"
+    ) from error
+
+__all__ = ["BayesianModelAveraging"]
+
+
+class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
+    """Predicts by averaging over all subsets of the features, and selects the likely ones.
+
+    Parameters
+    ----------
+    prior, model_prior, max_size, method, tolerance
+        As in `lindley.select`.
+    threshold : float
+        `transform` keeps the features whose inclusion probability is at least this.
+    random_state : int or RandomState, optional
+    n_jobs : int, optional
+        The number of threads. None and -1 mean all of the cores.
+
+    Attributes
+    ----------
+    coef_, intercept_, inclusion_
+        The averaged coefficients, and the features' inclusion probabilities.
+    selection_ : Selection
+        The whole result.
+
+    Examples
+    --------
+    >>> from lindley.sklearn import BayesianModelAveraging
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(100, 4))
+    >>> BayesianModelAveraging().fit(x, x[:, 1] + rng.normal(size=100)).get_support()
+    array([False,  True, False, False])
+    """
+
+    def __init__(
+        self,
+        *,
+        prior: Any = "intrinsic",
+        model_prior: Any = "auto",
+        max_size: int | None = None,
+        method: str = "auto",
+        tolerance: float = 0.005,
+        threshold: float = 0.5,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.prior = prior
+        self.model_prior = model_prior
+        self.max_size = max_size
+        self.method = method
+        self.tolerance = tolerance
+        self.threshold = threshold
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any) -> BayesianModelAveraging:
+        """Weigh the models."""
+        number(self.threshold, "threshold", 0, 1)
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        self.selection_ = arrays.select(
+            y,
+            X,
+            prior=self.prior,
+            model_prior=self.model_prior,
+            max_size=self.max_size,
+            method=self.method,
+            tolerance=self.tolerance,
+            rng=check_random_state(self.random_state).randint(2**31 - 1),
+            threads=None if self.n_jobs == -1 else self.n_jobs,
+            progress=False,
+        )
+        self.coef_, self.intercept_ = self.selection_.coef, self.selection_.intercept
+        self.inclusion_ = self.selection_.inclusion
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The averaged prediction for each row."""
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of an interval for each row's outcome."""
+        check_is_fitted(self)
+        return self.selection_.predict_interval(validate_data(self, X, reset=False), level)
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self)
+        return self.inclusion_ >= self.threshold
