@@ -34,6 +34,8 @@ kernels = {
   'models': reordered_sums,
   'enumeration': [],
   'sampler': [],
+  'scan': reordered_sums,
+  'updating': [],
 }
 foreach name, extra_args : kernels
   py.extension_module(

@@ -401,7 +401,8 @@ cdef class Tables:
         """A pointer for lookup.pxd, good while this object lives."""
         return PyCapsule_New(&self.lookup, "lindley.Lookup", NULL)
 
-    def read(self, const double[::1] f2, double[::1] out):
-        """Fill out with log Bayes factors from the first table, which must have no moments."""
+    def read(self, const double[::1] f2, double[::1] out, const int[::1] index=None):
+        """Fill out with log Bayes factors, by default from the first table. Not for moments."""
+        cdef const int* places = NULL if index is None else <int*>&index[0]
         with nogil:
-            _read(&self.shelf, out.shape[0], NULL, &f2[0], &out[0], NULL, NULL)
+            _read(&self.shelf, out.shape[0], places, &f2[0], &out[0], NULL, NULL)

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from lindley.smooth.nonlinearity import Nonlinearity
     from lindley.smooth.priors import SeriesPrior, SievePrior
     from lindley.tables.compare import compare
+    from lindley.screening.result import Discoveries, Scan
+    from lindley.screening.scan import scan
+    from lindley.tables.sequential import EvidencePath, sequential
+    from lindley.tables.statistics import SufficientStatistics
     from lindley.selection.model_priors import Bernoulli, BetaBinomial
     from lindley.selection.result import Selection
     from lindley.tables.select import select
@@ -36,7 +40,13 @@ _HOMES = {
     "Bernoulli": "selection.model_priors",
     "BetaBinomial": "selection.model_priors",
     "Selection": "selection.result",
+    "Discoveries": "screening.result",
+    "EvidencePath": "tables.sequential",
+    "Scan": "screening.result",
+    "SufficientStatistics": "tables.statistics",
     "compare": "tables.compare",
+    "scan": "screening.scan",
+    "sequential": "tables.sequential",
     "select": "tables.select",
     "nonlinearity": "tables.smooths",
 }
@@ -58,6 +68,12 @@ __all__ = [
     "log_bf_from_t",
     "posterior_probability",
     "reference",
+    "Discoveries",
+    "EvidencePath",
+    "Scan",
+    "SufficientStatistics",
+    "scan",
+    "sequential",
     "Bernoulli",
     "BetaBinomial",
     "Selection",

@@ -65,3 +65,21 @@ def path(ax: Any, n: Array, log_bf10: Array) -> Any:
     ax.plot(n, log_bf10, color=BLUE)
     ax.set(xlabel="rows", ylabel=EVIDENCE)
     return ax
+
+
+def by_position(ax: Any, places: Array, log_bf10: Array, threshold: float, fdr: float) -> Any:
+    ax = axes(ax, (8.0, 3.6))
+    finite = log_bf10[np.isfinite(log_bf10)]
+    heights, found = (
+        np.minimum(log_bf10, finite.max(initial=threshold) * 1.05),
+        log_bf10 >= threshold,
+    )
+    # One point to each cell of a fine grid looks the same as all of them.
+    cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
+    shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]
+    ax.plot(places[shown], heights[shown], ".", color=GREY, markersize=3, rasterized=True)
+    ax.plot(places[found], heights[found], "o", color=ORANGE, markersize=4)
+    ax.axhline(threshold, color=BLUE, linewidth=0.8, label=f"false discovery rate {fdr:g}")
+    ax.set(xlabel="candidate", ylabel=EVIDENCE)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    return ax

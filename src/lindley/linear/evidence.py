@@ -85,7 +85,7 @@ def posterior_nodes(
     return kernel.posterior(family, f2, m, q, offset, scale, halvings)
 
 
-def tables(prior: Prior, n: float, k: Array, k_null: float, moments: bool = False) -> kernel.Tables:
+def tables(prior: Prior, n: Any, k: Array, k_null: float, moments: bool = False) -> kernel.Tables:
     """Lookup tables for the model sizes k, for one thread."""
     family, *rest = _problem(prior, n, k, k_null)
     m, q, offset, scale = _vectors(len(k), *rest)

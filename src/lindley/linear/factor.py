@@ -106,7 +106,7 @@ class Factor:
         shift = shifts[0] + (shifts[1] - shifts[0]) * (masses[1] / (sum(masses) or 1.0))
         for root, old in zip(roots, shifts):
             root[0] -= root[0, 0] * (shift - old)
-        square = self.r.shape[0] == len(unit) and self.n >= len(unit)
+        square = self.r.shape[0] == len(unit) and not np.tril(self.r, -1).any()
         r = roots.pop(0) if square else np.zeros((len(unit), len(unit)))
         for root in roots:
             r = _absorb(np.asfortranarray(r), np.asfortranarray(root))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -51,6 +51,11 @@ class Survey:
                 ranges[name] = (float(column.values.min()), float(column.values.max()))
         single = (e for e, v in rows.variables.items() if isinstance(v, Numbers) and v.single)
         return cls(kinds, counts, ranges, frozenset(single))
+
+    @classmethod
+    def of_plain_columns(cls, columns: Iterable[Expression]) -> Survey:
+        """The survey of numeric columns that are used as they are, which needs no rows."""
+        return cls(dict.fromkeys(columns, ()), {}, {}, frozenset())
 
     def __add__(self, other: Survey) -> Survey:
         kinds, counts, ranges = {**other.kinds, **self.kinds}, dict(self.counts), dict(self.ranges)

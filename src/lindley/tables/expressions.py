@@ -18,6 +18,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from lindley.checks import Array, precision_weights
+from lindley.linear.factor import MOST_COLUMNS
 from lindley.tables.columns import (
     Labels,
     Numbers,
@@ -254,6 +255,22 @@ def check_text(name: str, variable: Variable, table: Table) -> None:
             return table.row_name(int(np.argmax(variable.codes == variable.levels.index(level))))
 
         refuse_disguised(name, dict(zip(variable.levels, variable.counts().tolist())), where)
+
+
+def as_matrix(data: Any, name: str) -> Array:
+    """Every column of a table, with a dummy for each of a factor's levels but its first."""
+    table, columns = Table(data, name), []
+    for label in table.names:
+        variable = table[label]
+        check_text(label, variable, table)
+        if isinstance(variable, Numbers):
+            columns.append(variable.values)
+        elif len(variable.levels) > MOST_COLUMNS:
+            raise ValueError(f"column {label!r} has over {MOST_COLUMNS:,} levels; leave it out")
+        else:
+            dummies = variable.codes[:, None] == np.arange(1, max(len(variable.levels), 2))
+            columns.append(np.where(variable.missing()[:, None], np.nan, dummies))
+    return np.column_stack(columns) if columns else np.empty((table.rows or 0, 0))
 
 
 def _weight_values(weights: Any, table: Table) -> Any:

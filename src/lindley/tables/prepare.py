@@ -9,7 +9,8 @@ from lindley.linear.factor import Factor
 from lindley.tables.columns import Table
 from lindley.tables.design import Layout, Survey, multiplied_columns
 from lindley.tables.expressions import Program, Rows, caller_scope, check_text, complete_rows
-from lindley.tables.formula import Expression, Formula, parse
+from lindley.tables.formula import Expression, Formula, parse, term_name
+from lindley.tables.statistics import SufficientStatistics
 
 
 class Prepared(NamedTuple):
@@ -31,22 +32,38 @@ def prepare(
     progress: bool = True,
 ) -> Prepared:
     """Read the data once for all of the formulas, which are keyed by their role."""
-    formulas, layout, rows = lay_out(texts, data, weights, centre=centre)
+    if isinstance(data, SufficientStatistics):
+        return _from_statistics(texts, data, weights)
+    if type(data).__module__.startswith("dask") and hasattr(data, "columns"):
+        from lindley.tables.partitions import read_partitions
+
+        formulas, programs = _compile(texts, [str(key) for key in data.columns], weights)
+        return Prepared(formulas, *read_partitions(data, formulas, programs, weights, centre), None)
+    table = Table(data)
+    formulas, programs = _compile(texts, table.names, weights)
+    for expression in (expression for expression in programs if expression.is_column):
+        check_text(expression.text, table[expression.text], table)
+    rows = complete_rows(programs.values(), table, weights)
+    survey = Survey.of(rows, multiplied_columns(formulas, programs))
+    layout = Layout(formulas, programs, survey, centre)
     return Prepared(formulas, layout, layout.factor(rows, threads, progress), rows)
 
 
-def lay_out(
-    texts: Mapping[str, Any], data: Any, weights: Any = None, *, centre: bool = True
-) -> tuple[list[Formula], Layout, Rows]:
-    """Evaluate formulas on a table in memory."""
-    table = Table(data)
-    formulas, programs = _compile(texts, table.names, weights)
-    rows = complete_rows(programs.values(), table, weights)
-    for expression in programs:
-        if expression.is_column:
-            check_text(expression.text, table[expression.text], table)
-    survey = Survey.of(rows, multiplied_columns(formulas, programs))
-    return formulas, Layout(formulas, programs, survey, centre), rows
+def _from_statistics(
+    texts: Mapping[str, Any], data: SufficientStatistics, weights: Any
+) -> Prepared:
+    if weights is not None:
+        raise ValueError("statistics cannot be weighted afterwards; give weights to their of()")
+    formulas, programs = _compile(texts, data.columns, None)
+    for formula in formulas:
+        for term in ((formula.outcome,), *formula.terms):
+            if len(term) > 1 or not term[0].is_column:
+                raise ValueError(
+                    f"{term_name(term)} is not a plain column, and SufficientStatistics keep no "
+                    "rows to compute it from; add it to the table as a column"
+                )
+    layout = Layout(formulas, programs, Survey.of_plain_columns(programs), centre=False)
+    return Prepared(formulas, layout, data.factor_of(layout.names[1:]), None)
 
 
 def _compile(

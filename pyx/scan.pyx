@@ -1,0 +1,400 @@
+"""One regression for each column of a matrix, in one pass over it.
+
+The `targets` are orthonormal columns: the constant, the kept ones, and then the outcomes with
+those projected out. All are 0 on rows that are left out. A candidate is summarised by its products
+with them and its sum of squares, once its first value is subtracted and its gaps are set to 0.
+"""
+
+from libc.math cimport NAN, sqrt
+from libc.stdint cimport int8_t, uint64_t
+from libc.string cimport memset
+
+from dispatch cimport dispatched, unaliased
+from vecmath cimport bits_of
+
+import numpy as np
+
+ctypedef fused stored:
+    double
+    float
+    int8_t
+
+cdef enum:
+    GROUP = 7         # targets taken in one sweep, which with two candidates fills the registers
+    DEPTH = 1536      # rows at a time, so that their targets stay in the second-level cache
+    TILE = 1024       # candidates at a time, where rows are contiguous
+
+TARGET_GROUP = GROUP
+
+
+cdef struct Block:
+    Py_ssize_t rows, count, row_step, column_step
+    double code                 # what stands for a missing value, beside NaN
+    const double* targets       # a row of this for each target
+    Py_ssize_t width            # of `sums`' rows, not counting the last three entries
+    # For each candidate: the products, the sum of squares, the missing rows, and the first value.
+    double* sums
+
+
+cdef inline bint _present(stored x, double code) noexcept nogil:
+    if stored is int8_t:
+        return x != code
+    else:
+        return (x == x) & (x != code)
+
+
+cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef stored value
+    memset(b.sums, 0, b.count * (b.width + 3) * sizeof(double))
+    for j in range(b.count):
+        for i in range(b.rows):
+            value = x[i * b.row_step + j * b.column_step]
+            if b.targets[i] != 0.0 and _present(value, b.code):
+                b.sums[j * (b.width + 3) + b.width + 2] = value
+                break
+
+
+cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, Py_ssize_t step,
+                             Py_ssize_t rows, double code, double x_shift, double y_shift,
+                             double* out) noexcept nogil:
+    """Two contiguous candidates against seven targets, the first of which weighs the squares."""
+    cdef double a0 = 0, a1 = 0, a2 = 0, a3 = 0, a4 = 0, a5 = 0, a6 = 0, a_square = 0, a_gaps = 0
+    cdef double b0 = 0, b1 = 0, b2 = 0, b3 = 0, b4 = 0, b5 = 0, b6 = 0, b_square = 0, b_gaps = 0
+    cdef double a, b, weight
+    cdef bint has_a, has_b
+    cdef Py_ssize_t i
+    for i in range(rows):
+        has_a, has_b, weight = _present(x[i], code), _present(y[i], code), t[i]
+        a, b = x[i] - x_shift, y[i] - y_shift
+        a, b = (a if has_a else 0.0), (b if has_b else 0.0)
+        a_gaps, b_gaps = a_gaps + (0.0 if has_a else weight), b_gaps + (0.0 if has_b else weight)
+        a0, b0 = a0 + a * weight, b0 + b * weight
+        a_square, b_square = a_square + a * weight * a, b_square + b * weight * b
+        a1, b1 = a1 + a * t[step + i], b1 + b * t[step + i]
+        a2, b2 = a2 + a * t[2 * step + i], b2 + b * t[2 * step + i]
+        a3, b3 = a3 + a * t[3 * step + i], b3 + b * t[3 * step + i]
+        a4, b4 = a4 + a * t[4 * step + i], b4 + b * t[4 * step + i]
+        a5, b5 = a5 + a * t[5 * step + i], b5 + b * t[5 * step + i]
+        a6, b6 = a6 + a * t[6 * step + i], b6 + b * t[6 * step + i]
+    out[0], out[1], out[2], out[3], out[4], out[5], out[6] = a0, a1, a2, a3, a4, a5, a6
+    out[9], out[10], out[11], out[12], out[13], out[14], out[15] = b0, b1, b2, b3, b4, b5, b6
+    out[7], out[8], out[16], out[17] = a_square, a_gaps, b_square, b_gaps
+
+
+cdef inline void _credit(const Block* b, Py_ssize_t j, Py_ssize_t group, const double* part,
+                         Py_ssize_t step) noexcept nogil:
+    cdef double* sums = b.sums + j * (b.width + 3)
+    cdef Py_ssize_t i
+    for i in range(GROUP):
+        sums[group * GROUP + i] += part[i * step]
+    if group == 0:
+        sums[b.width] += part[GROUP * step]
+        sums[b.width + 1] += part[(GROUP + 1) * step]
+
+
+cdef dispatched _by_columns(const stored* x, const Block* b, Py_ssize_t step) noexcept nogil:
+    cdef double part[2 * GROUP + 4]
+    cdef const double* shifts = b.sums + b.width + 2
+    cdef Py_ssize_t pair, j, other, group, rows, first = 0
+    _begin(x, b)
+    while first < b.rows:
+        rows = min(<Py_ssize_t>DEPTH, b.rows - first)
+        for pair in range((b.count + 1) // 2):
+            # From the two halves of the block, so that each is one steady stream from memory.
+            j, other = pair, min(pair + (b.count + 1) // 2, b.count - 1)
+            for group in range(b.width // GROUP):
+                _sweep_pair(x + j * b.column_step + first, x + other * b.column_step + first,
+                            b.targets + group * GROUP * step + first, step, rows, b.code,
+                            shifts[j * (b.width + 3)], shifts[other * (b.width + 3)], part)
+                _credit(b, j, group, part, 1)
+                if pair + (b.count + 1) // 2 < b.count:
+                    _credit(b, other, group, part + GROUP + 2, 1)
+        first += rows
+
+
+cdef inline void _sweep_rows(const stored* x, Py_ssize_t step, const double* targets,
+                             Py_ssize_t target_step, int rows, Py_ssize_t count, double code,
+                             const double* shifts, unaliased out) noexcept nogil:
+    """A few contiguous rows of many candidates. `rows` is a constant, so its loops unroll."""
+    cdef double t[GROUP][8]
+    cdef double total[GROUP + 2]
+    cdef double value
+    cdef bint has
+    cdef Py_ssize_t i, j, target
+    for target in range(GROUP):
+        for i in range(rows):
+            t[target][i] = targets[target * target_step + i]
+    for j in range(count):
+        for target in range(GROUP + 2):
+            total[target] = out[target * (TILE + 8) + j]
+        for i in range(rows):
+            has, value = _present(x[i * step + j], code), x[i * step + j] - shifts[j]
+            value = value if has else 0.0
+            for target in range(GROUP):
+                total[target] += value * t[target][i]
+            total[GROUP] += value * t[0][i] * value
+            total[GROUP + 1] += 0.0 if has else t[0][i]
+        for target in range(GROUP + 2):
+            out[target * (TILE + 8) + j] = total[target]
+
+
+cdef dispatched _by_rows(const stored* x, const Block* b, Py_ssize_t step,
+                         double* scratch) noexcept nogil:
+    cdef double* shifts = scratch
+    cdef double* parts = scratch + TILE + 8
+    cdef double* part
+    cdef Py_ssize_t i, j, group, count, groups = b.width // GROUP, first = 0
+    _begin(x, b)
+    while first < b.count:
+        count = min(<Py_ssize_t>TILE, b.count - first)
+        memset(parts, 0, groups * (GROUP + 2) * (TILE + 8) * sizeof(double))
+        for j in range(count):
+            shifts[j] = b.sums[(first + j) * (b.width + 3) + b.width + 2]
+        i = 0
+        while i < b.rows:
+            for group in range(groups):
+                part = parts + group * (GROUP + 2) * (TILE + 8)
+                if i + 8 <= b.rows:
+                    _sweep_rows(x + i * b.row_step + first, b.row_step,
+                                b.targets + group * GROUP * step + i, step, 8, count, b.code,
+                                shifts, part)
+                else:
+                    _sweep_rows(x + i * b.row_step + first, b.row_step,
+                                b.targets + group * GROUP * step + i, step, 1, count, b.code,
+                                shifts, part)
+            i += 8 if i + 8 <= b.rows else 1
+        for group in range(groups):
+            for j in range(count):
+                _credit(b, first + j, group, parts + group * (GROUP + 2) * (TILE + 8) + j, TILE + 8)
+        first += count
+
+
+cdef inline Block _block(const stored[:, :] x, double code, const double[:, ::1] targets,
+                         double[:, ::1] sums) noexcept:
+    cdef Py_ssize_t size = sizeof(stored)
+    return Block(x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, code,
+                 &targets[0, 0], sums.shape[1] - 3, &sums[0, 0])
+
+
+def sweep(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums):
+    """Fill sums, for x with contiguous rows or columns and targets padded to whole groups.
+
+    The squares and the count of missing rows come out multiplied by the constant target's value.
+    """
+    cdef Block b = _block(x, code, targets, sums)
+    cdef double[::1] scratch = np.empty((b.width // GROUP * (GROUP + 2) + 1) * (TILE + 8) + 8)
+    with nogil:
+        if b.row_step == 1:
+            _by_columns(&x[0, 0], &b, targets.shape[1])
+        else:
+            _by_rows(&x[0, 0], &b, targets.shape[1],
+                     <double*>(<char*>&scratch[0] + (-<size_t>&scratch[0] & 63)))
+
+
+cdef inline void _clean_line(const stored* x, Py_ssize_t count, double code, const double* weight,
+                             const double* shift, bint across, unaliased out, unaliased squares,
+                             unaliased gaps) noexcept nogil:
+    """One row `across` the candidates, or else one candidate. The flag is a constant."""
+    cdef double value, share, square = 0.0, gap = 0.0
+    cdef bint has
+    cdef Py_ssize_t i
+    for i in range(count):
+        has, value = _present(x[i], code), x[i] - shift[i if across else 0]
+        value, share = (value if has else 0.0), weight[0 if across else i]
+        out[i] = value
+        if across:
+            squares[i] += value * share * value
+            gaps[i] += 0.0 if has else share
+        else:
+            square += value * share * value
+            gap += 0.0 if has else share
+    if not across:
+        squares[0] += square
+        gaps[0] += gap
+
+
+cdef dispatched _clean(const stored* x, const Block* b, Py_ssize_t first, Py_ssize_t rows,
+                       double* out, double* totals) noexcept nogil:
+    cdef Py_ssize_t i, j, m = b.count
+    if first == 0:
+        _begin(x, b)
+    for j in range(m):
+        totals[j] = totals[m + j] = 0.0
+        totals[2 * m + j] = b.sums[j * (b.width + 3) + b.width + 2]
+    for j in range(m if b.row_step == 1 else 0):
+        _clean_line(x + j * b.column_step + first, rows, b.code, b.targets + first,
+                    totals + 2 * m + j, False, out + j * rows, totals + j, totals + m + j)
+    for i in range(0 if b.row_step == 1 else rows):
+        _clean_line(x + (first + i) * b.row_step, m, b.code, b.targets + first + i,
+                    totals + 2 * m, True, out + i * m, totals, totals + m)
+    for j in range(m):
+        b.sums[j * (b.width + 3) + b.width] += totals[j]
+        b.sums[j * (b.width + 3) + b.width + 1] += totals[m + j]
+
+
+def clean(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums,
+          Py_ssize_t first, Py_ssize_t rows, double[::1] out):
+    """`sweep` for some rows, but leave the products to BLAS: write the values to out, in x's order."""
+    cdef Block b = _block(x, code, targets, sums)
+    cdef double[::1] totals = np.empty(3 * b.count)
+    with nogil:
+        _clean(&x[0, 0], &b, first, rows, &out[0], &totals[0])
+
+
+cdef dispatched _mark(const stored* x, Py_ssize_t rows, Py_ssize_t count, Py_ssize_t row_step,
+                      Py_ssize_t column_step, double code, uint64_t* marks) noexcept nogil:
+    cdef Py_ssize_t i, j, word, words = (rows + 63) >> 6
+    cdef uint64_t bits, bit
+    cdef const stored* line
+    for j in range(count if row_step == 1 else 0):
+        for word in range(words):
+            bits, line = 0, x + j * column_step + 64 * word
+            for i in range(min(64, rows - 64 * word)):
+                bits |= <uint64_t>(not _present(line[i], code)) << i
+            marks[word * count + j] = bits
+    for i in range(0 if row_step == 1 else rows):
+        bit, line = <uint64_t>1 << (i & 63), x + i * row_step
+        for j in range(count):
+            marks[(i >> 6) * count + j] |= 0 if _present(line[j], code) else bit
+
+
+def mark(const stored[:, :] x, double code):
+    """The missing values as bits, with a row for each 64 rows of x."""
+    result = np.zeros(((x.shape[0] + 63) >> 6, x.shape[1]), np.uint64)
+    cdef uint64_t[:, ::1] marks = result
+    cdef Py_ssize_t size = sizeof(stored)
+    with nogil:
+        _mark(&x[0, 0], x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, code,
+              &marks[0, 0])
+    return result
+
+
+cdef struct Design:
+    const double* by_row        # the targets, with a row for each of the data's and a last of zeros
+    const double* norms         # of the outcomes' residuals
+    Py_ssize_t rows, stride, kept, outcomes
+    double n, doubt, rounding
+
+
+cdef inline void _take_four(const double* a, const double* b, const double* c, const double* d,
+                            Py_ssize_t kept, Py_ssize_t stride, unaliased gram) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(kept):
+        for j in range(stride):
+            gram[i * stride + j] -= (a[i] * a[j] + b[i] * b[j]) + (c[i] * c[j] + d[i] * d[j])
+    for j in range(stride):
+        gram[kept * stride + j] -= (a[j] * a[j] + b[j] * b[j]) + (c[j] * c[j] + d[j] * d[j])
+
+
+cdef inline bint _without_gaps(const Design* d, const uint64_t* marks, Py_ssize_t step,
+                               Py_ssize_t* places, double* gram, double* products) noexcept nogil:
+    """Project on the kept columns as they are without a candidate's missing rows.
+
+    This is a Cholesky factorisation of their Gram matrix, carried through the outcomes and the
+    candidate's products. Row `kept` of gram ends up with the outcomes' residual sums of squares.
+    """
+    cdef Py_ssize_t i, j, word, count = 0, kept = d.kept, stride = d.stride
+    cdef uint64_t bits
+    cdef double inverse
+    cdef double* row
+    for word in range((d.rows + 63) >> 6):
+        bits = marks[word * step]
+        while bits:
+            places[count] = 64 * word + (bits_of(<double>(bits & (~bits + 1))) >> 52) - 1023
+            bits &= bits - 1
+            count += 1
+    places[count] = places[count + 1] = places[count + 2] = d.rows
+    for j in range(stride):
+        gram[kept * stride + j] = 1.0
+    for i in range(kept):
+        memset(gram + i * stride, 0, stride * sizeof(double))
+        gram[i * stride + i] = 1.0
+    for i in range((count + 3) >> 2):
+        _take_four(d.by_row + places[4 * i] * stride, d.by_row + places[4 * i + 1] * stride,
+                   d.by_row + places[4 * i + 2] * stride, d.by_row + places[4 * i + 3] * stride,
+                   kept, stride, gram)
+    for i in range(kept):
+        row = gram + i * stride
+        if row[i] < 1e-3:
+            return False
+        inverse = 1.0 / sqrt(row[i])
+        products[i] *= inverse
+        for j in range(stride):
+            row[j] *= inverse
+        for j in range(i + 1, kept):
+            _subtract(gram + j * stride, row[j], row, stride)
+        _subtract(products + i + 1, products[i], row + i + 1, kept + d.outcomes - i - 1)
+        for j in range(stride):
+            gram[kept * stride + j] -= row[j] * row[j]
+    return True
+
+
+cdef inline void _subtract(unaliased row, double factor, const double* other,
+                           Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        row[j] -= factor * other[j]
+
+
+cdef inline bint _test(const Design* d, const double* products, const double* totals,
+                       double squares, double df, unaliased f2, unaliased beta,
+                       unaliased se) noexcept nogil:
+    cdef double explained, left, inverse = 1.0 / squares, spread = inverse / df
+    cdef Py_ssize_t j, close = 0
+    for j in range(d.outcomes):
+        explained = products[j] * products[j] * inverse
+        left = totals[j] - explained
+        close += left < d.doubt
+        f2[j] = explained / left
+        beta[j] = products[j] * inverse * d.norms[j]
+        se[j] = sqrt(left * spread) * d.norms[j]
+    return close == 0
+
+
+cdef dispatched _finish(const Design* d, double* sums, Py_ssize_t count, Py_ssize_t width,
+                        const uint64_t* marks, Py_ssize_t* places, double* gram, const double* ones,
+                        double* f2, double* beta, double* se, int* gaps, char* done) noexcept nogil:
+    cdef double* own
+    cdef double whole, squares, shift, root = sqrt(d.n)
+    cdef Py_ssize_t i, j, at
+    for j in range(count):
+        own, at = sums + j * (width + 3), j * d.outcomes
+        whole, shift = own[width] * root, own[width + 2]
+        gaps[j] = <int>(own[width + 1] * root + 0.5)
+        done[j] = (1e-250 < whole < 1e250) and d.n - gaps[j] > d.kept + 1
+        if done[j] and gaps[j]:
+            done[j] = _without_gaps(d, marks + j, count, places, gram, own)
+        squares = whole
+        for i in range(d.kept):
+            squares -= own[i] * own[i]
+        # Anything close to a difference of nearly equal numbers goes the slow and sure way.
+        done[j] = done[j] and squares > d.doubt * whole + d.rounding * d.n * shift * shift
+        done[j] = done[j] and _test(d, own + d.kept, gram + d.kept * d.stride + d.kept if gaps[j]
+                                    else ones, squares, d.n - gaps[j] - d.kept - 1, f2 + at,
+                                    beta + at, se + at)
+        for i in range(0 if done[j] else d.outcomes):
+            f2[at + i], beta[at + i], se[at + i] = 0.0, NAN, NAN
+
+
+def finish(double[:, ::1] sums, const uint64_t[:, ::1] marks, const double[:, ::1] by_row,
+           Py_ssize_t kept, const double[::1] norms, double n, double doubt, double rounding,
+           double[:, ::1] f2, double[:, ::1] beta, double[:, ::1] se):
+    """Fill in each candidate's tests. Returns its missing rows, and whether it could be tested.
+
+    It could not if a residual is below `doubt` of its whole sum of squares, or below `rounding`
+    of the uncentred one.
+    """
+    cdef Design d = Design(&by_row[0, 0], &norms[0], by_row.shape[0] - 1, by_row.shape[1], kept,
+                           norms.shape[0], n, doubt, rounding)
+    results = np.empty(sums.shape[0], np.intc), np.empty(sums.shape[0], np.int8)
+    cdef int[::1] gaps = results[0]
+    cdef int8_t[::1] done = results[1]
+    cdef const uint64_t* bits = NULL if marks is None else <uint64_t*>&marks[0, 0]
+    cdef Py_ssize_t[::1] places = np.empty(1 if marks is None else d.rows + 3, np.intp)
+    cdef double[::1] gram = np.empty((kept + 1) * d.stride + 8), ones = np.ones(d.outcomes)
+    with nogil:
+        _finish(&d, &sums[0, 0], sums.shape[0], sums.shape[1] - 3, bits, &places[0],
+                <double*>(<char*>&gram[0] + (-<size_t>&gram[0] & 63)), &ones[0], &f2[0, 0],
+                &beta[0, 0], &se[0, 0], &gaps[0], <char*>&done[0])
+    return results[0], results[1].view(bool)

@@ -1,0 +1,5 @@
+"""python -m lindley"""
+
+from lindley.cli import main
+
+raise SystemExit(main())

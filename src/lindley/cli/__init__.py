@@ -1,0 +1,5 @@
+"""The command line."""
+
+from lindley.cli.commands import main
+
+__all__ = ["main"]
