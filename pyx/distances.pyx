@@ -1,0 +1,176 @@
+"""Distances between normal regression models: Rousseau and Choi (3.5) to (3.7).
+
+`totals` passes over the observations, and `finish` turns its sums into the distance, so that a
+long pair of means can be read in pieces.
+"""
+
+from libc.math cimport expm1, fabs, log, sqrt
+
+from dispatch cimport dispatched, unaliased
+from vecmath cimport vexpm1
+
+cdef enum:
+    BLOCK = 256
+    LANES = 8
+    # Lanes are folded this often, which keeps a sum's rounding near 1e-15.
+    RUN = 32 * BLOCK
+
+cdef enum:
+    _HELLINGER, _BOUNDS, _KL, _KL_VARIANCE
+
+HELLINGER, BOUNDS, KL, KL_VARIANCE = _HELLINGER, _BOUNDS, _KL, _KL_VARIANCE
+
+
+cdef struct Means:
+    const char* start
+    const Py_ssize_t* rows
+    Py_ssize_t row_stride, stride
+
+
+cdef inline const double* _block(const Means* means, Py_ssize_t pair, Py_ssize_t first,
+                                 Py_ssize_t count, double* spare) noexcept nogil:
+    """Some consecutive means, copied only if they are strided."""
+    cdef const char* at = means.start + means.rows[pair] * means.row_stride + first * means.stride
+    cdef Py_ssize_t i
+    if means.stride == 8:
+        return <const double*>at
+    for i in range(count):
+        spare[i] = (<const double*>(at + i * means.stride))[0]
+    return spare
+
+
+cdef inline void _add_block(int kind, const double* a, const double* b, Py_ssize_t count,
+                            double unit, unaliased sums, unaliased peaks) noexcept nogil:
+    # Halves cannot overflow, so half * 0 is NaN exactly when a mean is not finite.
+    cdef double half, square
+    cdef Py_ssize_t i
+    if kind == _HELLINGER:
+        for i in range(count):
+            half = 0.5 * a[i] - 0.5 * b[i]
+            sums[i] += half * 0.0 - vexpm1(-(half * unit) * (half * unit))
+    elif kind == _BOUNDS:
+        for i in range(count):
+            half = 0.5 * a[i] - 0.5 * b[i]
+            square = (half * unit) * (half * unit)
+            square = 1e280 if square > 1e280 else square
+            sums[i] += half * 0.0 + square
+            peaks[i] = square if square > peaks[i] else peaks[i]
+    else:
+        for i in range(count):
+            half = 0.5 * a[i] - 0.5 * b[i]
+            sums[i] += half * 0.0 + (half * unit) * (half * unit)
+
+
+cdef inline double _fold(const double* sums, Py_ssize_t width) noexcept nogil:
+    cdef double lanes[LANES]
+    cdef Py_ssize_t i, j
+    for j in range(LANES):
+        lanes[j] = 0.0
+    for i in range(width // LANES):
+        for j in range(LANES):
+            lanes[j] += sums[i * LANES + j]
+    return (((lanes[0] + lanes[4]) + (lanes[2] + lanes[6]))
+            + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7])))
+
+
+cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const Means* b,
+                        const double* sigma_b, Py_ssize_t pairs, Py_ssize_t n,
+                        unaliased total, unaliased peak) noexcept nogil:
+    cdef double sums[BLOCK]
+    cdef double peaks[BLOCK]
+    cdef double spare_a[BLOCK]
+    cdef double spare_b[BLOCK]
+    cdef double unit, larger, ratio
+    cdef Py_ssize_t pair, i, first, count, stop
+    cdef Py_ssize_t width = min(<Py_ssize_t>BLOCK, (n + LANES - 1) // LANES * LANES)
+    for pair in range(pairs):
+        if kind >= _KL:
+            unit = 2.0 / sigma_b[pair]
+        else:
+            larger = max(sigma_a[pair], sigma_b[pair])
+            ratio = min(sigma_a[pair], sigma_b[pair]) / larger
+            unit = 1.0 / (larger * sqrt(1.0 + ratio * ratio))
+        total[pair], peak[pair], first = 0.0, 0.0, 0
+        if kind == _BOUNDS:
+            for i in range(width):
+                peaks[i] = 0.0
+        while first < n:
+            for i in range(width):
+                sums[i] = 0.0
+            stop = min(first + RUN, n)
+            while first < stop:
+                count = min(<Py_ssize_t>BLOCK, stop - first)
+                _add_block(kind, _block(a, pair, first, count, spare_a),
+                           _block(b, pair, first, count, spare_b), count, unit, sums, peaks)
+                first += count
+            total[pair] += _fold(sums, width)
+        if kind == _BOUNDS:
+            for i in range(width):
+                peak[pair] = max(peak[pair], peaks[i])
+
+
+def totals(int kind, const double[:, :] mean_a, const Py_ssize_t[::1] rows_a,
+           const double[::1] sigma_a, const double[:, :] mean_b, const Py_ssize_t[::1] rows_b,
+           const double[::1] sigma_b, double[::1] total, double[::1] peak):
+    """Sum each pair's terms, and for the bounds find the largest. NaN marks a mean not finite."""
+    cdef Means a = Means(<const char*>&mean_a[0, 0], &rows_a[0],
+                         mean_a.strides[0], mean_a.strides[1])
+    cdef Means b = Means(<const char*>&mean_b[0, 0], &rows_b[0],
+                         mean_b.strides[0], mean_b.strides[1])
+    with nogil:
+        _totals(kind, &a, &sigma_a[0], &b, &sigma_b[0], total.shape[0], mean_a.shape[1],
+                &total[0], &peak[0])
+
+
+cdef inline double _distance(double sigma_a, double sigma_b, double loss) noexcept nogil:
+    """The root of 2 - 2c (1 - loss), with 1 - c taken from 1 - c^2 so that nothing cancels."""
+    cdef double larger = max(sigma_a, sigma_b)
+    cdef double ratio = min(sigma_a, sigma_b) / larger
+    cdef double gap = (sigma_a - sigma_b) / larger
+    cdef double v = 1.0 + ratio * ratio
+    cdef double c = sqrt(2.0 * ratio / v)
+    return sqrt(min(2.0, 2.0 * (gap * gap / (v * (1.0 + c)) + c * loss)))
+
+
+cdef inline double _excess(double sigma_0, double sigma) noexcept nogil:
+    """r - 1, for the ratio r of the variances."""
+    return (sigma_0 - sigma) / sigma * (sigma_0 / sigma + 1.0)
+
+
+cdef inline double _scale_divergence(double sigma_0, double sigma) noexcept nogil:
+    """r - 1 - log r."""
+    cdef double excess = _excess(sigma_0, sigma)
+    cdef double series = 0.0
+    cdef int power
+    # Below 0.1 the difference loses over a digit, and 18 terms of the series are exact.
+    if fabs(excess) < 0.1:
+        for power in range(19, 1, -1):
+            series = 1.0 / power - excess * series
+        return excess * excess * series
+    if 1e-100 < sigma_0 / sigma < 1e100:
+        return excess - 2.0 * log(sigma_0 / sigma)
+    return excess - 2.0 * (log(sigma_0) - log(sigma))
+
+
+def finish(int kind, double n, const double[::1] sigma_a, const double[::1] sigma_b,
+           double[::1] total, double[::1] peak):
+    """Replace total by the distance; for the bounds, total by the lower and peak by the upper."""
+    cdef double a, b, mean, chord, excess
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(total.shape[0]):
+            a, b, mean = sigma_a[i], sigma_b[i], total[i] / n
+            if kind == _HELLINGER:
+                total[i] = _distance(a, b, mean)
+            elif kind == _BOUNDS:
+                chord = -expm1(-peak[i]) / peak[i] if peak[i] > 0.0 else 1.0
+                # Rounded outwards, so that they hold for the computed distance too.
+                total[i] = _distance(a, b, mean * chord) * (1.0 - 4e-15)
+                peak[i] = _distance(a, b, -expm1(-mean)) * (1.0 + 4e-15)
+            elif kind == _KL:
+                total[i] = 0.5 * (n * _scale_divergence(a, b) + total[i])
+            else:
+                excess = _excess(a, b)
+                if 0.0 < total[i] < 1e308:
+                    total[i] = total[i] * (a / b) * (a / b)
+                total[i] += 0.5 * n * excess * excess

@@ -1,0 +1,6 @@
+from numpy.random import BitGenerator
+
+from lindley.checks import Array
+
+def log_bounds(deviation: Array, n: Array, variance: Array, bound: Array, out: Array) -> None: ...
+def sample_sums(bit_generator: BitGenerator, values: Array, n: int, out: Array) -> None: ...

@@ -1,0 +1,78 @@
+"""Plots of chances, bounds and trends against the sample size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
+
+_COLOURS = (BLUE, ORANGE, "#2e8b57", "#8e44ad", "#b03a48", "#17a2b8", "#7a5c1e", GREY)
+_STYLES = ("-", "--", ":")
+
+
+def _legend(ax: Any, outside: bool = False) -> Any:
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
+    ax.legend(frameon=False, fontsize="small", **place)
+    return ax
+
+
+def verdicts(ax: Any, n: Array, chances: Mapping[str, Array], marked: float | None) -> Any:
+    ax, order = axes(ax), np.argsort(n)
+    for (name, chance), colour in zip(chances.items(), (BLUE, ORANGE, GREY)):
+        ax.plot(n[order], chance[order], color=colour, label=name.replace("_", " the "))
+    if marked is not None:
+        ax.axvline(marked, color=GREY, linewidth=0.8, linestyle=":")
+    ax.set(xscale="log", xlabel="rows", ylabel="probability", ylim=(-0.02, 1.02))
+    return _legend(ax)
+
+
+def tails(
+    ax: Any, deviations: Array, frequency: Array, interval: tuple[Array, Array], log_bound: Array
+) -> Any:
+    ax, order, seen = axes(ax), np.argsort(deviations), frequency > 0
+    ax.plot(deviations[order], np.exp(log_bound[order]), ".-", color=ORANGE, label="bound")
+    ax.vlines(deviations, *interval, color=BLUE)
+    ax.plot(deviations[seen], frequency[seen], "o", color=BLUE, label="frequency, 99.9% interval")
+    ax.set(yscale="log", xlabel="deviation", ylabel="P(mean exceeds it)")
+    return _legend(ax)
+
+
+def curves(
+    ax: Any,
+    x: Array,
+    lines: Mapping[str, tuple[Array, Array | None]],
+    labels: tuple[str, str],
+    yscale: str = "linear",
+    guides: Mapping[str, Array] | None = None,
+) -> Any:
+    """Lines over a log axis, each with a band of two standard errors if it has any.
+
+    A guide is dashed, and takes the colour of the line in the same place.
+    """
+    ax = axes(ax, (7.6, 4.0))
+    for place, (name, (values, errors)) in enumerate(lines.items()):
+        colour, style = _COLOURS[place % 8], _STYLES[place // 8 % 3]
+        ax.plot(x, values, style, marker=".", color=colour, label=literal(name))
+        if errors is not None:
+            band = values - 2 * errors, values + 2 * errors
+            ax.fill_between(x, *band, color=colour, alpha=0.2, linewidth=0)
+    for colour, (name, values) in zip(_COLOURS, (guides or {}).items()):
+        ax.plot(x, values, "--", color=colour, linewidth=1, label=literal(name))
+    ax.set(xscale="log", yscale=yscale, xlabel=labels[0], ylabel=labels[1])
+    return _legend(ax, outside=True)
+
+
+def trends(ax: Any, lines: Mapping[str, tuple[Array, Array, bool]]) -> Any:
+    """The log of each quantity against its own sizes, with those that go the wrong way in bold."""
+    ax = axes(ax, (7.6, 4.4))
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for place, (name, (n, log_values, wrong)) in enumerate(lines.items()):
+        look = {"color": _COLOURS[place % 8], "linewidth": 3.2 if wrong else 1.2}
+        ax.plot(n, log_values, _STYLES[place // 8 % 3], label=name + " (against)" * wrong, **look)
+    ax.set(xscale="log", yscale="symlog", xlabel="rows", ylabel="log of the quantity")
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], -1e3))
+    return _legend(ax, outside=True)
