@@ -59,6 +59,17 @@ def test_the_infinite_series_is_the_limit(n, rng):
     assert found == pytest.approx(wanted, abs=1e-4 + 1e-5 * abs(wanted))
 
 
+def test_a_rough_infinite_series_matches_its_closed_form_covariance(rng):
+    y, d, x = data(30, rng)
+    x[:3] = 0, 1, x[3]
+    # With smoothness 1/2 the cosine series is a Brownian motion less its mean.
+    bridge = np.pi**2 * (1 / 3 - np.maximum.outer(x, x) + np.add.outer(x**2, x**2) / 2)
+    null = covariance(d, x, 0)
+    full, null = (special.logsumexp(log_joint(y, c)) for c in (null + bridge, null))
+    found = theory.proper_log_bf(y, d, x, GaussianSeries(smoothness=0.5), **PRIOR)
+    assert found == pytest.approx(full - null, abs=1e-4 + 1e-5 * abs(full - null))
+
+
 @pytest.mark.parametrize("law", [stats.geom(0.5), stats.poisson(3)], ids=["geom", "poisson"])
 def test_the_sieve_averages_over_the_last_term(law, rng):
     (y, d, x), k = data(30, rng), np.arange(1, 36)

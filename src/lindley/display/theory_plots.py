@@ -74,5 +74,6 @@ def trends(ax: Any, lines: Mapping[str, tuple[Array, Array, bool]]) -> Any:
         look = {"color": _COLOURS[place % 8], "linewidth": 3.2 if wrong else 1.2}
         ax.plot(n, log_values, _STYLES[place // 8 % 3], label=name + " (against)" * wrong, **look)
     ax.set(xscale="log", yscale="symlog", xlabel="rows", ylabel="log of the quantity")
-    ax.set_ylim(bottom=max(ax.get_ylim()[0], -1e3))
+    logs = np.concatenate([line[1] for line in lines.values()]).clip(-1e3, 1e3)
+    ax.set_ylim(2 * min(logs.min(), -1), 2 * max(logs.max(), 1))
     return _legend(ax, outside=True)

@@ -101,7 +101,7 @@ def power(
     Examples
     --------
     >>> round(lindley.power(0.15, n=100, k=3).for_alternative, 3)
-    0.6
+    0.631
     """
     law, level = as_prior(prior), log_threshold(threshold)
     given = {"f2": f2, "n": n, "k": k, "k_null": k_null}
@@ -139,7 +139,7 @@ def sample_size(
     Examples
     --------
     >>> lindley.sample_size(0.15, k=3)
-    140
+    133
     """
     law, level = as_prior(prior), log_threshold(threshold)
     f2, probability = number(f2, "f2"), number(probability, "probability", 0, 1)

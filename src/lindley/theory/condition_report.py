@@ -29,6 +29,7 @@ AGREES, AGAINST, UNCLEAR, UNCHECKED = "agrees", "against", "unclear", "not check
 COMPUTED, SIMULATED, BEYOND_NUMBERS = "computed", "simulated", "cannot be checked"
 # A quantity that changes more slowly than this power of n counts as level.
 _LEVEL = 0.03
+_SIZES = tuple(10**power for power in range(2, 13))
 _NONE = np.empty(0)
 
 
@@ -123,7 +124,7 @@ def conditions(
     truths: Any = None,
     design: Any = None,
     *,
-    n: ArrayLike = tuple(10**power for power in range(2, 13)),
+    n: ArrayLike = _SIZES,
     simulated_n: ArrayLike = (100, 400, 1600),
     replicates: int = 30,
     constant: float = 1.0,
@@ -247,11 +248,11 @@ def _parametric(
 
 
 def _near_truths(series: GaussianSeries, truths: list[Truth], n: Array) -> Condition:
-    # Any radius that tends to 0 will do. This one is slow enough for truths rougher than the prior.
-    radii = np.maximum(n ** (-1 / 6), rate(series, n))
-    logs = np.min([masses.log_near_truth(series, t, t.sigma * radii) for t in truths], axis=0)
-    meaning = "-log prior(|f - f0| <= sigma e) / (n e^2), with e = max(n^(-1/6), u_n)"
-    return _judged("(3.3)", meaning, BOUNDED, n, _log(-logs / (n * radii**2)))
+    curves = [masses.concentration(series, truth, n[-1]) for truth in truths]
+    resolved = n[: max(2, np.sum(np.log(n) <= min(log_n[-1] for _, log_n in curves)))]
+    logs = np.max([np.interp(np.log(resolved), log_n, log_e) for log_e, log_n in curves], axis=0)
+    meaning = "the eps_n at which prior(|f - f0| <= sigma eps_n) = exp(-n eps_n^2)"
+    return _judged("(3.3)", meaning, VANISH, resolved, logs)
 
 
 def _separation(
@@ -288,7 +289,9 @@ def _near_zero(
     meaning = f"{factor} prior(|f|^2 <= C u_n^2), the appendix's bound"
     yield _judged("B2-2", meaning, VANISH, n, scale + balls)
     meaning = "-log prior(|f|^2 <= C u_n^2) / (n u_n^2)"
-    yield _judged("P1 (i) mass", meaning, BOUNDED, n, _log(-balls / energy))
+    yield _judged(
+        "P1 (i) mass", meaning, BOUNDED, n, np.log(np.maximum(-balls, masses.ROUNDING) / energy)
+    )
     near = masses.log_near_null(series, z, x, constant * u**2)
     meaning = f"{factor} prior(H(f) <= C u_n^2), which implies (3.13)"
     yield _judged("P1 (3.12) H", meaning, VANISH, n, scale + near)

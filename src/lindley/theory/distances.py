@@ -70,7 +70,7 @@ def hellinger_bounds(
     Examples
     --------
     >>> np.round(lindley.theory.hellinger_bounds([0, 1, 2], 1, [0, 0, 0], 2), 4)
-    array([0.5885, 0.5951])
+    array([0.5884, 0.5951])
     """
     return _measure(kernel.BOUNDS, _PAIR, (mean_a, sigma_a, mean_b, sigma_b), threads)
 

@@ -73,7 +73,8 @@ def intrinsic_draws(
 
     Examples
     --------
-    >>> alpha, sigma = lindley.theory.intrinsic_draws([[1, -1], [1, 0], [1, 1]], [2, 0], 1, 5, rng=1)
+    >>> design = [[1, -1], [1, 0], [1, 1]]
+    >>> alpha, sigma = lindley.theory.intrinsic_draws(design, [2, 0], 1, 5, rng=1)
     >>> alpha.shape, sigma.shape
     ((5, 2), (5,))
     """
@@ -100,7 +101,7 @@ def _precision_root(design: Any, null_coefficients: Any) -> tuple[Array, Array]:
         raise ValueError(f"design has shape {x.shape}, but it must be n by k, with 1 ≤ k ≤ n")
     (n, k), centre = x.shape, vector(null_coefficients, "null_coefficients")
     _one_for_each_column(centre, "null_coefficients", k)
-    root = np.linalg.qr(x, mode="r")
+    root = np.asarray(np.linalg.qr(x, mode="r"))
     for column in np.flatnonzero(np.abs(np.diag(root)) <= 1e-13 * np.abs(root).max(axis=0))[:1]:
         raise ValueError(f"column {column} of design repeats the earlier ones; drop it")
     return root * math.sqrt((k + 1) / n), centre

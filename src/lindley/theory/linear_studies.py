@@ -22,13 +22,16 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _SIZES = tuple(10**power for power in range(1, 10))
+# SciPy's beta law slows as the root of n near its centre.
+_MOST_ROWS = 1e12
+_VARIANCES = tuple(10.0**power for power in range(0, 26, 2))
 _SHARES = (0.05, 0.5, 0.95)
 _EXACT = ("method", "exact, from the beta laws: there is no Monte Carlo error")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearConsistency(TableResult):
-    """The law of the Bayes factor as n grows. Arrays have a row for each prior, a column for each n.
+    """The law of the Bayes factor as n grows. Arrays have a row a prior and a column an n.
 
     Attributes
     ----------
@@ -95,7 +98,7 @@ class Paradox(TableResult):
     ----------
     g : ndarray
     median_log_bf, null_favoured : ndarray
-        Under Zellner's prior with each g: the median of log BF10, and the chance that it is below 0.
+        Under Zellner's prior with each g: the median log BF10, and the chance that it is below 0.
     prior : str
     prior_median_log_bf, prior_null_favoured : float
         The same under that prior, which has no g to choose.
@@ -172,13 +175,13 @@ def linear_consistency(
         The ranks of the two designs, both counting the intercept.
     prior : str, Prior, or a mapping from labels to them
     n : array_like, optional
-        By default, the powers of ten above k, up to 1e9.
+        By default, the powers of ten above k, up to 1e9. The limit is 1e12.
 
     Examples
     --------
     >>> study = lindley.theory.linear_consistency(n=[100, 10**9])
     >>> study.log_bf_under_null[0, :, 1].round(1)
-    array([ -3.6, -19.6])
+    array([ -3.3, -19.3])
     """
     f2, k, k_null = _alternative(f2, k, k_null)
     given = prior if isinstance(prior, Mapping) else {str(prior): prior}
@@ -186,7 +189,7 @@ def linear_consistency(
         raise ValueError("prior is an empty mapping; give at least one prior")
     laws = [as_prior(law) for law in given.values()]
     chosen = [size for size in _SIZES if size > k] if n is None else n
-    sizes = rising_sizes(chosen, "n", k + 1, planning.MOST_ROWS)
+    sizes = rising_sizes(chosen, "n", k + 1, _MOST_ROWS)
     wrong, points = np.empty((2, len(laws), len(sizes))), np.empty((2, len(laws), len(sizes), 3))
     for truth, effect in enumerate((0.0, f2)):
         for column, size in enumerate(sizes.tolist()):
@@ -214,7 +217,7 @@ def g_prior_consistency(
     --------
     >>> study = lindley.theory.g_prior_consistency(n=[10**6, 10**9])
     >>> study.wrong_under_null[:2].round(5).tolist()
-    [[0.00946, 0.00946], [0.00099, 3e-05]]
+    [[0.00945, 0.00945], [0.00099, 3e-05]]
     """
     exponents = vector(powers, "powers")
     refuse((exponents <= 0) | (exponents > 10), "powers", exponents, "it must be above 0, up to 10")
@@ -230,7 +233,7 @@ def jeffreys_lindley(
     k: int = 2,
     k_null: int = 1,
     *,
-    g: ArrayLike = tuple(10.0**power for power in range(0, 26, 2)),
+    g: ArrayLike = _VARIANCES,
     prior: str | Prior = "intrinsic",
 ) -> Paradox:
     """The paradox and Corollary 3.2: as g grows a real effect is denied, but not under `prior`.

@@ -14,6 +14,8 @@ from lindley.theory.scenarios import Truth
 from lindley.theory.series import GaussianSeries
 from lindley.theory.small_ball import log_ball, log_small_ball
 
+# A log probability closer to 0 than this is lost to rounding.
+ROUNDING = 1e-15
 _GRID = (np.arange(8192) + 0.5) / 8192
 # Terms that stand for f in H(f), in the supremum of f, and in a truth's expansion.
 _FORM_TERMS, _SUP_TERMS, _TRUTH_TERMS = 32, 256, 512
@@ -61,13 +63,20 @@ def log_neighbourhood(prior: ParametricPrior, truth: Truth, moments: Array, n: f
     return float(np.logaddexp.reduce(logs)) + math.log(math.sqrt(2 / n) * math.pi / 24)
 
 
-def log_near_truth(series: GaussianSeries, truth: Truth, radii: Array) -> Array:
-    """log π(‖f - f₀‖ ≤ radius) of (3.3), with f₀ centred, since the intercept takes its mean."""
+def concentration(series: GaussianSeries, truth: Truth, most_rows: float) -> tuple[Array, Array]:
+    """Falling values of log ε, and the log n at which π(‖f - f₀‖ ≤ σε) = exp(-nε²), as in (3.3).
+
+    f₀ is centred, since the intercept takes its mean. ε stops short of what its first terms miss.
+    """
     values = truth.f_values(_GRID)
     values -= values.mean()
     centre = as_basis(series.basis).design(_GRID, _TRUTH_TERMS).T @ values / len(_GRID)
-    beyond = max(float(np.mean(values**2) - centre @ centre), 0.0)
-    return log_small_ball(series, np.sqrt(np.maximum(radii**2 - beyond, 0)), centre=centre)
+    norm, missed = values.std(), max(float(values.var() - centre @ centre), 0.0)
+    least = max(2 * math.sqrt(missed), norm / 1000, truth.sigma / math.sqrt(most_rows) / 10)
+    radii = np.geomspace(2 * max(norm, truth.sigma), least, 20)
+    cost = -log_small_ball(series, np.sqrt(radii**2 - missed), centre=centre)
+    log_epsilon = np.log(radii / truth.sigma)
+    return log_epsilon, np.log(np.clip(cost, ROUNDING, 1e300)) - 2 * log_epsilon
 
 
 def log_near_null(series: GaussianSeries, z: Array, x: Array, squares: Array) -> Array:
@@ -77,7 +86,7 @@ def log_near_null(series: GaussianSeries, z: Array, x: Array, squares: Array) ->
     """
     terms = min(_FORM_TERMS, series.most_terms)
     left = null_residuals(as_basis(series.basis).design(x, terms).T, z[:, 1:])
-    root = np.linalg.qr(left.T, mode="r") * series.term_sd(terms) / math.sqrt(len(x))
+    root = np.asarray(np.linalg.qr(left.T * series.term_sd(terms), mode="r")) / math.sqrt(len(x))
     stops = series.log_lengths(terms)
     parts = []
     for last in np.flatnonzero(stops > -math.inf):
@@ -91,6 +100,10 @@ def log_large_supremum(series: GaussianSeries, multiples: Array) -> Array:
 
     It takes the first 256 terms and no truncation, since stopping early only thins the tail.
     """
+    infinite = series.n_basis is None and series.truncation is None
+    if infinite and series.basis == "legendre" and series.smoothness <= 0.5:
+        # The variance of f diverges at both ends of [0, 1].
+        return np.zeros(len(multiples))
     terms = min(_SUP_TERMS, series.most_terms)
     columns = as_basis(series.basis).design(np.linspace(0, 1, 1025), terms) * series.term_sd(terms)
     typical = np.abs(columns).max(axis=0).sum() * math.sqrt(2 / math.pi)

@@ -93,7 +93,7 @@ def proper_log_bf(
     >>> series = lindley.theory.GaussianSeries()
     >>> options = dict(coefficient_sd=3, noise_shape=2, noise_scale=1)
     >>> round(lindley.theory.proper_log_bf(y, None, x, series, **options), 2)
-    0.0
+    21.89
     """
     outcome, at = vector(y, "y"), positions(x, "x")
     if len(at) != len(outcome):
@@ -130,7 +130,7 @@ class ProperFit:
     ) -> None:
         self.z, self.x, self.series, self.prior, self.terms = z, x, series, prior, terms
         self.unit = max(float(np.abs(y).max()), math.sqrt(prior.noise_scale))
-        self.sd = np.r_[np.full(z.shape[1], prior.coefficient_sd), series.term_sd(terms)]
+        self.sd = np.r_[np.full(z.shape[1], prior.coefficient_sd), _term_sd(series, terms, len(y))]
         self.scale = prior.noise_scale / self.unit / self.unit
         if self.scale < 1e-200 or self.sd.max() * max(np.abs(z).max(), 1) > 1e100 * self.unit:
             raise ValueError(
@@ -140,7 +140,7 @@ class ProperFit:
         self.r = np.empty((0, len(self.sd) + y.shape[1]))
         for rows in spans(len(y), max(2 * terms, (1 << 20) // terms)):
             block = np.column_stack([self._columns(rows), y[rows]]) / self.unit
-            self.r = np.linalg.qr(np.vstack([self.r, block]), mode="r")
+            self.r = np.asarray(np.linalg.qr(np.vstack([self.r, block]), mode="r"))
         self.log_null_marginal = self._log_marginals(self._model(0))
         self.stops, self.log_parts = map(np.array, zip(*self._parts()))
         self.log_marginal = np.logaddexp.reduce(self.log_parts, axis=0)
@@ -230,6 +230,23 @@ class ProperFit:
             alive = t[logs > logs.max() - 40 - power * step**2]
             step /= parts
             t = (alive[:, None] + step * (np.arange(parts) - (parts - 1) / 2)).ravel()
+
+
+def _term_sd(series: GaussianSeries, terms: int, n: int) -> Array:
+    """σ_k, with the rest of an infinite series folded into the last octave once it is past n.
+
+    So fine a term looks like noise at the n rows, and only the total variance of such terms counts.
+    """
+    from scipy.special import zeta
+
+    sd, a = series.term_sd(terms), 2 * series.smoothness + 1
+    if series.n_basis is not None or series.truncation is not None or terms < 4 * n:
+        return sd
+    octave, first = slice(terms // 2 - 1, terms - 1), terms // 2
+    share = 1 - (2 ** (1 - a) if series.basis == "haar" else zeta(a, terms) / zeta(a, first))
+    sd[octave] /= math.sqrt(share)
+    sd[-1] = 0.0
+    return sd
 
 
 def settled_fit(

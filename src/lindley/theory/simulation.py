@@ -89,6 +89,8 @@ def _compared(
 
     d = z[:, 1:] if z.shape[1] > 1 else None
     result: Any = compare(y, kept=d, curved=x, smooth=prior)
-    left = null_residuals(y - result.curve(at=x).mean, d)
+    # The curve is costly at every row, and the data resolve only about n^(1/3) wiggles.
+    knots = np.unique(np.quantile(x, np.linspace(0, 1, 4 * round(len(x) ** (1 / 3)) + 9)))
+    left = null_residuals(y - np.interp(x, knots, result.curve(at=knots).mean), d)
     distance = hellinger(y - left, math.sqrt(np.mean(left**2)), mean, sigma, threads=1)
     return result.log_bf10, distance, math.nan
