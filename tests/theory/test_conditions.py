@@ -38,6 +38,13 @@ def test_too_much_mass_near_zero_goes_against_3_12():
     assert "B2-2" in found.cautions[0]
 
 
+@pytest.mark.parametrize("f", [np.square, lambda x: x > 0.3], ids=["parabola", "step"])
+def test_3_3_is_judged_only_as_far_as_the_truth_is_resolved(f):
+    found = theory.conditions(None, f, **QUICK | {"n": [1e13, 1e14], "replicates": 2})["(3.3)"]
+    assert found.trend == "agrees"
+    assert found.n[-1] < 1e13
+
+
 def test_3_12_sets_in_late():
     ratio = report(GaussianSeries(sd=0.5), n=[1e3, 1e4, 1e8, 1e12])["P1 (3.12) H"].log_value
     assert ratio[0] < ratio[1]

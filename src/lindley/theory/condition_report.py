@@ -249,7 +249,9 @@ def _parametric(
 
 def _near_truths(series: GaussianSeries, truths: list[Truth], n: Array) -> Condition:
     curves = [masses.concentration(series, truth, n[-1]) for truth in truths]
-    resolved = n[: max(2, np.sum(np.log(n) <= min(log_n[-1] for _, log_n in curves)))]
+    reach = math.exp(min(math.log(n[-1] + 1), *(log_n[-1] for _, log_n in curves)))
+    # Past the reach of the truths' expansions, eps_n would seem to stall.
+    resolved = n[n <= reach] if n[1] <= reach else np.ceil([reach / 100, max(reach, 2)])
     logs = np.max([np.interp(np.log(resolved), log_n, log_e) for log_e, log_n in curves], axis=0)
     meaning = "the eps_n at which prior(|f - f0| <= sigma eps_n) = exp(-n eps_n^2)"
     return _judged("(3.3)", meaning, VANISH, resolved, logs)
