@@ -31,6 +31,8 @@ kernels = {
   'evidence': [],
   'factor': reordered_sums,
   'series': [],
+  'distances': [],
+  'kolmogorov': [],
   'models': reordered_sums,
   'enumeration': [],
   'sampler': [],

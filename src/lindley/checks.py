@@ -75,6 +75,7 @@ def common_shape(**arrays: Array) -> tuple[int, ...]:
 
 def number(value: Any, name: str, above: float = -math.inf, below: float = math.inf) -> float:
     """Return one finite number that lies strictly between two limits."""
+    value = value[()] if isinstance(value, np.ndarray) else value
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     if not above < float(value) < below:

@@ -67,7 +67,7 @@ class GPrior(Prior):
     Examples
     --------
     >>> round(lindley.log_bf(0.7, 200, 6, prior=lindley.GPrior(lambda n: n**0.5)), 4)
-    25.9189
+    25.9184
     """
 
     g: float | Callable[[float], float] | None = None

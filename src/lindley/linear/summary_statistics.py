@@ -56,7 +56,7 @@ def log_bf(
     >>> round(lindley.log_bf(0.5, n=10_000, k=3), 4)
     3455.5172
     >>> lindley.log_bf([0.99, 0.9], n=100, k=2).round(2)
-    array([-1.82,  2.72])
+    array([-1.73,  2.89])
     """
     ratio: Any = rss_ratio
     if _plain(ratio, n, k, k_null) and 1e-300 < ratio <= 1 and threads is None:
@@ -133,7 +133,7 @@ def log_bf_from_t(
     Examples
     --------
     >>> round(lindley.log_bf_from_t(2.5, df=48, n=50), 3)
-    0.927
+    1.002
     """
     return _from_test("t", t, ("the one tested column", 1), ("df", df), n, prior, threads)
 

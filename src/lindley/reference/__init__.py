@@ -4,7 +4,29 @@ Nothing here uses NumPy or compiled code. It is the yardstick of the tests and b
 never a fallback.
 """
 
-from lindley.reference.linear import log_bf, rss
+from lindley.reference.distances import (
+    hellinger,
+    hellinger_bounds,
+    kl,
+    kl_variance,
+    kolmogorov_frequencies,
+    kolmogorov_log_bound,
+)
+from lindley.reference.linear import log_bf, rss, scan, sequential
+from lindley.reference.selection import inclusion
 from lindley.reference.smooth import smooth_log_bf
 
-__all__ = ["log_bf", "rss", "smooth_log_bf"]
+__all__ = [
+    "hellinger",
+    "hellinger_bounds",
+    "inclusion",
+    "kl",
+    "kl_variance",
+    "kolmogorov_frequencies",
+    "kolmogorov_log_bound",
+    "log_bf",
+    "rss",
+    "scan",
+    "sequential",
+    "smooth_log_bf",
+]

@@ -120,3 +120,50 @@ def rss(y: Sequence[float], columns: Sequence[Sequence[float]]) -> tuple[float, 
     basis = orthonormal(columns)
     left = residual(y, basis)
     return dot(left, left), len(basis)
+
+
+def compare(
+    y: Sequence[float],
+    tested: Sequence[Sequence[float]],
+    kept: Sequence[Sequence[float]],
+    prior: str | priors.Prior = "intrinsic",
+) -> float:
+    """The log Bayes factor for adding the columns `tested` to `kept`, on the complete rows."""
+    rows = [row for row in zip(y, *kept, *tested) if not any(map(math.isnan, row))]
+    outcome, *columns = zip(*rows)
+    (null, k_null), (full, k) = rss(outcome, columns[: len(kept)]), rss(outcome, columns)
+    return (
+        0.0 if k in (k_null, len(rows)) else log_bf(full / null, len(rows), k, k_null, prior=prior)
+    )
+
+
+def scan(
+    y: Sequence[float],
+    candidates: Sequence[Sequence[float]],
+    kept: Sequence[Sequence[float]],
+    prior: str | priors.Prior = "intrinsic",
+) -> list[float]:
+    """The log Bayes factor of each candidate column. `kept` has the constant.
+
+    Examples
+    --------
+    >>> [round(v, 2) for v in lindley.reference.scan([1, 2, 4, 5], [[1, 2, 3, 4]], [[1] * 4])]
+    [2.05]
+    """
+    return [compare(y, [column], kept, prior) for column in candidates]
+
+
+def sequential(
+    y: Sequence[float],
+    tested: Sequence[Sequence[float]],
+    kept: Sequence[Sequence[float]],
+    prior: str | priors.Prior = "intrinsic",
+) -> list[float]:
+    """The log Bayes factor on the first n rows, for each n. `kept` has the constant.
+
+    Examples
+    --------
+    >>> [round(v, 2) for v in lindley.reference.sequential([1, 2, 4], [[1, 2, 3]], [[1] * 3])]
+    [0.0, 0.0, 0.86]
+    """
+    return [compare(y[:n], tested, kept, prior) for n in range(1, len(y) + 1)]

@@ -154,7 +154,8 @@ def _misses_a_wave(posterior: Posterior) -> bool:
             left *= problem.weights[span]
         for row, (_, u) in zip(bins, watched):
             np.add.at(row, cell_of(u[span], cells), left)
-    k = np.arange(model.terms + 1, cells // 2)
+    # The other bases resolve waves of only about half as many turns as they have terms.
+    k = np.arange(model.terms // (1 + (model.smooth.basis != "cosine")) + 1, cells // 2)
     sums = np.fft.rfft(bins, 2 * cells)[:, k] * np.exp(-0.5j * np.pi * k / cells)
     power = 2 * sums.real**2 / (problem.fit.n * posterior.point_fit.variance)
     for (place, _), row in zip(watched, power):

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from lindley.checks import Array
 from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
 from lindley.linear.factor import Factor
 from lindley.linear.nested import (
-    NestedFit,
     added_columns,
     constant_first,
     drops_whole_columns,

@@ -1,0 +1,108 @@
+"""The subcommands and their options."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import io
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import lindley
+from lindley.cli.output import as_json
+from lindley.display.canvas import pyplot
+from lindley.priors import NAMED, as_prior
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}; see {self.prog} --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = _Parser(add_help=False)
+    shared.add_argument("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
+    shared.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
+    shared.add_argument("--weights", metavar="COLUMN", help="precision weights")
+    shared.add_argument("--json", action="store_true", help="print one JSON object")
+    shared.add_argument("--plot", metavar="OUT.png", help="also save the result's plot")
+    reading = shared.add_argument_group("reading the file")
+    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    reading.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="if not UTF-8")
+    reading.add_argument("--skip", type=int, metavar="N", help="the lines above the header")
+
+    parser = _Parser(prog="lindley", description="Exact Bayes factors for regression models.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, parents=[shared], help=summary, description=summary)
+
+    compare = command("compare", "the evidence for a full model against a null")
+    compare.add_argument("full", metavar="FULL", help="a formula, such as 'y ~ a + b'")
+    compare.add_argument("null", metavar="NULL", help="a smaller one, such as 'y ~ a'")
+    compare.add_argument("--base", metavar="FORMULA", help="a model nested in both")
+    shapes = command("nonlinearity", "whether each numeric term is absent, linear or curved")
+    shapes.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a + b + C(g)'")
+    select = command("select", "which terms belong in the model")
+    select.add_argument("formula", metavar="FORMULA", help="the largest model, such as 'y ~ .'")
+    select.add_argument("--kept", action="append", metavar="TERM", help="a term in every model")
+    select.add_argument("--model-prior", metavar="NAME", help="auto, beta-binomial or uniform")
+    select.add_argument("--max-size", type=int, metavar="N", help="the most free terms")
+    select.add_argument("--method", metavar="NAME", help="auto, enumerate or sample")
+    select.add_argument("--tolerance", type=float, metavar="ERROR", help="of sampling (0.005)")
+    select.add_argument(
+        "--seed", dest="rng", type=int, default=0, metavar="N", help="of sampling (0)"
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the program, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        print(_run(vars(_parser().parse_args(arguments))))
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, TypeError, OSError, LookupError, ImportError, MemoryError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory"  # type: ignore[union-attr]
+        print("lindley: error:", " ".join(message.splitlines()), file=sys.stderr)
+        return 2
+    return 0
+
+
+def _run(options: dict[str, Any]) -> str:
+    if options.pop("version"):
+        return f"lindley {lindley.__version__}"
+    command = options.pop("command")
+    if command is None:
+        raise ValueError("give a command: compare, nonlinearity or select; see lindley --help")
+    from lindley.cli.files import read_table
+
+    path, plot, wants_json = (options.pop(name) for name in ("file", "plot", "json"))
+    reading = {name: options.pop(name) for name in ("encoding", "skip", "decimal")}
+    options = {name: value for name, value in options.items() if value is not None}
+    # What can be checked without the file is checked before it is read.
+    as_prior(options["prior"])
+    codecs.lookup(reading["encoding"])
+    if (reading["skip"] or 0) < 0:
+        raise ValueError(f"--skip is {reading['skip']}, but it must be 0 or more")
+    if plot:
+        pyplot().switch_backend("agg")
+    text = " ".join(
+        options.get(name, "") for name in ("full", "null", "base", "formula", "weights")
+    )
+    everything = bool(re.search(r"(?<![\w.])\.(?![\w.])", text))
+
+    def wanted(name: str) -> bool:
+        return everything or bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
+
+    result = getattr(lindley, command)(data=read_table(path, wanted, **reading), **options)
+    if plot:
+        result.plot()
+        pyplot().savefig(plot, dpi=150)
+    return as_json(result) if wants_json else repr(result)

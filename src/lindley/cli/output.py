@@ -1,0 +1,35 @@
+"""Results as strictly valid JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+# What results work out on request, beside their fields.
+_DERIVED = (
+    *("bf10", "bf01", "f_statistic", "p_value", "log_bf_positive", "log_bf_negative"),
+    *("coef", "coef_sd", "prob_positive", "prob_negative"),
+)
+
+
+def as_json(result: Any) -> str:
+    """One object, with the result's field names. An infinite value is a string."""
+    names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
+    names += [name for name in _DERIVED if hasattr(type(result), name)]
+    return json.dumps({name: _plain(getattr(result, name)) for name in names}, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if hasattr(value, "_asdict"):
+        return {name: _plain(item) for name, item in value._asdict().items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
