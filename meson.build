@@ -11,6 +11,7 @@ cc = meson.get_compiler('c')
 # Without any one of these the loops stay scalar. None of them changes how NaN or inf behave.
 c_args = cc.get_supported_arguments(
   '-fno-trapping-math', '-fno-math-errno', '-ffp-contract=fast', '-mprefer-vector-width=512',
+  '--param=vect-max-version-for-alias-checks=40',
 )
 if not get_option('dispatch')
   c_args += '-DLINDLEY_BASELINE'

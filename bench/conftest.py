@@ -4,11 +4,16 @@ Machines differ, so targets are ratios taken in the same run: to a peer, or to a
 the time per element of exp(log(x)) on 4,096 float32 values.
 """
 
+import os
+import shutil
+import subprocess
 import time
 import timeit
+import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
 from threadpoolctl import threadpool_limits
@@ -67,12 +72,55 @@ def race(benchmark):
                 theirs = best_time(function) / units if callable(function) else function
                 if theirs is not None:
                     leads[name] = theirs / seconds
-        targets = [f"{ticks:g} ticks"] * bool(ticks) + [f"{speedup:g}x"] * bool(speedup)
+        targets = [f"{goal:.3g}{kind}" for goal, kind in ((ticks, " ticks"), (speedup, "×")) if goal]
         met = seconds / unit <= (ticks or np.inf) and min(leads.values(), default=np.inf) >= (
             speedup or 0
         )
         ROWS.append(Row(job, seconds, seconds / unit, leads, ", ".join(targets), met))
         return seconds
+
+    return run
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
+
+
+@pytest.fixture
+def in_r(tmp_path):
+    """Time an R expression on a table `d`, in seconds a unit; None without R or the package."""
+
+    def run(package, expression, table=None, per=1, calls=1):
+        if shutil.which("Rscript") is None:
+            return None
+        script = f"suppressMessages(library({package}));"
+        if table is not None:
+            pd.DataFrame(table).to_csv(tmp_path / "d.csv", index=False)
+            script += "d <- read.csv('d.csv');"
+        script += (
+            f"f <- function() system.time(for (i in 1:{calls}) {expression})[['elapsed']];"
+            "t <- f(); if (t < 2) t <- min(t, f(), f()); cat('\\n', t)"
+        )
+        single = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        done = subprocess.run(
+            ["Rscript", "-e", script], capture_output=True, text=True, cwd=tmp_path, env=single
+        )
+        return None if done.returncode else float(done.stdout.split()[-1]) / calls / per
+
+    return run
+
+
+@pytest.fixture
+def peak_bytes():
+    """The most memory that a call allocates at once, as far as Python and NumPy know."""
+
+    def run(function):
+        tracemalloc.start()
+        function()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
 
     return run
 

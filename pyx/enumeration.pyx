@@ -28,14 +28,12 @@ cdef double NOTHING = -1e300
 ctypedef double Row[LANES]
 
 
-cdef struct Level:
-    # Going down. `triangle` is packed by columns; `tally` counts terms, and 2^16 times columns.
+cdef struct Rows:
+    # Going down. `triangle` is packed by columns.
     Row* triangle
     Row* explained
     Row* log_prior
     Row* rank
-    uint64_t chosen[LANES]
-    int tally[LANES]
     # Coming up, in consecutive rows. The subtree weighs mass * exp(scale). `mean` and `cov` are of
     # the undecided coefficients and then g / (1 + g), and `noise` is their sampling variance.
     Row* scale
@@ -49,7 +47,15 @@ cdef struct Level:
     # Totals over all nodes, by lane: the weight without this column, with it, and with it and each
     # later one. The first is over exp(reference[0]), and the others over exp(reference[1]).
     Row* totals
+
+
+cdef struct Level:
+    # The loops take a copy of this, which the compiler then knows that they leave unchanged.
+    Rows rows
     double reference[2]
+    # Each node's terms as bits, and their number plus 2^16 times that of their columns.
+    uint64_t chosen[LANES]
+    int tally[LANES]
     # The column decided here.
     double floor, logit
     uint64_t bit, margins
@@ -109,7 +115,8 @@ cdef inline double _uniform(uint64_t model) noexcept nogil:
 
 
 cdef dispatched _leaves(Walk* walk, int count) noexcept nogil:
-    cdef Level* leaf = &walk.levels[walk.columns]
+    cdef Rows leaf = walk.levels[walk.columns].rows
+    cdef const uint64_t* chosen = walk.levels[walk.columns].chosen
     cdef double f2[LANES]
     cdef double weight[LANES]
     cdef double u[LANES]
@@ -126,23 +133,24 @@ cdef dispatched _leaves(Walk* walk, int count) noexcept nogil:
     walk.lookup.evaluate(walk.lookup.tables, count, rank, f2, weight, u, uu)
     for i in range(count):
         weight[i] += leaf.log_prior[0][i]
-        key[i] = weight[i] - vlog(_uniform(leaf.chosen[i]))
+        key[i] = weight[i] - vlog(_uniform(chosen[i]))
         wanted += (weight[i] > best) | (key[i] > sampled)
     for i in range(count if wanted else 0):
-        _offer(&walk.best, weight[i], leaf.chosen[i])
-        _offer(&walk.sampled, key[i], leaf.chosen[i])
+        _offer(&walk.best, weight[i], chosen[i])
+        _offer(&walk.sampled, key[i], chosen[i])
     for i in range(count):
         leaf.scale[0][i] = weight[i]
-        leaf.scale[1][i] = 1.0
-        leaf.scale[2][i] = factor * (u[i] - uu[i] + (1.0 - 2.0 * u[i] + uu[i]) / (1.0 + f2[i]))
-        leaf.scale[3][i] = 1.0 - u[i]
-        leaf.scale[4][i] = uu[i] - u[i] * u[i]
-        leaf.scale[5][i] = 1.0
+        leaf.mass[0][i] = 1.0
+        leaf.noise[0][i] = factor * (u[i] - uu[i] + (1.0 - 2.0 * u[i] + uu[i]) / (1.0 + f2[i]))
+        leaf.mean[0][i] = 1.0 - u[i]
+        leaf.cov[0][i] = uu[i] - u[i] * u[i]
+        leaf.size[0][i] = 1.0
 
 
 cdef inline void _classify(const Walk* walk, const Level* here, int first, int count,
                            Split* split) noexcept nogil:
     cdef int kinds[BATCH]
+    cdef const double* pivots = here.rows.triangle[0] + first
     cdef double pivot
     cdef uint64_t chosen, bit = here.bit, margins = here.margins
     cdef int i, kind, tally, everywhere = 7
@@ -151,7 +159,7 @@ cdef inline void _classify(const Walk* walk, const Level* here, int first, int c
     cdef bint only_out = (walk.fixed & ~walk.prefix & bit) != 0
     for i in range(count):
         chosen, tally = here.chosen[first + i], here.tally[first + i] + here.cost
-        pivot = here.triangle[0][first + i]
+        pivot = pivots[i]
         may_in = (((chosen & margins) == margins) & ((tally & 0xffff) <= walk.max_size)
                   & ((tally >> 16) <= walk.room) & (not only_out) & leads) | ((chosen & bit) != 0)
         out = ((chosen & bit) == 0) & (not only_in)
@@ -202,16 +210,16 @@ cdef inline void _rotate(unaliased row, unaliased carried, const double* cosine,
 
 
 cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
-    cdef Level* here = &walk.levels[depth]
-    cdef Level* below = here + 1
+    cdef Level* level = &walk.levels[depth]
+    cdef Rows here = level.rows, below = level[1].rows
     cdef Row* carried = walk.scratch
     cdef double cosine[LANES]
     cdef double sine[LANES]
     cdef double* diagonal
     cdef double a, b, length, step
-    cdef int i, row, column, width = walk.columns - depth, cost = here.cost
-    cdef uint64_t bit = here.bit
-    _classify(walk, here, first, count, split)
+    cdef int i, row, column, width = walk.columns - depth, cost = level.cost
+    cdef uint64_t bit = level.bit
+    _classify(walk, level, first, count, split)
     for column in range(width):
         _inherit(carried[column], here.triangle[_at(0, column + 1)] + first, split, count)
         for row in range(column + 1):
@@ -221,22 +229,22 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
         _inherit(below.explained[row], here.explained[row] + first, split, count)
     if split.simple:
         for i in range(count):
-            below.chosen[i], below.tally[i] = here.chosen[first + i], here.tally[first + i]
+            level[1].chosen[i], level[1].tally[i] = level.chosen[first + i], level.tally[first + i]
         for i in range(count):
-            below.chosen[count + i], below.tally[count + i] = below.chosen[i], below.tally[i]
+            level[1].chosen[count + i], level[1].tally[count + i] = level[1].chosen[i], level[1].tally[i]
     for i in range(0 if split.simple else split.total):
-        below.chosen[i] = here.chosen[first + split.parent[i]]
-        below.tally[i] = here.tally[first + split.parent[i]]
+        level[1].chosen[i] = level.chosen[first + split.parent[i]]
+        level[1].tally[i] = level.tally[first + split.parent[i]]
     for i in range(split.excluded, split.total if cost else 0):
-        row = below.tally[i] & 0xffff
+        row = level[1].tally[i] & 0xffff
         step = walk.log_size_prior[row + 1] - walk.log_size_prior[row]
-        below.log_prior[0][i] += here.logit + step
+        below.log_prior[0][i] += level.logit + step
     for i in range(split.excluded, split.total):
-        below.chosen[i] |= bit
-        below.tally[i] += cost
+        level[1].chosen[i] |= bit
+        level[1].tally[i] += cost
     for i in range(split.dropped, split.total):
         below.explained[0][i] += carried[width - 1][i] * carried[width - 1][i]
-        below.explained[2][i] += 1.0
+        below.rank[0][i] += 1.0
     for row in range(width):
         diagonal = below.triangle[_at(row, row)]
         for i in range(split.dropped):
@@ -250,7 +258,7 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
             _rotate(below.triangle[_at(row, column)], carried[column], cosine, sine, split.dropped)
 
 
-cdef inline void _line_up(Level* below, const Split* split, int count) noexcept nogil:
+cdef inline void _line_up(Rows below, const Split* split, int count) noexcept nogil:
     """Put the excluding children first and the including ones after them, each in node order."""
     cdef double moved[LANES]
     cdef Row* row = below.scale
@@ -267,6 +275,7 @@ cdef inline void _line_up(Level* below, const Split* split, int count) noexcept 
 cdef inline void _tally(Level* here, int side, int rows, const double* scale, const double* mass,
                         unaliased weight, int count) noexcept nogil:
     """Add one side's children to the level's totals, and leave their weights in `weight`."""
+    cdef Row* totals = here.rows.totals
     cdef double reference = here.reference[side], change
     cdef int64_t higher = 0
     cdef int i, row
@@ -279,10 +288,10 @@ cdef inline void _tally(Level* here, int side, int rows, const double* scale, co
         here.reference[side] = reference
         for row in range(side, side + rows):
             for i in range(BATCH):
-                here.totals[row][i] *= change
+                totals[row][i] *= change
     for i in range(count):
         weight[i] = mass[i] * vexp(scale[i] - reference)
-        here.totals[side][i] += weight[i]
+        totals[side][i] += weight[i]
 
 
 cdef inline void _mix(unaliased out, const double* q, const double* without, const double* p,
@@ -308,9 +317,9 @@ cdef inline void _mix_covariance(unaliased out, const double* q, const double* p
 
 
 cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
-    cdef Level* here = &walk.levels[depth]
-    cdef Level* below = here + 1
-    cdef int i, row, column, width = walk.columns - depth, leads = here.cost != 0
+    cdef Level* level = &walk.levels[depth]
+    cdef Rows here = level.rows, below = level[1].rows
+    cdef int i, row, column, width = walk.columns - depth, leads = level.cost != 0
     cdef Row* slope = walk.scratch
     cdef Row* gap = slope + width
     cdef double p[BATCH]
@@ -321,8 +330,8 @@ cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* spli
     cdef double without, within, ratio, sign
     if not split.simple:
         _line_up(below, split, count)
-    _tally(here, 0, 1, below.scale[0], below.mass[0], own, count)
-    _tally(here, 1, width, below.scale[0] + count, below.mass[0] + count, own, count)
+    _tally(level, 0, 1, below.scale[0], below.mass[0], own, count)
+    _tally(level, 1, width, below.scale[0] + count, below.mass[0] + count, own, count)
     for column in range(width - 1):
         _add_product(here.totals[2 + column], own, below.inclusion[column] + count, count)
     for i in range(count):
@@ -333,7 +342,7 @@ cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* spli
         p[i] = below.mass[0][count + i] * (1.0 if within > without else ratio)
     for i in range(count):
         here.scale[0][first + i] = cross[i]
-        here.scale[1][first + i] = p[i] + q[i]
+        here.mass[0][first + i] = p[i] + q[i]
         ratio = 1.0 / (p[i] + q[i] + 1e-300)
         p[i], q[i] = p[i] * ratio, q[i] * ratio
     # The new coefficient is the sum of slope times the others and g / (1 + g), plus its own noise.
@@ -392,6 +401,20 @@ cdef void _visit(Walk* walk, int depth, int first, int count) noexcept nogil:
     _ascend(walk, depth, first, count, &split)
 
 
+cdef Row* _carve(Rows* rows, Row* free, int width) noexcept:
+    """Lay out the rows of a level whose triangle has this width, and return what is left."""
+    rows.triangle = free
+    rows.explained = rows.triangle + _at(0, width)
+    rows.log_prior, rows.rank = rows.explained + 1, rows.explained + 2
+    rows.scale = rows.explained + 3
+    rows.mass, rows.noise, rows.mean = rows.scale + 1, rows.scale + 2, rows.scale + 3
+    rows.cov = rows.mean + width
+    rows.size = rows.cov + _at(0, width)
+    rows.inclusion = rows.size + width
+    rows.end = rows.totals = rows.inclusion + width - 1
+    return rows.totals + width + 1
+
+
 cdef class Walker:
     """The walk's memory, and the models that it has kept so far. For one thread at a time.
 
@@ -420,16 +443,7 @@ cdef class Walker:
         walk.log_size_prior, walk.lookup = &log_size_prior[0], lookup_of(tables)
         for depth in range(columns + 1):
             level, width = &walk.levels[depth], columns + 1 - depth
-            level.triangle = free
-            level.explained = level.triangle + _at(0, width)
-            level.log_prior, level.rank = level.explained + 1, level.explained + 2
-            level.scale = level.explained + 3
-            level.mass, level.noise, level.mean = level.scale + 1, level.scale + 2, level.scale + 3
-            level.cov = level.mean + width
-            level.size = level.cov + _at(0, width)
-            level.inclusion = level.size + width
-            level.end = level.totals = level.inclusion + width - 1
-            free = level.totals + width + 1
+            free = _carve(&level.rows, free, width)
             if depth < columns:
                 term = term_of[depth]
                 level.floor, level.logit = floor[depth], logits[term]
@@ -438,8 +452,8 @@ cdef class Walker:
         walk.scratch = free
         for column in range(columns + 1):
             for row in range(column + 1):
-                walk.levels[0].triangle[_at(row, column)][0] = triangle[row, column]
-        walk.levels[0].log_prior[0][0] = log_size_prior[0]
+                walk.levels[0].rows.triangle[_at(row, column)][0] = triangle[row, column]
+        walk.levels[0].rows.log_prior[0][0] = log_size_prior[0]
 
     def run(self, uint64_t fixed, uint64_t prefix):
         """Walk the models that agree with `prefix` on the terms `fixed`.
@@ -460,16 +474,16 @@ cdef class Walker:
             _visit(walk, 0, 0, 1)
             for depth in range(columns + 1):
                 level = walk.levels
-                moments[0, depth] = level.mean[depth][0]
-                moments[1, depth] = level.cov[_at(depth, depth)][0]
-                moments[2, depth] = level.size[depth][0]
+                moments[0, depth] = level.rows.mean[depth][0]
+                moments[1, depth] = level.rows.cov[_at(depth, depth)][0]
+                moments[2, depth] = level.rows.size[depth][0]
             for depth in range(columns):
                 level = &walk.levels[depth]
                 for row in range(columns + 1 - depth):
                     total = 0.0
                     for i in range(BATCH):
-                        total += level.totals[row][i]
-                        level.totals[row][i] = 0.0
+                        total += level.rows.totals[row][i]
+                        level.rows.totals[row][i] = 0.0
                     if row < 2:
                         logs[row, depth] = level.reference[row] + log(total)
                     if row:

@@ -23,9 +23,6 @@ cdef enum:
 cdef enum:
     TERMS = 12      # of each piece's polynomial
     OCTAVES = 96    # that a table spans
-    EMPTY = 0
-    FITTED = 1
-    ROUGH = 2       # a piece that its polynomial does not fit, left to the quadrature
 
 # Beyond this f2 the leading term of the asymptotic expansion is exact in double precision.
 cdef double FAR = 1e60
@@ -214,10 +211,10 @@ def posterior(tuple family, double f2, double m, double q, double offset, double
 
 cdef struct Table:
     double m, q, offset, scale, lead, stretch
-    int shift         # the bits of w that lie within a piece
-    uint64_t pieces
-    char* state
-    double* coefficients
+    int split, shift  # the bits of w's fraction that name a piece, and those that lie within it
+    uint64_t pieces   # 0 until the table is first used
+    double** fitted   # NULL for a piece that no polynomial fits, which is left to the quadrature
+    char* tried
 
 
 cdef struct Shelf:
@@ -235,13 +232,13 @@ for _degree in range(TERMS):
         POWERS[_degree][_index] = _powers[_index] if _index <= _degree else 0.0
 
 
-cdef char _fit(Shelf* shelf, Table* table, uint64_t piece) noexcept nogil:
+cdef bint _fit(Shelf* shelf, Table* table, uint64_t piece) noexcept nogil:
     """Fit one piece, and say whether it is as accurate as the quadrature."""
     cdef Block b
     cdef double series[TERMS]
     cdef double low = from_bits(bits_of(1.0) + (piece << table.shift))
     cdef double high = from_bits(bits_of(1.0) + ((piece + 1) << table.shift))
-    cdef double* out = table.coefficients + piece * TERMS * shelf.width
+    cdef double* out = table.fitted[piece]
     cdef const double* values
     cdef double* rows[4]
     rows[0] = &b.remainder[0] if table.lead else &b.log_bf[0]
@@ -263,60 +260,85 @@ cdef char _fit(Shelf* shelf, Table* table, uint64_t piece) noexcept nogil:
         series[0] = 0.5 * series[0] + values[0]
         if row == 0 and (fabs(series[TERMS - 1]) + 0.1 * fabs(series[TERMS - 2])
                          > 5e-13 * (1.0 + 2.0 * table.q + 0.01 * fabs(series[0]))):
-            return ROUGH
+            return False
         for i in range(TERMS):
             out[i * shelf.width + row] = 0.0
             for degree in range(TERMS):
                 out[i * shelf.width + row] += series[degree] * POWERS[degree][i]
-    return FITTED
+    return True
 
 
-cdef bint _prepare(Shelf* shelf, Table* table, uint64_t piece) noexcept nogil:
-    """Whether a piece can be read, once it has had its chance to be fitted."""
-    if piece >= table.pieces:
-        return False
-    if table.coefficients == NULL:
-        table.coefficients = <double*>malloc(table.pieces * TERMS * shelf.width * sizeof(double))
-    if table.state[piece] == EMPTY and table.coefficients != NULL:
-        table.state[piece] = _fit(shelf, table, piece)
-    return table.state[piece] == FITTED
+cdef const double* _prepare(Shelf* shelf, Table* table, double f2) noexcept nogil:
+    """The coefficients of f2's piece, once it has had its chance to be fitted; or else NULL."""
+    cdef uint64_t piece = (bits_of(1.0 + table.stretch * f2) - bits_of(1.0)) >> table.shift
+    cdef uint64_t pieces = OCTAVES << table.split
+    if piece >= pieces:
+        return NULL
+    if table.pieces == 0:
+        table.fitted = <double**>calloc(pieces, sizeof(double*) + 1)
+        if table.fitted == NULL:
+            return NULL
+        table.tried, table.pieces = <char*>(table.fitted + pieces), pieces
+    if not table.tried[piece]:
+        table.tried[piece] = True
+        table.fitted[piece] = <double*>malloc(TERMS * shelf.width * sizeof(double))
+        if table.fitted[piece] != NULL and not _fit(shelf, table, piece):
+            free(table.fitted[piece])
+            table.fitted[piece] = NULL
+    return table.fitted[piece]
 
 
-cdef inline void _read_block(Shelf* shelf, int width, int count, const int* index,
+cdef inline void _read_block(Shelf* shelf, int width, Py_ssize_t count, const int* index,
                              const double* f2, double* log_bf, double* mean,
                              double* square) noexcept nogil:
+    """In stages, each a short loop: as one loop its chain of dependent steps would set the pace."""
     cdef Block rough
     cdef int places[LANES]
     cdef double lead[LANES]
-    cdef double value[LANES][4]
-    cdef double logs[LANES]
+    cdef double x[LANES]
+    cdef double x2[LANES]
+    cdef double x4[LANES]
+    cdef double part[16 * LANES]
+    cdef uint64_t within[LANES]
+    cdef const double* pieces[LANES]
     cdef Table* table = shelf.tables
     cdef const double* c
     cdef uint64_t bits, piece
-    cdef double x
-    cdef int i, missed = 0
-    for i in range(count):
-        logs[i] = vlog1p(f2[i])
+    cdef Py_ssize_t i, row, missed = 0
     for i in range(count):
         if index != NULL:
             table = &shelf.tables[index[i]]
         bits = bits_of(1.0 + table.stretch * f2[i]) - bits_of(1.0)
-        piece = bits >> table.shift
-        lead[i] = table.lead
-        if piece >= table.pieces or table.state[piece] != FITTED:
-            if not _prepare(shelf, table, piece):
+        piece, within[i], lead[i] = bits >> table.shift, bits << table.split, table.lead
+        pieces[i] = table.fitted[piece] if piece < table.pieces else NULL
+        missed += pieces[i] == NULL
+    if missed:
+        missed = 0
+        for i in range(count):
+            table = &shelf.tables[0 if index == NULL else index[i]]
+            if pieces[i] == NULL:
+                pieces[i] = _prepare(shelf, table, f2[i])
+            if pieces[i] == NULL:
                 _place(&rough, missed, f2[i], table.m, table.q, table.offset, table.scale)
-                places[missed] = i
+                pieces[i], places[missed] = POWERS[0], i
                 missed += 1
-                value[i][0] = value[i][1] = value[i][2] = 0.0
-                continue
-        x = from_bits(bits_of(2.0) | (bits << (64 - table.shift) >> 12)) - 3.0
-        c = table.coefficients + piece * TERMS * width
-        _horner(c, width, x, value[i])
     for i in range(count):
-        log_bf[i] = lead[i] * logs[i] + value[i][0]
+        x[i] = from_bits(bits_of(2.0) | (within[i] << 12 >> 12)) - 3.0
+        x2[i] = x[i] * x[i]
+        x4[i] = x2[i] * x2[i]
+        lead[i] *= vlog1p(f2[i])
+    for i in range(count):
+        c = pieces[i]
+        for row in range(4 * width):
+            part[4 * width * i + row] = c[row] + x4[i] * (c[4 * width + row]
+                                                          + x4[i] * c[8 * width + row])
     for i in range(count if width > 1 else 0):
-        mean[i], square[i] = value[i][1], value[i][2]
+        for row in range(4):
+            part[4 * i + row] = _cubic(part + 16 * i + row, 4, x[i], x2[i])
+    for i in range(count):
+        log_bf[i] = lead[i] + (part[4 * i] if width > 1 else _cubic(part + 4 * i, 1, x[i], x2[i]))
+    for i in range(count if width > 1 else 0):
+        mean[i], square[i] = part[4 * i + 1], part[4 * i + 2]
     if missed:
         _solve(&shelf.family, &rough, missed, width > 1)
     for i in range(missed):
@@ -325,17 +347,8 @@ cdef inline void _read_block(Shelf* shelf, int width, int count, const int* inde
             mean[places[i]], square[places[i]] = rough.mean[i], rough.square[i]
 
 
-cdef inline void _horner(const double* c, int width, double x, double* out) noexcept nogil:
-    """Evaluate `width` interleaved polynomials, four terms abreast to keep the chain short."""
-    cdef double x2 = x * x
-    cdef double x4 = x2 * x2
-    cdef double part[16]
-    cdef int i
-    for i in range(4 * width):
-        part[i] = c[i] + x4 * (c[4 * width + i] + x4 * c[8 * width + i])
-    for i in range(width):
-        out[i] = ((part[i] + x2 * part[2 * width + i])
-                  + x * (part[width + i] + x2 * part[3 * width + i]))
+cdef inline double _cubic(const double* c, int step, double x, double x2) noexcept nogil:
+    return (c[0] + x2 * c[2 * step]) + x * (c[step] + x2 * c[3 * step])
 
 
 cdef dispatched _read(Shelf* shelf, Py_ssize_t count, const int* index, const double* f2,
@@ -369,7 +382,6 @@ cdef class Tables:
                   const double[:] offset, const double[:] scale, bint moments=False):
         cdef Table* table
         cdef Py_ssize_t i
-        cdef int split
         self.shelf.family = _family(family)
         self.shelf.width = 4 if moments else 1
         self.shelf.tables = <Table*>calloc(m.shape[0], sizeof(Table))
@@ -383,18 +395,16 @@ cdef class Tables:
             table.lead = m[i] if self.shelf.family.kind == MIXTURE and m[i] > q[i] > 0 else 0.0
             table.stretch = 1.0 + (m[i] / (1.0 + offset[i]) if table.lead else 0.0)
             # The remainder bends within a relative width of 1 / sqrt(q).
-            split = 2 + (q[i] > 4) + (q[i] > 16) + (q[i] > 128)
-            table.shift = 52 - split
-            table.pieces = OCTAVES << split
-            table.state = <char*>calloc(table.pieces, 1)
-            if table.state == NULL:
-                raise MemoryError
+            table.split = 2 + (q[i] > 4) + (q[i] > 16) + (q[i] > 128)
+            table.shift = 52 - table.split
 
     def __dealloc__(self):
         cdef Py_ssize_t i
+        cdef uint64_t piece
         for i in range(self.count):
-            free(self.shelf.tables[i].state)
-            free(self.shelf.tables[i].coefficients)
+            for piece in range(self.shelf.tables[i].pieces):
+                free(self.shelf.tables[i].fitted[piece])
+            free(self.shelf.tables[i].fitted)
         free(self.shelf.tables)
 
     def capsule(self):

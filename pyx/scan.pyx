@@ -10,7 +10,7 @@ from libc.stdint cimport int8_t, uint64_t
 from libc.string cimport memset
 
 from dispatch cimport dispatched, unaliased
-from vecmath cimport bits_of
+from vecmath cimport bits_of, from_bits
 
 import numpy as np
 
@@ -22,13 +22,26 @@ ctypedef fused stored:
 cdef enum:
     GROUP = 7         # targets taken in one sweep, which with two candidates fills the registers
     DEPTH = 1536      # rows at a time, so that their targets stay in the second-level cache
+    PIECE = 256       # values of a line between requests for the memory that comes next
     TILE = 1024       # candidates at a time, where rows are contiguous
 
 TARGET_GROUP = GROUP
 
 
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define lindley_prefetch(address) __builtin_prefetch(address, 0, 2)
+    #else
+    #define lindley_prefetch(address)
+    #endif
+    """
+    void prefetch "lindley_prefetch"(const void* address) noexcept nogil
+
+
 cdef struct Block:
     Py_ssize_t rows, count, row_step, column_step
+    bint careful                # if not, every row is used and no value is taken to be missing
     double code                 # what stands for a missing value, beside NaN
     const double* targets       # a row of this for each target
     Py_ssize_t width            # of `sums`' rows, not counting the last three entries
@@ -41,6 +54,21 @@ cdef inline bint _present(stored x, double code) noexcept nogil:
         return x != code
     else:
         return (x == x) & (x != code)
+
+
+cdef inline double _shifted(stored x, double code, double shift, double* absent) noexcept nogil:
+    """x - shift, or 0 if x is missing; in a form that leaves the sums over it free of branches."""
+    cdef double value = x
+    cdef uint64_t keep = -<uint64_t>((value == value) & (value != code))
+    absent[0] = from_bits(bits_of(1.0) & ~keep)
+    return from_bits(bits_of(value - shift) & keep)
+
+
+cdef inline void _request(const stored* x, Py_ssize_t count) noexcept nogil:
+    """Start to fetch some values. Unasked, memory waits for the arithmetic and then it for memory."""
+    cdef Py_ssize_t line
+    for line in range((count * sizeof(stored) + 63) >> 6):
+        prefetch(<const char*>x + 64 * line)
 
 
 cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
@@ -57,20 +85,21 @@ cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
 
 cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, Py_ssize_t step,
                              Py_ssize_t rows, double code, double x_shift, double y_shift,
-                             double* out) noexcept nogil:
+                             bint careful, double* out) noexcept nogil:
     """Two contiguous candidates against seven targets, the first of which weighs the squares."""
     cdef double a0 = 0, a1 = 0, a2 = 0, a3 = 0, a4 = 0, a5 = 0, a6 = 0, a_square = 0, a_gaps = 0
     cdef double b0 = 0, b1 = 0, b2 = 0, b3 = 0, b4 = 0, b5 = 0, b6 = 0, b_square = 0, b_gaps = 0
-    cdef double a, b, weight
-    cdef bint has_a, has_b
+    cdef double a, b, a_absent, b_absent
     cdef Py_ssize_t i
     for i in range(rows):
-        has_a, has_b, weight = _present(x[i], code), _present(y[i], code), t[i]
-        a, b = x[i] - x_shift, y[i] - y_shift
-        a, b = (a if has_a else 0.0), (b if has_b else 0.0)
-        a_gaps, b_gaps = a_gaps + (0.0 if has_a else weight), b_gaps + (0.0 if has_b else weight)
-        a0, b0 = a0 + a * weight, b0 + b * weight
-        a_square, b_square = a_square + a * weight * a, b_square + b * weight * b
+        if careful:
+            a, b = _shifted(x[i], code, x_shift, &a_absent), _shifted(y[i], code, y_shift, &b_absent)
+            a_gaps, b_gaps = a_gaps + a_absent * t[i], b_gaps + b_absent * t[i]
+            a_square, b_square = a_square + a * t[i] * a, b_square + b * t[i] * b
+        else:
+            a, b = x[i] - x_shift, y[i] - y_shift
+            a_square, b_square = a_square + a * a, b_square + b * b
+        a0, b0 = a0 + a * t[i], b0 + b * t[i]
         a1, b1 = a1 + a * t[step + i], b1 + b * t[step + i]
         a2, b2 = a2 + a * t[2 * step + i], b2 + b * t[2 * step + i]
         a3, b3 = a3 + a * t[3 * step + i], b3 + b * t[3 * step + i]
@@ -89,61 +118,104 @@ cdef inline void _credit(const Block* b, Py_ssize_t j, Py_ssize_t group, const d
     for i in range(GROUP):
         sums[group * GROUP + i] += part[i * step]
     if group == 0:
-        sums[b.width] += part[GROUP * step]
+        sums[b.width] += part[GROUP * step] * (1.0 if b.careful else b.targets[0])
         sums[b.width + 1] += part[(GROUP + 1) * step]
 
 
 cdef dispatched _by_columns(const stored* x, const Block* b, Py_ssize_t step) noexcept nogil:
     cdef double part[2 * GROUP + 4]
     cdef const double* shifts = b.sums + b.width + 2
-    cdef Py_ssize_t pair, j, other, group, rows, first = 0
+    cdef const double* t
+    cdef const stored* left
+    cdef const stored* right
+    cdef Py_ssize_t j, other, group, rows, at, last, first = 0, half = (b.count + 1) // 2
+    cdef Py_ssize_t piece = 8 * PIECE // sizeof(stored)
     _begin(x, b)
     while first < b.rows:
-        rows = min(<Py_ssize_t>DEPTH, b.rows - first)
-        for pair in range((b.count + 1) // 2):
-            # From the two halves of the block, so that each is one steady stream from memory.
-            j, other = pair, min(pair + (b.count + 1) // 2, b.count - 1)
-            for group in range(b.width // GROUP):
-                _sweep_pair(x + j * b.column_step + first, x + other * b.column_step + first,
-                            b.targets + group * GROUP * step + first, step, rows, b.code,
-                            shifts[j * (b.width + 3)], shifts[other * (b.width + 3)], part)
-                _credit(b, j, group, part, 1)
-                if pair + (b.count + 1) // 2 < b.count:
-                    _credit(b, other, group, part + GROUP + 2, 1)
-        first += rows
+        last = min(first + DEPTH, b.rows)
+        # A pair comes from the two halves of the block, so that each is one steady stream.
+        for j in range(half):
+            other, at = min(j + half, b.count - 1), first
+            while at < last:
+                rows = min(piece, last - at)
+                left, right = x + j * b.column_step + at, x + other * b.column_step + at
+                if other + 1 < b.count:
+                    _request(left + b.column_step, rows)
+                    _request(right + b.column_step, rows)
+                for group in range(b.width // GROUP):
+                    t = b.targets + group * GROUP * step + at
+                    if b.careful:
+                        _sweep_pair(left, right, t, step, rows, b.code, shifts[j * (b.width + 3)],
+                                    shifts[other * (b.width + 3)], True, part)
+                    else:
+                        _sweep_pair(left, right, t, step, rows, b.code, shifts[j * (b.width + 3)],
+                                    shifts[other * (b.width + 3)], False, part)
+                    _credit(b, j, group, part, 1)
+                    if j + half < b.count:
+                        _credit(b, other, group, part + GROUP + 2, 1)
+                at += rows
+        first = last
 
 
-cdef inline void _sweep_rows(const stored* x, Py_ssize_t step, const double* targets,
-                             Py_ssize_t target_step, int rows, Py_ssize_t count, double code,
-                             const double* shifts, unaliased out) noexcept nogil:
-    """A few contiguous rows of many candidates. `rows` is a constant, so its loops unroll."""
-    cdef double t[GROUP][8]
-    cdef double total[GROUP + 2]
-    cdef double value
-    cdef bint has
-    cdef Py_ssize_t i, j, target
+cdef inline void _take(stored x, double code, double shift, const double* t, bint careful,
+                       double* total) noexcept nogil:
+    cdef double absent = 0.0
+    cdef double value = _shifted(x, code, shift, &absent) if careful else x - shift
+    cdef int target
     for target in range(GROUP):
-        for i in range(rows):
-            t[target][i] = targets[target * target_step + i]
-    for j in range(count):
-        for target in range(GROUP + 2):
+        total[target] += value * t[target]
+    total[GROUP] += value * t[GROUP] * value if careful else value * value
+    if careful:
+        total[GROUP + 1] += absent * t[0]
+
+
+cdef inline void _sweep_rows(const stored** lines, const double* t, Py_ssize_t first,
+                             Py_ssize_t last, double code, const double* shifts, bint careful,
+                             unaliased out) noexcept nogil:
+    """Six contiguous rows of many candidates, against each row's targets and squares' weight."""
+    cdef double total[GROUP + 2]
+    cdef Py_ssize_t j, target
+    for j in range(first, last):
+        for target in range(GROUP + 1 + careful):
             total[target] = out[target * (TILE + 8) + j]
-        for i in range(rows):
-            has, value = _present(x[i * step + j], code), x[i * step + j] - shifts[j]
-            value = value if has else 0.0
-            for target in range(GROUP):
-                total[target] += value * t[target][i]
-            total[GROUP] += value * t[0][i] * value
-            total[GROUP + 1] += 0.0 if has else t[0][i]
-        for target in range(GROUP + 2):
+        # Written out, because the compiler would sooner vectorise a loop here than the outer one.
+        _take(lines[0][j], code, shifts[j], t, careful, total)
+        _take(lines[1][j], code, shifts[j], t + 8, careful, total)
+        _take(lines[2][j], code, shifts[j], t + 16, careful, total)
+        _take(lines[3][j], code, shifts[j], t + 24, careful, total)
+        _take(lines[4][j], code, shifts[j], t + 32, careful, total)
+        _take(lines[5][j], code, shifts[j], t + 40, careful, total)
+        for target in range(GROUP + 1 + careful):
             out[target * (TILE + 8) + j] = total[target]
+
+
+cdef inline void _sweep_band(const stored* x, const Block* b, const double* targets,
+                             Py_ssize_t step, Py_ssize_t rows, Py_ssize_t count,
+                             const double* shifts, double* out) noexcept nogil:
+    """The next six of `rows` rows. If there are fewer, the rest count for nothing."""
+    cdef double t[6 * (GROUP + 1)]
+    cdef const stored* lines[6]
+    cdef Py_ssize_t i, target, last, first = 0
+    for i in range(6):
+        lines[i] = x + min(i, rows - 1) * b.row_step
+        for target in range(GROUP):
+            t[8 * i + target] = targets[target * step + i] if i < rows else 0.0
+        t[8 * i + GROUP] = t[8 * i] if b.careful else i < rows
+    while first < count:
+        last = min(first + 2 * PIECE // <Py_ssize_t>sizeof(stored), count)
+        for i in range(6 if rows >= 12 else 0):
+            _request(lines[i] + 6 * b.row_step + first, last - first)
+        if b.careful or rows < 6:
+            _sweep_rows(lines, t, first, last, b.code, shifts, True, out)
+        else:
+            _sweep_rows(lines, t, first, last, b.code, shifts, False, out)
+        first = last
 
 
 cdef dispatched _by_rows(const stored* x, const Block* b, Py_ssize_t step,
                          double* scratch) noexcept nogil:
     cdef double* shifts = scratch
     cdef double* parts = scratch + TILE + 8
-    cdef double* part
     cdef Py_ssize_t i, j, group, count, groups = b.width // GROUP, first = 0
     _begin(x, b)
     while first < b.count:
@@ -154,35 +226,30 @@ cdef dispatched _by_rows(const stored* x, const Block* b, Py_ssize_t step,
         i = 0
         while i < b.rows:
             for group in range(groups):
-                part = parts + group * (GROUP + 2) * (TILE + 8)
-                if i + 8 <= b.rows:
-                    _sweep_rows(x + i * b.row_step + first, b.row_step,
-                                b.targets + group * GROUP * step + i, step, 8, count, b.code,
-                                shifts, part)
-                else:
-                    _sweep_rows(x + i * b.row_step + first, b.row_step,
-                                b.targets + group * GROUP * step + i, step, 1, count, b.code,
-                                shifts, part)
-            i += 8 if i + 8 <= b.rows else 1
+                _sweep_band(x + i * b.row_step + first, b, b.targets + group * GROUP * step + i, step,
+                            b.rows - i, count, shifts, parts + group * (GROUP + 2) * (TILE + 8))
+            i += 6
         for group in range(groups):
             for j in range(count):
                 _credit(b, first + j, group, parts + group * (GROUP + 2) * (TILE + 8) + j, TILE + 8)
         first += count
 
 
-cdef inline Block _block(const stored[:, :] x, double code, const double[:, ::1] targets,
+cdef inline Block _block(const stored[:, :] x, bint careful, double code, const double[:, ::1] targets,
                          double[:, ::1] sums) noexcept:
     cdef Py_ssize_t size = sizeof(stored)
-    return Block(x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, code,
-                 &targets[0, 0], sums.shape[1] - 3, &sums[0, 0])
+    return Block(x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, careful,
+                 code, &targets[0, 0], sums.shape[1] - 3, &sums[0, 0])
 
 
-def sweep(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums):
+def sweep(const stored[:, :] x, bint careful, double code, const double[:, ::1] targets,
+          double[:, ::1] sums):
     """Fill sums, for x with contiguous rows or columns and targets padded to whole groups.
 
     The squares and the count of missing rows come out multiplied by the constant target's value.
+    Unless `careful`, every row must be in use, and a NaN makes its candidate's sums NaN.
     """
-    cdef Block b = _block(x, code, targets, sums)
+    cdef Block b = _block(x, careful, code, targets, sums)
     cdef double[::1] scratch = np.empty((b.width // GROUP * (GROUP + 2) + 1) * (TILE + 8) + 8)
     with nogil:
         if b.row_step == 1:
@@ -196,19 +263,17 @@ cdef inline void _clean_line(const stored* x, Py_ssize_t count, double code, con
                              const double* shift, bint across, unaliased out, unaliased squares,
                              unaliased gaps) noexcept nogil:
     """One row `across` the candidates, or else one candidate. The flag is a constant."""
-    cdef double value, share, square = 0.0, gap = 0.0
-    cdef bint has
+    cdef double value, absent, share, square = 0.0, gap = 0.0
     cdef Py_ssize_t i
     for i in range(count):
-        has, value = _present(x[i], code), x[i] - shift[i if across else 0]
-        value, share = (value if has else 0.0), weight[0 if across else i]
-        out[i] = value
+        value = _shifted(x[i], code, shift[i if across else 0], &absent)
+        out[i], share = value, weight[0 if across else i]
         if across:
             squares[i] += value * share * value
-            gaps[i] += 0.0 if has else share
+            gaps[i] += absent * share
         else:
             square += value * share * value
-            gap += 0.0 if has else share
+            gap += absent * share
     if not across:
         squares[0] += square
         gaps[0] += gap
@@ -236,7 +301,7 @@ cdef dispatched _clean(const stored* x, const Block* b, Py_ssize_t first, Py_ssi
 def clean(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums,
           Py_ssize_t first, Py_ssize_t rows, double[::1] out):
     """`sweep` for some rows, but leave the products to BLAS: write the values to out, in x's order."""
-    cdef Block b = _block(x, code, targets, sums)
+    cdef Block b = _block(x, True, code, targets, sums)
     cdef double[::1] totals = np.empty(3 * b.count)
     with nogil:
         _clean(&x[0, 0], &b, first, rows, &out[0], &totals[0])

@@ -93,7 +93,12 @@ class Tester:
         rows, count = block.shape
         if self.width <= _MOST_SWEPT:
             sums = np.empty((count, len(self.targets) + 3))
-            kernel.sweep(block, code, self.targets, sums)
+            if self.n == rows and math.isnan(code) and not own.get("gaps"):
+                kernel.sweep(block, False, code, self.targets, sums)
+                own["gaps"] = np.isnan(sums[:, CONSTANT]).any()
+                if not own["gaps"]:
+                    return sums
+            kernel.sweep(block, True, code, self.targets, sums)
             return sums
         sums = np.empty((count, self.width + 3))
         if "buffer" not in own:

@@ -1,0 +1,164 @@
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy.integrate import quad
+
+import lindley
+from lindley import reference
+from lindley.priors import NAMED
+
+STATES = Path(__file__).parent.parent / "examples" / "states.csv"
+
+
+def by_quad(ratio, n, k):
+    """Equation (1) by adaptive quadrature, scaled by its value at the upper end."""
+
+    def log_f(phi):
+        g = n / ((k + 1) * math.sin(phi) ** 2)
+        return (n - k) / 2 * math.log1p(g) - (n - 1) / 2 * math.log1p(g * ratio)
+
+    top = log_f(math.pi / 2)
+    return top + math.log(quad(lambda phi: math.exp(min(log_f(phi) - top, 700)), 0, math.pi / 2)[0])
+
+
+def differing(rng, count, under_null):
+    """n from 20 to a million, and 1 to 20 tested columns."""
+    k = rng.integers(2, 22, count)
+    n = np.maximum(np.exp(rng.uniform(math.log(20), math.log(1e6), count)).astype(int), k + 4)
+    ratio = rng.beta((n - k) / 2, (k - 1) / 2) if under_null else rng.uniform(0.05, 1, count)
+    return ratio, n, k
+
+
+@pytest.mark.parametrize("prior", NAMED)
+def test_differing_sizes(race, rng, in_r, prior):
+    ratio, n, k = differing(rng, 100_000, under_null=False)
+    few = [column[:30].tolist() for column in (ratio, n, k)]
+    peers = {"reference": (lambda: reference.log_bf(*few, prior=prior), 30)}
+    if prior == "intrinsic":
+        peers["quad"] = (lambda: list(map(by_quad, *few)), 30)
+    if prior == "jzs":
+        call = "mapply(linearReg.R2stat, d$n, d$k - 1, 1 - d$ratio)"
+        peers["BayesFactor"] = in_r("BayesFactor", call, dict(zip(("ratio", "n", "k"), few)), 30, 10)
+    ours = lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1)  # noqa: E731
+    race(f"log_bf, sizes differ, {prior}", ours, peers, per=len(n), ticks=250)
+
+
+@pytest.mark.parametrize("prior", ["intrinsic", "hyper-g-n"])
+def test_differing_sizes_under_the_null(race, rng, prior):
+    ratio, n, k = differing(rng, 100_000, under_null=True)
+    job = f"log_bf, sizes differ, true nulls, {prior}"
+    race(job, lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1), per=len(n), ticks=250)
+
+
+@pytest.mark.parametrize("prior", NAMED)
+def test_shared_sizes(race, rng, prior):
+    ratio = rng.uniform(0.05, 1, 10**6)
+    job = f"log_bf, a million of one size, {prior}"
+    race(job, lambda: lindley.log_bf(ratio, 500, 5, prior=prior, threads=1), per=10**6, ticks=10)
+
+
+@pytest.mark.parametrize("name", ["r2", "f", "t"])
+def test_other_statistics(race, rng, name):
+    x = rng.uniform(0, 0.9, 10**6)
+    function = getattr(lindley, f"log_bf_from_{name}")
+    sizes = {"r2": (500, 5), "f": (4, 495, 500), "t": (498, 500)}[name]
+    job = f"log_bf_from_{name}"
+    race(f"{job}, a million", lambda: function(x, *sizes, threads=1), per=10**6, ticks=10)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("log_bf", (0.7, 200, 6)), ("log_bf_from_t", (2.5, 48, 50)), ("posterior_probability", (2.0,))],
+)
+def test_one_call(race, name, arguments):
+    function = getattr(lindley, name)
+    peers = {"quad": lambda: by_quad(*arguments)} if name == "log_bf" else {}
+    race(f"{name}, one call", lambda: function(*arguments), peers, ticks=2000)
+
+
+@pytest.mark.parametrize("shape", [(500_000, 18), (3_000_000, 3), (20_000, 300)], ids=str)
+def test_tall_arrays(race, rng, note, peak_bytes, shape):
+    x = rng.normal(size=shape)
+    y = x[:, 0] + rng.normal(size=len(x))
+
+    def ours():
+        return lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2], threads=1)
+
+    job = f"arrays.compare, {shape[0]:,} × {shape[1]}"
+    race(job, ours, {"lstsq": lambda: np.linalg.lstsq(x, y)}, speedup=3 if shape[1] == 18 else 2)
+    note(f"{job}: {peak_bytes(ours) / 1e6:.2f} MB beyond an input of {x.nbytes / 1e6:.0f} MB")
+
+
+def small_table(rng, rows):
+    table = pd.DataFrame(rng.normal(size=(rows, 5)), columns=list("abcdy"))
+    return table.assign(g=rng.choice(list("uvwxyz"), rows))
+
+
+def test_small_arrays(race, rng):
+    x, y = rng.normal(size=(120, 4)), rng.normal(size=120)
+    full = sm.add_constant(x)
+    peers = {"statsmodels": lambda: sm.OLS(y, full).fit().compare_f_test(sm.OLS(y, full[:, :3]).fit())}
+    race("arrays.compare, 120 × 4", lambda: lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2]), peers, speedup=8)
+
+
+@pytest.mark.parametrize(
+    ("full", "rows", "library"),
+    [
+        ("y ~ a + b + c + d", 120, pd),
+        ("y ~ a + b + c + d", 120, pl),
+        ("y ~ a + b * C(g) + I(c**2)", 120, pd),
+        ("y ~ a + b + c + d", 10**6, pd),
+        ("y ~ a + b * C(g) + I(c**2)", 10**6, pd),
+    ],
+)
+def test_formulas(race, rng, full, rows, library):
+    table = small_table(rng, rows)
+    data = table if library is pd else pl.from_pandas(table)
+    null = "y ~ a + b"
+    peers = {"statsmodels": lambda: smf.ols(full, table).fit().compare_f_test(smf.ols(null, table).fit())}
+    job = f"compare, `{full}`, {rows:,} rows, {library.__name__}"
+    race(job, lambda: lindley.compare(full, null, data, threads=1), peers, speedup=3)
+
+
+def test_printed_summary(race, rng):
+    table = small_table(rng, 120)
+    race("compare and print, 120 rows", lambda: repr(lindley.compare("y ~ a + b", "y ~ a", table)))
+
+
+def python(*arguments):
+    single = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=single)
+
+
+def test_import(race):
+    race("import lindley", python("-c", "import lindley"), {"import numpy": python("-c", "import numpy")}, speedup=1 / 1.6)
+
+
+@pytest.mark.parametrize(
+    ("rows", "arguments"),
+    [
+        (100, ("compare", "y ~ a + b", "y ~ a")),
+        (100, ("nonlinearity", "y ~ a + b")),
+        (100, ("select", "y ~ .")),
+        (10**6, ("compare", "y ~ a + b", "y ~ a")),
+        (10**6, ("select", "y ~ .")),
+    ],
+)
+def test_command_line(race, rng, tmp_path, rows, arguments):
+    path = tmp_path / "table.csv"
+    pl.from_pandas(small_table(rng, rows)).write_csv(path)
+    script = (
+        f"import pandas, statsmodels.formula.api as f; d = pandas.read_csv({str(path)!r});"
+        "f.ols('y ~ a + b', d).fit().compare_f_test(f.ols('y ~ a', d).fit())"
+    )
+    peers = {"a statsmodels script": python("-c", script)} if arguments[0] == "compare" else {}
+    race(f"lindley {arguments[0]}, {rows:,} rows", python("-m", "lindley", arguments[0], path, *arguments[1:]), peers)

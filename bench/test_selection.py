@@ -1,0 +1,92 @@
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lindley
+from lindley import reference
+from lindley.priors import NAMED
+
+
+def data(rng, n, p, effects=5, size=0.4, correlation=0.5):
+    x = np.sqrt(1 - correlation) * rng.normal(size=(n, p))
+    x += np.sqrt(correlation) * rng.normal(size=(n, 1))
+    return x, size * x[:, :effects].sum(axis=1) + rng.normal(size=n)
+
+
+def enumeration(x, y, **options):
+    options = {"method": "enumerate", "threads": 1} | options
+    return lambda: lindley.arrays.select(y, x, **options)
+
+
+@pytest.mark.parametrize("prior", NAMED)
+def test_enumeration(race, rng, in_r, prior):
+    x, y = data(rng, 200, 24)
+    peers = {}
+    if prior == "g":
+        call = "bms(d, mcmc = 'enumerate', user.int = FALSE)"
+        peers["BMS"] = in_r("BMS", call, pd.DataFrame(np.c_[y, x[:, :14]]), 2**14)
+        terms = [[column] for column in x.T[:6].tolist()]
+        peers["reference"] = (lambda: reference.inclusion(y, terms, [[1] * 200], prior="g"), 64)
+    race(f"enumeration, a model of 2^24, {prior}", enumeration(x, y, prior=prior), peers, per=2**24, ticks=25)
+
+
+def test_thirty_candidates(race, rng, note, peak_bytes):
+    x, y = data(rng, 200, 30)
+    race("enumeration, 30 candidates", enumeration(x, y))
+    x = x[:, :26]
+    seconds = []
+    for threads in (1, 2, 1, 2):
+        start = time.perf_counter()
+        enumeration(x, y, threads=threads)()
+        seconds.append(time.perf_counter() - start)
+    gain, peak = min(seconds[::2]) / min(seconds[1::2]), peak_bytes(enumeration(x, y))
+    note(f"enumeration, 26 candidates: {gain:.2f} times faster on two threads; {peak / 1e6:.0f} MB")
+
+
+@pytest.mark.parametrize(("p", "max_size"), [(4, None), (12, None), (200, 3)])
+def test_other_spaces(race, rng, p, max_size):
+    job = f"enumeration, {p} candidates" + (f", at most {max_size}" if max_size else "")
+    race(job, enumeration(*data(rng, 200, p, effects=3), max_size=max_size))
+
+
+def test_factors_and_interactions(race, rng):
+    x, y = data(rng, 500, 4, effects=2)
+    table = pd.DataFrame(x, columns=list("abcd")).assign(y=y, g=rng.choice(list("uvw"), 500), h=rng.choice(list("uvwx"), 500))
+    race("select, `(a + b + c + d + g + h)^2`", lambda: lindley.select("y ~ (a + b + c + d + g + h)^2", table, threads=1))
+
+
+def growth_data(rng):
+    """72 rows and 41 correlated candidates, many of which matter a little."""
+    x = rng.normal(size=(72, 6)) @ rng.normal(size=(6, 41)) * 0.45 + rng.normal(size=(72, 41))
+    return x, x[:, :14] @ np.geomspace(0.8, 0.2, 14) + rng.normal(size=72)
+
+
+@pytest.mark.parametrize("prior", ["intrinsic", lindley.GPrior(1681)], ids=["intrinsic", "g"])
+def test_sampling(race, rng, in_r, prior):
+    x, y = growth_data(rng)
+    options = {"prior": prior, "model_prior": "uniform", "tolerance": 0.01, "rng": 0, "threads": 1}
+    peers = {}
+    if prior != "intrinsic":
+        call = "bms(d, burn = 1e4, iter = 1e5, g = 1681, mprior = 'uniform', user.int = FALSE)"
+        peers["100,000 steps of BMS"] = in_r("BMS", call, pd.DataFrame(np.c_[y, x]))
+    race(f"sampling 72 × 41 to an error of 0.01, {prior}", lambda: lindley.arrays.select(y, x, **options), peers, ticks=1e8)
+
+
+@pytest.mark.parametrize(("n", "p"), [(5000, 200), (500, 10_000)])
+def test_many_candidates(race, rng, n, p):
+    x, y = data(rng, n, p, effects=10, size=0.3, correlation=0.2)
+    race(f"sampling {n:,} × {p:,}", lambda: lindley.arrays.select(y, x, rng=0, threads=1))
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_interval"])
+def test_prediction(race, rng, method):
+    x, y = data(rng, 200, 16)
+    function, new = getattr(lindley.arrays.select(y, x), method), rng.normal(size=(5000, 16))
+    race(f"{method}, a row", lambda: function(new), per=5000)
+
+
+def test_estimator(race, rng):
+    x, y = data(rng, 2000, 15)
+    race("BayesianModelAveraging.fit, 2,000 × 15", lambda: lindley.sklearn.BayesianModelAveraging(n_jobs=1).fit(x, y))

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import lindley
+from lindley import SeriesPrior, SievePrior, reference
+
+
+def data(rng, n, amplitude=0.5):
+    x = rng.uniform(size=n)
+    return x, x + amplitude * np.sin(2 * np.pi * x) + rng.normal(size=n)
+
+
+def curvature(x, y, **options):
+    return lambda: lindley.arrays.compare(y, kept=x, curved=x, threads=1, **options)
+
+
+@pytest.mark.parametrize("amplitude", [0, 0.5, 2])
+def test_small(race, rng, in_r, amplitude):
+    x, y = data(rng, 200, amplitude)
+    peers = {"mgcv": in_r("mgcv", "bam(y ~ s(x), data = d)", {"x": x, "y": y}, calls=10)}
+    if amplitude == 0.5:
+        kept = [[1.0] * 200, x.tolist()]
+        peers["reference"] = lambda: reference.smooth_log_bf(y.tolist(), kept[1], kept, n_basis=64)
+    race(f"curvature, 200 rows, amplitude {amplitude}", curvature(x, y), peers, ticks=3e6)
+
+
+@pytest.mark.parametrize(("n", "ticks"), [(5000, None), (10**5, 400), (2 * 10**6, 150)])
+@pytest.mark.parametrize("amplitude", [0, 0.5])
+def test_large(race, rng, in_r, note, peak_bytes, n, ticks, amplitude):
+    x, y = data(rng, n, amplitude)
+    call = "bam(y ~ s(x), data = d)"
+    peers = {"mgcv": in_r("mgcv", call, {"x": x, "y": y}, n) if amplitude else None}
+    job = f"curvature, a row of {n:,}, amplitude {amplitude}"
+    race(job, curvature(x, y), peers, per=n, ticks=ticks)
+    if n > 10**6:
+        note(f"{job}: {peak_bytes(curvature(x, y)) / n:.0f} bytes a row")
+
+
+@pytest.mark.parametrize("n", [200, 10**5])
+def test_sieve(race, rng, n):
+    x, y = data(rng, n)
+    peers = {"the series": curvature(x, y)}
+    race(f"curvature, sieve, {n:,} rows", curvature(x, y, smooth=SievePrior()), peers, speedup=0.2)
+
+
+@pytest.mark.parametrize("n", [200, 10**5])
+@pytest.mark.parametrize("basis", ["legendre", "haar"])
+def test_other_bases(race, rng, n, basis):
+    race(f"curvature, {basis}, {n:,} rows", curvature(*data(rng, n), smooth=SeriesPrior(basis=basis)))
+
+
+def table(rng, n, terms):
+    columns = {f"x{j}": rng.normal(size=n) for j in range(terms)}
+    return columns | {"y": np.sin(2 * columns["x0"]) + columns["x1"] + rng.normal(size=n)}
+
+
+@pytest.mark.parametrize("n", [300, 50_000])
+@pytest.mark.parametrize(
+    ("full", "null", "gam"),
+    [
+        ("y ~ x1 + s(x0)", "y ~ x1 + x0", "y ~ x1 + s(x0)"),
+        ("y ~ x1 + s(x0)", "y ~ s(x0)", "y ~ x1 + s(x0)"),
+        ("y ~ s(x0) + s(x1)", "y ~ s(x0) + x1", "y ~ s(x0) + s(x1)"),
+        ("y ~ s(x0, x1)", "y ~ x0 + x1", "y ~ s(x0, x1)"),
+    ],
+)
+def test_formulas(race, rng, in_r, n, full, null, gam):
+    columns = table(rng, n, 2)
+    peers = {"mgcv": in_r("mgcv", f"bam({gam}, data = d)", columns, calls=5 if n < 1000 else 1)}
+    race(f"`{full}` against `{null}`, {n:,} rows", lambda: lindley.compare(full, null, columns), peers)
+
+
+@pytest.mark.parametrize("smooth", [SeriesPrior(), SievePrior()], ids=["series", "sieve"])
+def test_curve(race, rng, smooth):
+    result = curvature(*data(rng, 200), smooth=smooth)()
+    race(f"curve and band, {type(smooth).__name__}", result.curve)
+
+
+@pytest.mark.parametrize(("n", "terms"), [(500, 10), (20_000, 4)])
+def test_nonlinearity(race, rng, n, terms):
+    columns = table(rng, n, terms)
+    race(f"nonlinearity, {n:,} rows, {terms} terms", lambda: lindley.nonlinearity("y ~ .", columns))
