@@ -72,7 +72,9 @@ def race(benchmark):
                 theirs = best_time(function) / units if callable(function) else function
                 if theirs is not None:
                     leads[name] = theirs / seconds
-        targets = [f"{goal:.3g}{kind}" for goal, kind in ((ticks, " ticks"), (speedup, "×")) if goal]
+        targets = [
+            f"{goal:.3g}{kind}" for goal, kind in ((ticks, " ticks"), (speedup, "×")) if goal
+        ]
         met = seconds / unit <= (ticks or np.inf) and min(leads.values(), default=np.inf) >= (
             speedup or 0
         )

@@ -47,7 +47,9 @@ def test_differing_sizes(race, rng, in_r, prior):
         peers["quad"] = (lambda: list(map(by_quad, *few)), 30)
     if prior == "jzs":
         call = "mapply(linearReg.R2stat, d$n, d$k - 1, 1 - d$ratio)"
-        peers["BayesFactor"] = in_r("BayesFactor", call, dict(zip(("ratio", "n", "k"), few)), 30, 10)
+        peers["BayesFactor"] = in_r(
+            "BayesFactor", call, dict(zip(("ratio", "n", "k"), few)), 30, 10
+        )
     ours = lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1)  # noqa: E731
     race(f"log_bf, sizes differ, {prior}", ours, peers, per=len(n), ticks=250)
 
@@ -77,7 +79,11 @@ def test_other_statistics(race, rng, name):
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("log_bf", (0.7, 200, 6)), ("log_bf_from_t", (2.5, 48, 50)), ("posterior_probability", (2.0,))],
+    [
+        ("log_bf", (0.7, 200, 6)),
+        ("log_bf_from_t", (2.5, 48, 50)),
+        ("posterior_probability", (2.0,)),
+    ],
 )
 def test_one_call(race, name, arguments):
     function = getattr(lindley, name)
@@ -106,8 +112,15 @@ def small_table(rng, rows):
 def test_small_arrays(race, rng):
     x, y = rng.normal(size=(120, 4)), rng.normal(size=120)
     full = sm.add_constant(x)
-    peers = {"statsmodels": lambda: sm.OLS(y, full).fit().compare_f_test(sm.OLS(y, full[:, :3]).fit())}
-    race("arrays.compare, 120 × 4", lambda: lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2]), peers, speedup=8)
+    peers = {
+        "statsmodels": lambda: sm.OLS(y, full).fit().compare_f_test(sm.OLS(y, full[:, :3]).fit())
+    }
+    race(
+        "arrays.compare, 120 × 4",
+        lambda: lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2]),
+        peers,
+        speedup=8,
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,7 +137,9 @@ def test_formulas(race, rng, full, rows, library):
     table = small_table(rng, rows)
     data = table if library is pd else pl.from_pandas(table)
     null = "y ~ a + b"
-    peers = {"statsmodels": lambda: smf.ols(full, table).fit().compare_f_test(smf.ols(null, table).fit())}
+    peers = {
+        "statsmodels": lambda: smf.ols(full, table).fit().compare_f_test(smf.ols(null, table).fit())
+    }
     job = f"compare, `{full}`, {rows:,} rows, {library.__name__}"
     race(job, lambda: lindley.compare(full, null, data, threads=1), peers, speedup=3)
 
@@ -136,11 +151,18 @@ def test_printed_summary(race, rng):
 
 def python(*arguments):
     single = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=single)
+    return lambda: subprocess.run(
+        [sys.executable, *arguments], check=True, capture_output=True, env=single
+    )
 
 
 def test_import(race):
-    race("import lindley", python("-c", "import lindley"), {"import numpy": python("-c", "import numpy")}, speedup=1 / 1.6)
+    race(
+        "import lindley",
+        python("-c", "import lindley"),
+        {"import numpy": python("-c", "import numpy")},
+        speedup=1 / 1.6,
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,4 +183,8 @@ def test_command_line(race, rng, tmp_path, rows, arguments):
         "f.ols('y ~ a + b', d).fit().compare_f_test(f.ols('y ~ a', d).fit())"
     )
     peers = {"a statsmodels script": python("-c", script)} if arguments[0] == "compare" else {}
-    race(f"lindley {arguments[0]}, {rows:,} rows", python("-m", "lindley", arguments[0], path, *arguments[1:]), peers)
+    race(
+        f"lindley {arguments[0]}, {rows:,} rows",
+        python("-m", "lindley", arguments[0], path, *arguments[1:]),
+        peers,
+    )

@@ -42,12 +42,22 @@ def scanning(y, x, kept, **options):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("dtype", "ticks"), [("float64", 0.65), ("float32", 0.65), ("int8", 0.45)])
 def test_scan(race, rng, dtype, ticks, order):
-    x, y, kept = genotypes(rng, 100_000, dtype, order), rng.normal(size=ROWS), rng.normal(size=(ROWS, 5))
+    x, y, kept = (
+        genotypes(rng, 100_000, dtype, order),
+        rng.normal(size=ROWS),
+        rng.normal(size=(ROWS, 5)),
+    )
     peers = {"NumPy": lambda: by_numpy(y, x, kept)}
     if (dtype, order) == ("float64", "C"):
         lists = y.tolist(), x.T[:3].tolist(), [[1.0] * ROWS, *kept.T.tolist()]
         peers["reference"] = (lambda: reference.scan(*lists), 3 * ROWS)
-    race(f"scan, a value, {dtype}, order {order}", scanning(y, x, kept), peers, per=x.size, ticks=ticks)
+    race(
+        f"scan, a value, {dtype}, order {order}",
+        scanning(y, x, kept),
+        peers,
+        per=x.size,
+        ticks=ticks,
+    )
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -56,19 +66,37 @@ def test_missing_values(race, rng, order, outcomes):
     x = genotypes(rng, 20_000, order=order)
     x[rng.random(x.shape) < 0.05] = np.nan
     y, kept = rng.normal(size=(ROWS, outcomes)), rng.normal(size=(ROWS, 5))
-    race(f"scan, a value, 5% missing, {outcomes} outcomes, order {order}", scanning(y, x, kept), per=x.size)
+    race(
+        f"scan, a value, 5% missing, {outcomes} outcomes, order {order}",
+        scanning(y, x, kept),
+        per=x.size,
+    )
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_many_outcomes(race, rng, order):
-    x, y, kept = genotypes(rng, 20_000, order=order), rng.normal(size=(ROWS, 100)), rng.normal(size=(ROWS, 5))
+    x, y, kept = (
+        genotypes(rng, 20_000, order=order),
+        rng.normal(size=(ROWS, 100)),
+        rng.normal(size=(ROWS, 5)),
+    )
     peers = {"NumPy": lambda: by_numpy(y, x, kept)}
-    race(f"scan, a value, 100 outcomes, order {order}", scanning(y, x, kept), peers, per=x.size, ticks=5.5)
+    race(
+        f"scan, a value, 100 outcomes, order {order}",
+        scanning(y, x, kept),
+        peers,
+        per=x.size,
+        ticks=5.5,
+    )
 
 
 @pytest.mark.parametrize(("rows", "count", "kept"), [(60, 10**6, 0), (200_000, 1000, 12)])
 def test_other_shapes(race, rng, rows, count, kept):
-    x, y, z = genotypes(rng, count, np.int8, "F", rows), rng.normal(size=rows), rng.normal(size=(rows, kept))
+    x, y, z = (
+        genotypes(rng, count, np.int8, "F", rows),
+        rng.normal(size=rows),
+        rng.normal(size=(rows, kept)),
+    )
     peers = {"NumPy": lambda: by_numpy(y, x, z)}
     race(f"scan, a value, int8, {rows:,} rows, {kept} kept", scanning(y, x, z), peers, per=x.size)
 
@@ -76,7 +104,12 @@ def test_other_shapes(race, rng, rows, count, kept):
 @pytest.mark.parametrize("count", [100_000, 1_000_000])
 def test_growth(race, rng, note, peak_bytes, count):
     job = f"scan of {count:,} int8 candidates for the best 100"
-    ours = scanning(rng.normal(size=ROWS), genotypes(rng, count, np.int8, "F"), rng.normal(size=(ROWS, 5)), top=100)
+    ours = scanning(
+        rng.normal(size=ROWS),
+        genotypes(rng, count, np.int8, "F"),
+        rng.normal(size=(ROWS, 5)),
+        top=100,
+    )
     race(job, ours)
     note(f"{job}: {peak_bytes(ours) / 1e6:.1f} MB beyond the input")
 
@@ -91,18 +124,28 @@ def test_files(race, rng, tmp_path, store):
         stored = zarr.create_array(tmp_path / "x", data=x, chunks=(ROWS, 5000))
     else:
         stored = h5py.File(tmp_path / "x.h5", "w").create_dataset("x", data=x, chunks=(ROWS, 500))
-    race(f"scan, a value, int8 in {store}", scanning(rng.normal(size=ROWS), stored, None), per=x.size)
+    race(
+        f"scan, a value, int8 in {store}", scanning(rng.normal(size=ROWS), stored, None), per=x.size
+    )
 
 
 def test_statistics(race, rng):
     table = pd.DataFrame(rng.normal(size=(10**6, 10)), columns=list("abcdefghiy"))
-    race("SufficientStatistics.of, a row of 10 columns", lambda: lindley.SufficientStatistics.of(table, threads=1), per=10**6)
+    race(
+        "SufficientStatistics.of, a row of 10 columns",
+        lambda: lindley.SufficientStatistics.of(table, threads=1),
+        per=10**6,
+    )
 
 
 @pytest.mark.parametrize("rows", [200, 10**6])
 def test_sequential(race, rng, rows):
     table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcy"))
-    race(f"sequential, a row of {rows:,}", lambda: lindley.sequential("y ~ a + b + c", "y ~ a", table, threads=1), per=rows)
+    race(
+        f"sequential, a row of {rows:,}",
+        lambda: lindley.sequential("y ~ a + b + c", "y ~ a", table, threads=1),
+        per=rows,
+    )
 
 
 def test_two_workers(rng, note):
@@ -113,11 +156,17 @@ def test_two_workers(rng, note):
             draws = da.random.default_rng(0)
             x = draws.integers(0, 3, (ROWS, 10**6), np.int8, chunks=(-1, 50_000)).persist()
             values = draws.normal(size=(10**7, 30), chunks=(500_000, -1))
-            frame = dd.from_dask_array(values, columns=["y", *(f"x{j}" for j in range(29))]).persist()
+            frame = dd.from_dask_array(
+                values, columns=["y", *(f"x{j}" for j in range(29))]
+            ).persist()
             wait([x, frame])
             jobs = {
-                "scan, 1,200 × 1,000,000, 20 outcomes": lambda x=x: lindley.scan(y, x, kept=kept, top=100),
-                "compare, 10,000,000 × 30": lambda frame=frame: lindley.compare("y ~ .", "y ~ x0", frame),
+                "scan, 1,200 × 1,000,000, 20 outcomes": lambda x=x: lindley.scan(
+                    y, x, kept=kept, top=100
+                ),
+                "compare, 10,000,000 × 30": lambda frame=frame: lindley.compare(
+                    "y ~ .", "y ~ x0", frame
+                ),
             }
             for name, job in [*jobs.items()] * 3:
                 start = time.perf_counter()

@@ -29,7 +29,13 @@ def test_enumeration(race, rng, in_r, prior):
         peers["BMS"] = in_r("BMS", call, pd.DataFrame(np.c_[y, x[:, :14]]), 2**14)
         terms = [[column] for column in x.T[:6].tolist()]
         peers["reference"] = (lambda: reference.inclusion(y, terms, [[1] * 200], prior="g"), 64)
-    race(f"enumeration, a model of 2^24, {prior}", enumeration(x, y, prior=prior), peers, per=2**24, ticks=25)
+    race(
+        f"enumeration, a model of 2^24, {prior}",
+        enumeration(x, y, prior=prior),
+        peers,
+        per=2**24,
+        ticks=25,
+    )
 
 
 def test_thirty_candidates(race, rng, note, peak_bytes):
@@ -53,8 +59,13 @@ def test_other_spaces(race, rng, p, max_size):
 
 def test_factors_and_interactions(race, rng):
     x, y = data(rng, 500, 4, effects=2)
-    table = pd.DataFrame(x, columns=list("abcd")).assign(y=y, g=rng.choice(list("uvw"), 500), h=rng.choice(list("uvwx"), 500))
-    race("select, `(a + b + c + d + g + h)^2`", lambda: lindley.select("y ~ (a + b + c + d + g + h)^2", table, threads=1))
+    table = pd.DataFrame(x, columns=list("abcd")).assign(
+        y=y, g=rng.choice(list("uvw"), 500), h=rng.choice(list("uvwx"), 500)
+    )
+    race(
+        "select, `(a + b + c + d + g + h)^2`",
+        lambda: lindley.select("y ~ (a + b + c + d + g + h)^2", table, threads=1),
+    )
 
 
 def growth_data(rng):
@@ -71,7 +82,12 @@ def test_sampling(race, rng, in_r, prior):
     if prior != "intrinsic":
         call = "bms(d, burn = 1e4, iter = 1e5, g = 1681, mprior = 'uniform', user.int = FALSE)"
         peers["100,000 steps of BMS"] = in_r("BMS", call, pd.DataFrame(np.c_[y, x]))
-    race(f"sampling 72 × 41 to an error of 0.01, {prior}", lambda: lindley.arrays.select(y, x, **options), peers, ticks=1e8)
+    race(
+        f"sampling 72 × 41 to an error of 0.01, {prior}",
+        lambda: lindley.arrays.select(y, x, **options),
+        peers,
+        ticks=1e8,
+    )
 
 
 @pytest.mark.parametrize(("n", "p"), [(5000, 200), (500, 10_000)])
@@ -89,4 +105,7 @@ def test_prediction(race, rng, method):
 
 def test_estimator(race, rng):
     x, y = data(rng, 2000, 15)
-    race("BayesianModelAveraging.fit, 2,000 × 15", lambda: lindley.sklearn.BayesianModelAveraging(n_jobs=1).fit(x, y))
+    race(
+        "BayesianModelAveraging.fit, 2,000 × 15",
+        lambda: lindley.sklearn.BayesianModelAveraging(n_jobs=1).fit(x, y),
+    )

@@ -46,7 +46,9 @@ def test_sieve(race, rng, n):
 @pytest.mark.parametrize("n", [200, 10**5])
 @pytest.mark.parametrize("basis", ["legendre", "haar"])
 def test_other_bases(race, rng, n, basis):
-    race(f"curvature, {basis}, {n:,} rows", curvature(*data(rng, n), smooth=SeriesPrior(basis=basis)))
+    race(
+        f"curvature, {basis}, {n:,} rows", curvature(*data(rng, n), smooth=SeriesPrior(basis=basis))
+    )
 
 
 def table(rng, n, terms):
@@ -67,7 +69,11 @@ def table(rng, n, terms):
 def test_formulas(race, rng, in_r, n, full, null, gam):
     columns = table(rng, n, 2)
     peers = {"mgcv": in_r("mgcv", f"bam({gam}, data = d)", columns, calls=5 if n < 1000 else 1)}
-    race(f"`{full}` against `{null}`, {n:,} rows", lambda: lindley.compare(full, null, columns), peers)
+    race(
+        f"`{full}` against `{null}`, {n:,} rows",
+        lambda: lindley.compare(full, null, columns),
+        peers,
+    )
 
 
 @pytest.mark.parametrize("smooth", [SeriesPrior(), SievePrior()], ids=["series", "sieve"])

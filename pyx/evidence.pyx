@@ -298,7 +298,8 @@ cdef inline void _read_block(Shelf* shelf, int width, Py_ssize_t count, const in
     cdef double x[LANES]
     cdef double x2[LANES]
     cdef double x4[LANES]
-    cdef double part[16 * LANES]
+    cdef double part[4 * LANES]
+    cdef double abreast[16]
     cdef uint64_t within[LANES]
     cdef const double* pieces[LANES]
     cdef Table* table = shelf.tables
@@ -330,11 +331,9 @@ cdef inline void _read_block(Shelf* shelf, int width, Py_ssize_t count, const in
     for i in range(count):
         c = pieces[i]
         for row in range(4 * width):
-            part[4 * width * i + row] = c[row] + x4[i] * (c[4 * width + row]
-                                                          + x4[i] * c[8 * width + row])
-    for i in range(count if width > 1 else 0):
+            abreast[row] = c[row] + x4[i] * (c[4 * width + row] + x4[i] * c[8 * width + row])
         for row in range(4):
-            part[4 * i + row] = _cubic(part + 16 * i + row, 4, x[i], x2[i])
+            part[4 * i + row] = _cubic(abreast + row, 4, x[i], x2[i]) if width > 1 else abreast[row]
     for i in range(count):
         log_bf[i] = lead[i] + (part[4 * i] if width > 1 else _cubic(part + 4 * i, 1, x[i], x2[i]))
     for i in range(count if width > 1 else 0):

@@ -1,9 +1,10 @@
 """A birth-and-death process over models, with the posterior as its stationary law.
 
-Each term that is in leaves at some rate, and each that is out enters at that rate times its
-posterior odds. Even an essential term is dropped now and then, and whatever could stand in for it
-then competes for the place: that is how a chain crosses between correlated candidates. Every step
-knows every term's conditional probability, and those are averaged over the holding times.
+A term that is in leaves at the rate 1 / √odds, held between a least rate and 1, and one that is out
+enters at that rate times its posterior odds. So even an essential term is dropped now and then, and
+whatever could stand in for it competes for the place: that is how a chain crosses between
+correlated candidates. Every step knows every term's conditional probability, and those are averaged
+over the holding times.
 
 The state is the root of the candidates, turned so that its first `rank` rows span the model's
 columns. The other rows are then the residuals. `dual` holds, for each column in the model, the
@@ -44,6 +45,7 @@ cdef struct Chain:
     const int* parent_starts
     const int* parents
     int max_size, room, most_rank
+    double least_rate
     bint plain        # every term is one column
     Lookup* lookup
     # The state. `low` holds sums over the rows from `split` on, which short moves leave alone.
@@ -379,26 +381,31 @@ cdef inline double _total(const double* values, Py_ssize_t blocks, double* parti
 cdef inline double _rates(Chain* c, unaliased chance, unaliased against) noexcept nogil:
     """Fill in each term's rate and conditional probabilities; return the unit of the rates."""
     cdef Py_ssize_t i, term, padded = (c.terms + 7) & ~7
-    cdef double small, share, top = 0.0
+    cdef double root, small, share, top = 0.0, least = c.least_rate
+    cdef const int* inside = c.inside
+    cdef double* leaving = c.f2
     cdef double* odds = c.odds
     cdef double* rate = c.rate
     cdef int64_t large = 0
     for term in range(c.terms, padded):
         odds[term] = BARRED
     for term in range(padded):
-        small = vexp(-fabs(odds[term]))
+        root = vexp(-0.5 * fabs(odds[term]))
+        small = root * root
         share = 1.0 / (1.0 + small)
         chance[term] = share if odds[term] > 0.0 else small * share
         against[term] = small * share if odds[term] > 0.0 else share
-        rate[term] = 1.0 / small if odds[term] > 0.0 else small
-        large += (odds[term] > 600.0) & (c.inside[term] == 0)
+        leaving[term] = max(root, least) if odds[term] > 0.0 else 1.0
+        rate[term] = leaving[term] / small if odds[term] > 0.0 else small
+        large += (odds[term] > 600.0) & (inside[term] == 0)
     for term in range(c.terms if large else 0):
-        top = top if c.inside[term] else max(top, odds[term])
+        top = top if inside[term] else max(top, odds[term])
     for term in range(c.terms if large else 0):
-        rate[term] = vexp(min(odds[term] - top, 0.0))
-    small = vexp(-top)
+        rate[term] = leaving[term] * vexp(min(odds[term] - top, 0.0))
+    small = vexp(-top) if large else 1.0
     for i in range(c.size):
-        rate[c.members[i]] = 0.0 if c.blocked[c.members[i]] else small
+        term = c.members[i]
+        rate[term] = 0.0 if c.blocked[term] else small * leaving[term]
     return small
 
 
@@ -467,7 +474,7 @@ cdef class Sampler:
     def __init__(self, const double[:, ::1] root, const double[::1] floor, const int[::1] starts,
                  const int[::1] widths, children, parents, const double[::1] logits,
                  const double[::1] log_size_prior, int max_size, int room, int most_rank,
-                 Py_ssize_t most_columns, tables):
+                 Py_ssize_t most_columns, double least_rate, tables):
         cdef Chain* c = &self.chain
         self.held = [root, floor, starts, widths, logits, log_size_prior, tables]
         c.rows, c.stride, c.terms = root.shape[0], root.shape[1], widths.shape[0]
@@ -477,7 +484,7 @@ cdef class Sampler:
         c.child_starts, c.children = self._ints(children[0]), self._ints(children[1])
         c.parent_starts, c.parents = self._ints(parents[0]), self._ints(parents[1])
         c.max_size, c.room, c.plain = max_size, room, c.columns == c.terms
-        c.most_rank, c.lookup = most_rank, lookup_of(tables)
+        c.most_rank, c.least_rate, c.lookup = most_rank, least_rate, lookup_of(tables)
         cdef Py_ssize_t span = max(c.stride, c.rows, c.slots) + 8
         c.t, c.dual = self._doubles(c.rows * c.stride), self._doubles(c.slots * c.slots)
         c.small = self._doubles(c.rows * (most_columns + 1))

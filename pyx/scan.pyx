@@ -291,6 +291,7 @@ cdef dispatched _clean(const stored* x, const Block* b, Py_ssize_t first, Py_ssi
         _clean_line(x + j * b.column_step + first, rows, b.code, b.targets + first,
                     totals + 2 * m + j, False, out + j * rows, totals + j, totals + m + j)
     for i in range(0 if b.row_step == 1 else rows):
+        _request(x + min(first + i + 4, b.rows - 1) * b.row_step, m)
         _clean_line(x + (first + i) * b.row_step, m, b.code, b.targets + first + i,
                     totals + 2 * m, True, out + i * m, totals, totals + m)
     for j in range(m):

@@ -111,7 +111,7 @@ class Tester:
                 order: Any = "F" if part.strides[0] == part.itemsize else "C"
                 values = own["buffer"][: shape[0] * shape[1]].reshape(shape, order=order)
                 with np.errstate(all="ignore"):
-                    totals[:, :-3] += values.T @ self.by_row[span, : self.width]
+                    totals[:, :-3] += (self.by_row[span, : self.width].T @ values).T
         return sums
 
     def _evidence(self, f2: Array, gaps: Array, own: dict[Any, Any], out: Array) -> None:

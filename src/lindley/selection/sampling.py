@@ -28,7 +28,7 @@ CHAINS = 8
 # Each chain is cut into this many stretches, whose spread gives the standard errors.
 _STRETCHES = 4
 # In units of about a nanosecond: the most work in one call of the kernel, and in all by default.
-_CALL_WORK = 1e8
+_CALL_WORK = 3e8
 _DEFAULT_WORK = 1e11
 
 
@@ -76,6 +76,8 @@ class _Chains:
                 space.room,
                 candidates.most_rank,
                 widest,
+                # Among many candidates most steps go to noise, and terms that matter must not wait.
+                0.05 if space.terms <= 64 else 1.0,
                 candidates.tables(moments=False),
             )
         )
@@ -182,7 +184,7 @@ def sample_models(
 def _rounds(chains: _Chains, tolerance: float, limit: int, threads: int | None) -> Iterator[None]:
     """Run the chains, and yield each time that they have gone a little further."""
     longest = int(max(_CALL_WORK / chains.step_work, 128))
-    length = min(512, longest)
+    length = min(512, max(longest // 3, 128))
     goal = (2 + _STRETCHES) * length
     while True:
         while (done := sum(chains.lengths)) < goal:

@@ -145,7 +145,7 @@ def _misses_a_wave(posterior: Posterior) -> bool:
     ]
     if not watched or not posterior.point_fit.variance:
         return False
-    cells = max(min(1 << (4 * problem.fit.n).bit_length(), 1 << 17), 8 * model.terms)
+    cells = max(min(1 << (4 * problem.fit.n).bit_length(), 1 << 15), 8 * model.terms)
     bins = np.zeros((len(watched), cells))
     surfaces = sum(part.width for part in model.expansions if len(part.term.u) > 1)
     for span in problem.chunks(surfaces):

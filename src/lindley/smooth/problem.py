@@ -174,10 +174,11 @@ class Problem:
         # The sums' moments take 4 kB for each term and linear column.
         if len(expansions) == 1 == len(only.term.u) and count * only.width <= 1 << 16:
             assert not isinstance(only, Collapsed)
-            size, u = only.width, only.term.u[0]
+            size, u, n = only.width, only.term.u[0], self.fit.n
             if only.basis not in self._sums or len(self._sums[only.basis][0]) < size:
                 pieces = ((u[span], values) for span, values in self._weighted(0))
-                ahead = 256 if count * self.fit.n > 1 << 16 and count <= 32 else 64
+                # Another pass costs more than sums for terms that may never be needed.
+                ahead = 64 if n < 1 << 14 or count > 32 else 256 if n < 1 << 20 else 512
                 self._sums[only.basis] = only.basis.sums(pieces, count, max(size, ahead))
             gram, cross = self._sums[only.basis]
             return gram[:size, :size] * only.sd * only.sd[:, None], cross[:size] * only.sd[:, None]

@@ -1,0 +1,24 @@
+from lindley.checks import Array
+from lindley.priors import Family
+
+def one(family: Family, f2: float, m: float, q: float, offset: float, scale: float) -> float: ...
+def many(
+    family: Family,
+    f2: Array,
+    m: Array,
+    q: Array,
+    offset: Array,
+    scale: Array,
+    out: Array,
+    moments: Array | None = None,
+) -> None: ...
+def posterior(
+    family: Family, f2: float, m: float, q: float, offset: float, scale: float, halvings: int = 0
+) -> tuple[Array, Array]: ...
+
+class Tables:
+    def __init__(
+        self, family: Family, m: Array, q: Array, offset: Array, scale: Array, moments: bool = False
+    ) -> None: ...
+    def capsule(self) -> object: ...
+    def read(self, f2: Array, out: Array, index: Array | None = None) -> None: ...
