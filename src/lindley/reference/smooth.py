@@ -52,6 +52,7 @@ def smooth_log_bf(
 
     `u` holds positions in [0, 1], and `kept` has the constant if the models do. Give `n_basis`
     for the series prior (3.14), or the probabilities of K = 1, 2, ... as `truncation` for (3.15).
+    It works with sums of squares, so it needs more rows than terms, and some noise.
 
     Examples
     --------

@@ -184,14 +184,15 @@ def _clausen(angle: Array, smoothness: float) -> Array:
     whole = round(smoothness)
     # At whole numbers two poles cancel and leave a log. Close to them, digits would cancel too.
     logarithmic = whole > 0 and abs(smoothness - whole) < 1e-7
-    power, j = 2.0 * (whole if logarithmic else smoothness), np.arange(26)
+    power, j = 2.0 * whole if logarithmic else (2.0 * smoothness + 1) - 1, np.arange(26)
     signs = (-1.0) ** j / special.factorial(2 * j)
     coefficients = signs * special.zeta(power + 1 - 2 * j)
     if logarithmic:
         coefficients[whole] = signs[whole] * np.sum(1 / np.arange(1, power + 1))
         total = -signs[whole] * special.xlogy(angle**power, angle)
     else:
-        total = angle**power * (-np.pi / 2 / special.gamma(power + 1) / np.sin(np.pi * smoothness))
+        sine = (-1) ** whole * math.sin(math.pi * (power / 2 - whole))
+        total = angle**power * (-math.pi / 2 / math.gamma(power + 1) / sine)
     series, ones = np.empty(angle.size), np.ones(len(j) + 1)
     kernel.total(np.square(angle).ravel(), ones, 0 * ones, coefficients[1:], series)
     return total + coefficients[0] + series.reshape(angle.shape)

@@ -14,7 +14,6 @@ from lindley.display.summary import Columns, Summary, TableResult, figure, short
 from lindley.linear import student
 from lindley.linear.coefficients import CoefficientPosterior
 from lindley.linear.comparison import Comparison, Sensitivity, linear_fields, log_bf_of
-from lindley.linear.factor import Factor
 from lindley.smooth.convergence import solve
 from lindley.smooth.posterior import Posterior
 from lindley.smooth.priors import SievePrior, SmoothPrior
@@ -38,8 +37,8 @@ class Curve(TableResult):
     lower: Array
     upper: Array
     level: float
-    # The inputs and partial residuals of some of the rows.
-    _points: tuple[Array, Array]
+    _solved: Posterior
+    _place: int
     cautions: tuple[str, ...] = ()
 
     def _columns(self) -> Columns:
@@ -61,12 +60,12 @@ class Curve(TableResult):
         """The curve and its band over the partial residuals, or a surface's contours."""
         if len(self.inputs) > 2:
             raise ValueError("only a smooth of one or two inputs can be plotted; use to_frame()")
+        self._solved.problem.require_unchanged()
+        points = self._solved.partial_residuals(self._place, _MOST_POINTS)
         if len(self.inputs) == 2:
-            return smooth_plots.surface(
-                ax, self.inputs, self.outcome, self.x, self.mean, self._points
-            )
+            return smooth_plots.surface(ax, self.inputs, self.outcome, self.x, self.mean, points)
         band = (self.x, self.mean, self.lower, self.upper)
-        return smooth_plots.curve(ax, self.inputs[0], self.outcome, band, self._points)
+        return smooth_plots.curve(ax, self.inputs[0], self.outcome, band, points)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -131,7 +130,8 @@ class SmoothComparison(Comparison):
             lower / unit,
             upper / unit,
             level,
-            self._solved.partial_residuals(place, _MOST_POINTS),
+            self._solved,
+            place,
             self.cautions,
         )
 
@@ -141,7 +141,7 @@ class SmoothComparison(Comparison):
 
     def sensitivity(self) -> Sensitivity:
         """The same comparison with other values of the smooth prior's scale and smoothness."""
-        self._require_unchanged_data()
+        self._solved.problem.require_unchanged()
         own = self.smooth
         variants = [own] + [replace(own, scale=own.scale * ratio) for ratio in (0.25, 0.5, 2, 4)]
         rougher = 0.75 if own.basis == "legendre" else 0.5
@@ -158,13 +158,6 @@ class SmoothComparison(Comparison):
                 failures.append(f"There is no value for {label}: {error}.")
         labels, values = zip(*rows)
         return Sensitivity(np.array(labels, dtype=object), np.array(values), tuple(failures))
-
-    def _require_unchanged_data(self) -> None:
-        problem = self._solved.problem
-        again = Factor.of(problem.columns, problem.names, problem.weights)
-        before, after = (np.square(f.r / f.r[0, 0]).sum(axis=0) for f in (problem.factor, again))
-        if again.n != self.n or not np.allclose(before, after, rtol=1e-9, atol=1e-28):
-            raise ValueError("the data have been modified since this comparison; run it again")
 
     def _place(self, term: str | int | None) -> int:
         count = len(self.smooth_terms)

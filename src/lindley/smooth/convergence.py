@@ -68,7 +68,7 @@ def _weigh_at(problem: Problem, smooth: SmoothPrior, terms: int) -> Evidence | N
         or (width if sieve else min(width, problem.fit.n)) > MOST_COLUMNS
     ):
         return None
-    loose = infinite or (sieve and len(parts) > 1)
+    loose = infinite or (sieve and len(parts) > 2)
     for exact in (False, True)[: 1 + problem.can_be_exact(expansions)]:
         model = Model(problem, smooth, terms, expansions, problem.root(expansions, exact))
         _require_something_tested(model)

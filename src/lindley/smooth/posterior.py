@@ -42,6 +42,7 @@ class Posterior:
     def _components(self, most: int) -> Iterator[tuple[Array, ...]]:
         """For each node: itself, its factor, and the weight, column count and triangle of each K."""
         share = np.exp(self.integral.log_share)
+        share[share < 1e-8 * share.max()] = 0.0
         nodes, weight = student.thinned(share.sum(axis=1), most)
         share = share[nodes] * (weight / share[nodes].sum(axis=1))[:, None]
         chosen, weight = student.thinned(share.ravel(), 8 * most)

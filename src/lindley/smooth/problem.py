@@ -96,11 +96,12 @@ class Problem:
 
     @cached_property
     def triangle(self) -> Array:
-        """The linear columns and y, for weights whose mean is 1."""
+        """The linear columns and y, for weights whose mean is 1; shifted, if there is a constant."""
         last = np.r_[np.zeros(self.fit.k), math.sqrt(self.fit.rss)]
-        return np.vstack([self.fit.triangle, last]) * (
-            math.sqrt(self.fit.n) / abs(self.factor.r[0, 0])
-        )
+        triangle = np.vstack([self.fit.triangle, last])
+        if CONSTANT in self.fit.kept:
+            triangle[0] = self.factor.r[0, self.order]
+        return triangle * (math.sqrt(self.fit.n) / abs(self.factor.r[0, 0]))
 
     @cached_property
     def _orthonormaliser(self) -> Array:
@@ -110,6 +111,14 @@ class Problem:
         inverse = lapack.dtrtri(triangle)[0]
         inverse[:, -1] *= bool(self.fit.rss)
         return inverse
+
+    def require_unchanged(self) -> None:
+        """Large data are not copied, so make sure that they are still those that were fitted."""
+        again = Factor.of(self.columns, self.names, self.weights)
+        before, after = (np.square(f.r[1:] / f.r[0, 0]).sum(axis=0) for f in (self.factor, again))
+        same = np.allclose(before, after, rtol=1e-9, atol=1e-28)
+        if not (same and np.array_equal(again.unit, self.factor.unit) and again.n == self.fit.n):
+            raise ValueError("the data have been modified since this comparison; run it again")
 
     def values(self, span: Any) -> Array:
         """Some rows of all of the columns, with a row of the result for each column."""
@@ -124,7 +133,7 @@ class Problem:
         unit, shift = self.factor.frame
         values = self.values(span)
         values -= (shift / unit)[1:, None]
-        level = spread[CONSTANT] + shift @ spread
+        level = spread[CONSTANT] if CONSTANT in self.fit.kept else spread[CONSTANT] + shift @ spread
         out = (spread[1:].T * unit[1:]) @ values
         out += level[:, None]
         return out

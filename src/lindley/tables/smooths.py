@@ -106,7 +106,7 @@ def compare_smooths(prepared: Prepared, prior: Prior, smooth: SmoothPrior) -> di
 
     problem = against_last(0, "full")
     if not problem.terms:
-        raise ValueError("with base=, give the model that has smooth terms as the full one")
+        raise ValueError("only the null model has smooth terms; swap the two, and read bf01")
     fields = smooth_fields(problem, smooth)
     spare = redundant_columns(factor, layout.models[0])
     fields["redundant"] = tuple(layout.names[column] for column in spare)
