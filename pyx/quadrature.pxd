@@ -162,7 +162,8 @@ cdef inline void locate(const Shape* s, Problems* p, int count) noexcept nogil:
         p.knees[1][i] = _node_at(vlog(p.base[i] / (p.scale[i] * x)) / p.step[i])
         p.knees[2][i] = _node_at(vlog((p.base[i] + (p.m[i] / p.q[i] - 1.0) * p.f2[i])
                                       / (p.scale[i] * x)) / p.step[i])
-        p.knees[3][i] = _node_at(vlog((p.base[i] + p.f2[i] / p.m[i]) / (p.scale[i] * x)) / p.step[i])
+        p.knees[3][i] = _node_at(vlog((p.base[i] + p.f2[i] / p.m[i])
+                                      / (p.scale[i] * x)) / p.step[i])
         # How far the integrand takes to fall by e^-30: a parabola at first, then a straight tail.
         reach = 60.0 / (curvature + 0.01)
         tail = 30.0 / (p.q[i] + s.beta)

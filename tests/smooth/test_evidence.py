@@ -289,3 +289,17 @@ def test_a_noiseless_curve_in_the_span_is_refused(rng):
 def test_a_bad_smooth_prior_names_its_fault(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize(("basis", "inputs"), [("cosine", 2), ("legendre", 2), ("cosine", 3)])
+def test_a_surface_on_many_rows_is_that_of_its_whole_design(rng, monkeypatch, basis, inputs):
+    x, weights = rng.random((6000, inputs)), rng.uniform(1, 2, 6000)
+    y = np.sin(4 * x[:, 0] * x[:, 1]) + rng.normal(size=len(x))
+    options = {"weights": weights, "smooth": SeriesPrior(basis=basis, n_basis=7)}
+    by_sums = curvature(x, y, **options)
+    monkeypatch.setattr("lindley.smooth.problem._SMALL", math.inf)
+    whole = curvature(x, y, **options)
+    assert by_sums.log_bf10 == pytest.approx(whole.log_bf10, rel=1e-10)
+    part, coefficients = whole._solved.model.expansions[0], whole._solved.point_fit.smooth[0]
+    rows = slice(50)
+    np.testing.assert_allclose(part.total(rows, coefficients), part.rows(rows) @ coefficients)

@@ -30,7 +30,7 @@ def surface(
     ax = axes(ax)
     # Triangles are chosen on a square, whatever the inputs' units.
     square = (x - x.min(axis=0)) / np.ptp(x, axis=0)
-    mesh = Triangulation(*x.T, Triangulation(*square.T).triangles)
+    mesh = Triangulation(x[:, 0], x[:, 1], Triangulation(*square.T).triangles)
     reach = np.abs(mean).max()
     filled = ax.tricontourf(mesh, mean, levels=14, cmap="RdBu_r", vmin=-reach, vmax=reach)
     ax.figure.colorbar(filled, ax=ax, label=f"effect on {literal(outcome)}")

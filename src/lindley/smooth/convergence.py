@@ -147,8 +147,8 @@ def _misses_a_wave(posterior: Posterior) -> bool:
         return False
     cells = max(min(1 << (4 * problem.fit.n).bit_length(), 1 << 15), 8 * model.terms)
     bins = np.zeros((len(watched), cells))
-    surfaces = sum(part.width for part in model.expansions if len(part.term.u) > 1)
-    for span in problem.chunks(surfaces):
+    breadth = max(model.terms ** (len(term.u) - 1) for term in problem.terms)
+    for span in problem.chunks(4 * breadth):
         left = posterior.residuals(span)
         if problem.weights is not None:
             left *= problem.weights[span]

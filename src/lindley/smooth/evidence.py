@@ -155,7 +155,7 @@ class Spectrum:
         return np.log1p(grown).sum(axis=1), grams
 
     def doubt(self, g: Array) -> Array:
-        """For each g, how far the eigenvalues' rounding could move y's sum of squares, relatively."""
+        """For each g, the share of y's sum of squares that the eigenvalues' rounding could move."""
         shrink = 1 / (1 + g[:, None] * self.values)
         squares = shrink * self.others[:, -1] ** 2
         return g * ((squares * shrink) @ self.error) / squares.sum(axis=1)

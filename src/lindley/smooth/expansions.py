@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -65,19 +65,47 @@ class Truncated:
             return np.multiply(columns, self.sd, out=columns), 0.0
         product = self.sd[:, None]
         for values, indices in zip(u, self.indices):
-            with_constant = np.vstack(
-                [np.ones(len(values)), self.basis.design(values, self.terms).T]
-            )
-            product = product * with_constant[indices]
+            product = product * self._with_constant(values, self.terms)[indices]
         return product.T, 0.0
 
     def rows(self, span: slice) -> Array:
         return self.at([u[span] for u in self.term.u])[0]
 
     def total(self, span: slice, coefficients: Array) -> Array:
-        if len(self.term.u) > 1:
-            return self.rows(span) @ coefficients
-        return self.basis.total(self.term.u[0][span], coefficients * self.sd)
+        if len(self.term.u) == 1:
+            return self.basis.total(self.term.u[0][span], coefficients * self.sd)
+        grid = np.zeros((self.terms + 1,) * len(self.indices))
+        grid[tuple(self.indices)] = coefficients * self.sd
+        first, *others = (self._with_constant(u[span], self.terms) for u in self.term.u)
+        total = grid @ others.pop()
+        for factor in (*reversed(others), first):
+            total = (total * factor).sum(axis=-2)
+        return total
+
+    def surface_sums(
+        self, pieces: Iterable[tuple[slice, Array]], width: int
+    ) -> tuple[Array, Array]:
+        """`Basis.sums` for a cosine surface in two inputs, without laying out its columns."""
+        size = self.terms + 1
+        sums, cross = np.zeros((2 * size - 1,) * 2), np.zeros((width, size, size))
+        for span, values in pieces:
+            left, right = (self._with_constant(u[span], 2 * self.terms) for u in self.term.u)
+            sums += (left * values[0]) @ right.T
+            cross += (left[:size] * values[:, None]) @ right[:size].T
+        # ξ_a ξ_b is a multiple of ξ_|a - b| plus one of ξ_(a + b), in each input.
+        norm = np.where(np.arange(2 * size - 1), math.sqrt(2), 1.0)
+        sums /= np.outer(norm, norm)
+        k = np.arange(size)
+        pairs, scale = (np.abs(k[:, None] - k), k[:, None] + k), np.outer(norm[k], norm[k]) / 2
+        for _ in range(2):
+            sums = np.moveaxis((sums[pairs[0]] + sums[pairs[1]]), (0, 1), (-2, -1)) * scale
+        a, b = self.indices
+        gram = sums[a[:, None], a, b[:, None], b] * np.outer(self.sd, self.sd)
+        return gram, (cross[:, a, b] * self.sd).T
+
+    def _with_constant(self, u: Array, terms: int) -> Array:
+        """A row for each of ξ_0 = 1, ξ_1 and so on."""
+        return np.vstack([np.ones(len(u)), self.basis.design(u, terms).T])
 
     def tail_square(self) -> float:
         """The sum of the squared variances beyond the last column, from the last octave's."""

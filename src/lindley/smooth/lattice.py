@@ -99,7 +99,7 @@ def _bends(values: Array) -> Array:
     peak = np.unravel_index(np.nanargmax(values), values.shape)
     bends = np.zeros(values.ndim)
     for axis, at in enumerate(peak):
-        line = values[(*peak[:axis], slice(None), *peak[axis + 1 :])]
+        line = np.moveaxis(values, axis, -1)[peak[:axis] + peak[axis + 1 :]]
         if 0 < at < len(line) - 1:
             bends[axis] = 2 * line[at] - line[at - 1] - line[at + 1]
     return bends

@@ -40,7 +40,7 @@ class Posterior:
         return self.model.ridge(self.model.by_radius)
 
     def _components(self, most: int) -> Iterator[tuple[Array, ...]]:
-        """For each node: itself, its factor, and the weight, column count and triangle of each K."""
+        """Each node, its factor, and the weight, column count and triangle of each K there."""
         share = np.exp(self.integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
         nodes, weight = student.thinned(share.sum(axis=1), most)
@@ -102,7 +102,7 @@ class Posterior:
         )
 
     def effect(self, place: int, x: Sequence[Array]) -> tuple[Array, Array, Array]:
-        """One term's centred effect at some points, as a mixture of t laws in the factor's units."""
+        """A term's centred effect at some points: a mixture of t laws, in the factor's units."""
         problem, model, fit = self.problem, self.model, self.problem.fit
         line, (basis, unseen) = self._line(place, x), self._basis(place, x)
         linear, kept, df = model.root.linear, fit.k_null, fit.n - fit.k_null

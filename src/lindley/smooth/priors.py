@@ -97,7 +97,7 @@ def as_smooth_prior(smooth: Any) -> SmoothPrior:
 
 def as_truncation(truncation: Any) -> Any:
     """Return a frozen SciPy distribution on the integers that allows some K ≥ 1."""
-    if not hasattr(truncation, "logpmf") or getattr(truncation, "numargs", 0):
+    if not hasattr(truncation, "logpmf") or getattr(truncation, "shapes", None):
         raise TypeError(
             "truncation must be a frozen SciPy distribution on the integers, such as "
             f"scipy.stats.geom(0.25), not {truncation!r}"

@@ -16,8 +16,8 @@ from lindley.linear.factor import CONSTANT, Factor
 from lindley.linear.nested import NestedFit, constant_first, fit_nested, outside
 from lindley.parallel import spans
 from lindley.priors import Prior
-from lindley.smooth.bases import Basis
-from lindley.smooth.expansions import MOST_VALUES, Collapsed, Expansion, gram_root
+from lindley.smooth.bases import Basis, Cosine
+from lindley.smooth.expansions import MOST_VALUES, Collapsed, Expansion, Truncated, gram_root
 from lindley.smooth.terms import SmoothTerm
 
 # Up to this many values, the basis is laid out whole and factorised, which is the most accurate.
@@ -96,7 +96,7 @@ class Problem:
 
     @cached_property
     def triangle(self) -> Array:
-        """The linear columns and y, for weights whose mean is 1; shifted, if there is a constant."""
+        """The linear columns and y, for weights of mean 1; shifted, if there is a constant."""
         last = np.r_[np.zeros(self.fit.k), math.sqrt(self.fit.rss)]
         triangle = np.vstack([self.fit.triangle, last])
         if CONSTANT in self.fit.kept:
@@ -132,9 +132,10 @@ class Problem:
         spread[self.order] = coefficients
         unit, shift = self.factor.frame
         values = self.values(span)
-        values -= (shift / unit)[1:, None]
+        values *= unit[1:, None]
+        values -= shift[1:, None]
         level = spread[CONSTANT] if CONSTANT in self.fit.kept else spread[CONSTANT] + shift @ spread
-        out = (spread[1:].T * unit[1:]) @ values
+        out = spread[1:].T @ values
         out += level[:, None]
         return out
 
@@ -178,19 +179,14 @@ class Problem:
     def _products(self, expansions: Sequence[Expansion]) -> tuple[Array, Array]:
         """The smooth columns' weighted products with each other, and with 1 and the linear ones."""
         only, count = expansions[0], self.fit.k + 2
-        if len(expansions) == 1 and isinstance(only, Collapsed):
-            return only.sums(((only.cells[span], v) for span, v in self._weighted(0)), count)
-        # The sums' moments take 4 kB for each term and linear column.
-        if len(expansions) == 1 == len(only.term.u) and count * only.width <= 1 << 16:
-            assert not isinstance(only, Collapsed)
-            size, u, n = only.width, only.term.u[0], self.fit.n
-            if only.basis not in self._sums or len(self._sums[only.basis][0]) < size:
-                pieces = ((u[span], values) for span, values in self._weighted(0))
-                # Another pass costs more than sums for terms that may never be needed.
-                ahead = 64 if n < 1 << 14 or count > 32 else 256 if n < 1 << 20 else 512
-                self._sums[only.basis] = only.basis.sums(pieces, count, max(size, ahead))
-            gram, cross = self._sums[only.basis]
-            return gram[:size, :size] * only.sd * only.sd[:, None], cross[:size] * only.sd[:, None]
+        if len(expansions) == 1:
+            if isinstance(only, Collapsed):
+                return only.sums(((only.cells[span], v) for span, v in self._weighted(0)), count)
+            if len(only.term.u) == 2 and isinstance(only.basis, Cosine):
+                return only.surface_sums(self._weighted(count * only.terms), count)
+            # The sums' moments take 4 kB for each term and linear column.
+            if len(only.term.u) == 1 and count * only.width <= 1 << 16:
+                return self._series_sums(only, count)
         width = sum(part.width for part in expansions)
         gram, cross = np.zeros((width, width)), np.zeros((width, count))
         for span, values in self._weighted(width // 4):
@@ -200,6 +196,16 @@ class Problem:
                 columns *= np.sqrt(values[0])
             gram += columns @ columns.T
         return gram, cross
+
+    def _series_sums(self, series: Truncated, count: int) -> tuple[Array, Array]:
+        size, sd, basis, n = series.width, series.sd, series.basis, self.fit.n
+        if basis not in self._sums or len(self._sums[basis][0]) < size:
+            pieces = ((series.term.u[0][span], values) for span, values in self._weighted(0))
+            # Another pass costs more than sums for terms that may never be needed.
+            ahead = 64 if n < 1 << 14 or count > 32 else 256 if n < 1 << 20 else 512
+            self._sums[basis] = basis.sums(pieces, count, max(size, ahead))
+        gram, cross = self._sums[basis]
+        return gram[:size, :size] * sd * sd[:, None], cross[:size] * sd[:, None]
 
 
 def compressed(matrix: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,6 +91,8 @@ class SmoothTerm:
             variety = max(variety, 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])))
             if ordered[0] == ordered[-1]:
                 raise ValueError(f"{name} is constant, so {title} has nothing to fit")
+            if math.isinf(float(ordered[-1]) - float(ordered[0])):
+                raise ValueError(f"the range of {name} is too large for a float; rescale it")
             if variety == 2 and len(inputs) == 1:
                 raise ValueError(
                     f"{name} has only two values, so its effect cannot be curved; use {name} "

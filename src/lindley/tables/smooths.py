@@ -74,9 +74,9 @@ class _Data:
             order = _time_order(self.inputs[term])
             if order is not None and _with_lag(problem, order, smooth) < 0:
                 yield (
-                    f"The evidence for s({term.name}) vanishes once the previous outcome joins both "
-                    "models, so it may be serial correlation. Add lag(outcome) to both formulas, "
-                    "with the rows in order."
+                    f"The evidence for s({term.name}) vanishes once the previous outcome joins "
+                    "both models, so it may be serial correlation. Add lag(outcome) to both "
+                    "formulas, with the rows in order."
                 )
 
 
@@ -221,6 +221,8 @@ def _about_variance(solved: Posterior) -> Iterator[str]:
         return
     rows = cautions.checked_rows(fit.n)
     predictors = problem.values(rows)[[column - 1 for column in problem.order[:-1] if column]].T
+    # A smooth absorbs the noise at a skewed input's far end, so look along its positions too.
+    predictors = np.column_stack([predictors, *(u[rows] for t in problem.terms for u in t.u)])
     weights = None if problem.weights is None else problem.weights[rows]
     yield from cautions.about_variance(solved.residuals(rows), weights, predictors, fit.k / fit.n)
 

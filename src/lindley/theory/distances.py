@@ -128,7 +128,8 @@ def distance_to_null(f_values: ArrayLike, d: ArrayLike | None) -> Any:
     >>> round(lindley.theory.distance_to_null([1, 0, 1], [-1, 0, 1]), 6)
     0.222222
     """
-    distance = np.mean(null_residuals(f_values, d) ** 2, axis=-1)
+    with np.errstate(over="ignore"):
+        distance = np.mean(null_residuals(f_values, d) ** 2, axis=-1)
     return distance if distance.ndim else float(distance)
 
 

@@ -1,0 +1,54 @@
+"""Fail if gcc left a hot loop scalar, which costs a factor of five and changes no result.
+
+Usage: check_vectorised.py BUILD_DIR LOG, for a build with -fopt-info-vec-optimized.
+"""
+
+import platform
+import re
+import sys
+from pathlib import Path
+
+SOURCES = Path(__file__).parent.parent / "pyx"
+# For each file, something from the first lines of each loop that must be vectorised.
+HOT = {
+    "quadrature.pxd": ["q * vlog(nodes.u[j])", "*= vexp(log_weight[j])", "_rising(s, p, i, x)"],
+    "evidence.pyx": ["from_bits(bits_of(2.0)"],
+    "factor.pyx": ["sa += pivot[i] * a[i]", "a[i] -= sa * pivot[i]"],
+    "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
+    "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
+    "sampler.pyx": ["vexp(-0.5 * fabs(odds[term]))", "row[j] -= factor * along[j]"],
+    "scan.pyx": ["_shifted(x[i], code, x_shift", "total[target] = out[target"],
+    "distances.pyx": ["vexpm1("],
+}
+
+
+def vectorised_loops(build, log):
+    """Each (source file, its loop's first lines) that the log says took the widest vectors."""
+    origins = {}
+    for path, line in re.findall(r"(\S+\.pyx\.c):(\d+):\d+: .*loop vectorized using 64", log):
+        if path not in origins:
+            origins[path], origin = [], None
+            for text in (build / path).read_text("utf-8").splitlines():
+                found = re.match(r'\s*/\* ".*?(\w+\.p[yx][xd])":(\d+)', text)
+                origin = found.groups() if found else origin
+                origins[path].append(origin)
+        name, start = origins[path][int(line) - 1]
+        if name in HOT:
+            lines = (SOURCES / name).read_text("utf-8").splitlines()
+            yield name, "\n".join(lines[int(start) : int(start) + 4])
+
+
+if __name__ == "__main__":
+    if platform.machine() != "x86_64":
+        print("The check for vectorised loops is for x86-64 only.")
+        sys.exit()
+    loops = set(vectorised_loops(Path(sys.argv[1]), Path(sys.argv[2]).read_text("utf-8")))
+    scalar = [
+        f"{name}: {text}"
+        for name, texts in HOT.items()
+        for text in texts
+        if not any(name == file and text in body for file, body in loops)
+    ]
+    if scalar:
+        sys.exit("These loops are no longer vectorised:\n" + "\n".join(scalar))
+    print(f"All {sum(map(len, HOT.values()))} hot loops are vectorised.")
