@@ -152,25 +152,42 @@ cdef inline double _scale_divergence(double sigma_0, double sigma) noexcept nogi
     return excess - 2.0 * (log(sigma_0) - log(sigma))
 
 
+cdef inline void _finish(int kind, double n, double a, double b, double* total,
+                         double* peak) noexcept nogil:
+    cdef double chord, excess, mean = total[0] / n
+    if kind == _HELLINGER:
+        total[0] = _distance(a, b, mean)
+    elif kind == _BOUNDS:
+        chord = -expm1(-peak[0]) / peak[0] if peak[0] > 0.0 else 1.0
+        # Rounded outwards, so that they hold for the computed distance too.
+        total[0] = _distance(a, b, mean * chord) * (1.0 - 4e-15)
+        peak[0] = _distance(a, b, -expm1(-mean)) * (1.0 + 4e-15)
+    elif kind == _KL:
+        total[0] = 0.5 * (n * _scale_divergence(a, b) + total[0])
+    else:
+        excess = _excess(a, b)
+        if 0.0 < total[0] < 1e308:
+            total[0] = total[0] * (a / b) * (a / b)
+        total[0] += 0.5 * n * excess * excess
+
+
 def finish(int kind, double n, const double[::1] sigma_a, const double[::1] sigma_b,
            double[::1] total, double[::1] peak):
     """Replace total by the distance; for the bounds, total by the lower and peak by the upper."""
-    cdef double a, b, mean, chord, excess
     cdef Py_ssize_t i
     with nogil:
         for i in range(total.shape[0]):
-            a, b, mean = sigma_a[i], sigma_b[i], total[i] / n
-            if kind == _HELLINGER:
-                total[i] = _distance(a, b, mean)
-            elif kind == _BOUNDS:
-                chord = -expm1(-peak[i]) / peak[i] if peak[i] > 0.0 else 1.0
-                # Rounded outwards, so that they hold for the computed distance too.
-                total[i] = _distance(a, b, mean * chord) * (1.0 - 4e-15)
-                peak[i] = _distance(a, b, -expm1(-mean)) * (1.0 + 4e-15)
-            elif kind == _KL:
-                total[i] = 0.5 * (n * _scale_divergence(a, b) + total[i])
-            else:
-                excess = _excess(a, b)
-                if 0.0 < total[i] < 1e308:
-                    total[i] = total[i] * (a / b) * (a / b)
-                total[i] += 0.5 * n * excess * excess
+            _finish(kind, n, sigma_a[i], sigma_b[i], &total[i], &peak[i])
+
+
+def one(int kind, const double[:] mean_a, double sigma_a, const double[:] mean_b, double sigma_b):
+    """`totals` and `finish` for one short pair. None if a mean is not finite."""
+    cdef Py_ssize_t row = 0
+    cdef Means a = Means(<const char*>&mean_a[0], &row, 0, mean_a.strides[0])
+    cdef Means b = Means(<const char*>&mean_b[0], &row, 0, mean_b.strides[0])
+    cdef double total = 0.0, peak = 0.0
+    _totals(kind, &a, &sigma_a, &b, &sigma_b, 1, mean_a.shape[0], &total, &peak)
+    if total != total:
+        return None
+    _finish(kind, mean_a.shape[0], sigma_a, sigma_b, &total, &peak)
+    return total, peak

@@ -100,10 +100,16 @@ cdef inline void fill_rules(Rules* rules) noexcept nogil:
                     from_bits(bits_of(0.25) - (<uint64_t>i << 49)), 0, NODES)
 
 
+cdef inline double _rough_log(double x) noexcept nogil:
+    """log(x) to within 0.04, from its leading bits."""
+    return (<int>(bits_of(x) >> 32) - 1072632447) * 6.610366630554199e-07
+
+
 cdef inline int _nodes_to(double steps) noexcept nogil:
     """Roughly the j at which j + 0.3 sinh(0.2 j) reaches `steps`."""
-    cdef double j = min(steps, 5.0 * vlog1p(6.67 * steps))
-    return <int>min(steps + 1.0, 1.0 + 5.0 * vlog1p(6.67 * (steps - 0.78 * j)), REACH - 8.0)
+    cdef double j = min(steps, 5.0 * _rough_log(1.0 + 6.67 * steps))
+    j = 1.0 + 5.0 * _rough_log(1.0 + 6.67 * (steps - 0.78 * j))
+    return <int>min(steps + 1.0, j, REACH - 8.0)
 
 
 cdef inline int _node_at(double steps) noexcept nogil:
@@ -125,7 +131,8 @@ cdef inline void locate(const Shape* s, Problems* p, int count) noexcept nogil:
     """Find each integrand's mode, its width there, and where else it bends."""
     cdef double low[LANES]
     cdef double high[LANES]
-    cdef double x, guess, total, share, fit, curvature, tail, reach, sharpest = 0.0
+    cdef double x, guess, total, share, fit, curvature, tail, reach, per_step, unit, best
+    cdef double sharpest = 0.0
     cdef bint rising
     cdef int i, _step
     for i in range(count):
@@ -158,20 +165,20 @@ cdef inline void locate(const Shape* s, Problems* p, int count) noexcept nogil:
         p.mode[i] = vlog(x)
         p.peak[i] = (s.alpha * p.mode[i] - (s.alpha + s.beta) * vlog1p(x) - s.gamma / x
                      - p.m[i] * vlog1p(p.f2[i] / total) - p.q[i] * vlog(total))
-        p.knees[0][i] = _node_at((s.knee - p.mode[i]) / p.step[i])
-        p.knees[1][i] = _node_at(vlog(p.base[i] / (p.scale[i] * x)) / p.step[i])
-        p.knees[2][i] = _node_at(vlog((p.base[i] + (p.m[i] / p.q[i] - 1.0) * p.f2[i])
-                                      / (p.scale[i] * x)) / p.step[i])
-        p.knees[3][i] = _node_at(vlog((p.base[i] + p.f2[i] / p.m[i])
-                                      / (p.scale[i] * x)) / p.step[i])
+        per_step, unit = 1.0 / p.step[i], 1.0 / (p.scale[i] * x)
+        best = (p.m[i] / p.q[i] - 1.0) * p.f2[i]
+        p.knees[0][i] = _node_at((s.knee - p.mode[i]) * per_step)
+        p.knees[1][i] = _node_at(_rough_log(p.base[i] * unit) * per_step)
+        p.knees[2][i] = _node_at(_rough_log((p.base[i] + best) * unit) * per_step)
+        p.knees[3][i] = _node_at(_rough_log((p.base[i] + p.f2[i] / p.m[i]) * unit) * per_step)
         # How far the integrand takes to fall by e^-30: a parabola at first, then a straight tail.
         reach = 60.0 / (curvature + 0.01)
         tail = 30.0 / (p.q[i] + s.beta)
-        p.right[i] = _nodes_to(sqrt(reach + tail * tail) / p.step[i])
+        p.right[i] = _nodes_to(sqrt(reach + tail * tail) * per_step)
         # On the left, only a prior that vanishes like a power of x leaves such a tail.
         tail = max(30.0 - 0.5 * (p.q[i] + s.beta) * (total / p.base[i] - 1.0), 0.0) / fabs(s.alpha)
         tail = tail if s.gamma == 0.0 else 0.0
-        p.left[i] = _nodes_to((min(sqrt(reach), 4.0) + tail) / p.step[i])
+        p.left[i] = _nodes_to((min(sqrt(reach), 4.0) + tail) * per_step)
 
 
 cdef inline void weigh(const Shape* s, const Problems* p, int i, const Grid* grid,
@@ -211,7 +218,7 @@ cdef inline double _add(const Rules* rules, const Nodes* nodes, Sums* sums) noex
     cdef double total[8]
     cdef double cosine[8]
     cdef double sine[8]
-    cdef const double* w = nodes.weight
+    cdef const double* w = <double*>nodes.weight
     cdef int j
     for j in range(16):
         folded[j] = (((w[j] + w[j + 16]) + (w[j + 32] + w[j + 48]))
@@ -266,7 +273,7 @@ cdef inline int finish(const Shape* s, const Problems* p, int i, const Rules* ru
     """Widen and refine the rule as needed, and return the halvings. sums.total is over the peak."""
     cdef Grid finer
     cdef Spread own
-    cdef const Grid* grid = rules.grids
+    cdef const Grid* grid = <Grid*>rules.grids
     cdef int first = nodes.first, last = nodes.last, level = 0, part
     cdef double gap, spectrum, coarse, allowed = 1e-13 * (1.0 + 2.0 * p.q[i])
     while first >= 8 and nodes.weight[first] > 10.0 * allowed:

@@ -19,3 +19,6 @@ def totals(
 def finish(
     kind: int, n: float, sigma_a: Array, sigma_b: Array, total: Array, peak: Array
 ) -> None: ...
+def one(
+    kind: int, mean_a: Array, sigma_a: float, mean_b: Array, sigma_b: float
+) -> tuple[float, float] | None: ...

@@ -1,4 +1,4 @@
-"""Checks on the kinds of argument that recur in the theory: sizes, columns, positions, seeds."""
+"""Checks on the kinds of argument that recur in the theory: sizes, columns, positions, streams."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lindley.checks import Array, finite_array, refuse
+from lindley.checks import Array, finite_array, generator, refuse
 
 
 def vector(values: Any, name: str) -> Array:
@@ -50,15 +50,6 @@ def with_intercept(d: Any, name: str, rows: int, beside: str) -> Array:
             f"of {beside}"
         )
     return np.column_stack([np.ones(rows), columns])
-
-
-def generator(rng: Any) -> np.random.Generator:
-    """Return the generator that a seed stands for."""
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError) as error:
-        message = f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}"
-        raise type(error)(message) from None
 
 
 def streams(rng: Any) -> Callable[[int], np.random.Generator]:

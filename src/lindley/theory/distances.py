@@ -180,6 +180,11 @@ def _measure(
 ) -> tuple[Any, Any]:
     given = [real_array(arguments[i], names[i]) for i in (0, 2)]
     a, b = _same_length(names[::2], *given)
+    # One short pair needs none of what follows, which would cost ten times the distance itself.
+    plain = a.ndim == 1 == b.ndim and len(a) < 1 << 14 and threads is None
+    plain = plain and all(type(sd) in (int, float) and 0 < sd < 1e300 for sd in arguments[1::2])
+    if plain and (found := kernel.one(kind, a, arguments[1], b, arguments[3])):
+        return found
     sd_a, sd_b = (_noise_sd(arguments[i], names[i]) for i in (1, 3))
     leading = (a.shape[:-1], sd_a.shape, b.shape[:-1], sd_b.shape)
     try:

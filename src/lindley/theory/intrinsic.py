@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lindley.checks import Array, common_shape, finite_array, number, refuse, whole_number
-from lindley.theory.arguments import generator, vector
+from lindley.checks import (
+    Array,
+    common_shape,
+    finite_array,
+    generator,
+    number,
+    refuse,
+    whole_number,
+)
+from lindley.theory.arguments import vector
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

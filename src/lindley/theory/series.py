@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lindley.checks import Array, finite_array, number, refuse, whole_number
+from lindley.checks import Array, finite_array, generator, number, refuse, whole_number
 from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
 from lindley.smooth.priors import as_truncation, describe_truncation, truncation_log_pmf
-from lindley.theory.arguments import generator, positions
+from lindley.theory.arguments import positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
