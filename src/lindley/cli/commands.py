@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import io
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -67,9 +65,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(_run(vars(_parser().parse_args(arguments))))
     except KeyboardInterrupt:
         return 130
-    except (ValueError, TypeError, OSError, LookupError, ImportError, MemoryError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory"  # type: ignore[union-attr]
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        message = str(error) or "out of memory"
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
         print("lindley: error:", " ".join(message.splitlines()), file=sys.stderr)
         return 2
     return 0
@@ -88,20 +87,20 @@ def _run(options: dict[str, Any]) -> str:
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
     as_prior(options["prior"])
-    codecs.lookup(reading["encoding"])
+    try:
+        "".encode(reading["encoding"])
+    except LookupError:
+        raise ValueError(
+            f"--encoding {reading['encoding']} is unknown; common ones are cp1252 and utf-16"
+        ) from None
     if (reading["skip"] or 0) < 0:
         raise ValueError(f"--skip is {reading['skip']}, but it must be 0 or more")
     if plot:
         pyplot().switch_backend("agg")
-    text = " ".join(
-        options.get(name, "") for name in ("full", "null", "base", "formula", "weights")
-    )
-    everything = bool(re.search(r"(?<![\w.])\.(?![\w.])", text))
-
-    def wanted(name: str) -> bool:
-        return everything or bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
-
-    result = getattr(lindley, command)(data=read_table(path, wanted, **reading), **options)
+    formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
+    if "weights" in options:
+        formulas += f" `{options['weights']}`"
+    result = getattr(lindley, command)(data=read_table(path, formulas, **reading), **options)
     if plot:
         result.plot()
         pyplot().savefig(plot, dpi=150)

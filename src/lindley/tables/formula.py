@@ -48,12 +48,23 @@ def term_name(term: Term) -> str:
     return ":".join(part.text for part in term)
 
 
+def has_dot(text: str) -> bool:
+    """Whether a formula has the dot that stands for all other columns."""
+    return bool(re.search(r"(?<![\w.])\.(?![\w.])", text))
+
+
+def plain_names(text: str) -> list[str]:
+    """The columns that a formula names outside any code, even those that it takes away."""
+    names = (token.token for token in tokenize(text) if token.kind and token.kind.value == "name")
+    return [name for name in names if name != "."]
+
+
 def parse(text: Any, role: str, columns: Sequence[str], weights: Any = None) -> Formula:
     """Parse a formula, in which a dot stands for every column but the outcome and the weights."""
     if not isinstance(text, str):
         raise TypeError(f"{role} must be a formula such as 'y ~ x', not {type(text).__name__}")
     available: tuple[str, ...] = ()
-    if re.search(r"(?<![\w.])\.(?![\w.])", text):
+    if has_dot(text):
         available = tuple(c for c in columns if not (isinstance(weights, str) and c == weights))
     try:
         return _parse(text, available)
