@@ -125,7 +125,7 @@ cdef dispatched _absorb(double* r, Py_ssize_t rows, Py_ssize_t width, double* bl
     for j in range(rows):
         pivot = block + j * stride
         below = dot(pivot, pivot, count)
-        # Columns are at most 1 in size, so this is the rounding of rounding, on its way to underflow.
+        # Columns are at most 1 in size, so this is the rounding of rounding, about to underflow.
         if below < 1e-280:
             continue
         corner = r[j * rows + j]

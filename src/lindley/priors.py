@@ -77,6 +77,9 @@ class GPrior(Prior):
         if self.g is not None and not callable(self.g):
             number(self.g, "g", 0, 1e200)
 
+    def __repr__(self) -> str:
+        return f"GPrior(g={getattr(self.g, '__name__', self.g)})"
+
     def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
         if not callable(self.g):
             return self._FAMILY, n if self.g is None else self.g, 0.0

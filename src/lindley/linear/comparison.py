@@ -179,9 +179,8 @@ class Comparison(TableResult):
             return None, None
         if self.n == self.k:
             positive = min(max(float(self.prob_positive[0]), 1e-300), 1 - 1e-16)
-            return math.log(2 * positive) + self.log_bf10, math.log(
-                2 - 2 * positive
-            ) + self.log_bf10
+            doubled = self.log_bf10 + math.log(2)
+            return doubled + math.log(positive), doubled + math.log1p(-positive)
         return self._posterior.one_sided(self.log_bf10, log_bf_of(self._null_fit, self.prior))
 
     @property
@@ -216,7 +215,8 @@ class Comparison(TableResult):
         """One tested coefficient's posterior density, or several coefficients' intervals."""
         if len(self.tested) != 1:
             return evidence_plots.coefficients(ax, self.tested, self.coef, *self.coef_interval())
-        at = np.linspace(*(end[0] for end in self.coef_interval(0.999)), 301)
+        lower, upper = self.coef_interval(0.999)
+        at = np.linspace(lower[0], upper[0], 301)
         return evidence_plots.density(ax, self.tested[0], at, self._posterior.density(0, at))
 
     def _prior_in_words(self) -> str:

@@ -60,7 +60,8 @@ def log_bfs(
         else:
             sizes = [size[span] if np.ndim(size) else size for size in (n, k, k_null)]
             family, *rest = _problem(prior, *sizes)
-            kernel.many(family, f2, *_vectors(len(f2), *rest), out[span])
+            m, q, offset, scale = _vectors(len(f2), *rest)
+            kernel.many(family, f2, m, q, offset, scale, out[span])
 
     # A thread and its own table take as long to start as a few chunks take to read.
     small = tabled and len(out) < 32 * _CHUNK
@@ -73,7 +74,8 @@ def with_moments(prior: Prior, f2: Array, n: int, k: Any, k_null: int) -> tuple[
     """Log Bayes factors, and the posterior mean and mean square of u = 1 / (1 + g)."""
     family, *rest = _problem(prior, n, k, k_null)
     out, moments = np.empty(len(f2)), np.empty((2, len(f2)))
-    kernel.many(family, f2, *_vectors(len(f2), *rest), out, moments)
+    m, q, offset, scale = _vectors(len(f2), *rest)
+    kernel.many(family, f2, m, q, offset, scale, out, moments)
     return out, moments[0], moments[1]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from lindley._kernels import factor as kernel
 from lindley.checks import Array
-from lindley.parallel import in_order, spans, with_progress
+from lindley.parallel import in_order, spans, thread_count, with_progress
 
 CONSTANT = 0
 MOST_COLUMNS = 10_000
@@ -72,6 +72,8 @@ class Factor:
                 "there are fewer rows than that; to test columns one at a time, use scan"
             )
         size = max(min(1 << 16, (1 << 21) // width), min(width, 2000))
+        if threads is not None:
+            thread_count(threads)
         if rows <= size or rows < width:
             return _read(list(arrays), names, weights, 0, rows < width)
 

@@ -66,7 +66,7 @@ def require_rows(factor: Factor) -> None:
         raise ValueError(
             "no rows are left: every row has a missing value or a weight of 0"
             if factor.n_dropped
-            else "there are no rows to fit"
+            else "there are no rows to fit: the data are empty, or every weight is 0"
         )
 
 
@@ -150,7 +150,7 @@ def _refuse_exact_null(factor: Factor, null: list[int], outcome: int, names: Seq
             f"the outcome {names[outcome]} is constant, so there is nothing to explain"
         )
     if not outside(factor, null, [outcome]):
-        cause = f" (it has as many columns as the {factor.n} rows)" if len(null) >= factor.n else ""
+        cause = f" (it has a column for each row: n = {factor.n})" if len(null) >= factor.n else ""
         raise ValueError(
             f"the null model fits {names[outcome]} exactly{cause}, so there is nothing left to "
             "explain; use a smaller null model or more rows"

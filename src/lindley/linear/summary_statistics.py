@@ -61,11 +61,11 @@ def log_bf(
     ratio: Any = rss_ratio
     if _plain(ratio, n, k, k_null) and 1e-300 < ratio <= 1 and threads is None:
         return one_log_bf(as_prior(prior), (1 - ratio) / ratio, n, k, k_null)  # type: ignore[arg-type]
-    ratio = real_array(rss_ratio, "rss_ratio")
-    if ratio.size and not (ratio.min() >= 0 and ratio.max() <= 1 + _ROUNDING):
+    ratio, slack = _with_rounding(rss_ratio, "rss_ratio")
+    if ratio.size and not (ratio.min() >= 0 and ratio.max() <= 1 + slack):
         refuse(ratio < 0, "rss_ratio", ratio, "a ratio of sums of squares cannot be negative")
         rule = "it cannot exceed 1: it is the full model's residual sum of squares over the null's"
-        refuse(ratio > 1 + _ROUNDING, "rss_ratio", ratio, rule)
+        refuse(ratio > 1 + slack, "rss_ratio", ratio, rule)
     return _evaluate(
         "rss_ratio", ratio, n, k, k_null, prior, threads, lambda part: _f2(1 - part, part)
     )
@@ -90,14 +90,16 @@ def log_bf_from_r2(
     """
     full: Any = r2
     null: Any = r2_null
-    if _plain(full, n, k, k_null) and type(null) in _PLAIN and 0 <= null <= full < 1:
+    plain = threads is None and _plain(full, n, k, k_null) and type(null) in _PLAIN
+    if plain and 0 <= null <= full < 1:
         return one_log_bf(as_prior(prior), (full - null) / (1 - full), n, k, k_null)  # type: ignore[arg-type]
-    full, null = real_array(r2, "r2"), real_array(r2_null, "r2_null")
+    (full, slack), (null, null_slack) = _with_rounding(r2, "r2"), _with_rounding(null, "r2_null")
+    slack = max(slack, null_slack)
     common_shape(r2=full, r2_null=null)
-    refuse((full < -_ROUNDING) | (full > 1 + 1e-15), "r2", full, "it must be from 0 to 1")
-    refuse((null < -_ROUNDING) | (null >= 1), "r2_null", null, "it must be from 0 to below 1")
+    refuse((full < -slack) | (full > 1 + 1e-15), "r2", full, "it must be from 0 to 1")
+    refuse((null < -slack) | (null >= 1), "r2_null", null, "it must be from 0 to below 1")
     gain = full - null
-    refuse(gain < -_ROUNDING * (1 - null), "r2", full, "it cannot be below the null's r2_null")
+    refuse(gain < -slack * (1 - null), "r2", full, "it cannot be below the null's r2_null")
     return _evaluate("r2", _f2(gain, np.maximum(1 - full, 0)), n, k, k_null, prior, threads)
 
 
@@ -171,6 +173,12 @@ def _plain(statistic: Any, n: Any, k: Any, k_null: Any) -> bool:
     )
 
 
+def _with_rounding(values: Any, name: str) -> tuple[Array, float]:
+    """Shares of a sum of squares as float64, and how far rounding may have moved them."""
+    array = real_array(values, name, keep_single=True)
+    return (array, _ROUNDING) if array.itemsize == 8 else (array.astype(np.float64), 1e-6)
+
+
 def _f2(gain: Array, left: Array) -> Array:
     with np.errstate(divide="ignore", over="ignore"):
         f2 = np.asarray(np.maximum(gain, 0) / np.abs(left))
@@ -189,7 +197,8 @@ def _from_test(
     threads: int | None,
 ) -> Any:
     tested, left = numerator[1], denominator[1]
-    if _plain(statistic, n, left, 0) and type(tested) in _PLAIN and abs(statistic) < 1e100:
+    plain = threads is None and _plain(statistic, n, left, 0) and type(tested) in _PLAIN
+    if plain and abs(statistic) < 1e100:
         f2 = (float(statistic) ** 2 if name == "t" else statistic) * tested / left
         if f2 >= 0 and _plain(f2, n, n - left, n - left - tested):
             return one_log_bf(as_prior(prior), f2, n, n - left, n - left - tested)

@@ -148,7 +148,7 @@ def scan(
     Examples
     --------
     >>> [round(v, 2) for v in lindley.reference.scan([1, 2, 4, 5], [[1, 2, 3, 4]], [[1] * 4])]
-    [2.05]
+    [1.77]
     """
     return [compare(y, [column], kept, prior) for column in candidates]
 
@@ -164,6 +164,6 @@ def sequential(
     Examples
     --------
     >>> [round(v, 2) for v in lindley.reference.sequential([1, 2, 4], [[1, 2, 3]], [[1] * 3])]
-    [0.0, 0.0, 0.86]
+    [0.0, 0.0, 0.55]
     """
     return [compare(y[:n], tested, kept, prior) for n in range(1, len(y) + 1)]

@@ -22,15 +22,19 @@ _MOST_ROWS = 20_000
 
 
 def about_design(layout: Layout, redundant: Sequence[int], prior: Prior) -> Iterator[str]:
-    if lost := [column for column in redundant if layout.is_product(column)]:
-        yield (
-            f"{listing(lost, layout.names)} was dropped as redundant. A power or product of "
-            "values far from zero can vanish in rounding; centre its inputs to keep it."
-        )
+    yield from about_lost([c for c in redundant if layout.is_product(c)], layout.names)
     if layout.survey.counts and prior == NAMED["jzs"]:
         yield (
             "With factors, BayesFactor and JASP use a different prior, so this will not match "
             "them. Report it as a Zellner-Siow Bayes factor, or use the default prior."
+        )
+
+
+def about_lost(products: Sequence[int], names: Sequence[str]) -> Iterator[str]:
+    if products:
+        yield (
+            f"{listing(products, names)} was dropped as redundant. A power or product of "
+            "values far from zero can vanish in rounding; centre its inputs to keep it."
         )
 
 

@@ -38,7 +38,7 @@ class Numbers:
 
     def missing(self) -> Array:
         gaps = np.isnan(self.values)
-        return gaps if gaps.ndim == 1 else gaps.any(axis=1)
+        return gaps if gaps.ndim == 1 else np.asarray(gaps.any(axis=1))
 
     def take(self, rows: Array) -> Numbers:
         return replace(self, values=self.values[rows])
@@ -113,6 +113,16 @@ class Table:
         """A row as its user knows it."""
         label = row if self._index is None else self._index[row]
         return f"row {label!r}" if isinstance(label, str) else f"row {label}"
+
+    def require_order(self, values: Any, name: str) -> None:
+        """Refuse a Series that has the table's rows in another order."""
+        if isinstance(values, pd.Series) and self._index is not None:
+            index = values.index
+            if not index.equals(self._index) and index.symmetric_difference(self._index).empty:
+                raise ValueError(
+                    f"{name} has the data's index in another order; make it a column of the "
+                    f"data, or give {name}.to_numpy() to match rows by position"
+                )
 
     def _check_alignment(self, name: str, column: Any) -> None:
         if isinstance(column, str) or not hasattr(column, "__len__") or np.ndim(column) != 1:
@@ -200,8 +210,7 @@ def refuse_disguised(name: str, counts: Mapping[Any, int], where: Any = None) ->
         alike = [level for level in sample if pattern.fullmatch(texts[level])]
         share = sum(counts[level] for level in alike) / max(1, sum(counts[x] for x in sample))
         if share > 0.5 or 2 * len(alike) > len(sample):
-            unread = pd.to_numeric(pd.Series(list(texts.values())), errors="coerce").isna()
-            level = list(texts)[int(np.argmax(unread))] if kind == "numeric" else alike[0]
+            level = _least_numeric(texts) if kind == "numeric" else alike[0]
             shown = f"{where(level)} is" if where else "one value is"
             remedy = (
                 "fix the column" if kind == "numeric" else "convert it, or write them as 2024-01-31"
@@ -211,6 +220,13 @@ def refuse_disguised(name: str, counts: Mapping[Any, int], where: Any = None) ->
                 f"{remedy}, or write C({name if name.isidentifier() else f'`{name}`'}) "
                 "to treat it as a factor"
             )
+
+
+def _least_numeric(texts: Mapping[Any, str]) -> Any:
+    """The level to show: one that is no number at all, or else one that Python would not read."""
+    unread = pd.to_numeric(pd.Series(list(texts.values())), errors="coerce").isna()
+    suspects = [level for level, bad in zip(texts, unread) if bad] or list(texts)
+    return next((level for level in suspects if not _NUMBER.fullmatch(texts[level])), suspects[0])
 
 
 def _kind(values: Any) -> str:

@@ -21,7 +21,7 @@ from lindley.priors import Prior, as_prior
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 from lindley.tables import cautions
 from lindley.tables.design import Layout
-from lindley.tables.fits import description, share_columns
+from lindley.tables.fits import description, is_product, share_columns
 from lindley.tables.prepare import prepare
 
 
@@ -76,7 +76,7 @@ def compare(
     prepared = prepare(models, data, weights, threads=threads, progress=progress)
     formulas, layout, factor, rows = prepared
     require_rows(factor)
-    result = Comparison
+    result: type[Comparison] = Comparison
     if any(formula.smooths for formula in formulas):
         from lindley.tables.smooths import SmoothComparison, compare_smooths
 
@@ -131,6 +131,8 @@ def _compare_fits(
     factor = Factor.of(shared.columns, shared.names, shared.weights, threads)
     fields = _compare_columns(factor, shared.models, shared.names, prior)
     fields["n_dropped"] += shared.n_dropped
+    lost = [column for column in fields["_fit"].redundant if is_product(shared.names[column])]
+    fields["cautions"] += tuple(cautions.about_lost(lost, shared.names))
     fields["cautions"] += tuple(
         cautions.about_linear_fit(fields["_fit"], factor, shared.columns, shared.weights)
     )

@@ -185,8 +185,13 @@ class Layout:
         return replace(factor, rounding=rounding, n_dropped=rows.n_dropped)
 
     def is_product(self, column: int) -> bool:
-        """Whether a column is a power or product of numbers."""
-        return column > 0 and sum(dict(self._keys()[column][0]).values()) > 1
+        """Whether a column is a power or product of numbers, or the base of such a power."""
+        powers = [dict(key[0]) for key in self._keys()]
+        own = powers[column]
+        # Far from zero, x can be lost to an x**2 that comes before it.
+        return sum(own.values()) > 1 or any(
+            own.keys() == earlier.keys() and sum(earlier.values()) > 1 for earlier in powers
+        )
 
     def uncentring(self, columns: Sequence[int]) -> Array:
         """The matrix that turns these columns' coefficients into those of the uncentred ones."""
@@ -232,8 +237,10 @@ class Layout:
         if not isinstance(kind, Labels):
             return _Part(expression, tuple(f"{text}[{label}]" for label in kind) or (text,))
         levels = tuple(level for level, count in self.survey.counts[expression].items() if count)
+        # A lone level keeps its column, so that it is named as redundant.
+        reduced = reduced and len(levels) > 1
         if kind.contrasts is None or not reduced:
-            labels = [f"{text}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+            labels = [_dummy(expression, level, reduced) for level in levels[reduced:]]
             return _Part(expression, tuple(labels), levels)
         contrasts = kind.contrasts() if isinstance(kind.contrasts, type) else kind.contrasts
         try:
@@ -290,15 +297,41 @@ class Layout:
         """The columns that are worth centring, and can be without changing any model's span."""
         keys = self._keys() if self.survey.ranges else []
         centres = {}
+        given = self._shared_margins(keys) if keys else set()
         for name, (low, high) in self.survey.ranges.items():
             middle = low / 2 + high / 2
             degree = max(sum(dict(key[0]).values()) for key in keys if name in dict(key[0]))
             if abs(middle) > (high - low) / 2 * _CANCELLATION ** (1 / degree) and all(
-                _holds_lower_powers({keys[column] for column in model}, name)
+                _holds_lower_powers({keys[column] for column in model}, given, name)
                 for model in self.models
             ):
                 centres[name] = middle
         return centres
+
+    def _shared_margins(self, keys: list[Any]) -> set[Any]:
+        """Keys of columns that the terms common to several models span, under another coding.
+
+        Adding these to a tested column changes neither the models nor a tested coefficient.
+        """
+        margins = set()
+        common = set.intersection(*({b.columns for b in blocks} for blocks in self.terms))
+        for block in self._blocks.values() if len(self.terms) > 1 else ():
+            factors = [part for part in block.parts if part.levels is not None]
+            if block.columns not in common or not factors:
+                continue
+            if any(part.coding is not None for part in factors):
+                continue
+            choices = [
+                [None, *(_dummy(part.expression, level, mark) for level in part.levels or ()
+                         for mark in (False, True))]
+                for part in factors
+            ]  # fmt: skip
+            coded = {label for part in factors for label in part.labels}
+            for powers, rest in {(keys[c][0], keys[c][1] - coded) for c in block.columns}:
+                margins.update(
+                    (powers, rest.union(filter(None, cell))) for cell in itertools.product(*choices)
+                )
+        return margins
 
 
 def multiplied_columns(
@@ -313,13 +346,18 @@ def multiplied_columns(
     return list(names)
 
 
+def _dummy(expression: Expression, level: Any, reduced: bool) -> str:
+    return f"{expression.text}[{'T.' * reduced}{level}]"
+
+
 def _frozen(powers: dict[str, int]) -> frozenset[tuple[str, int]]:
     return frozenset(item for item in powers.items() if item[1])
 
 
-def _holds_lower_powers(keys: set[Any], name: str) -> bool:
+def _holds_lower_powers(keys: set[Any], given: set[Any], name: str) -> bool:
+    spanned = keys | given
     for frozen, others in keys:
         powers = dict(frozen)
-        if name in powers and (_frozen({**powers, name: powers[name] - 1}), others) not in keys:
+        if name in powers and (_frozen({**powers, name: powers[name] - 1}), others) not in spanned:
             return False
     return True

@@ -113,6 +113,7 @@ class Program:
         if self.expression.is_column:
             return variables[0]
         names: dict[str, Any] = {**TRANSFORMS, "C": _factor, "exp10": _exp10, "sqrt": np.sqrt}
+        names["_counted"] = _counted
         for name, value in self.borrowed.items():
             names[name] = import_module(value.name) if isinstance(value, _Module) else value
         for place, (name, variable) in enumerate(zip(self.inputs, variables)):
@@ -169,11 +170,21 @@ class _Binder(ast.NodeTransformer):
                 self.program.native.add(used)
             case ast.Attribute(value, "size" | "index" | "shape" | "iloc" | "loc" as attribute):
                 self.program.calls.add(attribute)
+            case ast.UnaryOp(ast.Invert(), operand):
+                # Boolean columns are integers here, whose ~ would give -1 and -2.
+                return ast.Compare(self.visit(operand), [ast.Eq()], [ast.Constant(0)])
+            case ast.UnaryOp(ast.USub(), operand) if not isinstance(operand, ast.Constant):
+                return ast.UnaryOp(ast.USub(), self._as_number(operand))
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div() | ast.Pow() as sign, right):
+                return ast.BinOp(self._as_number(left), sign, self.visit(right))
             case ast.Subscript():
                 self.program.calls.add("[]")
             case ast.Name(used):
                 self._borrow(used, "column")
         return self.generic_visit(node)
+
+    def _as_number(self, node: ast.expr) -> ast.expr:
+        return ast.Call(ast.Name("_counted"), [self.visit(node)], [])
 
     def _borrow(self, name: str, role: str) -> None:
         if name in TRANSFORMS or name == "sqrt":
@@ -187,8 +198,9 @@ class _Binder(ast.NodeTransformer):
         elif not hasattr(builtins, name):
             if role == "column":
                 raise unknown_column(name, list(self.columns))
-            hint = "C()" if name in ("factor", "as.factor") else f"np.{name}, if NumPy has it"
-            raise ValueError(f"there is no function {name!r}; use {hint}")
+            hints = {"factor": "use C()", "offset": "subtract it from the outcome, as in I(y - x)"}
+            hint = f"use np.{name}" if hasattr(np, name) else "define or import it first"
+            raise ValueError(f"there is no function {name!r}; {hints.get(name, hint)}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,6 +287,7 @@ def as_matrix(data: Any, name: str) -> Array:
 
 def _weight_values(weights: Any, table: Table) -> Any:
     if not isinstance(weights, str):
+        table.require_order(weights, "weights")
         return weights
     column = table[weights]
     if isinstance(column, Labels):
@@ -314,6 +327,11 @@ def _factor(values: Any, contrasts: Any = None, *, levels: Any = None) -> Labels
     is_coded = isinstance(values.dtype, pd.CategoricalDtype)
     labels: Any = as_variable(values, "a factor") if is_coded else as_labels(values)
     return replace(labels, declared=True, contrasts=contrasts)
+
+
+def _counted(values: Any) -> Any:
+    """Truth values as 0 and 1, since NumPy takes their sum to mean "or"."""
+    return values * 1 if pd.api.types.is_bool_dtype(values) else values
 
 
 def _exp10(x: Any) -> Any:

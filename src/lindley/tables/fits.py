@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ def share_columns(fits: Mapping[str, Any]) -> SharedColumns:
     rows, n_dropped = _common_rows(models)
     outcomes = [real_array(model.endog, "the outcome")[at] for model, at in zip(models, rows)]
     if any(not np.array_equal(outcomes[0], other, equal_nan=True) for other in outcomes):
-        raise ValueError("the fits have different outcomes; fit both models to the same values")
+        raise ValueError("the fits have different outcomes; fit both to the same outcome and rows")
     weights = [np.broadcast_to(m.weights, len(m.endog))[at] for m, at in zip(models, rows)]
     if any(not np.allclose(w * weights[0].max(), weights[0] * w.max(), atol=0) for w in weights):
         raise ValueError("the fits have different weights; fit both models with the same")
@@ -57,6 +58,12 @@ def description(fit: Any, role: str) -> str:
     return formula if isinstance(formula, str) else f"the {role} model"
 
 
+def is_product(name: str) -> bool:
+    """Whether a fit's column is a power or product of numbers, going by its name."""
+    numeric = [part for part in name.split(":") if not part.endswith("]")]
+    return len(numeric) > 1 or any(re.search(r"\*|power|square", part) for part in numeric)
+
+
 def _model(fit: Any, role: str) -> Any:
     model = getattr(fit, "model", None)
     if type(model).__name__ not in ("OLS", "WLS"):
@@ -77,7 +84,10 @@ def _common_rows(models: list[Any]) -> tuple[list[Any], int]:
             return [slice(None)] * len(models), max(totals) - len(labels[0])
         if all(label.is_unique for label in labels):
             common = reduce(lambda a, b: a.intersection(b), labels)
-            return [label.get_indexer(common) for label in labels], max(totals) - len(common)
+            if common.empty:
+                raise ValueError("the fits have no rows in common; fit both to the same rows")
+            seen = len(reduce(lambda a, b: a.union(b, sort=False), labels))
+            return [label.get_indexer(common) for label in labels], max(seen, *totals) - len(common)
     if len(set(totals)) > 1:
         raise ValueError(
             f"the fits use different rows ({' and '.join(map(str, totals))}); fit both to the "

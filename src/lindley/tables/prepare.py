@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lindley.linear.factor import Factor
-from lindley.tables.columns import Table
+from lindley.tables.columns import Table, unknown_column
 from lindley.tables.design import Layout, Survey, multiplied_columns
 from lindley.tables.expressions import Program, Rows, caller_scope, check_text, complete_rows
-from lindley.tables.formula import Expression, Formula, parse, term_name
+from lindley.tables.formula import Expression, Formula, parse, plain_names, term_name
 from lindley.tables.statistics import SufficientStatistics
 
 
@@ -81,4 +81,7 @@ def _compile(
     expressions = dict.fromkeys([formulas[0].outcome, *parts])
     scope = {} if all(part.is_column for part in expressions) else caller_scope()
     known = dict.fromkeys(columns)
+    for name in (name for text in texts.values() if "-" in text for name in plain_names(text)):
+        if name not in known:
+            raise unknown_column(name, list(known))
     return formulas, {part: Program.of(part, known, scope) for part in expressions}
