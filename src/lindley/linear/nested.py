@@ -42,7 +42,7 @@ def fit_nested(
 ) -> NestedFit:
     """Fit the columns `null`, and those with `added` as well."""
     require_rows(factor)
-    null = constant_first(factor, null)
+    given, null = null, constant_first(factor, null)
     order = [*null, *added, outcome]
     matrix, pivots, _ = factor.reduce(order, len(order) - 1)
     k = len(pivots)
@@ -56,6 +56,9 @@ def fit_nested(
     if k < len(order) - 1:
         used = {*kept, *tested}
         redundant = [column for column in order[:-1] if column not in used]
+        if CONSTANT in null and CONSTANT not in given:
+            # The column that made way for the constant is not redundant in the model as given.
+            redundant = redundant_columns(factor, given) + [c for c in redundant if c not in given]
         matrix = matrix[:, [*pivots, -1]]
     f2 = float(explained @ explained) / rss if rss else math.inf
     return NestedFit(factor.n, kept, tested, redundant, outcome, matrix[:k], rss, f2)

@@ -99,8 +99,10 @@ def column_in(node: ast.AST, columns: Collection[str] | None = None) -> str | No
 @lru_cache(maxsize=64)
 def _parse(text: str, available: tuple[str, ...]) -> Formula:
     _check_tokens(text)
+    # Left alone, (a + b)^2 would put a:b before b.
+    ordering: Any = "degree" if any(t.token in ("^", "**") for t in tokenize(text)) else "none"
     parsed: Any = formulaic.Formula(
-        text, _ordering="none", _context={"__formulaic_variables_available__": list(available)}
+        text, _ordering=ordering, _context={"__formulaic_variables_available__": list(available)}
     )
     if len(parsed.lhs) != 1:
         raise ValueError(f"the formula {text!r} must have one outcome to the left of ~")

@@ -44,6 +44,10 @@ def prepare(
     for expression in (expression for expression in programs if expression.is_column):
         check_text(expression.text, table[expression.text], table)
     rows = complete_rows(programs.values(), table, weights)
+    if rows.n_dropped and not len(rows):
+        for name in (name for program in programs.values() for name in program.inputs):
+            if table[name].missing().all():
+                raise ValueError(f"no rows are left: column {name!r} is empty; leave it out")
     survey = Survey.of(rows, multiplied_columns(formulas, programs))
     layout = Layout(formulas, programs, survey, centre)
     return Prepared(formulas, layout, layout.factor(rows, threads, progress), rows)
