@@ -47,3 +47,19 @@ def test_power_lost_in_rounding_is_cautioned(null, fitted, rng):
     models = ("y ~ a + t + I(t**2)", null)
     found = compare(*(smf.ols(f, data).fit() for f in models)) if fitted else compare(*models, data)
     assert any("centre its inputs" in caution for caution in found.cautions)
+
+
+@pytest.mark.parametrize(
+    ("term", "is_power"),
+    [
+        ("I(t * t / 2)", True),
+        ("I((t / 60)**2)", True),
+        ("poly(t, 2, raw=True)", True),
+        ("I(2 * t)", False),
+    ],
+)
+def test_lost_power_is_cautioned_however_it_is_written(term, is_power, rng):
+    data = pd.DataFrame(rng.normal(size=(60, 2)), columns=["y", "a"]).eval("t = 1.7e9 + index")
+    found = compare(f"y ~ a + t + {term}", "y ~ t", data)
+    assert found.redundant
+    assert any("centre its inputs" in caution for caution in found.cautions) == is_power

@@ -199,6 +199,13 @@ def test_models_that_cannot_be_compared_are_explained(data, full, null, base, me
         compare(full, null, data, base=base)
 
 
+def test_twin_of_a_centred_column_takes_its_coefficient(data):
+    data = data.assign(t=data.t / 30 + 40, twin=lambda d: 3 * d.t + d.a)
+    found = compare("y ~ a + b + twin + t + I(t**2)", "y ~ a", data, prior="bic")
+    right = smf.ols("y ~ a + b + twin + I(t**2)", data).fit(method="qr").params[2:]
+    np.testing.assert_allclose(found.coef, right, rtol=1e-6)
+
+
 def test_fits_are_compared_on_the_rows_that_both_used(data):
     data.loc[:4, "b"] = np.nan
     fits = [smf.wls(f, data, weights=data.w).fit() for f in ("y ~ a + b", "y ~ a")]
@@ -240,6 +247,14 @@ def test_overflowing_bayes_factor_is_infinite_but_prints(data):
     found = compare("I(a + y / 1e9) ~ a", "I(a + y / 1e9) ~ 1", data)
     assert found.bf10 == math.inf
     assert f"e+{int(found.log_bf10 / math.log(10))}:" in repr(found)
+
+
+def test_plots_show_something_without_a_density_or_a_coefficient(data):
+    exact = compare("I(2 * a) ~ a", "I(2 * a) ~ 1", data)
+    assert exact.plot().lines[-1].get_xdata() == pytest.approx([2])
+    assert "∞" in [text.get_text() for text in exact.sensitivity().plot().texts]
+    smaller = compare("y ~ a", "y ~ a + b", data, base="y ~ 1")
+    assert smaller.plot().lines[-1].get_xdata()[0] == smaller.log_bf10
 
 
 @pytest.mark.parametrize("rest", ["", " + b"])

@@ -33,6 +33,8 @@ def sensitivity(ax: Any, labels: Sequence[str], log_bf10: Array) -> Any:
     ax, rows = labelled_rows(ax, labels)
     mark_undecided(ax.axvspan, ax.axvline)
     ax.plot(log_bf10, rows, "o", color=BLUE)
+    for row in rows[np.isposinf(log_bf10)]:
+        ax.text(1, row, "∞", color=BLUE, va="center", transform=ax.get_yaxis_transform())
     ax.set_xlabel(EVIDENCE)
     return ax
 

@@ -212,8 +212,14 @@ class Comparison(TableResult):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """One tested coefficient's posterior density, or several coefficients' intervals."""
-        if len(self.tested) != 1:
+        """One tested coefficient's posterior density, or several coefficients' intervals.
+
+        Where the full model has no column of its own, it is the plot of `sensitivity()`.
+        """
+        if not self.tested:
+            return self.sensitivity().plot(ax)
+        # An exact fit leaves no density to draw.
+        if len(self.tested) > 1 or not self._fit.rss:
             return evidence_plots.coefficients(ax, self.tested, self.coef, *self.coef_interval())
         lower, upper = self.coef_interval(0.999)
         at = np.linspace(lower[0], upper[0], 301)

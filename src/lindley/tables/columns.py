@@ -118,7 +118,7 @@ class Table:
         """Refuse a Series that has the table's rows in another order."""
         if isinstance(values, pd.Series) and self._index is not None:
             index = values.index
-            if not index.equals(self._index) and index.symmetric_difference(self._index).empty:
+            if not index.equals(self._index) and set(index) == set(self._index):
                 raise ValueError(
                     f"{name} has the data's index in another order; make it a column of the "
                     f"data, or give {name}.to_numpy() to match rows by position"

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from lindley.checks import Array
 from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
 from lindley.linear.factor import Factor
 from lindley.linear.nested import (
+    NestedFit,
     added_columns,
     constant_first,
     drops_whole_columns,
@@ -112,12 +116,26 @@ def _finished(
     reported = fields["_reported"]
     if layout is not None:
         fields["redundant"] += tuple(layout.unused_levels)
-        reported = (
-            layout.uncentring(fields["_fit"].tested) @ reported if layout.centres else reported
-        )
+        if layout.centres:
+            reported = _uncentring(layout, factor, fields["_fit"]) @ reported
     # Through a base, the fit also has columns that the null shares.
     fields["_reported"] = reported[len(reported) - len(fields["tested"]) :]
     return result(**fields)
+
+
+def _uncentring(layout: Layout, factor: Factor, fit: NestedFit) -> Array:
+    """The matrix that puts the tested coefficients back on the data's scale."""
+    count, columns = len(fit.tested), [*fit.tested, *fit.redundant]
+    matrix = layout.uncentring(columns)
+    if not matrix[count:, :count].any():
+        return matrix[:count, :count]
+    # A lower power was redundant, so its share passes to the columns that stand in for it.
+    triangle = factor.reduce([*fit.kept, *columns], fit.k).matrix[fit.k_null : fit.k, fit.k_null :]
+    triangle = triangle / factor.unit[columns]
+    stand_ins = np.linalg.solve(triangle[:, :count], triangle[:, count:])
+    zeros = matrix[:, :count] @ stand_ins - matrix[:, count:]
+    shares = np.linalg.solve(zeros[count:], matrix[count:, :count])
+    return matrix[:count, :count] - zeros[:count] @ shares
 
 
 def _compare_fits(

@@ -17,7 +17,7 @@ from lindley.display.summary import shortened
 from lindley.linear.factor import CONSTANT, MOST_COLUMNS, Factor
 from lindley.tables.columns import Labels, Numbers, as_labels, level_order
 from lindley.tables.expressions import Program, Rows
-from lindley.tables.formula import Expression, Formula, Term, term_name
+from lindley.tables.formula import Expression, Formula, Term, multiplies, term_name
 
 INTERCEPT = "Intercept"
 # A power or product is computed from centred inputs once centring would save this many digits.
@@ -186,6 +186,9 @@ class Layout:
 
     def is_product(self, column: int) -> bool:
         """Whether a column is a power or product of numbers, or the base of such a power."""
+        term = next((b.term for b in self._blocks.values() if column in b.columns), ())
+        if any(not part.is_column and multiplies(part.text) for part in term):
+            return True
         powers = [dict(key[0]) for key in self._keys()]
         own = powers[column]
         # Far from zero, x can be lost to an x**2 that comes before it.
@@ -313,7 +316,7 @@ class Layout:
 
         Adding these to a tested column changes neither the models nor a tested coefficient.
         """
-        margins = set()
+        margins: set[Any] = set()
         common = set.intersection(*({b.columns for b in blocks} for blocks in self.terms))
         for block in self._blocks.values() if len(self.terms) > 1 else ():
             factors = [part for part in block.parts if part.levels is not None]

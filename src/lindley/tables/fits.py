@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from lindley.checks import Array, real_array
 from lindley.linear.factor import CONSTANT
+from lindley.tables.formula import multiplies
 
 
 class SharedColumns(NamedTuple):
@@ -61,7 +61,7 @@ def description(fit: Any, role: str) -> str:
 def is_product(name: str) -> bool:
     """Whether a fit's column is a power or product of numbers, going by its name."""
     numeric = [part for part in name.split(":") if not part.endswith("]")]
-    return len(numeric) > 1 or any(re.search(r"\*|power|square", part) for part in numeric)
+    return len(numeric) > 1 or any(map(multiplies, numeric))
 
 
 def _model(fit: Any, role: str) -> Any:

@@ -53,6 +53,12 @@ def has_dot(text: str) -> bool:
     return bool(re.search(r"(?<![\w.])\.(?![\w.])", text))
 
 
+def multiplies(code: str) -> bool:
+    """Whether some code seems to take a power, or a product of more than a variable and numbers."""
+    product = r"([^\W\d]\w*|[)`])\s*\*\s*([^\W\d]|[(`])"
+    return bool(re.search(rf"\*\*|\b(power|square|poly)\(|{product}", code))
+
+
 def plain_names(text: str) -> list[str]:
     """The columns that a formula names outside any code, even those that it takes away."""
     names = (token.token for token in tokenize(text) if token.kind and token.kind.value == "name")
