@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lindley.checks import Array, real_array, refuse
+from lindley.linear.factor import Factor
 
 
 def outcome_vector(y: Any) -> Array:
@@ -30,6 +31,21 @@ def column_block(columns: Any, name: str, rows: int) -> tuple[Array, list[str]]:
         own = getattr(columns, "name", None)
         return values[:, None], [own if own and isinstance(own, str) else name]
     return values, column_names(columns, name, values.shape[1])
+
+
+def with_given_rounding(factor: Factor, *blocks: tuple[Any, int]) -> Factor:
+    """Restore the rounding of float32 columns that came in a table beside wider ones.
+
+    Each block is what the caller gave, and the place in the factor of its first column.
+    """
+    for columns, first in blocks:
+        for place, dtype in enumerate(
+            columns.dtypes if hasattr(columns, "columns") and hasattr(columns, "dtypes") else (),
+            first,
+        ):
+            if str(dtype).lower() in ("float32", "float16"):
+                factor.rounding[place] = np.finfo(np.float32).eps
+    return factor
 
 
 def require_height(shape: tuple[int, ...], name: str, rows: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lindley.array_inputs import ArrayEncoder, column_block, outcome_vector
+from lindley.array_inputs import ArrayEncoder, column_block, outcome_vector, with_given_rounding
 from lindley.checks import precision_weights
 from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
 from lindley.linear.factor import CONSTANT, Factor
@@ -80,6 +80,7 @@ def compare(
     columns.append(outcome)
     precision = None if weights is None else precision_weights(weights, rows)
     factor = Factor.of(columns, names, precision, threads, progress)
+    factor = with_given_rounding(factor, (kept, 1), (tested, 1 + shared.shape[1]))
     if curved is not None:
         from lindley.smooth.arrays import compare_curved
 
@@ -136,6 +137,7 @@ def select(
     precision = None if weights is None else precision_weights(weights, len(outcome))
     factor = Factor.of([shared, own, outcome], names, precision, threads, progress)
     first = 1 + len(shared_names)
+    factor = with_given_rounding(factor, (kept, 1), (candidates, first))
     terms = Terms(own_names, [[c] for c in range(first, len(names) - 1)], [()] * len(own_names))
     null = list(range(CONSTANT if intercept else 1, first))
     return Selection(**search(factor, names, null, terms, options, encoder))

@@ -76,10 +76,12 @@ class CoefficientPosterior:
             scales.append(np.maximum(np.sqrt(np.outer(self.variance[fit], spread)), 1e-150))
         return np.concatenate(weights), np.hstack(locations), np.hstack(scales)
 
+    @np.errstate(over="ignore")
     def mean(self) -> Array:
         weight, location, _ = self.components
         return location @ weight * self.unit
 
+    @np.errstate(over="ignore")
     def sd(self) -> Array:
         weight, location, scale = self.components
         if self.df <= 2:
@@ -87,6 +89,7 @@ class CoefficientPosterior:
         between = np.square(location - (location @ weight)[:, None])
         return np.sqrt((between + scale**2 * (self.df / (self.df - 2))) @ weight) * self.unit
 
+    @np.errstate(over="ignore")
     def interval(self, level: float) -> tuple[Array, Array]:
         lower, upper = student.interval(*self.components, self.df, level)
         return lower * self.unit, upper * self.unit

@@ -279,7 +279,6 @@ def linear_fields(
     factor: Factor, fit: NestedFit, names: Sequence[str], prior: Prior
 ) -> dict[str, Any]:
     """The fields of a Comparison that come from least squares alone."""
-    unit = factor.unit
     return {
         "n": fit.n,
         "n_dropped": factor.n_dropped,
@@ -291,7 +290,7 @@ def linear_fields(
         "redundant": tuple([names[column] for column in fit.redundant]),
         "cautions": () if fit.rss else (SATURATED if fit.n == fit.k else EXACT_FIT,),
         "_fit": fit,
-        "_reported": np.diag(unit.take(fit.tested) / unit[fit.outcome]),
+        "_reported": np.diag(factor.slope_units(fit.tested, names)),
     }
 
 

@@ -90,6 +90,21 @@ class Factor:
         """What each column's values were multiplied by."""
         return self.frame[0]
 
+    def slope_units(self, columns: Sequence[int], names: Sequence[str]) -> list[float]:
+        """What turns coefficients in the factor into the data's, for an outcome that comes last."""
+        unit = self.unit.tolist()
+        ratios = [
+            1.0 if unit[c] == _UNSEEN and not self.r[:, c].any() else unit[c] / unit[-1]
+            for c in columns
+        ]
+        if ratios and not 1e-305 < min(ratios) <= max(ratios) < 1e305:
+            column = next(c for c, ratio in zip(columns, ratios) if not 1e-305 < ratio < 1e305)
+            raise ValueError(
+                f"{names[column]} and {names[-1]} differ in size by a factor above 1e305, so a "
+                "float cannot hold the coefficient; rescale one of them"
+            )
+        return ratios
+
     def reduce(self, order: Sequence[int], eligible: int | None = None) -> Reduction:
         """Triangularise the columns `order`, of which only the first `eligible` may be pivots."""
         count = len(order) if eligible is None else eligible

@@ -148,6 +148,10 @@ def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.
     >>> round(lindley.posterior_probability(2.0, prior_probability=0.1), 3)
     0.451
     """
+    x: Any = log_bf10
+    p: Any = prior_probability
+    if type(x) in _PLAIN and type(p) in _PLAIN and 0 < p < 1 and abs(x) < 600:
+        return float(p / (p + (1 - p) * math.exp(-x)))
     evidence = real_array(log_bf10, "log_bf10")
     before = real_array(prior_probability, "prior_probability")
     common_shape(log_bf10=evidence, prior_probability=before)
