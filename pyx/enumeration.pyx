@@ -231,7 +231,8 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
         for i in range(count):
             level[1].chosen[i], level[1].tally[i] = level.chosen[first + i], level.tally[first + i]
         for i in range(count):
-            level[1].chosen[count + i], level[1].tally[count + i] = level[1].chosen[i], level[1].tally[i]
+            level[1].chosen[count + i], level[1].tally[count + i] = (
+                level[1].chosen[i], level[1].tally[i])
     for i in range(0 if split.simple else split.total):
         level[1].chosen[i] = level.chosen[first + split.parent[i]]
         level[1].tally[i] = level.tally[first + split.parent[i]]

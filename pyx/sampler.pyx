@@ -269,8 +269,8 @@ cdef inline double _gain_of(Chain* c, int term, int* rank) noexcept nogil:
     cdef Py_ssize_t width = c.starts[term + 1] - first
     cdef double* y = c.small + width * rows
     for j in range(width + 1):
-        _gather(c.small + j * rows, c.t + c.rank * c.stride + (first + j if j < width else c.columns),
-                c.stride, rows)
+        _gather(c.small + j * rows,
+                c.t + c.rank * c.stride + (first + j if j < width else c.columns), c.stride, rows)
     j = triangularise(c.small, rows, rows, width + 1, width, c.floor + first, c.pivots)
     rank[0] = c.rank + <int>j
     return dot(y, y, j)
@@ -488,7 +488,8 @@ cdef class Sampler:
         cdef Py_ssize_t span = max(c.stride, c.rows, c.slots) + 8
         c.t, c.dual = self._doubles(c.rows * c.stride), self._doubles(c.slots * c.slots)
         c.small = self._doubles(c.rows * (most_columns + 1))
-        c.low, c.sums, c.rate = self._doubles(2 * span), self._doubles(2 * span), self._doubles(2 * span)
+        c.low, c.sums = self._doubles(2 * span), self._doubles(2 * span)
+        c.rate = self._doubles(2 * span)
         c.f2, c.log_bf = self._doubles(span), self._doubles(span)
         c.odds, c.vector = self._doubles(span), self._doubles(span)
         zeros = np.zeros(span)
@@ -518,7 +519,8 @@ cdef class Sampler:
         cdef Record record
         cdef Py_ssize_t i, padded = (c.terms + 7) & ~7
         record.every, record.threshold, record.count = every, threshold, 0
-        record.capacity, record.length = uniforms.shape[0] // every + 3 + notable, max(c.max_size, 1)
+        record.capacity = uniforms.shape[0] // every + 3 + notable
+        record.length = max(c.max_size, 1)
         sums, weights = np.zeros(8 + 2 * padded), np.empty((record.capacity, 2))
         models = np.full((record.capacity, record.length), -1, np.intc)
         cdef double[::1] totals = sums

@@ -65,7 +65,7 @@ cdef inline double _shifted(stored x, double code, double shift, double* absent)
 
 
 cdef inline void _request(const stored* x, Py_ssize_t count) noexcept nogil:
-    """Start to fetch some values. Unasked, memory waits for the arithmetic and then it for memory."""
+    """Start to fetch some values. Unasked, memory and arithmetic wait for each other."""
     cdef Py_ssize_t line
     for line in range((count * sizeof(stored) + 63) >> 6):
         prefetch(<const char*>x + 64 * line)
@@ -93,7 +93,8 @@ cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, 
     cdef Py_ssize_t i
     for i in range(rows):
         if careful:
-            a, b = _shifted(x[i], code, x_shift, &a_absent), _shifted(y[i], code, y_shift, &b_absent)
+            a = _shifted(x[i], code, x_shift, &a_absent)
+            b = _shifted(y[i], code, y_shift, &b_absent)
             a_gaps, b_gaps = a_gaps + a_absent * t[i], b_gaps + b_absent * t[i]
             a_square, b_square = a_square + a * t[i] * a, b_square + b * t[i] * b
         else:
@@ -226,8 +227,9 @@ cdef dispatched _by_rows(const stored* x, const Block* b, Py_ssize_t step,
         i = 0
         while i < b.rows:
             for group in range(groups):
-                _sweep_band(x + i * b.row_step + first, b, b.targets + group * GROUP * step + i, step,
-                            b.rows - i, count, shifts, parts + group * (GROUP + 2) * (TILE + 8))
+                _sweep_band(x + i * b.row_step + first, b, b.targets + group * GROUP * step + i,
+                            step, b.rows - i, count, shifts,
+                            parts + group * (GROUP + 2) * (TILE + 8))
             i += 6
         for group in range(groups):
             for j in range(count):
@@ -235,8 +237,8 @@ cdef dispatched _by_rows(const stored* x, const Block* b, Py_ssize_t step,
         first += count
 
 
-cdef inline Block _block(const stored[:, :] x, bint careful, double code, const double[:, ::1] targets,
-                         double[:, ::1] sums) noexcept:
+cdef inline Block _block(const stored[:, :] x, bint careful, double code,
+                         const double[:, ::1] targets, double[:, ::1] sums) noexcept:
     cdef Py_ssize_t size = sizeof(stored)
     return Block(x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, careful,
                  code, &targets[0, 0], sums.shape[1] - 3, &sums[0, 0])
@@ -301,7 +303,7 @@ cdef dispatched _clean(const stored* x, const Block* b, Py_ssize_t first, Py_ssi
 
 def clean(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums,
           Py_ssize_t first, Py_ssize_t rows, double[::1] out):
-    """`sweep` for some rows, but leave the products to BLAS: write the values to out, in x's order."""
+    """`sweep` for some rows, leaving the products to BLAS: out gets the values, in x's order."""
     cdef Block b = _block(x, True, code, targets, sums)
     cdef double[::1] totals = np.empty(3 * b.count)
     with nogil:

@@ -1,0 +1,25 @@
+from lindley._kernels.evidence import Tables
+from lindley.checks import Array
+
+MOST_COLUMNS: int
+
+class Walker:
+    best: tuple[Array, Array]
+    sampled: tuple[Array, Array]
+    def __init__(
+        self,
+        triangle: Array,
+        floor: Array,
+        term_of: Array,
+        margins: Array,
+        widths: Array,
+        logits: Array,
+        log_size_prior: Array,
+        max_size: int,
+        room: int,
+        noise_factor: float,
+        tables: Tables,
+        best: int,
+        sampled: int,
+    ) -> None: ...
+    def run(self, fixed: int, prefix: int) -> tuple[Array, Array, Array]: ...

@@ -1,0 +1,5 @@
+from lindley.checks import Array
+
+def fit(
+    root: Array, floor: Array, starts: Array, models: Array, widest: int
+) -> tuple[Array, Array, Array, Array]: ...
