@@ -29,7 +29,9 @@ def assert_equals_compare(result, y, x, kept=None, columns=None, prior="intrinsi
     ours = np.stack([result.log_bf10, result.beta, result.se, result.n]).reshape(4, -1, y.shape[1])
     for j in range(x.shape[1]) if columns is None else columns:
         for t in {0, y.shape[1] // 2, y.shape[1] - 1}:
-            expected = lindley.arrays.compare(y[:, t], x[:, j].astype(float), kept=kept, prior=prior)
+            expected = lindley.arrays.compare(
+                y[:, t], x[:, j].astype(float), kept=kept, prior=prior
+            )
             table = np.column_stack([y[:, t], x[:, j], *([] if kept is None else [kept])])
             table = table[~np.isnan(table).any(axis=1)]
             table -= table[0]
@@ -258,3 +260,16 @@ def test_bad_input_is_refused_by_name(rng):
     ]:
         with pytest.raises(ValueError, match=message):
             lindley.scan(*arguments, **options)
+
+
+@pytest.mark.parametrize("kinds", [("f4", "f4"), ("f4", "f8")])
+def test_a_missing_code_is_found_in_the_float32_columns_of_a_table(rng, kinds):
+    x = rng.normal(size=(30, 2))
+    x[:4] = -9.9
+    table = pd.DataFrame(x).astype(dict(enumerate(kinds)))
+    assert lindley.scan(rng.normal(size=30), table, missing=-9.9).n.tolist() == [26, 26]
+
+
+def test_a_lazy_table_of_candidates_is_refused_with_the_remedy(rng):
+    with pytest.raises(TypeError, match="to_dask_array"):
+        lindley.scan(rng.normal(size=9), da.ones((9, 2)).to_dask_dataframe())

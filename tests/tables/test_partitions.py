@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -33,7 +35,7 @@ def data(rng):
 
 def split(table, *cuts):
     ends = [0, *cuts, len(table)]
-    parts = [dask.delayed(table.iloc[a:b]) for a, b in zip(ends, ends[1:])]
+    parts = [dask.delayed(table.iloc[a:b]) for a, b in pairwise(ends)]
     return dd.from_delayed(parts, meta=table.iloc[:0])
 
 
@@ -64,7 +66,8 @@ def test_float32_copies_are_redundant_as_they_are_in_memory(data):
 
 
 @pytest.mark.parametrize(
-    "term", ["scale(a)", "center(a)", "bs(w, df=4)", "poly(w, 2)", "I(w - w.mean())", "np.cumsum(w)"]
+    "term",
+    ["scale(a)", "center(a)", "bs(w, df=4)", "poly(w, 2)", "I(w - w.mean())", "np.cumsum(w)"],
 )
 def test_transforms_of_the_whole_column_are_refused_by_name(data, term):
     with pytest.raises(ValueError, match="whole column") as error:
@@ -74,7 +77,11 @@ def test_transforms_of_the_whole_column_are_refused_by_name(data, term):
 
 def test_other_bad_requests_are_refused_by_name(data):
     frame = split(data.assign(text=data.w.astype(str)), 50)
-    for message, formula in [("looks numeric", "y ~ text"), (r"s\(", "y ~ s(w)"), ("'dose'", "y ~ dos")]:
+    for message, formula in [
+        ("looks numeric", "y ~ text"),
+        (r"s\(", "y ~ s(w)"),
+        ("'dose'", "y ~ dos"),
+    ]:
         with pytest.raises(ValueError, match=message):
             lindley.compare(formula, "y ~ 1", frame)
     with pytest.raises(TypeError, match="name of one of its columns"):

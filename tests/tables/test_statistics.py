@@ -1,4 +1,5 @@
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ def table(n=60):
 @given(st.lists(st.integers(0, 60), max_size=8), st.sampled_from([None, "w"]))
 def test_any_partition_merges_to_the_one_shot_answer(cuts, weights):
     data, ends = table(), [0, *sorted(cuts), 60]
-    parts = [data.iloc[a:b, :: (-1) ** a] for a, b in zip(ends, ends[1:])]
+    parts = [data.iloc[a:b, :: (-1) ** a] for a, b in pairwise(ends)]
     merged = sum(SufficientStatistics.of(part, weights=weights) for part in parts)
     formula = "y ~ a + b + c + late"
     ours = lindley.compare(formula, "y ~ c", merged)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ def as_matrix(candidates: Any, rows: int) -> Any:
     """The candidates as something two-dimensional that can be sliced, without reading them."""
     if not hasattr(candidates, "shape") or hasattr(candidates, "column_names"):
         candidates = real_array(candidates, "candidates", keep_single=True)
+    if not all(isinstance(size, numbers.Real) for size in candidates.shape):
+        raise TypeError("candidates is a lazy table; give an array, as to_dask_array(lengths=True)")
     if any(np.isnan(size) for size in candidates.shape):
         raise ValueError("candidates has chunks of unknown size; call compute_chunk_sizes() first")
     require_height(tuple(candidates.shape), "candidates", rows)
@@ -34,8 +37,13 @@ def missing_code(missing: Any, candidates: Any) -> float:
     """The value that marks a gap, as the candidates store it; NaN if there is none."""
     if missing is None or missing != missing:
         return np.nan
-    code, dtype = number(missing, "missing"), getattr(candidates, "dtype", np.dtype(np.float64))
-    if dtype.kind in "iu" and (code % 1 or not np.iinfo(dtype).min <= code <= np.iinfo(dtype).max):
+    code = number(missing, "missing")
+    dtype: Any = getattr(candidates, "dtype", np.dtype(np.float64))
+    if dtype.kind in "iu":
+        fits = not code % 1 and np.iinfo(dtype).min <= code <= np.iinfo(dtype).max
+    else:
+        fits = dtype.kind != "f" or abs(code) <= float(np.finfo(dtype).max)
+    if not fits:
         raise ValueError(f"missing is {missing}, which candidates of type {dtype} cannot hold")
     return float(dtype.type(code)) if dtype.kind == "f" else code
 
@@ -52,13 +60,16 @@ def column_spans(candidates: Any, outcomes: int) -> list[slice]:
     return spans(count, width)
 
 
-def read(candidates: Any, span: slice) -> Array:
+def read(candidates: Any, span: slice, code: float) -> Array:
     """Some columns in a form that the kernels read, which is a view if it can be."""
     block = getattr(candidates, "iloc", candidates)[:, span]
     if isinstance(block, np.ndarray) and _is_readable(block):
         return block
     if not isinstance(block, np.ndarray) or block.dtype != np.int8 or np.ma.isMaskedArray(block):
         block = real_array(block, "candidates", keep_single=True)
+    if not hasattr(candidates, "dtype") and abs(code) < 1e38 and float(np.float32(code)) != code:
+        # A table's float32 columns hold the code rounded.
+        block = np.where(block == np.float32(code), np.nan, block)
     return block if _is_readable(block) else np.array(block, order="K")
 
 

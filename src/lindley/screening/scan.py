@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,11 +149,12 @@ def _best(log_bf10: Array, count: int) -> Array:
 
 
 def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> Part:
-    whole, own = None if job.top else job.empty(matrix.shape[1]), per_thread(dict)
+    whole = None if job.top else job.empty(matrix.shape[1])
+    own: Callable[[], dict[Any, Any]] = per_thread(dict)
 
     def run(span: slice) -> Part:
         out = whole and Tests(*(field[span] for field in whole))
-        return job.run(blocks.read(matrix, span), span.start, own(), out)
+        return job.run(blocks.read(matrix, span, job.code), span.start, own(), out)
 
     spans = blocks.column_spans(matrix, job.outcomes)
     parts = with_progress(in_order(run, spans, threads), len(spans), "scan", progress)
@@ -165,7 +166,9 @@ def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> 
 def _on_worker(job: _Job, chunk: Array, first: int) -> Part:
     own: dict[Any, Any] = {}
     spans = blocks.column_spans(chunk, job.outcomes)
-    return job.joined(job.run(blocks.read(chunk, span), first + span.start, own) for span in spans)
+    return job.joined(
+        job.run(blocks.read(chunk, span, job.code), first + span.start, own) for span in spans
+    )
 
 
 def _on_dask(job: _Job, matrix: Any) -> Part:

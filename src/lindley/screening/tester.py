@@ -58,7 +58,7 @@ class Tester:
         lengths = np.linalg.norm(left, axis=0)
         for j in np.flatnonzero(
             lengths <= (20 * np.finfo(outcomes.dtype).eps + 1e-12 + 4 * blur) * uncentred
-        ):
+        ).tolist():
             own = [*names, outcome_names[j]]
             fit_nested(Factor.of([kept[used], outcomes[used, j]], own), null, [], len(names), own)
         self.norms, self.width = lengths * sizes, self.k_null + count
@@ -75,7 +75,7 @@ class Tester:
         """Fill `out` for a block whose first candidate is `first`. `own` is one thread's cache."""
         sums = self._sums(block, code, own)
         marks = kernel.mark(block, code) if sums[:, -2].any() else None
-        rounding = (16 * max(2.5e-14, np.finfo(np.float32).eps * (block.dtype == np.float32))) ** 2
+        rounding = (16 * (2.0**-23 if block.dtype == np.float32 else 2.5e-14)) ** 2
         f2 = np.empty(out.beta.shape)
         design = (self.by_row, self.k_null, self.norms, self.n, self.doubt + rounding, rounding)
         gaps, done = kernel.finish(sums, marks, *design, f2, out.beta, out.se)

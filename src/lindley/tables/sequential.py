@@ -19,6 +19,9 @@ from lindley.priors import Prior, as_prior
 from lindley.tables import cautions
 from lindley.tables.prepare import prepare
 
+# A column's largest value is put near this, so that the squares of far smaller ones do not vanish.
+_HEADROOM = 2.0**480
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EvidencePath(TableResult):
@@ -99,6 +102,7 @@ def sequential(
         ones = np.ones(span.stop - span.start)
         block = np.column_stack([ones, *(column[span] for column in columns)]).take(order, axis=1)
         block *= factor.unit[order]
+        block *= _HEADROOM
         if span.start == 0 and CONSTANT in fit.kept:
             shift[1:] = block[0, 1:]
         roots = ones if rows.weights is None else np.sqrt(rows.weights[span]) * factor.root_unit

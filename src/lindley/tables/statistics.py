@@ -82,7 +82,8 @@ class SufficientStatistics(Result):
             return NotImplemented
         if odd := sorted(set(self.columns) ^ set(other.columns)):
             raise ValueError(
-                f"these statistics cannot be added, because only one of them has the columns {shortened(odd)}"
+                "these statistics cannot be added, because only one of them has the columns "
+                + shortened(odd)
             )
         return SufficientStatistics(self.columns, self._factor + other.factor_of(self.columns))
 
