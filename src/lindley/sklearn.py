@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import pandas as pd
+
 from lindley import arrays
 from lindley.checks import Array, number
 
@@ -74,9 +76,10 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
         """Weigh the models."""
         number(self.threshold, "threshold", 0, 1)
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        names = getattr(self, "feature_names_in_", None)
         self.selection_ = arrays.select(
             y,
-            X,
+            X if names is None else pd.DataFrame(X, columns=names, copy=False),
             prior=self.prior,
             model_prior=self.model_prior,
             max_size=self.max_size,

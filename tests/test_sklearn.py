@@ -1,0 +1,31 @@
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import lindley
+from lindley.sklearn import BayesianModelAveraging
+
+
+@parametrize_with_checks([BayesianModelAveraging()])
+def test_it_meets_the_conventions_of_scikit_learn(estimator, check):
+    check(estimator)
+
+
+def test_it_selects_features_in_a_pipeline(rng):
+    x = pd.DataFrame(rng.normal(size=(200, 6)), columns=list("abcdef"))
+    y = 2 * x.b - x.e + rng.normal(size=200)
+    pipeline = make_pipeline(BayesianModelAveraging(), LinearRegression()).fit(x, y)
+    assert pipeline[0].get_feature_names_out().tolist() == ["b", "e"]
+    assert pipeline[0].selection_.median_model == ("b", "e")
+    assert_allclose(pipeline[1].coef_, np.linalg.lstsq(np.c_[x.b, x.e, np.ones(200)], y)[0][:2])
+
+
+def test_it_predicts_as_select_does(rng):
+    x = rng.normal(size=(50, 4))
+    y = 10 + x[:, 0] + rng.normal(size=50)
+    ours, theirs = BayesianModelAveraging().fit(x, y), lindley.arrays.select(y, x)
+    assert_allclose(ours.predict(x), theirs.predict(x))
+    assert_allclose(ours.predict_interval(x, 0.8), theirs.predict_interval(x, 0.8))
