@@ -29,7 +29,7 @@ def inclusion(
     --------
     >>> y, terms = [1, 2, 4, 5, 5], [[[1, 2, 3, 4, 5]], [[1, 0, 0, 1, 0]]]
     >>> [round(p, 2) for p in lindley.reference.inclusion(y, terms, [[1] * 5])]
-    [0.85, 0.31]
+    [0.86, 0.26]
     """
     log_weights = {}
     for size in range(len(terms) + 1):

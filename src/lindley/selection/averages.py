@@ -82,6 +82,10 @@ def size_law(models: Array, weight: Array, terms: int) -> Array:
     return np.bincount((models >= 0).sum(axis=1), weight, terms + 1)
 
 
+def inclusion(models: Array, weight: Array, terms: int) -> Array:
+    return np.bincount(models.ravel() + 1, np.repeat(weight, models.shape[1]), terms + 1)[1:]
+
+
 def joint_inclusion(models: Array, weight: Array, terms: int) -> Array:
     from scipy.sparse import csr_array
 

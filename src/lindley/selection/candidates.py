@@ -34,7 +34,7 @@ class Fits(NamedTuple):
     variance: Array
 
     def noise(self) -> Array:
-        """E[s (1 - s R²)]: the posterior's squared scale over the null's, per unit of `variance`."""
+        """E[s (1 - s R²)]: the posterior's squared scale over the null's, for a `variance` of 1."""
         u, uu = self.mean_u, self.square_u
         return u - uu + (1 - 2 * u + uu) / (1 + self.f2)
 
@@ -104,7 +104,7 @@ class Candidates:
     @cached_property
     def usable(self) -> Array:
         """Whether each column has anything that the kept ones lack."""
-        return self.root[:, :-1].any(axis=0)
+        return np.asarray(self.root[:, :-1].any(axis=0))
 
     @cached_property
     def widths(self) -> Array:
@@ -148,6 +148,23 @@ class Candidates:
 
     def is_exact(self, fits: Fits) -> Array:
         return fits.f2 * self.floor[-1] ** 2 > 0.999
+
+    def wide_copies(self) -> list[Array]:
+        """Groups of terms of several columns that span the same space."""
+        wide = np.flatnonzero(np.diff(self.starts) > 1)
+        alone, groups = self.fit(wide[:, None]), []
+        waiting = alone.rank > 0
+        for first in range(len(wide)):
+            # Copies fit equally well, so only such pairs need be fitted together.
+            alike = waiting & (alone.rank == alone.rank[first])
+            alike &= np.isclose(alone.f2, alone.f2[first], rtol=1e-5)
+            if waiting[first] and len(others := np.flatnonzero(alike)) > 1:
+                pairs = np.column_stack([np.full(len(others) - 1, wide[first]), wide[others[1:]]])
+                same = others[np.r_[True, self.fit(pairs).rank == alone.rank[first]]]
+                groups += [wide[same]] * (len(same) > 1)
+                waiting[same] = False
+            waiting[first] = False
+        return groups
 
     def twins(self) -> list[tuple[Array, Array]]:
         """Groups of one-column terms that are multiples of each other: their columns and signs."""

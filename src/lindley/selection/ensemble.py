@@ -41,7 +41,7 @@ class Ensemble:
         spread = np.sqrt(np.maximum(fits.noise(), 1e-300))
         positive[present] = special.stdtr(df, (z * ((1 - fits.mean_u) / spread)[:, None])[present])
         # That took g at its mean. Where it could show, average over g instead.
-        least = 1e-10 if self.complete and len(self.weights) <= 2048 else 1e-3
+        least = 1e-10 if self.complete else 1e-3
         for model in np.flatnonzero((self.weights > least) & (fits.rank > 0)):
             sizes = (self.candidates.n, self.candidates.k_null + int(fits.rank[model]))
             u, weight = posterior_nodes(

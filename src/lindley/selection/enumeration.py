@@ -83,14 +83,19 @@ def _walk_order(candidates: Candidates, space: Space) -> Array:
     """Margins before their interactions; then wide terms, and then the most collinear, first.
 
     The walk's cost is set by its last terms. Its rounding is least if the huge covariances of
-    near copies, which cancel, reach no other coefficient.
+    near copies, which cancel, reach no other coefficient. Terms that depend on each other exactly
+    lead, in their own order, because the first of such columns get a model's coefficients.
     """
     root = candidates.root[:, :-1]
     inflation = np.diag(np.linalg.inv(root.T @ root + 1e-13 * np.eye(root.shape[1])))
     worst = np.log10(np.maximum.reduceat(np.abs(inflation), candidates.starts[:-1])).round()
-    return np.lexsort(
-        (-np.diff(candidates.starts), -worst * (worst > 3), [*map(len, space.margins)])
+    _, values, vectors = np.linalg.svd(root, full_matrices=len(root) < root.shape[1])
+    rank = np.count_nonzero(values > candidates.floor[:-1].max())
+    tied = (
+        np.maximum.reduceat(np.linalg.norm(vectors[rank:], axis=0), candidates.starts[:-1]) > 1e-9
     )
+    keys = np.where(tied, 0, [-np.diff(candidates.starts), -worst * (worst > 3)])
+    return np.lexsort(np.vstack([keys, ~tied, [*map(len, space.margins)]]))
 
 
 def _walk(
@@ -141,7 +146,8 @@ def _walk(
         total = np.logaddexp(*logs[:, 0])
         joint = given * np.exp(logs[1] - (total if total > -np.inf else 0))[:, None]
         joint = (joint + np.triu(joint, 1).T)[np.ix_(lead, lead)]
-        return Averages(*logs[:, lead], mean[back], variance[back], size[: space.terms + 1], joint)
+        log_out, log_in = logs[:, lead]
+        return Averages(log_out, log_in, mean[back], variance[back], size[: space.terms + 1], joint)
 
     parts = in_order(run, range(1 << fixed), threads)
     averages = reduce(Averages.__add__, with_progress(parts, 1 << fixed, "models", progress))

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from lindley.checks import Array, finite_array, number, one_of, refuse
+
+# Summing over every set of this many margins takes a second or two.
+_MOST_PARENTS = 20
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,11 @@ class Space:
     def log_prior(self, models: Array) -> Array:
         return self.by_size[(models >= 0).sum(axis=1)] + np.r_[self.logits, 0.0][models].sum(axis=1)
 
+    def treats_alike(self, terms: Array) -> bool:
+        """Whether swapping these terms leaves the prior as it is."""
+        traits = {(self.logits[t], self.widths[t], self.margins[t]) for t in terms}
+        return len(traits) == 1 and not np.isin(terms, self._margin_table).any()
+
     def allows(self, models: Array) -> Array:
         allowed = np.r_[self.widths, 0][models].sum(axis=1) <= self.room
         allowed &= (models >= 0).sum(axis=1) <= self.max_size
@@ -147,28 +157,70 @@ class Space:
     @cached_property
     def count(self) -> int:
         """At least the number of allowed models, and close to it where that can be had cheaply."""
-        parents = sorted({margin for margins in self.margins for margin in margins})
-        if not parents or len(parents) > 16 or self.terms > 64:
+        if not self._parents or len(self._parents) > 16 or self.terms > 64:
             return self.subsets
-        sets = np.arange(1 << len(parents))
-        valid, free = np.ones(len(sets), dtype=bool), np.zeros(len(sets))
-        for term, margins in enumerate(self.margins):
-            needed = sum(1 << parents.index(margin) for margin in margins)
-            if term in parents:
-                valid &= (sets & needed == needed) | (sets >> parents.index(term) & 1 == 0)
-            else:
-                free += sets & needed == needed
-        return min(self.subsets, int((2.0 ** free[valid]).sum()))
+        sets = self._parent_sets()
+        free = sum(sets & needed == needed for needed in self._leaves().values())
+        return min(self.subsets, int(np.exp2(free, dtype=float).sum()))
+
+    @cached_property
+    def _parents(self) -> list[int]:
+        """The terms that are margins of others. The rest are leaves."""
+        return sorted({margin for margins in self.margins for margin in margins})
+
+    def _needs(self, term: int) -> int:
+        return sum(1 << self._parents.index(margin) for margin in self.margins[term])
+
+    def _leaves(self) -> dict[int, int]:
+        """For each leaf, the parents that it needs, as bits."""
+        return {t: self._needs(t) for t in range(self.terms) if t not in self._parents}
+
+    def _parent_sets(self) -> Array:
+        """The sets of parents that have their own margins, as bits."""
+        sets = np.arange(1 << len(self._parents), dtype=np.int32)
+        for bit, needed in enumerate(map(self._needs, self._parents)):
+            sets = sets[(sets & needed == needed) | (sets >> bit & 1 == 0)] if needed else sets
+        return sets
 
     def prior_log_odds(self) -> Array | None:
-        """Each term's prior log odds of being in, where they have a closed form."""
+        """Each term's prior log odds of being in, where they have a closed form.
+
+        Given the parents, the leaves that they admit are exchangeable, so the sum over models is
+        one over sets of parents, and over how many leaves join them.
+        """
         widest = np.sort(self.widths)[self.terms - self.max_size :].sum()
-        if any(self.margins) or widest > self.room:
+        if widest > self.room or len(self._parents) > _MOST_PARENTS:
             return None
         if np.ptp(self.logits):
-            return self.logits if self.max_size == self.terms else None
-        size = np.arange(self.max_size + 1)
-        log_ways = np.r_[0.0, np.cumsum(np.log((self.terms - size[:-1]) / size[1:]))]
-        log_mass = log_ways + self.by_size[size] + size * self.logits[0]
-        mass = np.exp(log_mass - log_mass.max())
-        return np.full(self.terms, math.log(mass @ size) - math.log(mass @ (self.terms - size)))
+            return self.logits if self.max_size == self.terms and not self._parents else None
+        sets, leaves = self._parent_sets(), self._leaves()
+        needs = Counter(leaves.values())
+        admitted = sum((sets & needed == needed) * count for needed, count in needs.items())
+        kinds, which = np.unique(admitted * 64 + np.bitwise_count(sets), return_inverse=True)
+        logs = np.array([self._log_masses(*divmod(kind, 64)) for kind in kinds.tolist()]).T
+
+        def log_total(logs: Array, chosen: Array) -> float:
+            return float(logsumexp(logs, b=np.bincount(which[chosen], minlength=len(kinds))))
+
+        log_odds = np.empty(self.terms)
+        for bit, term in enumerate(self._parents):
+            inside = sets >> bit & 1 == 1
+            log_odds[term] = log_total(logs[0], inside) - log_total(logs[0], ~inside)
+        odds_of = {}
+        for needed in needs:
+            met = sets & needed == needed
+            barred = log_total(logs[0], ~met) if needed else -math.inf
+            odds_of[needed] = log_total(logs[1], met) - np.logaddexp(
+                log_total(logs[2], met), barred
+            )
+        log_odds[list(leaves)] = [odds_of[needed] for needed in leaves.values()]
+        return log_odds
+
+    def _log_masses(self, leaves: int, parents: int) -> Array:
+        """The log prior of some parents with any of some leaves: in all, with one, and without."""
+        taken = np.arange(min(leaves, self.max_size - parents) + 1)
+        log_mass = self.by_size[parents + taken] + (parents + taken) * self.logits[0]
+        log_mass[1:] += np.cumsum(np.log((leaves - taken[:-1]) / taken[1:]))
+        share, top = taken / max(leaves, 1), log_mass.max(initial=-np.inf)
+        with np.errstate(divide="ignore"):
+            return top + np.log(np.array([share**0, share, 1 - share]) @ np.exp(log_mass - top))

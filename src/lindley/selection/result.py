@@ -13,7 +13,7 @@ from lindley.checks import Array, number, one_of, real_array, refuse
 from lindley.display import evidence_plots, selection_plots
 from lindley.display.summary import Columns, Summary, TableResult, rows_used, shortened
 from lindley.priors import Prior
-from lindley.selection.averages import joint_inclusion
+from lindley.selection.averages import inclusion, joint_inclusion
 from lindley.selection.model_priors import ModelPrior
 
 if TYPE_CHECKING:
@@ -111,19 +111,23 @@ class Selection(TableResult):
 
     @cached_property
     def _signs(self) -> Array:
-        signs = self._ensemble.signs.copy()
+        # The ensemble gives the signs within a term's models, whose total weight is known better.
+        ensemble = self._ensemble
+        widths = np.diff(ensemble.candidates.starts)
+        share = inclusion(ensemble.models, ensemble.weights, len(widths))
+        signs = ensemble.signs / np.repeat(np.maximum(share, 1e-300), widths)
+        signs *= np.repeat(self.inclusion, widths)
         for columns, sign in self._twins:
             aligned = np.where(sign > 0, signs[:, columns], signs[::-1, columns]).mean(axis=1)
             signs[:, columns] = np.where(sign > 0, aligned[:, None], aligned[::-1, None])
-        # Only the split between the signs is sampled; their sum is the inclusion probability.
-        present = signs.sum(axis=0)
-        whole = np.repeat(self.inclusion, np.diff(self._ensemble.candidates.starts))
-        rescale = not self._ensemble.complete and not self._twins
-        return signs * np.where(rescale & (present > 0), whole / (present + 1e-300), 1.0)
+        return signs
 
     @property
     def prob_positive(self) -> Array:
-        """Each column's probability of being in the model with a positive coefficient."""
+        """Each column's probability of being in the model with a positive coefficient.
+
+        It is exact for up to 8,192 enumerated models, and beyond that comes from a sample of them.
+        """
         return self._signs[0]
 
     @property
@@ -160,16 +164,20 @@ class Selection(TableResult):
     ) -> tuple[Array, Array]:
         """The lower and upper ends of an equal-tailed interval for each new row's outcome.
 
-        `weights` are the new rows' precision weights; by default, the mean of the fitted ones.
+        `weights` are the new rows' precision weights, or their column's name; by default, the
+        mean of the fitted ones.
         """
         number(level, "level", 0, 1)
         candidates, scales, rows = self._ensemble.candidates, self._scales, self._encode(new, kept)
+        if isinstance(weights, str):
+            labels = getattr(new, "column_names", None) or getattr(new, "columns", new)
+            weights = new[one_of(weights, "weights column", [*map(str, labels)])]
         precision = real_array(scales.mean_weight if weights is None else weights, "weights")
         if precision.shape not in ((), (len(rows),)):
             raise ValueError(f"weights has shape {precision.shape}, but there are {len(rows)} rows")
-        refuse(~(precision > 0), "weights", precision, "a new row's weight must be above 0")
-        known = ~np.isnan(rows).any(axis=1)
-        scaled = rows[np.ix_(known, candidates.kept + candidates.columns)] * scales.unit
+        refuse(precision <= 0, "weights", precision, "a new row's weight must be above 0")
+        known = ~np.isnan(rows).any(axis=1) & ~np.isnan(precision)
+        scaled = rows[known][:, candidates.kept + candidates.columns] * scales.unit
         k = candidates.k_null
         on_kept = scaled[:, :k] @ np.linalg.inv(candidates.kept_triangle)
         noise = 1 / (np.broadcast_to(precision, len(rows))[known] * scales.row_weight)
@@ -233,7 +241,7 @@ class Selection(TableResult):
             ("search", self._effort),
             ("priors", f"{self.prior} on g, and {self.model_prior} on models"),
             ("rows", rows_used(self.n, self.n_dropped)),
-            ("kept", shortened(self.kept_columns)),
+            ("kept", shortened(list(self.kept_columns))),
             ("median model", shortened(self.median_model, 20) or "no free terms"),
             ("mean size", f"{mean_size:.2f} of {len(self.terms):,} free terms"),
             ("copies", "; ".join(map(shortened, self.duplicates[:5]))),
@@ -246,12 +254,16 @@ class Selection(TableResult):
             table["error"] = self.inclusion_error[order].round(4)
         table["log_bf_inclusion"] = self.log_bf_inclusion[order]
         for name, values in (("coef", self.coef), ("coef_sd", self.coef_sd)):
-            table[name] = np.where(single, values[starts[order]].astype(object), None)
+            table[name] = np.where(single, values[starts[order]], np.array(None))
         best = {
-            "best models": [
-                shortened(model.terms).replace(",", " +") or "1" for model in self.models[:5]
-            ],
             "log_bf10": [model.log_bf10 for model in self.models[:5]],
             "probability": [model.probability for model in self.models[:5]],
+            "best models": [_written(model.terms) for model in self.models[:5]],
         }
         return Summary(f"Models for {self._outcome}", [f for f in facts if f[1]], [table, best])
+
+
+def _written(terms: tuple[str, ...], most: int = 15) -> str:
+    """A model's terms as the right side of a formula."""
+    rest = [f"{len(terms) - most} more"] * (len(terms) > most)
+    return " + ".join([*terms[:most], *rest]) or "1"

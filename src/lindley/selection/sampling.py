@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain as joined
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,18 +19,24 @@ from lindley.selection.averages import (
     Search,
     coefficient_moments,
     distinct,
+    inclusion,
     size_law,
     stacked,
 )
 from lindley.selection.candidates import Candidates
+from lindley.selection.leaps import climb
 from lindley.selection.model_priors import Space
 
 CHAINS = 8
 # Each chain is cut into this many stretches, whose spread gives the standard errors.
 _STRETCHES = 4
+# Enough for each chain to have a batch of steps in each stretch, after those that are left out.
+FEWEST_STEPS = 100
 # In units of about a nanosecond: the most work in one call of the kernel, and in all by default.
 _CALL_WORK = 3e8
 _DEFAULT_WORK = 1e11
+# Of two models further apart than this in log weight, the lesser hardly counts.
+_CLOSE = 6.0
 
 
 @dataclass(eq=False)
@@ -44,12 +51,22 @@ class _Chain:
     weights: list[Array] = field(default_factory=list)
 
 
+class _Visited(NamedTuple):
+    """The models met, their log weights and shares of the time, and the log weight of all."""
+
+    models: Array
+    logs: Array
+    share: Array
+    log_total: float
+
+
 class _Chains:
     def __init__(
         self, candidates: Candidates, space: Space, top: int, rng: np.random.Generator
     ) -> None:
-        self.space, self.top, self.threshold = space, top, math.inf
+        self.candidates, self.space, self.top, self.threshold = candidates, space, top, math.inf
         self.lengths: list[int] = []
+        self._visited: _Visited | None = None
         rows, width = candidates.root.shape
         root = np.zeros((rows, width + 7 & ~7))
         root[:, :width] = candidates.root
@@ -84,8 +101,9 @@ class _Chains:
         self.step_work = 200 + 5 * width + rows * np.square(np.diff(candidates.starts)).sum() / 8
         seeds = np.random.SeedSequence(rng.integers(2**63)).spawn(CHAINS)
         streams = [np.random.default_rng(seed) for seed in seeds]
+        largest = min(space.max_size, space.room // 2, 60)
         self.chains = [
-            _Chain(_start(space, stream, place / (CHAINS - 1)), stream)
+            _Chain(_start(space, stream, largest * place / (CHAINS - 1)), stream)
             for place, stream in enumerate(streams)
         ]
 
@@ -107,8 +125,16 @@ class _Chains:
         for _ in in_order(run, self.chains, threads if worthwhile else 1):
             pass
         self.lengths += lengths
+        self._visited = None
         logs = np.unique(np.concatenate([w[:, 1] for c in self.chains for w in c.weights]).round(7))
         self.threshold = logs[-self.top] - 1e-6 if len(logs) >= self.top else -math.inf
+
+    def cross_valleys(self) -> None:
+        """Leap to better models. In a close call only half of the chains go, so that the halves
+        disagree until they have crossed by themselves, which keeps the standard errors honest."""
+        for place, chain in enumerate(self.chains):
+            least_gain = _CLOSE if place < CHAINS // 2 else -_CLOSE
+            chain.model = climb(self.candidates, self.space, chain.model, least_gain)
 
     @property
     def settled(self) -> int:
@@ -127,19 +153,39 @@ class _Chains:
         gaps = (sums[:, :, 0] - times[:, :, None] * chances[0]) / max(times.sum(), 1e-300)
         within = np.square(gaps).sum(axis=(0, 1)) * times.size / (times.size - 1)
         between = np.square(gaps.sum(axis=1)).sum(axis=0) * CHAINS / (CHAINS - 1)
+        # A chain that is stuck where holding times are short must still count in full.
+        own = sums[:, :, 0].sum(axis=1) / np.maximum(times.sum(axis=1), 1e-300)[:, None]
+        apart = np.maximum(between, own.var(axis=0, ddof=1) / CHAINS)
         # Chains that disagree by more than their stretches do have not mixed yet.
-        error = np.sqrt(np.where(between > 2.5 * within, between, within))
+        error = np.sqrt(np.where(between > 2.5 * within, apart, within))
         return chances, error if times.sum(axis=1).min() > 0 else np.full(len(error), 0.5)
 
-    def visited(self) -> tuple[Array, Array, Array, Array]:
-        """The recorded models, their holding times and log weights, and their chains' halves."""
-        models = stacked([part for c in self.chains for part in c.models])
-        for c in self.chains:
-            for weights in c.weights[: self.settled]:
-                weights[:, 0] *= 1e-200
-        held, logs = np.concatenate([w for c in self.chains for w in c.weights]).T
-        halves = np.repeat(np.arange(CHAINS) % 2, [sum(map(len, c.weights)) for c in self.chains])
-        return models, held + 1e-300, logs, halves
+    def visited(self) -> _Visited:
+        if self._visited is None:
+            models = stacked([part for c in self.chains for part in c.models])
+            held, logs = np.concatenate([w for c in self.chains for w in c.weights]).T
+            counts = np.array([[*map(len, c.weights)] for c in self.chains])
+            counted = np.tile(np.arange(len(self.lengths)) >= self.settled, CHAINS)
+            held = held * np.repeat(np.where(counted, 1, 1e-200), counts.ravel()) + 1e-300
+            halves = np.repeat(np.arange(CHAINS) % 2, counts.sum(axis=1))
+            firsts, which = distinct(models)
+            total = _log_total(which, logs[firsts], held, halves)
+            share = np.bincount(which, held) / held.sum()
+            self._visited = _Visited(models[firsts], logs[firsts], share, total)
+        return self._visited
+
+    def checked_estimates(self) -> tuple[Array, Array]:
+        """`estimates`, with the error raised where the models met so far refute them.
+
+        Those models' exact weights bound each chance from below. That exposes a region which is
+        seldom entered but long held, and which the chains have not entered since warming up.
+        """
+        (chances, error), seen = self.estimates(), self.visited()
+        best = np.argpartition(-seen.logs, min(len(seen.logs) - 1, 100))[:100]
+        weight = np.exp(seen.logs[best] - seen.log_total)
+        inside = inclusion(seen.models[best], weight, self.space.terms)
+        lacking = np.maximum(inside - chances[0], weight.sum() - inside - chances[1])
+        return chances, np.where(lacking > 4 * error + 1e-9, lacking, error)
 
 
 def sample_models(
@@ -156,21 +202,18 @@ def sample_models(
     limit = max_steps or int(max(_DEFAULT_WORK / chains.step_work, 2e4))
     for _ in with_progress(_rounds(chains, tolerance, limit, threads), None, "sampling", progress):
         pass
-    chances, error = chains.estimates()
+    chances, error = chains.checked_estimates()
     steps = CHAINS * sum(chains.lengths)
     cautions: tuple[str, ...] = ()
     if error.max() >= tolerance:
         cautions = (
             f"Sampling stopped after {steps:,} steps with a standard error of {error.max():.2g}, "
-            f"which is not below the tolerance of {tolerance:g}. Raise max_steps, or lower max_size.",
+            f"which is not below the tolerance of {tolerance:g}. Raise max_steps, or lower "
+            "max_size.",
         )
-    models, held, logs, halves = chains.visited()
-    firsts, which = distinct(models)
-    weight = np.bincount(which, held) / held.sum()
-    chosen, weight = thinned(weight, int(min(0.25 / tolerance**2, 1e5)) + 1000)
-    ensemble = models[firsts[chosen]]
-    likeliest = firsts[np.argsort(-logs[firsts], kind="stable")]
-    log_total = _log_total(which, logs[firsts], held, halves)
+    models, logs, share, log_total = chains.visited()
+    chosen, weight = thinned(share, int(min(0.25 / tolerance**2, 1e5)) + 1000)
+    ensemble, likeliest = models[chosen], np.argsort(-logs, kind="stable")
     log_in, log_out = _log_chances(chances, candidates, space, models[likeliest[:100]]) + log_total
     mean, variance = coefficient_moments(candidates, candidates.fit(ensemble), weight)
     averages = Averages(
@@ -184,32 +227,35 @@ def sample_models(
 def _rounds(chains: _Chains, tolerance: float, limit: int, threads: int | None) -> Iterator[None]:
     """Run the chains, and yield each time that they have gone a little further."""
     longest = int(max(_CALL_WORK / chains.step_work, 128))
-    length = min(512, max(longest // 3, 128))
+    budget = limit // CHAINS
+    length = min(512, max(longest // 3, 128), budget // (2 + _STRETCHES))
     goal = (2 + _STRETCHES) * length
+    # Both of these batches fall in the tenth that is left out.
+    chains.advance([length // 2], threads)
+    chains.cross_valleys()
+    chains.advance([length - length // 2], threads)
     while True:
         while (done := sum(chains.lengths)) < goal:
-            length = min(max(length, done // 6), longest)
+            length = min(max(length, done // 6), longest, budget - done)
             count = min(-((done - goal) // length), max(longest // length, 1))
-            chains.advance([length] * (count if done else 1), threads)
+            chains.advance([length] * min(count, (budget - done) // length), threads)
             yield
         worst = chains.estimates()[1].max()
-        if worst < tolerance or CHAINS * done >= limit:
+        if worst < tolerance:
+            worst = chains.checked_estimates()[1].max()
+        if worst < tolerance or done >= budget:
             return
-        goal = min(int(done * np.clip(0.8 * (worst / tolerance) ** 2, 1.1, 3)), limit // CHAINS + 1)
+        goal = min(int(done * np.clip(0.8 * (worst / tolerance) ** 2, 1.1, 3)), budget)
 
 
-def _start(space: Space, rng: np.random.Generator, fullness: float) -> Array:
-    """A random allowed model. The chains start from sizes that run from empty to large."""
-    model: list[int] = []
-    target, width = fullness * min(space.max_size, space.room // 2, 60), 0
-    for term in sorted(
-        rng.permutation(space.terms)[: math.ceil(target)].tolist(),
-        key=lambda t: len(space.margins[t]),
-    ):
-        if width + space.widths[term] <= space.room and set(space.margins[term]) <= set(model):
-            model.append(term)
-            width += space.widths[term]
-    return np.array(model, np.intc)
+def _start(space: Space, rng: np.random.Generator, target: float) -> Array:
+    """A random allowed model of about `target` terms."""
+    model: set[int] = set()
+    for term in rng.permutation(space.terms)[: math.ceil(target)].tolist():
+        grown = model | {term, *space.margins[term]}
+        if len(grown) <= space.max_size and space.widths[list(grown)].sum() <= space.room:
+            model = grown
+    return np.array(sorted(model), np.intc)
 
 
 def _log_total(which: Array, logs: Array, held: Array, halves: Array) -> float:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,12 @@ from lindley.selection.ensemble import Ensemble
 from lindley.selection.enumeration import enumerate_models, work_of
 from lindley.selection.model_priors import Space, as_model_prior
 from lindley.selection.result import Model, Scales
-from lindley.selection.sampling import sample_models
+from lindley.selection.sampling import FEWEST_STEPS, sample_models
 
 # "auto" enumerates up to the work of this many plain models, which takes under a second.
 _AUTO_WORK = 2**26
 _MOST_TOP = 100_000
+_PRIOR_STEPS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class Options:
             "rng": generator(self.rng),
             "threads": thread_count(self.threads),
         }
-        for name in ("max_size", "max_steps"):
+        for name, least in (("max_size", 1), ("max_steps", FEWEST_STEPS)):
             if getattr(self, name) is not None:
-                checked[name] = whole_number(getattr(self, name), name, 1)
+                checked[name] = whole_number(getattr(self, name), name, least)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -93,14 +94,11 @@ def search(
     if method == "auto":
         method = "enumerate" if work_of(candidates, space) <= _AUTO_WORK else "sample"
     found = _run(candidates, space, options, method)
-    log_odds = found.averages.log_in - found.averages.log_out
-    prior_log_odds = space.prior_log_odds()
-    if prior_log_odds is None:
-        blind = candidates.without_data()
-        cheap = method == "enumerate" or work_of(blind, space) <= _AUTO_WORK
-        before = _run(blind, space, options, "enumerate" if cheap else "sample").averages
-        prior_log_odds = before.log_in - before.log_out
     twins = candidates.twins()
+    copies = [np.searchsorted(candidates.starts, group) for group, _ in twins]
+    copies += candidates.wide_copies()
+    log_odds, error = _shared_evenly(found, filter(space.treats_alike, copies))
+    prior_log_odds, rough = _prior_log_odds(candidates, space, options, method)
     labels = np.array(names, dtype=object)
     term_names = np.array(terms.names, dtype=object)
     inclusion = expit(log_odds)
@@ -110,7 +108,7 @@ def search(
     return _coefficients(candidates, found, twins, factor, kept, labels) | {
         "terms": term_names,
         "inclusion": inclusion,
-        "inclusion_error": found.error,
+        "inclusion_error": error,
         "prior_inclusion": expit(prior_log_odds),
         "log_bf_inclusion": log_odds - prior_log_odds,
         "models": models,
@@ -121,9 +119,9 @@ def search(
         "prior": candidates.prior,
         "model_prior": model_prior,
         "method": method,
-        "duplicates": tuple(tuple(labels[candidates.columns][group]) for group, _ in twins),
+        "duplicates": tuple(tuple(term_names[group]) for group in copies),
         "redundant": tuple(labels[redundant]),
-        "cautions": found.cautions + exact,
+        "cautions": found.cautions + exact + rough,
         "_outcome": names[-1],
         "_effort": _effort(found, space, method),
         "_joint": found.averages.joint,
@@ -139,6 +137,33 @@ def _run(candidates: Candidates, space: Space, options: Options, method: str) ->
         return enumerate_models(candidates, space, top, threads, progress)
     tolerance, steps = options.tolerance, options.max_steps
     return sample_models(candidates, space, top, tolerance, steps, options.rng, threads, progress)
+
+
+def _prior_log_odds(
+    candidates: Candidates, space: Space, options: Options, method: str
+) -> tuple[Array, tuple[str, ...]]:
+    """The terms' prior log odds, and a caution if they had to be sampled and did not settle."""
+    if (log_odds := space.prior_log_odds()) is not None:
+        return log_odds, ()
+    blind = candidates.without_data()
+    cheap = method == "enumerate" or work_of(blind, space) <= _AUTO_WORK
+    options = replace(options, max_steps=options.max_steps or _PRIOR_STEPS)
+    before = _run(blind, space, options, "enumerate" if cheap else "sample")
+    caution = (
+        "prior_inclusion had to be sampled and did not settle, so it and log_bf_inclusion may be "
+        "far off; inclusion does not depend on them. Set max_size, or use fewer interactions."
+    )
+    return before.averages.log_in - before.averages.log_out, (caution,) * bool(before.cautions)
+
+
+def _shared_evenly(found: Search, copies: Iterable[Array]) -> tuple[Array, Array]:
+    """The terms' log odds and standard errors, pooled over each group of copies."""
+    log_in, log_out = found.averages.log_in, found.averages.log_out
+    log_odds, error = log_in - log_out, found.error.copy()
+    for group in copies:
+        log_odds[group] = np.logaddexp.reduce(log_in[group]) - np.logaddexp.reduce(log_out[group])
+        error[group] = error[group].mean()
+    return log_odds, error
 
 
 def _require_reachable(space: Space, terms: Terms, n: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.linear.factor import CONSTANT
-from lindley.linear.nested import fit_nested, redundant_columns, require_rows
+from lindley.linear.nested import NestedFit, fit_nested, redundant_columns, require_rows
 from lindley.priors import Prior
 from lindley.selection.result import Selection
 from lindley.selection.search import Options, Terms, search
@@ -64,7 +64,7 @@ def select(
     tolerance : float
         Sampling stops once every inclusion probability has a smaller standard error.
     max_steps : int, optional
-        Or it stops here, with a caution. By default, after a minute or two of work.
+        Or it stops here (100 or more), with a caution. By default, after a minute or two of work.
     rng : int or numpy.random.Generator, optional
         The sampler's source of randomness.
 
@@ -111,15 +111,18 @@ def select(
     tall = layout.survey.ranges and len(layout.names) <= factor.n
     lost = redundant_columns(factor, layout.models[0]) if tall else []
     fields["cautions"] += tuple(cautions.about_design(layout, lost, fields["prior"]))
+    columns_of = dict(zip(terms.names, terms.columns))
+
+    def fit_of(names: Iterable[str]) -> NestedFit:
+        added = [column for name in names for column in columns_of[name]]
+        return fit_nested(factor, null, added, len(layout.names) - 1, layout.names)
+
+    if len(layout.names) <= factor.n and (largest := fit_of(terms.names)).tested:
+        fields["cautions"] += tuple(cautions.about_reach(largest, fields["prior"]))
     if rows is not None:
-        chosen = set(fields["models"][0].terms)
-        best = [
-            c
-            for name, columns in zip(terms.names, terms.columns)
-            if name in chosen
-            for c in columns
-        ]
-        fit = fit_nested(factor, null, best, len(layout.names) - 1, layout.names)
+        # The variance may follow a term that the mean does not, so check all if the rows allow.
+        chosen = terms.names if 2 * len(layout.names) <= factor.n else fields["models"][0].terms
+        fit = fit_of(chosen)
         columns = [*layout.arrays(rows), layout.outcome_values(rows)]
         fields["cautions"] += tuple(cautions.about_linear_fit(fit, factor, columns, rows.weights))
     return Selection(**fields)
@@ -151,7 +154,7 @@ def _subsets(term: frozenset[Any]) -> list[frozenset[Any]]:
 def _kept_terms(kept: Any, blocks: dict[frozenset[Any], Block]) -> set[frozenset[Any]]:
     """The terms that `kept` names, with their margins."""
     named = {term_name(block.term): key for key, block in blocks.items()}
-    forced = set()
+    forced: set[frozenset[Any]] = set()
     for text in [kept] if isinstance(kept, str) else () if kept is None else kept:
         if not isinstance(text, str):
             raise TypeError(f"kept must name terms of the formula, not {type(text).__name__}")

@@ -1,0 +1,103 @@
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lindley
+
+
+def test_sampling_agrees_with_brute_force(case, solve, brute_force):
+    result, expected = solve(case, method="sample", rng=1), brute_force(case, "intrinsic")
+    assert result.inclusion_error.max() < 0.005
+    assert (abs(result.inclusion - expected.inclusion) <= 4.5 * result.inclusion_error + 1e-9).all()
+    assert_allclose(result.prior_inclusion, expected.prior_inclusion, atol=1e-8)
+    assert_allclose(result.size_posterior, expected.size_posterior, atol=0.03)
+    assert_allclose(result.joint_inclusion, expected.joint_inclusion, atol=0.03)
+    for model in result.models:
+        assert model.log_bf10 == pytest.approx(expected.models[model.terms][0], abs=1e-8)
+        assert model.probability == pytest.approx(expected.models[model.terms][1], abs=0.02)
+    exact = solve(case, method="enumerate")
+    assert (abs(result.coef - exact.coef) <= 0.1 * exact.coef_sd).all()
+    assert_allclose(result.coef_sd, exact.coef_sd, rtol=0.15)
+    assert_allclose(result.prob_positive, exact.prob_positive, atol=0.03)
+
+
+@pytest.mark.parametrize("design", ["correlated", "near copies", "a pair or its sum"])
+def test_errors_are_the_size_that_the_standard_errors_claim(rng, design):
+    x = rng.normal(size=(80, 12)) + 0.7 * rng.normal(size=(80, 1))
+    strength = 0.4 if design == "correlated" else 3
+    if design == "near copies":
+        x[:, [4, 5, 6]] = x[:, [0, 0, 1]] + 0.01 * rng.normal(size=(80, 3))
+    if design == "a pair or its sum":
+        x[:, 4] = x[:, 0] + x[:, 1] + 0.12 * rng.normal(size=80)
+    y = strength * (x[:, 0] + x[:, 1]) + 0.3 * x[:, 2] + rng.normal(size=80)
+    exact = lindley.arrays.select(y, x).inclusion
+    runs = [lindley.arrays.select(y, x, method="sample", rng=seed) for seed in range(40)]
+    doubtful = (exact > 0.01) & (exact < 0.99)
+    z = np.array(
+        [(run.inclusion - exact)[doubtful] / run.inclusion_error[doubtful] for run in runs]
+    )
+    assert 0.75 < np.sqrt(np.mean(z**2)) < 1.3
+    assert abs(z).max() < 5
+
+
+def test_sampled_copies_share_the_evidence_equally(solve):
+    result = solve("copies", method="sample", rng=0)
+    assert result.inclusion[0] == result.inclusion[2]
+    assert result.log_bf_inclusion[0] == result.log_bf_inclusion[2]
+
+
+def test_a_seed_gives_one_answer_on_any_number_of_threads(rng):
+    x = rng.normal(size=(100, 40))
+    y = x[:, :3].sum(axis=1) + 2 * rng.normal(size=100)
+    one, two = (lindley.arrays.select(y, x, rng=3, threads=threads) for threads in (1, 2))
+    assert one.method == "sample"
+    assert_array_equal(one.inclusion, two.inclusion)
+    assert_array_equal(one.coef, two.coef)
+    assert one.models == two.models
+    assert (one.inclusion != lindley.arrays.select(y, x, rng=4).inclusion).any()
+
+
+@pytest.mark.parametrize("max_steps", [100, 1000, 30_000, 100_001])
+def test_sampling_stops_within_max_steps_and_says_that_it_fell_short(solve, max_steps):
+    result = solve("plain", method="sample", tolerance=1e-6, max_steps=max_steps, rng=0)
+    steps = int(re.search(r"after ([\d,]+) steps", result.cautions[0])[1].replace(",", ""))
+    assert 0.9 * max_steps <= steps <= max_steps
+    assert np.isfinite(result.inclusion_error).all()
+
+
+def test_too_few_steps_for_a_standard_error_are_refused(solve):
+    with pytest.raises(ValueError, match="max_steps is 5"):
+        solve("plain", method="sample", max_steps=5)
+
+
+def test_pure_noise_among_500_candidates_selects_next_to_nothing(rng):
+    result = lindley.arrays.select(rng.normal(size=50), rng.normal(size=(50, 500)), rng=0)
+    assert result.inclusion.sum() < 2
+    assert result.model_prior == lindley.BetaBinomial(1, 500)
+    assert "BetaBinomial(a=1, b=500)" in str(result)
+
+
+def test_a_signal_is_found_among_more_candidates_than_rows(rng):
+    x = rng.normal(size=(60, 200))
+    y = 2 * (x[:, 3] - x[:, 70] + x[:, 199]) + rng.normal(size=60)
+    result = lindley.arrays.select(y, x, rng=0)
+    assert result.median_model == ("x3", "x70", "x199")
+    assert not result.cautions
+
+
+def test_an_exact_fit_is_found_by_sampling(rng):
+    x = rng.normal(size=(60, 35))
+    result = lindley.arrays.select(x[:, 1] - x[:, 2], x, rng=0)
+    assert result.median_model == result.models[0].terms == ("x1", "x2")
+    assert_allclose(result.coef[:4], [0, 1, -1, 0], atol=1e-8)
+    assert np.isfinite(result.log_bf_inclusion).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pair_is_found_whose_members_do_nothing_alone(rng, seed):
+    x = rng.normal(size=(150, 300))
+    x[:, 9] = x[:, 200] + 0.05 * rng.normal(size=150)
+    y = 20 * (x[:, 9] - x[:, 200]) + rng.normal(size=150)
+    assert lindley.arrays.select(y, x, rng=seed, max_steps=200_000).median_model == ("x9", "x200")

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import lindley
+
+
+@pytest.fixture
+def data(rng):
+    table = pd.DataFrame(rng.normal(size=(120, 4)), columns=list("abcd"))
+    table["g"] = rng.choice(list("pqr"), 120)
+    return table.assign(y=table.a + (table.g == "q") + rng.normal(size=120))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0.975019, 0.755233, 0.269835, 0.421534]),
+        ({"model_prior": "uniform"}, [0.978987, 0.748288, 0.187910, 0.365362]),
+        ({"model_prior": "uniform", "prior": "hyper-g"}, [0.978530, 0.749805, 0.202535, 0.373439]),
+    ],
+)
+def test_hald_cement_has_its_known_inclusion_probabilities(r_data, options, expected):
+    result = lindley.select("y ~ .", r_data("MASS", "cement"), **options)
+    assert_allclose(result.inclusion, expected, atol=5e-7)
+
+
+def test_attitude_matches_bms(r_data):
+    result = lindley.select("rating ~ .", r_data("attitude"), prior="g", model_prior="uniform")
+    expected = [0.999635, 0.173766, 0.405639, 0.166585, 0.153589, 0.212933]
+    assert_allclose(result.inclusion, expected, atol=5e-7)
+    assert_allclose([result.coef[0], result.coef_sd[0]], [0.68444909, 0.13038429], atol=5e-9)
+
+
+def test_the_reference_level_does_not_matter(data):
+    other = data.assign(g=pd.Categorical(data.g, ["r", "unused", "q", "p"]))
+    one, two = (lindley.select("y ~ a * g + b", table) for table in (data, other))
+    assert_allclose(one.inclusion, two.inclusion, atol=1e-12)
+    assert_allclose(one.predict(data), two.predict(data), atol=1e-10)
+    assert two.redundant == ("g[unused]",)
+
+
+def test_the_model_prior_counts_free_terms_only(data):
+    result = lindley.select("y ~ a + b + c + d", data, kept=["a", "b"])
+    models = sorted(result.models, key=lambda model: len(model.terms))
+    prior = np.array([model.probability / np.exp(model.log_bf10) for model in models])
+    assert_allclose(prior / prior.sum(), [1 / 3, 1 / 6, 1 / 6, 1 / 3])
+
+
+def test_heredity_renormalises_the_prior(data):
+    result = lindley.select("y ~ a * b", data, model_prior="uniform")
+    assert_allclose(result.prior_inclusion, [3 / 5, 3 / 5, 1 / 5])
+
+
+def test_every_model_uses_the_same_rows(data):
+    data.loc[5, "d"] = np.nan
+    holed, dropped = (lindley.select("y ~ .", table) for table in (data, data.dropna()))
+    assert holed.n_dropped == 1
+    assert_allclose(holed.inclusion, dropped.inclusion)
+
+
+def test_a_product_of_timestamps_is_kept_or_cautioned_about(data):
+    data["t"] = 1.7e9 + np.arange(120) / 2
+    assert "centre" in " ".join(lindley.select("y ~ t + I(t**2)", data).cautions)
+
+
+def test_unequal_variances_get_a_caution_whichever_terms_are_chosen(data, rng):
+    data["y"] = data.a + np.exp(data.b.clip(-1, 1)) * rng.normal(size=120)
+    result = lindley.select("y ~ a + b + c", data)
+    assert result.models[0].terms == ("a",)
+    assert "variance" in result.cautions[0]
+
+
+def test_a_dummy_per_subject_gets_a_caution(rng):
+    data = {"id": np.repeat(np.arange(30), 2), "a": np.tile([0, 1], 30), "y": rng.normal(size=60)}
+    result = lindley.select("y ~ C(id) + a", data, kept="C(id)")
+    assert "could never exceed" in " ".join(result.cautions)
+
+
+@pytest.mark.parametrize("n", [15, 100])
+def test_clean_data_seldom_get_a_caution(rng, n):
+    def cautioned():
+        a, b, c, noise = rng.normal(size=(4, n))
+        return bool(lindley.select("y ~ .", {"a": a, "b": b, "c": c, "y": a + noise}).cautions)
+
+    assert sum(cautioned() for _ in range(200)) <= 10
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ s(a) + b", {}, r"s\(a\)"),
+        ("y ~ 1", {}, "no free terms"),
+        ("y ~ a + b", {"kept": ["a", "b"]}, "no free terms"),
+        ("y ~ a + b", {"kept": "c"}, "not a term"),
+        ("I(0 * y) ~ a", {}, "constant"),
+        ("I(2 * a) ~ a + b", {"kept": "a"}, "exactly"),
+        ("y ~ 0 + g + a", {}, "intercept"),
+        ("y ~ a * b", {"max_size": 2}, "a:b"),
+        ("y ~ a + b", {"model_prior": lindley.Bernoulli([0.5] * 3)}, "2 free terms"),
+        ("y ~ a", {"model_prior": "flat"}, "beta-binomial"),
+        ("y ~ a", {"method": "mcmc"}, "enumerate"),
+        ("y ~ a", {"tolerance": 0}, "tolerance"),
+        ("y ~ a", {"top": 0}, "top"),
+    ],
+)
+def test_bad_requests_are_refused_by_name(data, formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        lindley.select(formula, data, **options)
