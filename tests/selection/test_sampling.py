@@ -97,7 +97,7 @@ def test_an_exact_fit_is_found_by_sampling(rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_pair_is_found_whose_members_do_nothing_alone(rng, seed):
-    x = rng.normal(size=(150, 300))
-    x[:, 9] = x[:, 200] + 0.05 * rng.normal(size=150)
-    y = 20 * (x[:, 9] - x[:, 200]) + rng.normal(size=150)
-    assert lindley.arrays.select(y, x, rng=seed, max_steps=200_000).median_model == ("x9", "x200")
+    x = rng.normal(size=(150, 900))
+    x[:, 9] = x[:, 200] + 0.01 * rng.normal(size=150)
+    y = 100 * (x[:, 9] - x[:, 200]) + rng.normal(size=150)
+    assert lindley.arrays.select(y, x, rng=seed, max_steps=30_000).median_model == ("x9", "x200")
