@@ -211,6 +211,7 @@ def _best_models(
     return models, (caution,) * bool(exact[0])
 
 
+@np.errstate(over="ignore")
 def _coefficients(
     candidates: Candidates,
     found: Search,
@@ -227,7 +228,7 @@ def _coefficients(
         mean[group] = sign * np.mean(sign * mean[group])
         variance[group] = square - mean[group] ** 2
     k = candidates.k_null
-    unit = factor.unit[candidates.kept + candidates.columns]
+    unit = factor.unit[-1] * np.array(factor.slope_units(candidates.kept + candidates.columns, labels.tolist()))
     unit[k:] /= candidates.norms[:-1]
     outcome = factor.unit[-1] / candidates.norms[-1]
     left = candidates.along[:, -1] - candidates.along[:, :-1] @ mean
