@@ -25,7 +25,7 @@ import numpy as np
 cdef enum:
     OUT = -1          # a column's slot when it is not in the model
     SPANNED = -2      # and when it is, but the others already span it
-    TILE = 128        # columns reflected at a time, so that a wide matrix is read from memory once
+    TILE = 48         # columns reflected at a time, so that a wide matrix is read from memory once
     SEEN = 8192
 
 cdef double BARRED = -1e300
@@ -133,21 +133,52 @@ cdef inline double _mirror(double* v, double norm, Py_ssize_t target) noexcept n
     return weight
 
 
+cdef inline void _turn_tile(unaliased t, Py_ssize_t stride, Py_ssize_t rows, const double* v,
+                            double weight, const double* y, int count, bint resum,
+                            unaliased low) noexcept nogil:
+    """`count` is a constant, so that a tile's sums stay in registers from row to row."""
+    cdef double along[TILE]
+    cdef double squares[TILE]
+    cdef double products[TILE]
+    cdef double value, factor
+    cdef Py_ssize_t i, j
+    for j in range(count):
+        along[j] = squares[j] = products[j] = 0.0
+    for i in range(rows):
+        for j in range(count):
+            along[j] += v[i] * t[i * stride + j]
+    for i in range(1 if resum else rows):
+        factor = weight * v[i]
+        for j in range(count):
+            t[i * stride + j] -= factor * along[j]
+    for i in range(1, rows if resum else 0):
+        factor = weight * v[i]
+        for j in range(count):
+            value = t[i * stride + j] - factor * along[j]
+            t[i * stride + j] = value
+            squares[j] += value * value
+            products[j] += value * y[i]
+    for j in range(count if resum else 0):
+        low[j], low[stride + j] = squares[j], products[j]
+
+
 cdef inline void _turn(Chain* c, Py_ssize_t first, Py_ssize_t rows, double weight,
                        bint resum) noexcept nogil:
     """Reflect some rows in c.vector. With `resum`, total all but the first of them into `low`."""
     cdef double* t = c.t + first * c.stride
-    cdef Py_ssize_t count, end = c.stride
-    if resum:
-        memset(c.low, 0, 2 * c.stride * sizeof(double))
-    # The last tile goes first, because it has y.
-    while end > 0:
-        count = min(<Py_ssize_t>TILE, end)
-        end -= count
-        _reflect(t + end, c.stride, rows, c.vector, weight, count, c.sums)
-        if resum:
-            _add_sums(t + c.stride + end, c.stride, rows - 1, t + c.stride + c.columns, c.stride,
-                      count, c.low + end, c.low + c.stride + end)
+    cdef double* y = c.sums
+    cdef double along = 0.0
+    cdef Py_ssize_t i, at = 0
+    for i in range(rows if resum else 0):
+        y[i] = t[i * c.stride + c.columns]
+        along += c.vector[i] * y[i]
+    _subtract(y, weight * along, c.vector, rows if resum else 0)
+    while at + TILE <= c.stride:
+        _turn_tile(t + at, c.stride, rows, c.vector, weight, y, TILE, resum, c.low + at)
+        at += TILE
+    while at < c.stride:
+        _turn_tile(t + at, c.stride, rows, c.vector, weight, y, 8, resum, c.low + at)
+        at += 8
 
 
 cdef inline void _add_column(Chain* c, Py_ssize_t j) noexcept nogil:
