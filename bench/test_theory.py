@@ -51,7 +51,8 @@ def test_distance(race, rng, name, label, shape, ticks):
     }
     target = ticks if name == "hellinger" else None
     job = f"{name}, {label}, per observation"
-    race(job, lambda: ours(a, 1.0, b, 1.5, threads=1), peers, per=a.size, ticks=target)
+    alone = {"threads": 1} if a.size > 1000 else {}
+    race(job, lambda: ours(a, 1.0, b, 1.5, **alone), peers, per=a.size, ticks=target)
 
 
 @pytest.mark.parametrize(("size", "n"), [(2, 100), (1000, 200), (100_000, 200), (10, 10_000)])

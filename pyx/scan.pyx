@@ -22,7 +22,9 @@ ctypedef fused stored:
 cdef enum:
     GROUP = 7         # targets taken in one sweep, which with two candidates fills the registers
     DEPTH = 1536      # rows at a time, so that their targets stay in the second-level cache
-    PIECE = 256       # values of a line between requests for the memory that comes next
+    # The bytes of a column, and of a row, between requests for the memory that comes next.
+    COLUMN_BYTES = 1280
+    ROW_BYTES = 512
     TILE = 1024       # candidates at a time, where rows are contiguous
 
 TARGET_GROUP = GROUP
@@ -31,7 +33,7 @@ TARGET_GROUP = GROUP
 cdef extern from *:
     """
     #if defined(__GNUC__)
-    #define lindley_prefetch(address) __builtin_prefetch(address, 0, 2)
+    #define lindley_prefetch(address) __builtin_prefetch(address, 0, 3)
     #else
     #define lindley_prefetch(address)
     #endif
@@ -71,16 +73,23 @@ cdef inline void _request(const stored* x, Py_ssize_t count) noexcept nogil:
         prefetch(<const char*>x + 64 * line)
 
 
-cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
-    cdef Py_ssize_t i, j
+cdef inline void _begin_one(const stored* x, const Block* b, Py_ssize_t j) noexcept nogil:
+    cdef double* sums = b.sums + j * (b.width + 3)
+    cdef Py_ssize_t i
     cdef stored value
-    memset(b.sums, 0, b.count * (b.width + 3) * sizeof(double))
+    for i in range(b.width + 3):
+        sums[i] = 0.0
+    for i in range(b.rows):
+        value = x[i * b.row_step + j * b.column_step]
+        if b.targets[i] != 0.0 and _present(value, b.code):
+            sums[b.width + 2] = value
+            break
+
+
+cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
+    cdef Py_ssize_t j
     for j in range(b.count):
-        for i in range(b.rows):
-            value = x[i * b.row_step + j * b.column_step]
-            if b.targets[i] != 0.0 and _present(value, b.code):
-                b.sums[j * (b.width + 3) + b.width + 2] = value
-                break
+        _begin_one(x, b, j)
 
 
 cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, Py_ssize_t step,
@@ -130,13 +139,16 @@ cdef dispatched _by_columns(const stored* x, const Block* b, Py_ssize_t step) no
     cdef const stored* left
     cdef const stored* right
     cdef Py_ssize_t j, other, group, rows, at, last, first = 0, half = (b.count + 1) // 2
-    cdef Py_ssize_t piece = 8 * PIECE // sizeof(stored)
-    _begin(x, b)
+    cdef Py_ssize_t piece = COLUMN_BYTES // sizeof(stored)
     while first < b.rows:
         last = min(first + DEPTH, b.rows)
         # A pair comes from the two halves of the block, so that each is one steady stream.
         for j in range(half):
             other, at = min(j + half, b.count - 1), first
+            if first == 0:
+                _begin_one(x, b, j)
+            if first == 0 and j + half < b.count:
+                _begin_one(x, b, other)
             while at < last:
                 rows = min(piece, last - at)
                 left, right = x + j * b.column_step + at, x + other * b.column_step + at
@@ -203,7 +215,7 @@ cdef inline void _sweep_band(const stored* x, const Block* b, const double* targ
             t[8 * i + target] = targets[target * step + i] if i < rows else 0.0
         t[8 * i + GROUP] = t[8 * i] if b.careful else i < rows
     while first < count:
-        last = min(first + 2 * PIECE // <Py_ssize_t>sizeof(stored), count)
+        last = min(first + ROW_BYTES // <Py_ssize_t>sizeof(stored), count)
         for i in range(6 if rows >= 12 else 0):
             _request(lines[i] + 6 * b.row_step + first, last - first)
         if b.careful or rows < 6:

@@ -228,7 +228,9 @@ def _coefficients(
         mean[group] = sign * np.mean(sign * mean[group])
         variance[group] = square - mean[group] ** 2
     k = candidates.k_null
-    unit = factor.unit[-1] * np.array(factor.slope_units(candidates.kept + candidates.columns, labels.tolist()))
+    unit = factor.unit[-1] * np.array(
+        factor.slope_units(candidates.kept + candidates.columns, labels.tolist())
+    )
     unit[k:] /= candidates.norms[:-1]
     outcome = factor.unit[-1] / candidates.norms[-1]
     left = candidates.along[:, -1] - candidates.along[:, :-1] @ mean
