@@ -172,11 +172,11 @@ def test_bad_input_is_named(arguments, message):
 
 def test_a_float32_copy_beside_float64_columns_in_a_table_is_redundant(rng):
     x, y = rng.normal(size=(2, 50))
-    result = lindley.arrays.compare(y, pd.DataFrame({"x": x, "copy": x.astype(np.float32)}))
+    result = compare(y, pd.DataFrame({"x": x, "copy": x.astype(np.float32)}))
     assert (result.k, result.redundant) == (2, ("copy",))
 
 
 def test_a_coefficient_that_no_float_could_hold_is_refused(rng):
     x, y = rng.normal(size=(2, 50))
     with pytest.raises(ValueError, match="rescale"):
-        lindley.arrays.compare(y * 1e200, x * 1e-200)
+        compare(y * 1e200, x * 1e-200)
