@@ -73,7 +73,7 @@ def race(benchmark):
                 if theirs is not None:
                     leads[name] = theirs / seconds
         targets = [
-            f"{goal:.3g}{kind}" for goal, kind in ((ticks, " ticks"), (speedup, "×")) if goal
+            f"{digits(goal)}{kind}" for goal, kind in ((ticks, " ticks"), (speedup, "×")) if goal
         ]
         met = seconds / unit <= (ticks or np.inf) and min(leads.values(), default=np.inf) >= (
             speedup or 0

@@ -4,6 +4,9 @@ import pytest
 import lindley
 from lindley import SeriesPrior, SievePrior, reference
 
+# mgcv's fastest settings.
+BAM = "bam(y ~ s(x, bs = 'cr'), data = d, discrete = nrow(d) > 1000)"
+
 
 def data(rng, n, amplitude=0.5):
     x = rng.uniform(size=n)
@@ -17,7 +20,7 @@ def curvature(x, y, **options):
 @pytest.mark.parametrize("amplitude", [0, 0.5, 2])
 def test_small(race, rng, in_r, amplitude):
     x, y = data(rng, 200, amplitude)
-    peers = {"mgcv": in_r("mgcv", "bam(y ~ s(x), data = d)", {"x": x, "y": y}, calls=10)}
+    peers = {"mgcv": in_r("mgcv", BAM, {"x": x, "y": y}, calls=10)}
     if amplitude == 0.5:
         kept = [[1.0] * 200, x.tolist()]
         peers["reference"] = lambda: reference.smooth_log_bf(y.tolist(), kept[1], kept, n_basis=64)
@@ -28,7 +31,7 @@ def test_small(race, rng, in_r, amplitude):
 @pytest.mark.parametrize("amplitude", [0, 0.5])
 def test_large(race, rng, in_r, note, peak_bytes, n, ticks, amplitude):
     x, y = data(rng, n, amplitude)
-    call = "bam(y ~ s(x), data = d)"
+    call = BAM
     peers = {"mgcv": in_r("mgcv", call, {"x": x, "y": y}, n) if amplitude else None}
     job = f"curvature, a row of {n:,}, amplitude {amplitude}"
     race(job, curvature(x, y), peers, per=n, ticks=ticks)
@@ -60,15 +63,15 @@ def table(rng, n, terms):
 @pytest.mark.parametrize(
     ("full", "null", "gam"),
     [
-        ("y ~ x1 + s(x0)", "y ~ x1 + x0", "y ~ x1 + s(x0)"),
-        ("y ~ x1 + s(x0)", "y ~ s(x0)", "y ~ x1 + s(x0)"),
-        ("y ~ s(x0) + s(x1)", "y ~ s(x0) + x1", "y ~ s(x0) + s(x1)"),
-        ("y ~ s(x0, x1)", "y ~ x0 + x1", "y ~ s(x0, x1)"),
+        ("y ~ x1 + s(x0)", "y ~ x1 + x0", "y ~ x1 + s(x0, bs = 'cr')"),
+        ("y ~ x1 + s(x0)", "y ~ s(x0)", "y ~ x1 + s(x0, bs = 'cr')"),
+        ("y ~ s(x0) + s(x1)", "y ~ s(x0) + x1", "y ~ s(x0, bs = 'cr') + s(x1, bs = 'cr')"),
+        ("y ~ s(x0, x1)", "y ~ x0 + x1", "y ~ te(x0, x1)"),
     ],
 )
 def test_formulas(race, rng, in_r, n, full, null, gam):
-    columns = table(rng, n, 2)
-    peers = {"mgcv": in_r("mgcv", f"bam({gam}, data = d)", columns, calls=5 if n < 1000 else 1)}
+    columns, call = table(rng, n, 2), f"bam({gam}, data = d, discrete = nrow(d) > 1000)"
+    peers = {"mgcv": in_r("mgcv", call, columns, calls=5)}
     race(
         f"`{full}` against `{null}`, {n:,} rows",
         lambda: lindley.compare(full, null, columns),

@@ -13,7 +13,7 @@ def all_pairs(rng, mains):
     return f"x0 ~ ({' + '.join(data.columns[1:])})**2", data
 
 
-@pytest.mark.parametrize(("mains", "max_size"), [(9, None), (9, 5), (17, None)])
+@pytest.mark.parametrize(("mains", "max_size"), [(9, None), (9, 5), (17, None), (23, None)])
 def test_prior_inclusion_under_heredity_is_exact_beyond_enumeration(rng, mains, max_size):
     terms = mains + math.comb(mains, 2)
     mass, counts = zip(
@@ -32,9 +32,12 @@ def test_prior_inclusion_under_heredity_is_exact_beyond_enumeration(rng, mains, 
     )
 
 
-def test_prior_inclusion_respects_margins_of_margins(table):
-    result = lindley.select("y ~ a * b * c + d", table, model_prior="uniform")
-    assert len(result.models) == 2 * 19
+@pytest.mark.parametrize(
+    ("terms", "count"), [("a * b * c + d", 2 * 19), ("a * (b + c + d)", 35), ("a * b + c * d", 25)]
+)
+def test_prior_inclusion_is_the_share_of_the_allowed_models(table, terms, count):
+    result = lindley.select(f"y ~ {terms}", table, model_prior="uniform")
+    assert len(result.models) == count
     shares = [np.mean([term in model.terms for model in result.models]) for term in result.terms]
     assert_allclose(result.prior_inclusion, shares)
 
@@ -48,7 +51,7 @@ def test_an_interaction_is_found_when_its_margins_do_nothing(rng):
 
 
 def test_a_sampled_prior_that_has_not_settled_gets_a_caution(rng, monkeypatch):
-    monkeypatch.setattr("lindley.selection.model_priors._MOST_PARENTS", 0)
+    monkeypatch.setattr("lindley.selection.model_priors.MOST_STATES", 0)
     result = lindley.select(*all_pairs(rng, 12), rng=0, max_steps=50_000)
     assert "prior_inclusion had to be sampled" in " ".join(result.cautions)
 

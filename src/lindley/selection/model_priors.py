@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from lindley.checks import Array, finite_array, number, one_of, refuse
-
-# Summing over every set of this many margins takes a second or two.
-_MOST_PARENTS = 20
+from lindley.selection.heredity import MOST_STATES, Heredity
 
 
 @dataclass(frozen=True)
@@ -157,70 +152,20 @@ class Space:
     @cached_property
     def count(self) -> int:
         """At least the number of allowed models, and close to it where that can be had cheaply."""
-        if not self._parents or len(self._parents) > 16 or self.terms > 64:
+        if self.terms > 64 or not any(self.margins) or self._heredity.states > MOST_STATES / 16:
             return self.subsets
-        sets = self._parent_sets()
-        free = sum(sets & needed == needed for needed in self._leaves().values())
-        return min(self.subsets, int(np.exp2(free, dtype=float).sum()))
+        return min(self.subsets, self._heredity.count())
 
     @cached_property
-    def _parents(self) -> list[int]:
-        """The terms that are margins of others. The rest are leaves."""
-        return sorted({margin for margins in self.margins for margin in margins})
-
-    def _needs(self, term: int) -> int:
-        return sum(1 << self._parents.index(margin) for margin in self.margins[term])
-
-    def _leaves(self) -> dict[int, int]:
-        """For each leaf, the parents that it needs, as bits."""
-        return {t: self._needs(t) for t in range(self.terms) if t not in self._parents}
-
-    def _parent_sets(self) -> Array:
-        """The sets of parents that have their own margins, as bits."""
-        sets = np.arange(1 << len(self._parents), dtype=np.int32)
-        for bit, needed in enumerate(map(self._needs, self._parents)):
-            sets = sets[(sets & needed == needed) | (sets >> bit & 1 == 0)] if needed else sets
-        return sets
+    def _heredity(self) -> Heredity:
+        return Heredity(self.margins)
 
     def prior_log_odds(self) -> Array | None:
-        """Each term's prior log odds of being in, where they have a closed form.
-
-        Given the parents, the leaves that they admit are exchangeable, so the sum over models is
-        one over sets of parents, and over how many leaves join them.
-        """
+        """Each term's prior log odds of being in, where they can be summed directly."""
         widest = np.sort(self.widths)[self.terms - self.max_size :].sum()
-        if widest > self.room or len(self._parents) > _MOST_PARENTS:
+        if widest > self.room or self._heredity.states > MOST_STATES:
             return None
         if np.ptp(self.logits):
-            return self.logits if self.max_size == self.terms and not self._parents else None
-        sets, leaves = self._parent_sets(), self._leaves()
-        needs = Counter(leaves.values())
-        admitted = sum((sets & needed == needed) * count for needed, count in needs.items())
-        kinds, which = np.unique(admitted * 64 + np.bitwise_count(sets), return_inverse=True)
-        logs = np.array([self._log_masses(*divmod(kind, 64)) for kind in kinds.tolist()]).T
-
-        def log_total(logs: Array, chosen: Array) -> float:
-            return float(logsumexp(logs, b=np.bincount(which[chosen], minlength=len(kinds))))
-
-        log_odds = np.empty(self.terms)
-        for bit, term in enumerate(self._parents):
-            inside = sets >> bit & 1 == 1
-            log_odds[term] = log_total(logs[0], inside) - log_total(logs[0], ~inside)
-        odds_of = {}
-        for needed in needs:
-            met = sets & needed == needed
-            barred = log_total(logs[0], ~met) if needed else -math.inf
-            odds_of[needed] = log_total(logs[1], met) - np.logaddexp(
-                log_total(logs[2], met), barred
-            )
-        log_odds[list(leaves)] = [odds_of[needed] for needed in leaves.values()]
-        return log_odds
-
-    def _log_masses(self, leaves: int, parents: int) -> Array:
-        """The log prior of some parents with any of some leaves: in all, with one, and without."""
-        taken = np.arange(min(leaves, self.max_size - parents) + 1)
-        log_mass = self.by_size[parents + taken] + (parents + taken) * self.logits[0]
-        log_mass[1:] += np.cumsum(np.log((leaves - taken[:-1]) / taken[1:]))
-        share, top = taken / max(leaves, 1), log_mass.max(initial=-np.inf)
-        with np.errstate(divide="ignore"):
-            return top + np.log(np.array([share**0, share, 1 - share]) @ np.exp(log_mass - top))
+            return self.logits if self.max_size == self.terms and not any(self.margins) else None
+        sizes = np.arange(self.max_size + 1)
+        return self._heredity.log_odds(self.by_size[sizes] + sizes * self.logits[0])
