@@ -73,7 +73,7 @@ class Heredity:
 
     def _classes(self) -> list[list[int]]:
         beside: dict[int, list[frozenset[int]]] = {parent: [] for parent in sorted(self.parents)}
-        alone = set()
+        alone: set[int] = set()
         for term, own in enumerate(self.margins):
             alone.update((term, *own) if own and term in self.parents else ())
             for margin in own:
@@ -97,7 +97,7 @@ class Heredity:
 
     @cached_property
     def _counts(self) -> Array:
-        """A row for each class, and a column for each state whose parents have their own margins."""
+        """A row for each class, and a column for each state in which parents have their margins."""
         shape = [len(group) + 1 for group in self.classes]
         counts = np.indices(shape, np.int16).reshape(len(shape), math.prod(shape))
         for place, group in enumerate(self.classes):
