@@ -10,7 +10,7 @@ from lindley.checks import Array
 from lindley.linear.nested import require_tested
 from lindley.smooth.bases import cell_of
 from lindley.smooth.evidence import Evidence, Model, sieve_log_prior, weigh
-from lindley.smooth.expansions import MOST_COLUMNS, Collapsed, Truncated, expand
+from lindley.smooth.expansions import MOST_COLUMNS, Collapsed, Truncated, column_count, expand
 from lindley.smooth.lattice import COARSE, FINE, Integral, log_sum_exp
 from lindley.smooth.posterior import Posterior
 from lindley.smooth.priors import SeriesPrior, SievePrior, SmoothPrior
@@ -31,7 +31,7 @@ def solve(problem: Problem, smooth: SmoothPrior) -> Posterior:
     terms = {1: 32, 2: 8, 3: 4}.get(inputs, 2)
     if isinstance(smooth, SievePrior):
         terms *= 2 if len(problem.terms) == 1 and inputs < 3 else 1
-    history: list[float] = []
+    history: dict[int, float] = {}
     while (evidence := _weigh_at(problem, smooth, terms)) is not None:
         posterior = Posterior(evidence)
         if math.isinf(evidence.log_bf10):
@@ -42,13 +42,21 @@ def solve(problem: Problem, smooth: SmoothPrior) -> Posterior:
             settled = _series_has_settled(evidence, history)
         if settled and not _misses_a_wave(posterior):
             return posterior
-        history.append(evidence.log_bf10)
-        terms *= 2
+        history[terms] = evidence.log_bf10
+        terms = _longer(problem, smooth, terms)
     raise ValueError(
-        f"the series has not converged at {terms // 2:,} terms, the most that these data allow: "
+        f"the series has not converged at {max(history, default=terms):,} terms, the most that these data allow: "
         "the curve is very rough, or has almost no noise. Give SeriesPrior(n_basis=...) to stop "
         "the series, or model jumps and cycles with terms of their own"
     )
+
+
+def _longer(problem: Problem, smooth: SmoothPrior, terms: int) -> int:
+    """Twice the length; but doubling a large surface would cost 64 times as much or more."""
+    surfaces = [column_count(term, 2 * terms) for term in problem.terms if len(term.u) > 1]
+    costly = 1500 < min(max(surfaces, default=0), problem.fit.n / 4)
+    gentle = costly and isinstance(smooth, SeriesPrior) and smooth.basis == "cosine"
+    return math.ceil(1.25 * terms) if gentle else 2 * terms
 
 
 def _tolerance(evidence: Evidence) -> float:
@@ -97,18 +105,21 @@ def _require_something_tested(model: Model) -> None:
         )
 
 
-def _series_has_settled(evidence: Evidence, history: list[float]) -> bool:
-    """`history` has the log Bayes factors of the shorter series, each half of the next."""
+def _series_has_settled(evidence: Evidence, history: dict[int, float]) -> bool:
+    """`history` has the log Bayes factor for each shorter length so far."""
     model, tolerance = evidence.model, _tolerance(evidence)
     closed = [part.closed for part in model.expansions if isinstance(part, Collapsed)]
     if sum(closed) == len(model.expansions):
         return True
     # Points that are closer than the finest wave can hide its effect for a doubling or two.
     needed = 1 if all(closed) else 3
-    # What is left out shrinks by 4^τ with each doubling, or by half that for the other bases.
-    ratio = min(4**model.smooth.smoothness, 4.0) / (1 + (model.smooth.basis != "cosine"))
-    change = np.ptp([*history[-needed:], evidence.log_bf10]) / max(ratio - 1, 0.5)
-    if len(history) < needed or change > tolerance / (2 if model.smooth.basis == "cosine" else 3):
+    if len(history) < needed:
+        return False
+    # What is left out falls like length^(-2τ), or a power slower for the other bases.
+    power = 2 * min(model.smooth.smoothness, 1) - (model.smooth.basis != "cosine")
+    values = [*history.values(), evidence.log_bf10][-needed - 1 :]
+    change = np.ptp(values) / max((model.terms / max(history)) ** power - 1, 0.5)
+    if change > tolerance / (2 if model.smooth.basis == "cosine" else 3):
         return False
     # Two lengths can agree by chance, so ask too how much noise alone could add beyond them.
     tested = model.expansions[len(model.problem.shared) :]
