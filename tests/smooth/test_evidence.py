@@ -303,3 +303,14 @@ def test_a_surface_on_many_rows_is_that_of_its_whole_design(rng, monkeypatch, ba
     part, coefficients = whole._solved.model.expansions[0], whole._solved.point_fit.smooth[0]
     rows = slice(50)
     np.testing.assert_allclose(part.total(rows, coefficients), part.rows(rows) @ coefficients)
+
+
+def test_a_heavy_tailed_sieve_stops_once_more_terms_change_nothing(rng):
+    x = rng.random(120)
+    y = np.sin(6 * x) + rng.normal(size=120)
+    result = curvature(x, y, smooth=SievePrior(stats.zipf(1.5)))
+    lengths = np.arange(1, 101)
+    logs = [curvature(x, y, smooth=SeriesPrior(n_basis=int(k))).log_bf10 for k in lengths]
+    chances = np.r_[stats.zipf.pmf(lengths[:-1], 1.5), stats.zipf.sf(99, 1.5)]
+    assert result.n_basis <= 128
+    assert result.log_bf10 == pytest.approx(logsumexp(logs, b=chances), abs=1e-3)

@@ -170,3 +170,10 @@ def test_a_real_curve_in_time_with_independent_noise_is_left_in_peace(rng):
     x = np.linspace(0, 1, 150)
     tables = ({"x": x, "y": np.sin(6 * x) + rng.normal(size=150)} for _ in range(100))
     assert np.mean([bool(compare("y ~ s(x)", "y ~ x", t).cautions) for t in tables]) <= 0.05
+
+
+def test_a_curve_is_centred_when_its_input_is_far_from_zero_and_in_a_product(table):
+    table["year"] = 5000 + table.a
+    result = compare("y ~ s(year) + g + year:g", "y ~ year * g", table)
+    plain = compare("y ~ s(a) + g + a:g", "y ~ a * g", table)
+    np.testing.assert_allclose(result.curve().mean, plain.curve().mean, atol=1e-6)

@@ -112,7 +112,8 @@ def _series_has_settled(evidence: Evidence, history: dict[int, float]) -> bool:
     if sum(closed) == len(model.expansions):
         return True
     # Points that are closer than the finest wave can hide its effect for a doubling or two.
-    needed = 1 if all(closed) else 3
+    inputs = max(len(term.u) for term in model.problem.terms)
+    needed = 1 if all(closed) else max(4 - inputs, 1)
     if len(history) < needed:
         return False
     # What is left out falls like length^(-2τ), or a power slower for the other bases.
@@ -151,7 +152,8 @@ def _misses_a_wave(posterior: Posterior) -> bool:
     watched = [
         (place, u)
         for place, part in enumerate(model.expansions)
-        if isinstance(part, Truncated)
+        # Waves much finer than the spacing of the points cannot be told from one another.
+        if isinstance(part, Truncated) and model.terms < 2 * part.term.variety
         for u in part.term.u
     ]
     if not watched or not posterior.point_fit.variance:
@@ -188,9 +190,14 @@ def _gain(model: Model, integral: Integral, place: int, k: Array, power: Array) 
     strength = np.exp(t)[:, None] * model.problem.fit.n * variance
     explained = np.minimum(np.cumsum(strength / (1 + strength) * power, axis=1) / df, 0.9)
     gains = -0.5 * (df * np.log1p(-explained) + np.cumsum(counts * np.log1p(strength), axis=1))
-    log_share = log_sum_exp(integral.log_share, axis=1)
+    log_share = integral.log_share[:, -1]
     if isinstance(model.smooth, SievePrior):
+        law, log_last = model.smooth.truncation, sieve_log_prior(model)[-1]
+        if log_last == -math.inf:
+            return 0.0
         with np.errstate(divide="ignore"):
-            odds = model.smooth.truncation.logsf(k[starts] - 1) - model.smooth.truncation.logsf(0)
-        return float(np.logaddexp(0, (log_share + (gains + odds).max(axis=1)[back]).max()))
+            # The last K already stands for those beyond it, so only what they add to it counts.
+            excess = gains + np.log(-np.expm1(-np.maximum(gains, 0)))
+            excess += law.logsf(k[starts] - 1) - law.logsf(0) - log_last
+        return float(np.logaddexp(0, (log_share + excess.max(axis=1)[back]).max()))
     return float(log_sum_exp(log_share[:, None] + gains[back], axis=0).max())

@@ -147,7 +147,10 @@ class Layout:
             for formula, blocks in zip(formulas, self.terms)
         ]
         self.names.append(self.outcome.text)
-        self.centres = self._centres() if centre else {}
+        # A smooth's curve is given in its inputs' own values, so those stay as they are.
+        smoothed = (part for f in formulas for smooth in f.smooths for part in smooth.inputs)
+        fixed = {name for part in smoothed for name in programs[part].powers or ()}
+        self.centres = self._centres(fixed) if centre else {}
 
     @property
     def unused_levels(self) -> list[str]:
@@ -296,7 +299,7 @@ class Layout:
             keys += [(_frozen(powers), frozenset(rest)) for rest in itertools.product(*others)]
         return keys
 
-    def _centres(self) -> dict[str, float]:
+    def _centres(self, fixed: set[str]) -> dict[str, float]:
         """The columns that are worth centring, and can be without changing any model's span."""
         keys = self._keys() if self.survey.ranges else []
         centres = {}
@@ -304,9 +307,14 @@ class Layout:
         for name, (low, high) in self.survey.ranges.items():
             middle = low / 2 + high / 2
             degree = max(sum(dict(key[0]).values()) for key in keys if name in dict(key[0]))
-            if abs(middle) > (high - low) / 2 * _CANCELLATION ** (1 / degree) and all(
-                _holds_lower_powers({keys[column] for column in model}, given, name)
-                for model in self.models
+            far = abs(middle) > (high - low) / 2 * _CANCELLATION ** (1 / degree)
+            if (
+                far
+                and name not in fixed
+                and all(
+                    _holds_lower_powers({keys[column] for column in model}, given, name)
+                    for model in self.models
+                )
             ):
                 centres[name] = middle
         return centres
