@@ -45,16 +45,17 @@ def solve(problem: Problem, smooth: SmoothPrior) -> Posterior:
         history[terms] = evidence.log_bf10
         terms = _longer(problem, smooth, terms)
     raise ValueError(
-        f"the series has not converged at {max(history, default=terms):,} terms, the most that these data allow: "
-        "the curve is very rough, or has almost no noise. Give SeriesPrior(n_basis=...) to stop "
-        "the series, or model jumps and cycles with terms of their own"
+        f"the series has not converged at {max(history, default=terms):,} terms, the most that "
+        "these data allow: the curve is very rough, or has almost no noise. Give "
+        "SeriesPrior(n_basis=...) to stop the series, or model jumps and cycles with terms of "
+        "their own"
     )
 
 
 def _longer(problem: Problem, smooth: SmoothPrior, terms: int) -> int:
     """Twice the length; but doubling a large surface would cost 64 times as much or more."""
     surfaces = [column_count(term, 2 * terms) for term in problem.terms if len(term.u) > 1]
-    costly = 1500 < min(max(surfaces, default=0), problem.fit.n / 4)
+    costly = min(max(surfaces, default=0), problem.fit.n / 4) > 1500
     gentle = costly and isinstance(smooth, SeriesPrior) and smooth.basis == "cosine"
     return math.ceil(1.25 * terms) if gentle else 2 * terms
 
