@@ -9,10 +9,14 @@ import sys
 from pathlib import Path
 
 SOURCES = Path(__file__).parent.parent / "pyx"
-# For each file, something from the first lines of each loop that must be vectorised.
+# For each module, something from the first lines of each loop that must be vectorised.
 HOT = {
-    "quadrature.pxd": ["q * vlog(nodes.u[j])", "*= vexp(log_weight[j])", "_rising(s, p, i, x)"],
-    "evidence.pyx": ["from_bits(bits_of(2.0)"],
+    "evidence.pyx": [
+        "q * vlog(nodes.u[j])",
+        "*= vexp(log_weight[j])",
+        "_rising(s, p, i, x)",
+        "from_bits(bits_of(2.0)",
+    ],
     "factor.pyx": ["sa += pivot[i] * a[i]", "a[i] -= sa * pivot[i]"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
@@ -23,7 +27,7 @@ HOT = {
 
 
 def vectorised_loops(build, log):
-    """Each (source file, its loop's first lines) that the log says took the widest vectors."""
+    """Each (module, its loop's first lines) that the log says took the widest vectors."""
     origins = {}
     for path, line in re.findall(r"(\S+\.pyx\.c):(\d+):\d+: .*loop vectorized using 64", log):
         if path not in origins:
@@ -33,9 +37,9 @@ def vectorised_loops(build, log):
                 origin = found.groups() if found else origin
                 origins[path].append(origin)
         name, start = origins[path][int(line) - 1]
-        if name in HOT:
+        if (SOURCES / name).exists():
             lines = (SOURCES / name).read_text("utf-8").splitlines()
-            yield name, "\n".join(lines[int(start) : int(start) + 4])
+            yield Path(path).stem, "\n".join(lines[int(start) : int(start) + 4])
 
 
 if __name__ == "__main__":

@@ -19,3 +19,8 @@ cdef extern from *:
     ctypedef void dispatched "lindley_dispatched"
     # A pointer whose target no other argument reaches, which spares a loop its overlap checks.
     ctypedef double* unaliased "lindley_unaliased"
+
+
+cdef inline double* aligned(void* memory) noexcept nogil:
+    """The first address from here on that starts a cache line. It is at most 63 bytes further."""
+    return <double*>(<char*>memory + (-<size_t>memory & 63))

@@ -10,7 +10,7 @@ a vector lane, and nearly all of them have only a column or two left.
 from libc.math cimport fabs, log, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
-from dispatch cimport dispatched, unaliased
+from dispatch cimport aligned, dispatched, unaliased
 from lookup cimport Lookup, lookup_of
 from vecmath cimport bits_of, from_bits, vexp, vlog
 
@@ -436,7 +436,7 @@ cdef class Walker:
         cdef int depth, width, row, column, term, columns = term_of.shape[0]
         rows = sum([width * width + 5 * width + 6 for width in range(1, columns + 2)])
         cdef double[::1] memory = np.zeros((rows + 2 * columns + 1) * LANES)
-        cdef Row* free = <Row*>(<char*>&memory[0] + (-<size_t>&memory[0] & 63))
+        cdef Row* free = <Row*>aligned(&memory[0])
         self.held = (memory, log_size_prior, tables)
         self.best, self.sampled = _pool(&walk.best, best), _pool(&walk.sampled, sampled)
         walk.columns, walk.max_size, walk.room = columns, max_size, room

@@ -12,7 +12,7 @@ from libc.math cimport copysign, fabs, frexp, ldexp, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from dispatch cimport dispatched, unaliased
+from dispatch cimport aligned, dispatched, unaliased
 from householder cimport depth_of, dot, reflect
 
 import numpy as np
@@ -183,7 +183,7 @@ cdef class Rows:
         cdef char* memory = <char*>PyMem_Malloc(stride * self.width * sizeof(double) + 64)
         if memory == NULL:
             raise MemoryError
-        cdef double* block = <double*>(memory + (-<size_t>memory & 63))
+        cdef double* block = aligned(memory)
         cdef bint finite = True
         with nogil:
             while first < count and finite:

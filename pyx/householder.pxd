@@ -2,6 +2,8 @@
 
 from libc.math cimport copysign, fabs, sqrt
 
+from dispatch cimport unaliased
+
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
     cdef double total = 0.0
@@ -9,6 +11,13 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexc
     for i in range(count):
         total += a[i] * b[i]
     return total
+
+
+cdef inline void subtract(unaliased row, double factor, const double* along,
+                          Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        row[j] -= factor * along[j]
 
 
 cdef inline Py_ssize_t depth_of(const double* column, Py_ssize_t top,

@@ -15,8 +15,8 @@ from libc.math cimport copysign, fabs, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from dispatch cimport dispatched, unaliased
-from householder cimport dot, triangularise
+from dispatch cimport aligned, dispatched, unaliased
+from householder cimport dot, subtract, triangularise
 from lookup cimport Lookup, lookup_of
 from vecmath cimport vexp
 
@@ -90,13 +90,6 @@ cdef inline void _combine(const double* t, Py_ssize_t stride, Py_ssize_t rows, c
         i += 1
 
 
-cdef inline void _subtract(unaliased row, double factor, const double* along,
-                           Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(count):
-        row[j] -= factor * along[j]
-
-
 cdef inline void _add_sums(const double* t, Py_ssize_t stride, Py_ssize_t rows, const double* y,
                            Py_ssize_t y_stride, Py_ssize_t count, unaliased squares,
                            unaliased products) noexcept nogil:
@@ -123,7 +116,7 @@ cdef inline void _reflect(double* t, Py_ssize_t stride, Py_ssize_t rows, const d
     cdef Py_ssize_t i
     _combine(t, stride, rows, v, count, along)
     for i in range(rows):
-        _subtract(t + i * stride, weight * v[i], along, count)
+        subtract(t + i * stride, weight * v[i], along, count)
 
 
 cdef inline double _mirror(double* v, double norm, Py_ssize_t target) noexcept nogil:
@@ -172,7 +165,7 @@ cdef inline void _turn(Chain* c, Py_ssize_t first, Py_ssize_t rows, double weigh
     for i in range(rows if resum else 0):
         y[i] = t[i * c.stride + c.columns]
         along += c.vector[i] * y[i]
-    _subtract(y, weight * along, c.vector, rows if resum else 0)
+    subtract(y, weight * along, c.vector, rows if resum else 0)
     while at + TILE <= c.stride:
         _turn_tile(t + at, c.stride, rows, c.vector, weight, y, TILE, resum, c.low + at)
         at += TILE
@@ -464,7 +457,7 @@ cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
         total = _total(c.rate, padded >> 3, partial)
         held /= total
         record.totals[0] += held
-        _subtract(record.totals + 8, -held, chance, 2 * padded)
+        subtract(record.totals + 8, -held, chance, 2 * padded)
         notable = (log_weight > record.threshold and record.seen[c.key >> 51] != c.key + 1
                    and record.count + (steps - step) // record.every + 2 < record.capacity)
         if notable or step == due:
@@ -531,7 +524,7 @@ cdef class Sampler:
     cdef double* _doubles(self, Py_ssize_t count) except NULL:
         cdef double[::1] memory = np.zeros(count + 8)
         self.held.append(memory)
-        return <double*>(<char*>&memory[0] + (-<size_t>&memory[0] & 63))
+        return aligned(&memory[0])
 
     cdef int* _ints(self, values) except NULL:
         cdef int[::1] memory = np.append(values, 0).astype(np.intc)

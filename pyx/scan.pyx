@@ -9,7 +9,8 @@ from libc.math cimport NAN, sqrt
 from libc.stdint cimport int8_t, uint64_t
 from libc.string cimport memset
 
-from dispatch cimport dispatched, unaliased
+from dispatch cimport aligned, dispatched, unaliased
+from householder cimport subtract
 from vecmath cimport bits_of, from_bits
 
 import numpy as np
@@ -270,7 +271,7 @@ def sweep(const stored[:, :] x, bint careful, double code, const double[:, ::1] 
             _by_columns(&x[0, 0], &b, targets.shape[1])
         else:
             _by_rows(&x[0, 0], &b, targets.shape[1],
-                     <double*>(<char*>&scratch[0] + (-<size_t>&scratch[0] & 63)))
+                     aligned(&scratch[0]))
 
 
 cdef inline void _clean_line(const stored* x, Py_ssize_t count, double code, const double* weight,
@@ -403,18 +404,11 @@ cdef inline bint _without_gaps(const Design* d, const uint64_t* marks, Py_ssize_
         for j in range(stride):
             row[j] *= inverse
         for j in range(i + 1, kept):
-            _subtract(gram + j * stride, row[j], row, stride)
-        _subtract(products + i + 1, products[i], row + i + 1, kept + d.outcomes - i - 1)
+            subtract(gram + j * stride, row[j], row, stride)
+        subtract(products + i + 1, products[i], row + i + 1, kept + d.outcomes - i - 1)
         for j in range(stride):
             gram[kept * stride + j] -= row[j] * row[j]
     return True
-
-
-cdef inline void _subtract(unaliased row, double factor, const double* other,
-                           Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(count):
-        row[j] -= factor * other[j]
 
 
 cdef inline bint _test(const Design* d, const double* products, const double* totals,
@@ -475,6 +469,6 @@ def finish(double[:, ::1] sums, const uint64_t[:, ::1] marks, const double[:, ::
     cdef double[::1] gram = np.empty((kept + 1) * d.stride + 8), ones = np.ones(d.outcomes)
     with nogil:
         _finish(&d, &sums[0, 0], sums.shape[0], sums.shape[1] - 3, bits, &places[0],
-                <double*>(<char*>&gram[0] + (-<size_t>&gram[0] & 63)), &ones[0], &f2[0, 0],
+                aligned(&gram[0]), &ones[0], &f2[0, 0],
                 &beta[0, 0], &se[0, 0], &gaps[0], <char*>&done[0])
     return results[0], results[1].view(bool)

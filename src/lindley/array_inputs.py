@@ -56,9 +56,14 @@ def require_height(shape: tuple[int, ...], name: str, rows: int) -> None:
         raise ValueError(f"{name} has {shape[0]} rows, but y has {rows}{hint}")
 
 
+def own_names(table: Any) -> Any:
+    """The names of a pandas, polars or Arrow table's columns, or None for anything else."""
+    return getattr(table, "column_names", None) or getattr(table, "columns", None)
+
+
 def column_names(columns: Any, name: str, count: int) -> list[str]:
     """A table's own names, or else name[0], name[1] and so on."""
-    own = getattr(columns, "column_names", None) or getattr(columns, "columns", None)
+    own = own_names(columns)
     return [f"{name}[{j}]" for j in range(count)] if own is None else [str(label) for label in own]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lindley.array_inputs import column_block, column_names
+from lindley.array_inputs import column_block, column_names, own_names
 from lindley.checks import Array, real_array, refuse, whole_number
 from lindley.parallel import in_order, per_thread, with_progress
 from lindley.priors import BIC, Prior, as_prior
@@ -90,8 +90,7 @@ def scan(
         part = _on_dask(job, matrix)
     else:
         part = _in_threads(job, matrix, threads, progress)
-    labels = getattr(candidates, "column_names", None) or getattr(candidates, "columns", None)
-    return Scan.of(part, law, matrix.shape[1], values.ndim == 1, labels)
+    return Scan.of(part, law, matrix.shape[1], values.ndim == 1, own_names(candidates))
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,7 @@ def compare(
     else:
         fields = _compare_columns(factor, layout.models, layout.names, law)
         if rows is not None:
-            columns = [*layout.arrays(rows), layout.outcome_values(rows)]
+            columns = layout.columns(rows)
             fields["cautions"] += tuple(
                 cautions.about_linear_fit(fields["_fit"], factor, columns, rows.weights)
             )

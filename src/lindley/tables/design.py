@@ -170,14 +170,14 @@ class Layout:
             arrays.append(parts[0][1] if is_plain else Product(parts))
         return arrays
 
-    def outcome_values(self, rows: Rows) -> Array:
+    def columns(self, rows: Rows) -> list[Any]:
+        """Those, and then the outcome: the factor's columns without the constant."""
         outcome = rows.variables[self.outcome]
         # A part of a table that has no rows may not know its columns' types.
-        return outcome.values if isinstance(outcome, Numbers) else np.empty(0)
+        return [*self.arrays(rows), outcome.values if isinstance(outcome, Numbers) else np.empty(0)]
 
     def factor(self, rows: Rows, threads: int | None = None, progress: bool = False) -> Factor:
-        columns = [*self.arrays(rows), self.outcome_values(rows)]
-        factor = Factor.of(columns, self.names, rows.weights, threads, progress)
+        factor = Factor.of(self.columns(rows), self.names, rows.weights, threads, progress)
         rounding = factor.rounding.copy()
         if self.survey.single:
             for block in self._blocks.values():

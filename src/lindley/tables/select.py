@@ -123,7 +123,7 @@ def select(
         # The variance may follow a term that the mean does not, so check all if the rows allow.
         chosen = terms.names if 2 * len(layout.names) <= factor.n else fields["models"][0].terms
         fit = fit_of(chosen)
-        columns = [*layout.arrays(rows), layout.outcome_values(rows)]
+        columns = layout.columns(rows)
         fields["cautions"] += tuple(cautions.about_linear_fit(fit, factor, columns, rows.weights))
     return Selection(**fields)
 

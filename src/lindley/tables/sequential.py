@@ -93,7 +93,7 @@ def sequential(
     fit = fit_nested(factor, layout.models[1], added, len(layout.names) - 1, layout.names)
     require_tested(fit, added, layout.names)
     order = [*fit.kept, *fit.tested, fit.outcome]
-    columns = [*layout.arrays(rows), layout.outcome_values(rows)]
+    columns = layout.columns(rows)
     r, sizes = np.zeros((len(order), len(order))), np.zeros(len(order))
     shift, tolerance = np.zeros(len(order)), np.maximum(1e-13, 4 * factor.rounding[order])
     n, log_bf10 = np.arange(1, fit.n + 1), np.empty(fit.n)

@@ -40,7 +40,7 @@ class _Data:
             )
         self.rows: Rows = prepared.rows
         self.layout, self.factor, self.prior = prepared.layout, prepared.factor, prior
-        self.columns = [*self.layout.arrays(self.rows), self.layout.outcome_values(self.rows)]
+        self.columns = self.layout.columns(self.rows)
         self.inputs: dict[SmoothTerm, list[Numbers]] = {}
 
     def term(self, smooth: Smooth) -> SmoothTerm:
