@@ -63,7 +63,7 @@ def test_a_child_forked_after_threaded_work_can_do_threaded_work():
 def test_ctrl_c_stops_a_job_that_would_take_minutes(name):
     script = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "import numpy as np, lindley.selection.search, lindley.theory\n"
+        "import numpy as np, lindley.search.run, lindley.theory\n"
         f"x = np.random.default_rng(0).normal(size=(100, 50)); print(flush=True); {ENDLESS[name]}"
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lindley.linear.summary_statistics import (
+from lindley.jobs.summary_statistics import (
     log_bf,
     log_bf_from_f,
     log_bf_from_r2,
@@ -15,46 +15,46 @@ from lindley.priors import BIC, GPrior, HyperG, HyperGN, Intrinsic, Robust, Zell
 if TYPE_CHECKING:
     from lindley import arrays, reference, theory
     from lindley import sklearn as sklearn
-    from lindley.linear.comparison import Comparison, Sensitivity
-    from lindley.linear.planning import Power, power, sample_size
-    from lindley.screening.result import Discoveries, Scan
-    from lindley.screening.scan import scan
-    from lindley.selection.model_priors import Bernoulli, BetaBinomial
-    from lindley.selection.result import Selection
-    from lindley.smooth.comparison import Curve, SmoothComparison
-    from lindley.smooth.nonlinearity import Nonlinearity
+    from lindley.inputs.statistics import SufficientStatistics
+    from lindley.jobs.compare import compare
+    from lindley.jobs.nonlinearity import nonlinearity
+    from lindley.jobs.planning import Power, power, sample_size
+    from lindley.jobs.scan import scan
+    from lindley.jobs.select import select
+    from lindley.jobs.sequential import EvidencePath, sequential
+    from lindley.results.comparison import Comparison, Sensitivity
+    from lindley.results.nonlinearity import Nonlinearity
+    from lindley.results.scan import Discoveries, Scan
+    from lindley.results.selection import Selection
+    from lindley.results.smooth_comparison import Curve, SmoothComparison
+    from lindley.search.model_priors import Bernoulli, BetaBinomial
     from lindley.smooth.priors import SeriesPrior, SievePrior
-    from lindley.tables.compare import compare
-    from lindley.tables.select import select
-    from lindley.tables.sequential import EvidencePath, sequential
-    from lindley.tables.smooths import nonlinearity
-    from lindley.tables.statistics import SufficientStatistics
 
 # These load on first use, which keeps `import lindley` close to `import numpy`.
 _SUBMODULES = ("arrays", "reference", "sklearn", "theory")
 _HOMES = {
-    "Bernoulli": "selection.model_priors",
-    "BetaBinomial": "selection.model_priors",
-    "Comparison": "linear.comparison",
-    "Curve": "smooth.comparison",
-    "Discoveries": "screening.result",
-    "EvidencePath": "tables.sequential",
-    "Nonlinearity": "smooth.nonlinearity",
-    "Power": "linear.planning",
-    "Scan": "screening.result",
-    "Selection": "selection.result",
-    "Sensitivity": "linear.comparison",
+    "Bernoulli": "search.model_priors",
+    "BetaBinomial": "search.model_priors",
+    "Comparison": "results.comparison",
+    "Curve": "results.smooth_comparison",
+    "Discoveries": "results.scan",
+    "EvidencePath": "jobs.sequential",
+    "Nonlinearity": "results.nonlinearity",
+    "Power": "jobs.planning",
+    "Scan": "results.scan",
+    "Selection": "results.selection",
+    "Sensitivity": "results.comparison",
     "SeriesPrior": "smooth.priors",
     "SievePrior": "smooth.priors",
-    "SmoothComparison": "smooth.comparison",
-    "SufficientStatistics": "tables.statistics",
-    "compare": "tables.compare",
-    "nonlinearity": "tables.smooths",
-    "power": "linear.planning",
-    "sample_size": "linear.planning",
-    "scan": "screening.scan",
-    "select": "tables.select",
-    "sequential": "tables.sequential",
+    "SmoothComparison": "results.smooth_comparison",
+    "SufficientStatistics": "inputs.statistics",
+    "compare": "jobs.compare",
+    "nonlinearity": "jobs.nonlinearity",
+    "power": "jobs.planning",
+    "sample_size": "jobs.planning",
+    "scan": "jobs.scan",
+    "select": "jobs.select",
+    "sequential": "jobs.sequential",
 }
 
 __all__ = [

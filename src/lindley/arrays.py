@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lindley.array_inputs import ArrayEncoder, column_block, outcome_vector, with_given_rounding
 from lindley.checks import precision_weights
-from lindley.linear.comparison import Comparison, linear_fields, log_bf_of
-from lindley.linear.factor import CONSTANT, Factor
+from lindley.inputs.arrays import ArrayEncoder, column_block, outcome_vector, with_given_rounding
 from lindley.linear.nested import fit_nested, require_tested
+from lindley.linear.root import CONSTANT, Root
 from lindley.priors import Prior, as_prior
+from lindley.results.comparison import Comparison, linear_fields, log_bf_of
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from lindley.selection.result import Selection
+    from lindley.results.selection import Selection
 
 __all__ = ["compare", "select"]
 
@@ -79,7 +79,7 @@ def compare(
     names.append("y")
     columns.append(outcome)
     precision = None if weights is None else precision_weights(weights, rows)
-    factor = Factor.of(columns, names, precision, threads, progress)
+    factor = Root.of(columns, names, precision, threads, progress)
     factor = with_given_rounding(factor, (kept, 1), (tested, 1 + shared.shape[1]))
     if curved is not None:
         from lindley.smooth.arrays import compare_curved
@@ -121,8 +121,8 @@ def select(
     >>> lindley.arrays.select(x[:, 3] + rng.normal(size=100), x).median_model
     ('x3',)
     """
-    from lindley.selection.result import Selection
-    from lindley.selection.search import Options, Terms, search
+    from lindley.jobs.selection_fields import Options, Terms, search
+    from lindley.results.selection import Selection
 
     options = Options(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
@@ -135,7 +135,7 @@ def select(
         own_names = [f"x{j}" for j in range(len(own_names))]
     names = ["Intercept", *shared_names, *own_names, "y"]
     precision = None if weights is None else precision_weights(weights, len(outcome))
-    factor = Factor.of([shared, own, outcome], names, precision, threads, progress)
+    factor = Root.of([shared, own, outcome], names, precision, threads, progress)
     first = 1 + len(shared_names)
     factor = with_given_rounding(factor, (kept, 1), (candidates, first))
     terms = Terms(own_names, [[c] for c in range(first, len(names) - 1)], [()] * len(own_names))

@@ -19,10 +19,10 @@ from lindley.checks import number, one_of
 MIXTURE, FIXED, SCHWARZ = range(3)
 # (kind, alpha, beta, gamma, log_norm). For a mixture, x has the density
 # exp(log_norm) x^(alpha - 1) (1 + x)^-(alpha + beta) exp(-gamma / x).
-Family = tuple[int, float, float, float, float]
+MixingLaw = tuple[int, float, float, float, float]
 
 
-def _lomax(beta: float) -> Family:
+def _lomax(beta: float) -> MixingLaw:
     return (MIXTURE, 1.0, beta, 0.0, math.log(beta))
 
 
@@ -30,7 +30,7 @@ class Prior(ABC):
     """A prior on g."""
 
     @abstractmethod
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
         """The law of x, the offset and the scale, for numbers or arrays n and k."""
 
     def __str__(self) -> str:
@@ -48,11 +48,11 @@ class Intrinsic(Prior):
     """
 
     # x = cot²φ
-    _FAMILY = (MIXTURE, 0.5, 0.5, 0.0, -math.log(math.pi))
+    _LAW = (MIXTURE, 0.5, 0.5, 0.0, -math.log(math.pi))
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
         least = n / (k + 1)
-        return self._FAMILY, least, least
+        return self._LAW, least, least
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class GPrior(Prior):
     """
 
     g: float | Callable[[float], float] | None = None
-    _FAMILY = (FIXED, 0.0, 0.0, 0.0, 0.0)
+    _LAW = (FIXED, 0.0, 0.0, 0.0, 0.0)
 
     def __post_init__(self) -> None:
         if self.g is not None and not callable(self.g):
@@ -80,15 +80,15 @@ class GPrior(Prior):
     def __repr__(self) -> str:
         return f"GPrior(g={getattr(self.g, '__name__', self.g)})"
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
         if not callable(self.g):
-            return self._FAMILY, n if self.g is None else self.g, 0.0
+            return self._LAW, n if self.g is None else self.g, 0.0
         sizes, places = np.unique(n, return_inverse=True)
         values = [
             number(self.g(size), f"g at n = {size:g}", 0, 1e200) if size > 0 else size
             for size in sizes.tolist()
         ]
-        return self._FAMILY, np.array(values)[places].reshape(np.shape(n)), 0.0
+        return self._LAW, np.array(values)[places].reshape(np.shape(n)), 0.0
 
 
 @dataclass(frozen=True)
@@ -107,13 +107,13 @@ class ZellnerSiow(Prior):
     """
 
     scale: float = 1.0
-    _FAMILY = (MIXTURE, -0.5, 0.5, 1.0, -0.5 * math.log(math.pi))
+    _LAW = (MIXTURE, -0.5, 0.5, 1.0, -0.5 * math.log(math.pi))
 
     def __post_init__(self) -> None:
         number(self.scale, "scale", 1e-8, 1e8)
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
-        return self._FAMILY, 0.0, n * (0.5 * self.scale**2)
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+        return self._LAW, 0.0, n * (0.5 * self.scale**2)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class _Hyper(Prior):
     a: float = 3.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_family", _lomax(number(self.a, "a", 2, 1e4) / 2 - 1))
+        object.__setattr__(self, "_law", _lomax(number(self.a, "a", 2, 1e4) / 2 - 1))
 
 
 class HyperG(_Hyper):
@@ -133,10 +133,10 @@ class HyperG(_Hyper):
     24.2916
     """
 
-    _family: Family
+    _law: MixingLaw
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
-        return self._family, 0.0, 1.0
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+        return self._law, 0.0, 1.0
 
 
 class HyperGN(_Hyper):
@@ -148,10 +148,10 @@ class HyperGN(_Hyper):
     True
     """
 
-    _family: Family
+    _law: MixingLaw
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
-        return self._family, 0.0, n
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+        return self._law, 0.0, n
 
 
 @dataclass(frozen=True)
@@ -164,12 +164,12 @@ class Robust(Prior):
     24.0007
     """
 
-    _FAMILY = _lomax(0.5)
+    _LAW = _lomax(0.5)
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
         # k = 0 tests nothing, so any positive divisor will do there.
         least = (1 + n) / (k + (k == 0))
-        return self._FAMILY, least - 1, least
+        return self._LAW, least - 1, least
 
 
 @dataclass(frozen=True)
@@ -182,10 +182,10 @@ class BIC(Prior):
     22.4217
     """
 
-    _FAMILY = (SCHWARZ, 0.0, 0.0, 0.0, 0.0)
+    _LAW = (SCHWARZ, 0.0, 0.0, 0.0, 0.0)
 
-    def law(self, n: Any, k: Any) -> tuple[Family, Any, Any]:
-        return self._FAMILY, n, 0.0
+    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+        return self._LAW, n, 0.0
 
 
 NAMED: dict[str, Prior] = {

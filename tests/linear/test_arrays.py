@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lindley.arrays import compare
-from lindley.linear.factor import Factor
+from lindley.linear.root import Root
 from lindley.priors import NAMED
 from lindley.reference import linear as reference
 
@@ -69,7 +69,7 @@ def test_row_order_changes_nothing(order):
 @given(st.integers(0, 40))
 def test_merged_factors_have_the_inner_products_of_the_whole(cut):
     table, weights = np.column_stack([X + 100, Y]), np.arange(1.0, 41) ** 3
-    a, b = (Factor.of([table[s]], "1abcy", weights[s]) for s in (np.s_[:cut], np.s_[cut:]))
+    a, b = (Root.of([table[s]], "1abcy", weights[s]) for s in (np.s_[:cut], np.s_[cut:]))
     whole = a + b
     root = whole.reduce(range(5)).matrix / whole.unit / whole.root_unit
     table = np.column_stack([ONES, table])

@@ -171,7 +171,7 @@ def study(rng):
 def test_every_store_gives_the_answer_of_the_array(study, store, top, tmp_path, monkeypatch):
     y, x = study
     expected = lindley.scan(y, x, missing=-1, top=top)
-    monkeypatch.setattr("lindley.screening.blocks._PAIRS", 300)
+    monkeypatch.setattr("lindley.inputs.blocks._PAIRS", 300)
     np.save(tmp_path / "x.npy", x)
     with h5py.File(tmp_path / "x.h5", "w") as file:
         stored = {

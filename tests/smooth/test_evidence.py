@@ -297,7 +297,7 @@ def test_a_surface_on_many_rows_is_that_of_its_whole_design(rng, monkeypatch, ba
     y = np.sin(4 * x[:, 0] * x[:, 1]) + rng.normal(size=len(x))
     options = {"weights": weights, "smooth": SeriesPrior(basis=basis, n_basis=7)}
     by_sums = curvature(x, y, **options)
-    monkeypatch.setattr("lindley.smooth.problem._SMALL", math.inf)
+    monkeypatch.setattr("lindley.marginal.additive.problem._SMALL", math.inf)
     whole = curvature(x, y, **options)
     assert by_sums.log_bf10 == pytest.approx(whole.log_bf10, rel=1e-10)
     part, coefficients = whole._solved.model.expansions[0], whole._solved.point_fit.smooth[0]

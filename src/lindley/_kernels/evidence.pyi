@@ -1,9 +1,9 @@
 from lindley.checks import Array
-from lindley.priors import Family
+from lindley.priors import MixingLaw
 
-def one(family: Family, f2: float, m: float, q: float, offset: float, scale: float) -> float: ...
+def one(family: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float) -> float: ...
 def many(
-    family: Family,
+    family: MixingLaw,
     f2: Array,
     m: Array,
     q: Array,
@@ -13,12 +13,18 @@ def many(
     moments: Array | None = None,
 ) -> None: ...
 def posterior(
-    family: Family, f2: float, m: float, q: float, offset: float, scale: float, halvings: int = 0
+    family: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float, halvings: int = 0
 ) -> tuple[Array, Array]: ...
 
 class Tables:
     def __init__(
-        self, family: Family, m: Array, q: Array, offset: Array, scale: Array, moments: bool = False
+        self,
+        family: MixingLaw,
+        m: Array,
+        q: Array,
+        offset: Array,
+        scale: Array,
+        moments: bool = False,
     ) -> None: ...
     def capsule(self) -> object: ...
     def read(self, f2: Array, out: Array, index: Array | None = None) -> None: ...

@@ -17,7 +17,7 @@ import duckdb
 import pandas as pd
 
 from lindley.cli.cells import typed_columns
-from lindley.tables.formula import has_dot
+from lindley.inputs.formula import has_dot
 
 _SEPARATORS = "\t;,|"
 # The header is sought among this many rows.

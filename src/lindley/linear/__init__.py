@@ -1,1 +1,1 @@
-"""Nested normal linear models: the Bayes factor, the factor of the data, and planning."""
+"""Least squares, from a triangular root of the data."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lindley.checks import Array
 from lindley.display.summary import shortened
-from lindley.linear.factor import CONSTANT, Factor
+from lindley.linear.root import CONSTANT, Root
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class NestedFit:
 
 
 def fit_nested(
-    factor: Factor, null: list[int], added: list[int], outcome: int, names: Sequence[str]
+    factor: Root, null: list[int], added: list[int], outcome: int, names: Sequence[str]
 ) -> NestedFit:
     """Fit the columns `null`, and those with `added` as well."""
     require_rows(factor)
@@ -64,7 +64,7 @@ def fit_nested(
     return NestedFit(factor.n, kept, tested, redundant, outcome, matrix[:k], rss, f2)
 
 
-def require_rows(factor: Factor) -> None:
+def require_rows(factor: Root) -> None:
     if factor.n == 0:
         raise ValueError(
             "no rows are left: every row has a missing value or a weight of 0"
@@ -91,7 +91,7 @@ def listing(columns: Sequence[int], names: Sequence[str]) -> str:
     return shortened([names[column] for column in columns])
 
 
-def constant_first(factor: Factor, columns: list[int]) -> list[int]:
+def constant_first(factor: Root, columns: list[int]) -> list[int]:
     """Lead with the constant if the columns span it, so that their means cost no digits."""
     if not columns or columns[0] == CONSTANT:
         return columns
@@ -100,7 +100,7 @@ def constant_first(factor: Factor, columns: list[int]) -> list[int]:
     return columns
 
 
-def outside(factor: Factor, model: list[int], columns: list[int]) -> list[int]:
+def outside(factor: Root, model: list[int], columns: list[int]) -> list[int]:
     """Those of the columns that a model does not span."""
     own = set(model)
     others = [column for column in columns if column not in own]
@@ -110,14 +110,14 @@ def outside(factor: Factor, model: list[int], columns: list[int]) -> list[int]:
     return [c for place, c in enumerate(others, len(model)) if not reduction.explained(place)]
 
 
-def redundant_columns(factor: Factor, model: list[int]) -> list[int]:
+def redundant_columns(factor: Root, model: list[int]) -> list[int]:
     """Those of a model's columns that the ones before them span."""
     pivots = set(factor.reduce(model).pivots)
     return [column for place, column in enumerate(model) if place not in pivots]
 
 
 def added_columns(
-    factor: Factor,
+    factor: Root,
     larger: list[int],
     smaller: list[int],
     names: Sequence[str],
@@ -139,7 +139,7 @@ def added_columns(
     )
 
 
-def drops_whole_columns(factor: Factor, full: list[int], null: list[int]) -> bool:
+def drops_whole_columns(factor: Root, full: list[int], null: list[int]) -> bool:
     """Whether the null is the full model with some coefficients set to zero."""
     if set(null) <= set(full):
         return True
@@ -147,7 +147,7 @@ def drops_whole_columns(factor: Factor, full: list[int], null: list[int]) -> boo
     return not outside(factor, constant_first(factor, [c for c in full if c not in beyond]), null)
 
 
-def _refuse_exact_null(factor: Factor, null: list[int], outcome: int, names: Sequence[str]) -> None:
+def _refuse_exact_null(factor: Root, null: list[int], outcome: int, names: Sequence[str]) -> None:
     if factor.n > 1 and not outside(factor, [CONSTANT], [outcome]):
         raise ValueError(
             f"the outcome {names[outcome]} is constant, so there is nothing to explain"

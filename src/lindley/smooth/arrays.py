@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from lindley.checks import Array
-from lindley.linear.factor import Factor
 from lindley.linear.nested import redundant_columns, require_rows
+from lindley.linear.root import Root
+from lindley.marginal.additive.problem import Problem
 from lindley.priors import Prior
-from lindley.smooth.comparison import SmoothComparison, smooth_fields
+from lindley.results.smooth_comparison import SmoothComparison, smooth_fields
 from lindley.smooth.priors import SmoothPrior
-from lindley.smooth.problem import Problem
 from lindley.smooth.terms import SmoothTerm
 
 
@@ -20,7 +20,7 @@ def compare_curved(
     columns: list[Array],
     weights: Array | None,
     names: list[str],
-    factor: Factor,
+    factor: Root,
     null: list[int],
     added: list[int],
     domain: Any,

@@ -9,7 +9,7 @@ import numpy as np
 
 from lindley._kernels import distances as kernel
 from lindley.checks import Array, finite_array, real_array, refuse
-from lindley.linear.factor import Factor
+from lindley.linear.root import Root
 from lindley.parallel import in_order, spans
 from lindley.theory.arguments import with_intercept
 
@@ -142,7 +142,7 @@ def null_residuals(f_values: Any, d: Any) -> Array:
     left = values - values[..., :1]
     if z.shape[1] > 1:
         # The factor judges redundancy as the model comparisons do.
-        factor = Factor.of([z[:, 1:]], ["the intercept", *["d"] * (z.shape[1] - 1)])
+        factor = Root.of([z[:, 1:]], ["the intercept", *["d"] * (z.shape[1] - 1)])
         z = (z * factor.unit - factor.frame[1])[:, factor.reduce(range(z.shape[1])).pivots]
     basis = np.linalg.qr(z)[0]
     return left - (left @ basis) @ basis.T

@@ -12,8 +12,8 @@ import numpy as np
 from lindley.checks import Array, finite_array, number, refuse, whole_number
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
-from lindley.linear import planning
-from lindley.linear.evidence import one_log_bf
+from lindley.jobs import planning
+from lindley.marginal.integrals import one_log_bf
 from lindley.priors import GPrior, Prior, as_prior
 from lindley.theory.arguments import rising_sizes, vector, with_intercept
 from lindley.theory.distances import distance_to_null

@@ -1,0 +1,1 @@
+"""Formulas, tables, arrays, fits and summaries, each of which becomes a `Design`."""

@@ -1,0 +1,1 @@
+"""The public questions, each answered once, over a `Design`."""

@@ -1,0 +1,214 @@
+"""Testing every column of a matrix, beside some kept columns, for one outcome or many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lindley.checks import Array, real_array, refuse, whole_number
+from lindley.inputs import blocks
+from lindley.inputs.arrays import column_block, column_names, own_names
+from lindley.marginal.single_columns import STATUSES, Tester, Tests
+from lindley.parallel import in_order, per_thread, with_progress
+from lindley.priors import BIC, Prior, as_prior
+from lindley.results.scan import Part, Scan
+
+# Without `top`, results take 29 bytes a test.
+_MOST_TESTS = 2**31
+
+
+def scan(
+    y: Any,
+    candidates: Any,
+    *,
+    kept: Any = None,
+    prior: str | Prior = "intrinsic",
+    missing: float | None = None,
+    top: int | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Scan:
+    """Test each column of `candidates` by itself, beside the intercept and `kept`.
+
+    Parameters
+    ----------
+    y : array_like, shape (n,) or (n, t)
+        One outcome or several. A row that one outcome misses is dropped for that outcome.
+    candidates : array, shape (n, m)
+        In memory, memory-mapped, or a zarr, HDF5 or dask array. It is never copied whole, and
+        float64, float32 and int8 are read in place. A missing value drops its row for that
+        candidate alone.
+    kept : array_like or table, optional
+        Columns that are in every model. A table may hold factors. A row that misses one of them
+        is dropped for all.
+    prior : str or Prior
+        As in `log_bf`, except that "bic" is refused: its Bayes factors are not e-values.
+    missing : number, optional
+        A code that marks a missing candidate value, as NaN does.
+    top : int, optional
+        Keep only this many pairs of a candidate and an outcome, best first.
+    threads, progress
+        As in `compare`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> genotypes = rng.binomial(2, 0.3, size=(500, 2000)).astype(np.int8)
+    >>> trait = 0.5 * genotypes[:, 42] + rng.normal(size=500)
+    >>> lindley.scan(trait, genotypes).discoveries().candidate
+    array([42])
+    """
+    law = as_prior(prior)
+    if isinstance(law, BIC):
+        raise ValueError(
+            "scan does not take the prior 'bic', whose Bayes factors are not e-values, so that "
+            "discoveries would have no guarantee; use 'intrinsic' or 'g'"
+        )
+    values = real_array(y, "y", keep_single=True)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"y must be a vector, or a column for each outcome, not {values.shape}")
+    refuse(np.isinf(values), "y", values, "it must be finite, or NaN if it is missing")
+    outcomes = values.reshape(len(values), -1)
+    names = column_names(y, "y", outcomes.shape[1]) if values.ndim == 2 else ["y"]
+    matrix = blocks.as_matrix(candidates, len(outcomes))
+    top = None if top is None else whole_number(top, "top", 1)
+    tests = matrix.shape[1] * len(names)
+    if min(tests, top or tests) > _MOST_TESTS:
+        raise ValueError(
+            f"{tests:,} tests are more than the {_MOST_TESTS:,} that can be kept; give top="
+        )
+    job = _Job(
+        _testers(outcomes, names, _kept_columns(kept, len(outcomes)), law),
+        blocks.missing_code(missing, matrix),
+        len(names),
+        top,
+    )
+    if type(matrix).__module__.startswith("dask."):
+        part = _on_dask(job, matrix)
+    else:
+        part = _in_threads(job, matrix, threads, progress)
+    return Scan.of(part, law, matrix.shape[1], values.ndim == 1, own_names(candidates))
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """What any block of candidates is tested against. It pickles, to reach dask's workers."""
+
+    testers: list[tuple[Array, Tester]]
+    code: float
+    outcomes: int
+    top: int | None
+
+    def empty(self, count: int, outcomes: int | None = None) -> Tests:
+        shape = (count, outcomes or self.outcomes)
+        return Tests(*(np.empty(shape, kind) for kind in (float, float, float, np.int32, np.uint8)))
+
+    def run(self, block: Array, first: int, own: dict[Any, Any], out: Tests | None = None) -> Part:
+        tests = out or self.empty(block.shape[1])
+        for places, tester in self.testers:
+            some = tests if len(self.testers) == 1 else self.empty(block.shape[1], len(places))
+            tester.test(block, self.code, first, own, some)
+            for whole, field in zip(tests, some) if some is not tests else ():
+                whole[:, places] = field
+        counts = np.bincount(tests.status[tests.status > 0], minlength=len(STATUSES))
+        counts[0] = tests.status.size - counts.sum()
+        if self.top is None:
+            return Part(tests, None, counts)
+        chosen = _best(tests.log_bf10.ravel(), self.top)
+        kept = Tests(*(field.ravel()[chosen] for field in tests))
+        return Part(kept, first * self.outcomes + chosen, counts)
+
+    def joined(self, parts: Iterable[Part]) -> Part:
+        """Consecutive parts as one. With `top`, memory stays bounded however many there are."""
+        held: list[Part] = []
+        for part in parts:
+            held.append(part)
+            if self.top and sum(len(p.tests.n) for p in held) > 2 * self.top + 10_000:
+                held = [self._join(held)]
+        return self._join(held)
+
+    def _join(self, parts: list[Part]) -> Part:
+        tests = Tests(*map(np.concatenate, zip(*(part.tests for part in parts))))
+        counts = np.sum([part.counts for part in parts], axis=0)
+        if self.top is None:
+            return Part(tests, None, counts)
+        chosen = _best(tests.log_bf10, self.top)
+        places = np.concatenate([np.asarray(part.places) for part in parts])[chosen]
+        return Part(Tests(*(field[chosen] for field in tests)), places, counts)
+
+
+def _best(log_bf10: Array, count: int) -> Array:
+    """The places of the largest values, best first; of equal ones, the earliest."""
+    least = np.partition(log_bf10, -count)[-count] if len(log_bf10) > count else -np.inf
+    places = np.flatnonzero(log_bf10 >= least)
+    return places[np.argsort(-log_bf10[places], kind="stable")[:count]]
+
+
+def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> Part:
+    whole = None if job.top else job.empty(matrix.shape[1])
+    own: Callable[[], dict[Any, Any]] = per_thread(dict)
+
+    def run(span: slice) -> Part:
+        out = whole and Tests(*(field[span] for field in whole))
+        return job.run(blocks.read(matrix, span, job.code), span.start, own(), out)
+
+    spans = blocks.column_spans(matrix, job.outcomes)
+    parts = with_progress(in_order(run, spans, threads), len(spans), "scan", progress)
+    if whole is None:
+        return job.joined(parts)
+    return Part(whole, None, np.sum([part.counts for part in parts], axis=0))
+
+
+def _on_worker(job: _Job, chunk: Array, first: int) -> Part:
+    own: dict[Any, Any] = {}
+    spans = blocks.column_spans(chunk, job.outcomes)
+    return job.joined(
+        job.run(blocks.read(chunk, span, job.code), first + span.start, own) for span in spans
+    )
+
+
+def _on_dask(job: _Job, matrix: Any) -> Part:
+    import dask
+
+    if matrix.numblocks[0] > 1:
+        matrix = matrix.rechunk({0: -1, 1: "auto"})
+    shared, starts = dask.delayed(job, traverse=False), np.cumsum([0, *matrix.chunks[1]]).tolist()
+    parts = [
+        dask.delayed(_on_worker)(shared, chunk, start)
+        for chunk, start, width in zip(matrix.to_delayed().ravel(), starts, matrix.chunks[1])
+        if width
+    ]
+    while job.top and len(parts) > 1:
+        parts = [shared.joined(parts[at : at + 8]) for at in range(0, len(parts), 8)]
+    return job.joined(dask.compute(*parts))
+
+
+def _kept_columns(kept: Any, rows: int) -> Array:
+    if isinstance(kept, Mapping) or hasattr(kept, "columns") or hasattr(kept, "to_frame"):
+        from lindley.inputs.expressions import as_matrix
+
+        kept = as_matrix(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept")
+    columns = column_block(kept, "kept", rows)[0]
+    refuse(np.isinf(columns), "kept", columns, "it must be finite, or NaN if it is missing")
+    return columns
+
+
+def _testers(
+    outcomes: Array, names: list[str], kept: Array, prior: Prior
+) -> list[tuple[Array, Tester]]:
+    """A tester for each set of outcomes that miss the same rows."""
+    used = ~np.isnan(outcomes.T) & ~np.isnan(kept).any(axis=1)
+    groups: dict[bytes, list[int]] = {}
+    for place, rows in enumerate(used):
+        if not rows.any():
+            raise ValueError(
+                f"no rows are left for {names[place]}: it or a kept column is missing in each"
+            )
+        groups.setdefault(np.packbits(rows).tobytes(), []).append(place)
+    return [
+        (np.array(at), Tester(outcomes[:, at], [names[j] for j in at], kept, used[at[0]], prior))
+        for at in groups.values()
+    ]

@@ -1,0 +1,1 @@
+"""Marginal likelihoods, the integrals behind them, and their posteriors."""

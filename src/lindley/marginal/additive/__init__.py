@@ -1,0 +1,1 @@
+"""The marginal likelihood of models that have smooth terms."""

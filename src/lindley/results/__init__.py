@@ -1,0 +1,1 @@
+"""What the jobs return: frozen records that print, tabulate and plot themselves."""

@@ -1,1 +1,0 @@
-"""One test for each of many candidate columns."""

@@ -1,0 +1,114 @@
+"""Posterior averages over a set of models, which add up over sets that do not overlap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.search.candidates import Candidates, Fits
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    """The log weight of the models without and with each term, and moments given the set.
+
+    `mean` and `variance` are those of the root's coefficients. `joint` may be left out.
+    """
+
+    log_out: Array
+    log_in: Array
+    mean: Array
+    variance: Array
+    size: Array
+    joint: Array | None
+
+    @property
+    def log_total(self) -> float:
+        return float(np.logaddexp(self.log_out[0], self.log_in[0]))
+
+    def __add__(self, other: Averages) -> Averages:
+        if min(self.log_total, other.log_total) == -np.inf:
+            return other if self.log_total == -np.inf else self
+        gap = other.log_total - self.log_total
+        q, p = np.exp(-np.logaddexp(0, [gap, -gap]))
+        return Averages(
+            np.logaddexp(self.log_out, other.log_out),
+            np.logaddexp(self.log_in, other.log_in),
+            q * self.mean + p * other.mean,
+            q * self.variance + p * (other.variance + q * (self.mean - other.mean) ** 2),
+            q * self.size + p * other.size,
+            None if self.joint is None or other.joint is None else q * self.joint + p * other.joint,
+        )
+
+
+class Search(NamedTuple):
+    """What enumeration or sampling found.
+
+    `ensemble` is a weighted set of models that stands for the posterior. It is all of them if
+    `complete`. `best` has the likeliest, in order.
+    """
+
+    averages: Averages
+    error: Array
+    best: Array
+    ensemble: Array
+    weights: Array
+    complete: bool
+    effort: int
+    cautions: tuple[str, ...] = ()
+
+
+def coefficient_moments(candidates: Candidates, fits: Fits, weight: Array) -> tuple[Array, Array]:
+    """The coefficients' means and variances over models whose weights add up to 1."""
+    places, count = fits.columns.ravel() + 1, len(candidates.columns) + 1
+
+    def total(values: Array) -> Array:
+        return np.bincount(places, (weight[:, None] * values).ravel(), count)
+
+    location = (1 - fits.mean_u)[:, None] * fits.estimate
+    within = (fits.square_u - fits.mean_u**2)[:, None] * fits.estimate**2
+    within += (fits.noise() * candidates.noise_factor)[:, None] * fits.variance
+    mean = total(location)
+    absent = np.maximum(weight.sum() - total(np.ones(location.shape)), 0)
+    absent[absent < 1e-14] = 0
+    variance = total(within + (location - mean[fits.columns + 1]) ** 2) + absent * mean**2
+    return mean[1:], variance[1:]
+
+
+def size_law(models: Array, weight: Array, terms: int) -> Array:
+    return np.bincount((models >= 0).sum(axis=1), weight, terms + 1)
+
+
+def inclusion(models: Array, weight: Array, terms: int) -> Array:
+    return np.bincount(models.ravel() + 1, np.repeat(weight, models.shape[1]), terms + 1)[1:]
+
+
+def joint_inclusion(models: Array, weight: Array, terms: int) -> Array:
+    from scipy.sparse import csr_array
+
+    rows, places = np.nonzero(models >= 0)
+    inside = csr_array((np.sqrt(weight)[rows], (rows, models[rows, places])), (len(models), terms))
+    return (inside.T @ inside).toarray()
+
+
+def stacked(parts: list[Array]) -> Array:
+    """Several sets of models as one, with each model's terms in order."""
+    width = max(1, *(int((part >= 0).sum(axis=1).max(initial=0)) for part in parts))
+    models = np.full((sum(map(len, parts)), width), -1, np.intc)
+    start = 0
+    for part in parts:
+        # As unsigned numbers, the padding sorts last.
+        ordered = np.sort(part.astype(np.intc).view(np.uintc), axis=1)[:, :width]
+        models[start : start + len(part), : ordered.shape[1]] = ordered.view(np.intc)
+        start += len(part)
+    return models
+
+
+def distinct(models: Array) -> tuple[Array, Array]:
+    """Where each different model of a stacked set first appears, and which each row is."""
+    mixers = np.random.default_rng(0).integers(0, 2**64, models.max(initial=0) + 2, np.uint64)
+    mixers[-1] = 0
+    return np.unique(mixers[models].sum(axis=1), return_index=True, return_inverse=True)[1:]

@@ -1,0 +1,190 @@
+"""The candidate columns with the kept ones projected out, and the fits of listed models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lindley._kernels import models as kernel
+from lindley.checks import Array
+from lindley.linear.nested import fit_nested
+from lindley.linear.root import Root
+from lindley.marginal.integrals import tables, with_moments
+from lindley.parallel import spans
+from lindley.priors import Prior
+
+# Thousands of rotations leave an exact copy this far from its twin, at most.
+_LEAST_FLOOR = 1e-12
+
+
+class Fits(NamedTuple):
+    """A row for each model. `columns` are padded with -1, and `u` is 1 / (1 + g)."""
+
+    log_bf10: Array
+    f2: Array
+    rank: Array
+    mean_u: Array
+    square_u: Array
+    columns: Array
+    estimate: Array
+    variance: Array
+
+    def noise(self) -> Array:
+        """E[s (1 - s R²)]: the posterior's squared scale over the null's, for a `variance` of 1."""
+        u, uu = self.mean_u, self.square_u
+        return u - uu + (1 - 2 * u + uu) / (1 + self.f2)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """`root` has the inner products of the candidate columns and then y, each of length 1.
+
+    A column whose residual is below its `floor` is redundant. Term t has the columns from
+    starts[t] to starts[t + 1]. `along` holds each column's coordinates on the kept columns,
+    whose own triangle is `kept_triangle`, and `norms` turn both back into the factor's units.
+    `k_null` is the rank of the kept terms, which exceeds len(kept) if one of them is absorbed.
+    """
+
+    root: Array
+    floor: Array
+    starts: Array
+    n: int
+    k_null: int
+    prior: Prior
+    kept: list[int]
+    columns: list[int]
+    kept_triangle: Array
+    along: Array
+    norms: Array
+
+    @classmethod
+    def of(
+        cls,
+        factor: Root,
+        kept: list[int],
+        terms: Sequence[Sequence[int]],
+        names: Sequence[str],
+        prior: Prior,
+    ) -> Candidates:
+        null = fit_nested(factor, kept, [], len(names) - 1, names)
+        columns, k = [column for term in terms for column in term], len(null.kept)
+        order = [*null.kept, *columns, null.outcome]
+        # With more columns than rows there is no triangle to be had, and no smaller root.
+        tall = len(order) <= factor.n
+        matrix, pivots, floor = factor.reduce(order, len(order) - 1 if tall else k)
+        root = matrix[k:, k:]
+        if tall:
+            last = np.r_[np.zeros(len(columns)), np.linalg.norm(matrix[len(pivots) :, -1])]
+            root = np.vstack([matrix[k : len(pivots), k:], last])
+        norms = np.sqrt(np.einsum("ij,ij->j", root, root))
+        norms[norms == 0] = 1.0
+        return cls(
+            np.asfortranarray(root / norms),
+            np.maximum(floor[k:] / norms, _LEAST_FLOOR),
+            np.cumsum([0, *map(len, terms)], dtype=np.intc),
+            factor.n,
+            null.k,
+            prior,
+            null.kept,
+            columns,
+            matrix[:k, :k].copy(),
+            matrix[:k, k:] / norms,
+            norms,
+        )
+
+    @property
+    def df(self) -> int:
+        return self.n - self.k_null
+
+    @cached_property
+    def usable(self) -> Array:
+        """Whether each column has anything that the kept ones lack."""
+        return np.asarray(self.root[:, :-1].any(axis=0))
+
+    @cached_property
+    def widths(self) -> Array:
+        """The columns that each term counts for, against the number of rows."""
+        return np.maximum(np.add.reduceat(self.usable, self.starts[:-1], dtype=np.intc), 1)
+
+    @property
+    def most_rank(self) -> int:
+        return min(len(self.root), len(self.columns), self.df)
+
+    @property
+    def noise_factor(self) -> float:
+        """Turns `Fits.noise` into a variance. With 2 degrees of freedom or fewer there is none."""
+        return 1 / max(self.df - 2, 1)
+
+    def without_data(self) -> Candidates:
+        """Candidates whose Bayes factors are all 1, so that the posterior is the prior."""
+        root = np.zeros((1, self.root.shape[1]), order="F")
+        root[0, -1] = 1.0
+        return replace(self, root=root)
+
+    def tables(self, moments: bool) -> Any:
+        """The Bayes factors for each rank, for one thread."""
+        return tables(
+            self.prior, self.n, self.k_null + np.arange(self.most_rank + 1), self.k_null, moments
+        )
+
+    def fit(self, models: Array) -> Fits:
+        models = np.ascontiguousarray(models, np.intc)
+        widest = int(np.r_[np.diff(self.starts), 0][models].sum(axis=1).max(initial=0))
+        # Each part is a tenth of a second at most.
+        size = max(1, int(5e8 / (len(self.root) * (widest + 4) ** 2)))
+        parts = [
+            kernel.fit(self.root, self.floor, self.starts, models[span], widest)
+            for span in spans(len(models), size) or [slice(0)]
+        ]
+        sums, *rest = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
+        f2, rank = sums[:, 0] / np.maximum(sums[:, 1], self.floor[-1] ** 2), sums[:, 2]
+        log_bf10, u, uu = with_moments(self.prior, f2, self.n, self.k_null + rank, self.k_null)
+        return Fits(log_bf10, f2, rank, u, uu, *rest)
+
+    def is_exact(self, fits: Fits) -> Array:
+        return fits.f2 * self.floor[-1] ** 2 > 0.999
+
+    def wide_copies(self) -> list[Array]:
+        """Groups of terms of several columns that span the same space."""
+        wide = np.flatnonzero(np.diff(self.starts) > 1)
+        alone, groups = self.fit(wide[:, None]), []
+        waiting = alone.rank > 0
+        for first in range(len(wide)):
+            # Copies fit equally well, so only such pairs need be fitted together.
+            alike = waiting & (alone.rank == alone.rank[first])
+            alike &= np.isclose(alone.f2, alone.f2[first], rtol=1e-5)
+            if waiting[first] and len(others := np.flatnonzero(alike)) > 1:
+                pairs = np.column_stack([np.full(len(others) - 1, wide[first]), wide[others[1:]]])
+                same = others[np.r_[True, self.fit(pairs).rank == alone.rank[first]]]
+                groups += [wide[same]] * (len(same) > 1)
+                waiting[same] = False
+            waiting[first] = False
+        return groups
+
+    def twins(self) -> list[tuple[Array, Array]]:
+        """Groups of one-column terms that are multiples of each other: their columns and signs."""
+        single = self.starts[:-1][np.diff(self.starts) == 1]
+        single = single[self.usable[single]]
+        # Copies have the same shadow on any direction, so only neighbours by it are compared.
+        direction = np.cos(np.arange(len(self.root)) ** 1.5)
+        shadow = np.abs(direction @ self.root)[single] / np.linalg.norm(direction)
+        order = np.argsort(shadow, kind="stable")
+        reach = 2 * self.floor[single].max(initial=0)
+        close = np.flatnonzero(np.diff(shadow[order]) <= reach)
+        groups: dict[int, list[int]] = {}
+        for run in np.split(close, np.flatnonzero(np.diff(close) > 1) + 1) if len(close) else ():
+            waiting = np.sort(single[order[run[0] : run[-1] + 2]])
+            while len(waiting) > 1:
+                columns, first = self.root[:, waiting], self.root[:, waiting[:1]]
+                gaps = np.linalg.norm(columns - first * np.sign(first.T @ columns), axis=0)
+                same = gaps <= np.maximum(self.floor[waiting], self.floor[waiting[0]])
+                groups[waiting[0]], waiting = waiting[same].tolist(), waiting[~same]
+        return [
+            (np.array(group), np.sign(self.root[:, first] @ self.root[:, group]))
+            for first, group in sorted(groups.items())
+            if len(group) > 1
+        ]

@@ -1,1 +1,0 @@
-"""From formulas and data frames to arrays. Nothing below this layer sees a table."""
