@@ -30,7 +30,9 @@ endforeach
 
 kernels = {
   'evidence': [],
-  'factor': reordered_sums,
+  'root': reordered_sums,
+  'residuals': reordered_sums,
+  'groups': [],
   'series': [],
   'distances': [],
   'kolmogorov': [],

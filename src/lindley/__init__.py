@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from lindley.jobs.planning import Power, power, sample_size
     from lindley.jobs.scan import scan
     from lindley.jobs.select import select
-    from lindley.jobs.sequential import EvidencePath, sequential
+    from lindley.jobs.sequential import sequential
     from lindley.results.comparison import Comparison, Sensitivity
     from lindley.results.nonlinearity import Nonlinearity
+    from lindley.results.path import EvidencePath
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
     from lindley.results.smooth_comparison import Curve, SmoothComparison
@@ -38,7 +39,7 @@ _HOMES = {
     "Comparison": "results.comparison",
     "Curve": "results.smooth_comparison",
     "Discoveries": "results.scan",
-    "EvidencePath": "jobs.sequential",
+    "EvidencePath": "results.path",
     "Nonlinearity": "results.nonlinearity",
     "Power": "jobs.planning",
     "Scan": "results.scan",

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from lindley.checks import precision_weights
-from lindley.inputs.arrays import ArrayEncoder, column_block, outcome_vector, with_given_rounding
-from lindley.linear.nested import fit_nested, require_tested
-from lindley.linear.root import CONSTANT, Root
+from lindley.checks import Seed, entry_point
+from lindley.inputs.arrays import design_of_arrays, with_curve
+from lindley.jobs.compare import compare_models
 from lindley.priors import Prior, as_prior
-from lindley.results.comparison import Comparison, linear_fields, log_bf_of
+from lindley.results.comparison import Comparison
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from lindley.results.selection import Selection
+    from lindley.search.model_priors import ModelPrior
 
 __all__ = ["compare", "select"]
 
 
+@entry_point
 def compare(
     y: ArrayLike,
     tested: ArrayLike | None = None,
@@ -61,36 +62,19 @@ def compare(
     >>> lindley.arrays.compare(y, x[:, 1:], kept=x[:, 0]).bf01 > 10
     True
     """
-    law, outcome = as_prior(prior), outcome_vector(y)
-    rows = len(outcome)
+    law = as_prior(prior)
     if tested is None and curved is None:
         raise ValueError("there is nothing to test: give tested=, curved= or both")
     if domain is not None and curved is None:
         raise ValueError("domain is the range of a smooth term's inputs, so it needs curved=")
-    shared, names = column_block(kept, "kept", rows)
-    own, own_names = column_block(tested, "tested", rows)
-    null = list(range(CONSTANT if intercept else 1, 1 + len(names)))
-    added = list(range(1 + len(names), 1 + len(names) + len(own_names)))
-    names, columns = ["Intercept", *names, *own_names], [shared, own]
+    blocks = {"kept": kept, "tested": tested, "curved": curved}
+    design = design_of_arrays(y, blocks, intercept, weights, threads, progress)
     if curved is not None:
-        inputs, input_names = column_block(curved, "curved", rows)
-        names += ["x"] if input_names in (["curved"], ["curved[0]"]) else input_names
-        columns.append(inputs)
-    names.append("y")
-    columns.append(outcome)
-    precision = None if weights is None else precision_weights(weights, rows)
-    factor = Root.of(columns, names, precision, threads, progress)
-    factor = with_given_rounding(factor, (kept, 1), (tested, 1 + shared.shape[1]))
-    if curved is not None:
-        from lindley.smooth.arrays import compare_curved
-
-        series = as_smooth_prior(smooth)
-        return compare_curved(columns, precision, names, factor, null, added, domain, law, series)
-    fit = fit_nested(factor, null, added, len(names) - 1, names)
-    require_tested(fit, added, names)
-    return Comparison(log_bf_of(fit, law), **linear_fields(factor, fit, names, law))
+        design, smooth = with_curve(design, domain), as_smooth_prior(smooth)
+    return compare_models(design, law, smooth, diagnose=False)
 
 
+@entry_point
 def select(
     y: ArrayLike,
     candidates: ArrayLike,
@@ -98,14 +82,14 @@ def select(
     kept: ArrayLike | None = None,
     intercept: bool = True,
     prior: str | Prior = "intrinsic",
-    model_prior: Any = "auto",
+    model_prior: str | ModelPrior = "auto",
     max_size: int | None = None,
     method: str = "auto",
     top: int = 100,
     tolerance: float = 0.005,
     max_steps: int | None = None,
     weights: ArrayLike | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     progress: bool = True,
 ) -> Selection:
@@ -121,23 +105,12 @@ def select(
     >>> lindley.arrays.select(x[:, 3] + rng.normal(size=100), x).median_model
     ('x3',)
     """
-    from lindley.jobs.selection_fields import Options, Terms, search
-    from lindley.results.selection import Selection
+    from lindley.jobs.select import select_terms
+    from lindley.search.run import Options
 
     options = Options(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
-    outcome = outcome_vector(y)
-    shared, shared_names = column_block(kept, "kept", len(outcome))
-    own, own_names = column_block(candidates, "candidates", len(outcome))
-    encoder = ArrayEncoder(shared_names, own_names)
-    if own_names[:1] in (["candidates"], ["candidates[0]"]):
-        own_names = [f"x{j}" for j in range(len(own_names))]
-    names = ["Intercept", *shared_names, *own_names, "y"]
-    precision = None if weights is None else precision_weights(weights, len(outcome))
-    factor = Root.of([shared, own, outcome], names, precision, threads, progress)
-    first = 1 + len(shared_names)
-    factor = with_given_rounding(factor, (kept, 1), (candidates, first))
-    terms = Terms(own_names, [[c] for c in range(first, len(names) - 1)], [()] * len(own_names))
-    null = list(range(CONSTANT if intercept else 1, first))
-    return Selection(**search(factor, names, null, terms, options, encoder))
+    blocks = {"kept": kept, "candidates": candidates}
+    design = design_of_arrays(y, blocks, intercept, weights, threads, progress)
+    return select_terms(design, design.models[1], options, diagnose=False)

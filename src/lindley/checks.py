@@ -2,13 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
+from lindley.words import printable
+
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+Seed: TypeAlias = "int | np.random.Generator | None"
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+def entry_point(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Mark a function that users call.
+
+    Underflow to zero is part of the method, so it is ignored whatever np.errstate says outside.
+    An error's message shows any control characters in the user's names as text.
+    """
+
+    @functools.wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        try:
+            with np.errstate(under="ignore"):
+                return function(*args, **kwargs)
+        except (ValueError, TypeError) as error:
+            if len(error.args) == 1 and isinstance(error.args[0], str):
+                error.args = (printable(error.args[0]),)
+            raise
+
+    return guarded
 
 
 def real_array(values: Any, name: str, *, keep_single: bool = False) -> Array:
@@ -47,7 +74,7 @@ def _from_objects(array: Array, name: str) -> Array:
     return filled.astype(np.float64)
 
 
-def refuse(bad: Any, name: str, values: Any, rule: str) -> None:
+def refuse(bad: Array | np.bool_ | bool, name: str, values: Array | float, rule: str) -> None:
     """Raise if any of `bad` is true, naming the first such element of `values`."""
     if not np.any(bad):
         return
@@ -92,7 +119,7 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
     return int(value)
 
 
-def one_of(value: Any, name: str, choices: Any) -> str:
+def one_of(value: object, name: str, choices: Collection[str]) -> str:
     """Return a name that is among `choices`."""
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a name, not {type(value).__name__}")
@@ -101,7 +128,7 @@ def one_of(value: Any, name: str, choices: Any) -> str:
     return value
 
 
-def generator(rng: Any) -> np.random.Generator:
+def generator(rng: Seed) -> np.random.Generator:
     """Return a seed, a Generator or None as a Generator."""
     try:
         return np.random.default_rng(rng)

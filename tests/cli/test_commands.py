@@ -148,7 +148,7 @@ def test_options_reach_the_comparison(run):
 
 
 def test_infinite_evidence_is_a_string_in_json(run):
-    assert run(CLEAN, "I(2 * x) ~ x", "I(2 * x) ~ 1")["log_bf10"] == "inf"
+    assert run("x,y\n1,2\n2,4\n3,6\n4,8\n5,10\n", "y ~ x", "y ~ 1")["log_bf10"] == "inf"
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def test_exact_fit_is_the_limit_and_says_so():
     [
         ({"y": ONES * 0.1}, "constant"),
         ({"y": X[:, 0] / 3, "kept": X[:, 0]}, "null model fits y exactly"),
-        ({"kept": X * 2}, r"nothing is left to test.*tested\[0\].*centring"),
+        ({"kept": X * 2}, r"nothing is left to test.*tested\[0\] is absorbed by kept\[0\]"),
         ({"tested": None}, "nothing to test"),
         ({"tested": X.T}, "transposing"),
         ({"tested": np.where(np.eye(40, 3, -7), np.inf, X)}, r"tested\[0\] is infinite at row 7"),

@@ -35,9 +35,82 @@ def test_dummy_per_subject_cannot_favour_the_null(rng):
 
 
 def test_jzs_is_cautioned_with_factors_only(rng):
-    data = {"y": rng.normal(size=90), "g": np.arange(90) % 3}
+    data = {"y": rng.normal(size=90), "g": np.arange(90) % 4}
     assert "BayesFactor" in compare("y ~ C(g)", "y ~ 1", data, prior="jzs").cautions[0]
     assert compare("y ~ g", "y ~ 1", data, prior="jzs").cautions == ()
+
+
+def test_balanced_one_way_design_has_bayesfactors_value_and_no_caution(r_data):
+    """The values are those of anovaBF in BayesFactor 0.9.12."""
+    two = compare("len ~ supp", "len ~ 1", r_data("ToothGrowth"), prior="jzs")
+    assert (two.log_bf10, two.cautions) == (pytest.approx(0.181285, abs=1e-6), ())
+    models = ("weight ~ group", "weight ~ 1", r_data("PlantGrowth"))
+    three = compare(*models, prior="jzs")
+    assert three.cautions == ()
+    assert "ZellnerSiow(0.5 / 3**0.5)" in repr(three)
+    matched = compare(*models, prior=lindley.ZellnerSiow(0.5 / 3**0.5))
+    assert matched.log_bf10 == pytest.approx(1.360206, abs=1e-6)
+
+
+def test_a_row_that_decides_the_verdict_is_named(r_data):
+    davis = r_data("carData", "Davis")
+    rest = compare("repwt ~ weight * sex", davis.drop(11), test="weight:sex")
+    assert rest.bf10 == pytest.approx(0.30, abs=0.005)
+    assert "One row" not in repr(rest)
+    fits = [smf.ols(f"repwt ~ weight {sign} sex", davis).fit() for sign in "*+"]
+    for found in (
+        compare("repwt ~ weight * sex", davis, test="weight:sex"),
+        compare(*fits),
+        lindley.select("repwt ~ weight * sex", davis),
+    ):
+        assert f"without row 11, the Bayes factor" in " ".join(found.cautions)
+        assert f"is {rest.bf10:.3f} and" in " ".join(found.cautions)
+
+
+@pytest.mark.parametrize("levels", [2, 60])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_row_that_hides_an_effect_is_named(rng, levels, weights):
+    x, noise = rng.normal(size=(2, 300))
+    data = pd.DataFrame({"x": x, "y": x + noise, "g": np.arange(300) % levels})
+    data["w"], data.loc[77, "y"] = rng.uniform(1, 2, 300), -999
+    without = compare("y ~ C(g) + x", data.drop(77), test="x", weights=weights)
+    found = compare("y ~ C(g) + x", data, test="x", weights=weights)
+    shown = repr(without).split("BF10")[1].split(":")[0].strip()
+    assert f"without row 77, the Bayes factor for the full model is {shown}" in " ".join(
+        found.cautions
+    )
+
+
+def test_a_group_of_one_row_that_is_all_the_evidence_is_named(rng):
+    data = pd.DataFrame({"y": np.r_[9, rng.normal(size=49)], "g": ["a"] + ["b"] * 49})
+    assert "without row 0" in " ".join(compare("y ~ g", "y ~ 1", data).cautions)
+
+
+def test_identifier_fitted_as_a_slope_is_cautioned(r_data):
+    assert "C(ID)" in " ".join(
+        compare("extra ~ group + ID", "extra ~ ID", r_data("sleep")).cautions
+    )
+    # Its name says nothing, but the plates differ in no order.
+    plates = r_data("lme4", "Penicillin").assign(tray=lambda d: pd.factorize(d.plate)[0])
+    assert "C(tray)" in " ".join(
+        compare("diameter ~ sample + tray", plates, test="sample").cautions
+    )
+    days = compare("Reaction ~ Days + C(Subject)", r_data("lme4", "sleepstudy"), test="Days")
+    assert "labels" not in " ".join(days.cautions)
+
+
+def test_whole_numbers_with_a_curved_effect_are_not_taken_for_labels(rng):
+    age = rng.integers(20, 60, 2000)
+    data = {"age": age, "y": ((age - 40) / 10) ** 2 + rng.normal(size=2000)}
+    assert "labels" not in " ".join(compare("y ~ age", "y ~ 1", data).cautions)
+
+
+def test_a_product_that_is_truly_redundant_gets_no_advice_to_centre(rng):
+    data = {"a": np.arange(60) % 2 + 1, "b": rng.normal(size=60), "y": rng.normal(size=60)}
+    found = compare("y ~ a + I(a**2) + b", "y ~ 1", data)
+    assert (found.redundant, found.cautions) == (("I(a ** 2)",), ())
+    with pytest.raises(ValueError, match=r"I\(a \*\* 2\) is absorbed by a$"):
+        compare("y ~ a + I(a**2)", "y ~ a", data)
 
 
 @pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")

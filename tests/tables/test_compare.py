@@ -186,17 +186,17 @@ def test_coefficients_of_powers_are_on_the_datas_own_scale(data, full, null):
         ("y ~ a", "y ~ b", None, "not nested.*span b.*base="),
         ("y ~ a", "c ~ 1", None, "different outcomes"),
         ("y ~ a + b", "y ~ a", "y ~ b", "base model is not nested in the null"),
-        ("y ~ a + I(2 * a)", "y ~ a", None, r"nothing is left.*I\(2 \* a\).*centring"),
+        ("y ~ a + I(2 * a)", "y ~ a", None, r"nothing is left.*I\(2 \* a\) is absorbed by a$"),
         ("y ~ a + I(2 * a)", "y ~ a", "y ~ 1", "nothing is left"),
         ("I(0 * y) ~ a", "I(0 * y) ~ 1", None, "constant"),
-        ("y ~ a + I(y / 3)", "y ~ I(y / 3)", None, "null model fits y exactly"),
+        ("y ~ a + third", "y ~ third", None, "null model fits y exactly"),
         ("y ~ np.log(t)", "y ~ 1", None, r"np.log\(t\) is infinite at row 0"),
         ("g ~ a", "g ~ 1", None, "outcome g must be"),
     ],
 )
 def test_models_that_cannot_be_compared_are_explained(data, full, null, base, message):
     with pytest.raises(ValueError, match=message):
-        compare(full, null, data, base=base)
+        compare(full, null, data.assign(third=data.y / 3), base=base)
 
 
 def test_twin_of_a_centred_column_takes_its_coefficient(data):
@@ -250,7 +250,7 @@ def test_overflowing_bayes_factor_is_infinite_but_prints(data):
 
 
 def test_plots_show_something_without_a_density_or_a_coefficient(data):
-    exact = compare("I(2 * a) ~ a", "I(2 * a) ~ 1", data)
+    exact = compare("y ~ a", "y ~ 1", data.assign(y=2 * data.a))
     assert exact.plot().lines[-1].get_xdata() == pytest.approx([2])
     assert "∞" in [text.get_text() for text in exact.sensitivity().plot().texts]
     smaller = compare("y ~ a", "y ~ a + b", data, base="y ~ 1")

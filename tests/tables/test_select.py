@@ -60,9 +60,9 @@ def test_every_model_uses_the_same_rows(data):
     assert_allclose(holed.inclusion, dropped.inclusion)
 
 
-def test_a_product_of_timestamps_is_kept_or_cautioned_about(data):
+def test_a_power_of_timestamps_that_cannot_be_centred_is_cautioned_about(data):
     data["t"] = 1.7e9 + np.arange(120) / 2
-    assert "centre" in " ".join(lindley.select("y ~ t + I(t**2)", data).cautions)
+    assert "centre" in " ".join(lindley.select("y ~ t + I((t / 60)**2)", data).cautions)
 
 
 def test_unequal_variances_get_a_caution_whichever_terms_are_chosen(data, rng):
@@ -95,7 +95,7 @@ def test_clean_data_seldom_get_a_caution(rng, n):
         ("y ~ a + b", {"kept": ["a", "b"]}, "no free terms"),
         ("y ~ a + b", {"kept": "c"}, "not a term"),
         ("I(0 * y) ~ a", {}, "constant"),
-        ("I(2 * a) ~ a + b", {"kept": "a"}, "exactly"),
+        ("twice ~ a + b", {"kept": "a"}, "exactly"),
         ("y ~ 0 + g + a", {}, "intercept"),
         ("y ~ a * b", {"max_size": 2}, "a:b"),
         ("y ~ a + b", {"model_prior": lindley.Bernoulli([0.5] * 3)}, "2 free terms"),
@@ -107,4 +107,4 @@ def test_clean_data_seldom_get_a_caution(rng, n):
 )
 def test_bad_requests_are_refused_by_name(data, formula, options, message):
     with pytest.raises(ValueError, match=message):
-        lindley.select(formula, data, **options)
+        lindley.select(formula, data.assign(twice=2 * data.a), **options)

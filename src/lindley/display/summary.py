@@ -6,23 +6,32 @@ import math
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import FunctionType
+from typing import TYPE_CHECKING, NamedTuple
+
+from lindley.checks import Array, entry_point
+from lindley.words import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Columns = Mapping[str, Any]
-_MOST_ROWS = 25
+Columns = Mapping[str, "Sequence[object] | Array"]
+MOST_ROWS = 25
 _WIDTH = 96
 
 
 class Summary(NamedTuple):
-    """What a result has to say: a title, labelled facts, and tables given as columns."""
+    """What a result has to say: a title, labelled facts, and tables given as columns.
+
+    `n_omitted` rows of the first table, beyond those that are ever shown, were not worked out.
+    """
 
     title: str
     facts: Sequence[tuple[str, str]] = ()
     tables: Sequence[Columns] = ()
+    n_omitted: int = 0
 
 
 class Result(ABC):
@@ -30,20 +39,34 @@ class Result(ABC):
 
     cautions: tuple[str, ...] = ()
 
+    def __init_subclass__(cls) -> None:
+        """Whatever a result works out on request is an entry point too."""
+        for name, member in list(vars(cls).items()):
+            if name.startswith("_"):
+                continue
+            if isinstance(member, FunctionType):
+                setattr(cls, name, entry_point(member))
+            elif isinstance(member, property) and member.fget is not None:
+                setattr(cls, name, property(entry_point(member.fget)))
+            elif isinstance(member, cached_property):
+                member.func = entry_point(member.func)
+
     @abstractmethod
     def _summary(self) -> Summary: ...
 
+    @entry_point
     def __repr__(self) -> str:
         summary = self._summary()
-        lines = [summary.title]
+        lines = [printable(summary.title)]
         pad = max((len(label) for label, _ in summary.facts), default=0)
         lines += [_wrapped(f"  {label:<{pad}}  ", text) for label, text in summary.facts]
         for table in summary.tables:
-            lines += ["", *_text_table(table)]
+            lines += ["", *_text_table(table, summary.n_omitted)]
         if self.cautions:
             lines += ["", *(_wrapped("Caution: ", caution) for caution in self.cautions)]
         return "\n".join(lines)
 
+    @entry_point
     def _repr_html_(self) -> str:
         summary = self._summary()
         left = ' style="text-align:left"'
@@ -53,7 +76,7 @@ class Result(ABC):
         )
         parts = [f"<p><strong>{escape(summary.title)}</strong></p><table>{facts}</table>"]
         for table in summary.tables:
-            cells, more = _cells(table)
+            cells, more = _cells(table, summary.n_omitted)
             rows = [
                 "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
                 for tag, row in zip(["th"] + ["td"] * len(cells), cells)
@@ -61,7 +84,7 @@ class Result(ABC):
             parts.append(f"<table>{''.join(rows)}</table>" + (f"<p>{more}</p>" if more else ""))
         parts += [f"<p><em>Caution:</em> {escape(caution)}</p>" for caution in self.cautions]
         # The class keeps MathJax away from dollar signs in column names.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return printable(f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>')
 
 
 class TableResult(Result):
@@ -77,12 +100,12 @@ class TableResult(Result):
         return pd.DataFrame(dict(self._columns()))
 
 
-def figure(value: Any) -> str:
+def figure(value: object) -> str:
     """A table's cell: a number to four digits, or anything else as it prints."""
     if value is None:
         return ""
     if not isinstance(value, float) or not math.isfinite(value):
-        return str(value)
+        return printable(str(value))
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
 
 
@@ -108,15 +131,9 @@ def rows_used(n: int, n_dropped: int) -> str:
     return f"{n:,}" + (f" ({n_dropped:,} dropped for missing values)" if n_dropped else "")
 
 
-def shortened(items: Sequence[Any], most: int = 8) -> str:
-    """A list in words, cut short if it is long."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more
-
-
 def _wrapped(lead: str, text: str) -> str:
     return textwrap.fill(
-        text,
+        printable(text),
         _WIDTH,
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
@@ -125,14 +142,14 @@ def _wrapped(lead: str, text: str) -> str:
     )
 
 
-def _cells(table: Columns) -> tuple[list[list[str]], str]:
-    shown = [[name, *map(figure, values[:_MOST_ROWS])] for name, values in table.items()]
-    hidden = max(map(len, table.values())) - _MOST_ROWS
+def _cells(table: Columns, n_omitted: int) -> tuple[list[list[str]], str]:
+    shown = [[*map(figure, (name, *values[:MOST_ROWS]))] for name, values in table.items()]
+    hidden = max(map(len, table.values())) + n_omitted - MOST_ROWS
     return [list(row) for row in zip(*shown)], f"and {hidden:,} more rows" if hidden > 0 else ""
 
 
-def _text_table(table: Columns) -> list[str]:
-    cells, more = _cells(table)
+def _text_table(table: Columns, n_omitted: int) -> list[str]:
+    cells, more = _cells(table, n_omitted)
     layouts = [
         f"{'<' if len(values) and isinstance(values[0], str) else '>'}{max(map(len, column))}"
         for values, column in zip(table.values(), zip(*cells))

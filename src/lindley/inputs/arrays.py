@@ -1,14 +1,110 @@
-"""Outcomes and blocks of columns, as the array functions take them."""
+"""From arrays to a `Design`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lindley.checks import Array, real_array, refuse
-from lindley.linear.root import Root
+from lindley.checks import Array, precision_weights, real_array, refuse
+from lindley.design import INTERCEPT, Design, Model, NewData, NewRows, Rows, Term
+from lindley.linear.nested import require_rows
+
+
+def design_of_arrays(
+    y: Any,
+    blocks: Mapping[str, Any],
+    intercept: bool,
+    weights: Any,
+    threads: int | None = 1,
+    progress: bool = False,
+) -> Design:
+    """The design whose columns are some vectors or matrices, keyed by their arguments' names.
+
+    Each column is a term. The first model has the first two blocks, and the second only the first.
+    Float input is not copied, so the design's rows may still hold those that its root dropped.
+    """
+    outcome, index = outcome_vector(y), require_one_index({"y": y, **blocks, "weights": weights})
+    names, arrays, labels, single = [INTERCEPT.name], [], [], []
+    for argument, given in blocks.items():
+        if given is None:
+            labels.append([])
+            continue
+        values, own = column_block(given, argument, len(outcome))
+        if type(given) is not np.ndarray:
+            single += [len(names) + at for at in _single_columns(given)]
+        arrays.append(values)
+        labels.append(own)
+        names += _default_names(argument, own)
+    terms = [Term(name, range(at, at + 1)) for at, name in enumerate(names)]
+    first, n_kept = 0 if intercept else 1, 1 + len(labels[0])
+    full = Model(terms[first : n_kept + len(labels[1])], "the full model")
+    null = Model(terms[first:n_kept], "the null model")
+    names.append("y")
+    precision = None if weights is None else precision_weights(weights, len(outcome))
+    rows = Rows(arrays, outcome, precision, single, index=index)
+    root = rows.root(names, threads, progress)
+    require_rows(root.n, root.n_dropped)
+    return Design(names, (full, null), root, rows, ArrayEncoder(labels))
+
+
+def _default_names(argument: str, labels: list[str]) -> list[str]:
+    """Unnamed candidates are x0, x1 and so on, and a smooth's one unnamed input is x."""
+    if argument == "candidates" and labels[:1] in ([argument], ["candidates[0]"]):
+        return [f"x{at}" for at in range(len(labels))]
+    return ["x"] if argument == "curved" and labels in ([argument], ["curved[0]"]) else labels
+
+
+def with_curve(design: Design, domain: Any) -> Design:
+    """A design of arrays, with a smooth of its last block in the full model."""
+    from lindley.smooth.terms import SmoothTerm
+
+    design = design.complete()
+    assert design.rows is not None
+    inputs = list(design.rows.predictors[-1][:].T)
+    columns = range(design.outcome - len(inputs), design.outcome)
+    smooth = SmoothTerm.of([design.names[c] for c in columns], columns, inputs, domain)
+    full, null = design.models
+    curved = Model([*full.terms, Term(f"s({smooth.name})", range(0), smooth=smooth)], full.text)
+    return design._replace(models=(curved, null))
+
+
+def require_one_index(arguments: Mapping[str, Any]) -> Any:
+    """The index of whichever arguments are pandas objects, once they are known to agree."""
+    owner, index = "", None
+    for name, values in arguments.items():
+        if values is not None and type(values) is not np.ndarray:
+            require_same_index(name, values, owner, index)
+            if index is None:
+                owner, index = name, _index_of(values)
+    return index
+
+
+def require_same_index(name: str, values: Any, owner: str, index: Any) -> None:
+    """Refuse a pandas object whose rows would be matched with the wrong ones by position."""
+    own = _index_of(values)
+    if own is None or index is None or len(own) != len(index) or own.equals(index):
+        return
+    detail = ", with the same labels in another order" if set(own) == set(index) else ""
+    raise ValueError(
+        f"{name} has another index than {owner}{detail}; join them in one DataFrame, or use "
+        ".to_numpy() to match their rows by position"
+    )
+
+
+def _index_of(values: Any) -> Any:
+    index = getattr(values, "index", None)
+    return index if hasattr(index, "equals") else None
+
+
+def _single_columns(table: Any) -> list[int]:
+    """The places of a table's float32 columns, which come out as float64 beside wider ones."""
+    types = getattr(getattr(table, "schema", None), "types", None) or getattr(table, "dtypes", ())
+    if own_names(table) is None:
+        return []
+    narrow = ("float32", "float16", "float", "halffloat", "float[pyarrow]")
+    return [at for at, dtype in enumerate(types) if str(dtype).lower() in narrow]
 
 
 def outcome_vector(y: Any) -> Array:
@@ -33,21 +129,6 @@ def column_block(columns: Any, name: str, rows: int) -> tuple[Array, list[str]]:
     return values, column_names(columns, name, values.shape[1])
 
 
-def with_given_rounding(factor: Root, *blocks: tuple[Any, int]) -> Root:
-    """Restore the rounding of float32 columns that came in a table beside wider ones.
-
-    Each block is what the caller gave, and the place in the factor of its first column.
-    """
-    for columns, first in blocks:
-        for place, dtype in enumerate(
-            columns.dtypes if hasattr(columns, "columns") and hasattr(columns, "dtypes") else (),
-            first,
-        ):
-            if str(dtype).lower() in ("float32", "float16"):
-                factor.rounding[place] = np.finfo(np.float32).eps
-    return factor
-
-
 def require_height(shape: tuple[int, ...], name: str, rows: int) -> None:
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} must be a vector or a matrix, but its shape is {shape}")
@@ -56,7 +137,7 @@ def require_height(shape: tuple[int, ...], name: str, rows: int) -> None:
         raise ValueError(f"{name} has {shape[0]} rows, but y has {rows}{hint}")
 
 
-def own_names(table: Any) -> Any:
+def own_names(table: Any) -> Sequence[object] | None:
     """The names of a pandas, polars or Arrow table's columns, or None for anything else."""
     return getattr(table, "column_names", None) or getattr(table, "columns", None)
 
@@ -67,21 +148,30 @@ def column_names(columns: Any, name: str, count: int) -> list[str]:
     return [f"{name}[{j}]" for j in range(count)] if own is None else [str(label) for label in own]
 
 
-@dataclass(frozen=True)
-class ArrayEncoder:
-    """Turns new arrays into the fitted columns: the constant, the kept ones and the candidates."""
+class ArrayEncoder(NamedTuple):
+    """The labels of the columns that were kept, that were tested or free, and that were curved."""
 
-    kept: list[str]
-    candidates: list[str]
+    labels: Sequence[list[str]]
 
-    def __call__(self, new: Any, kept: Any) -> Array:
-        if (kept is None) != (not self.kept):
-            raise ValueError(f"the fit had {len(self.kept)} kept columns, and kept= must match it")
-        own = _new_block(new, "new", self.candidates)
-        shared = own[:, :0] if kept is None else _new_block(kept, "kept", self.kept)
-        if len(shared) != len(own):
-            raise ValueError(f"kept has {len(shared)} rows, but new has {len(own)}")
-        return np.column_stack([np.ones(len(own)), shared, own])
+    def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
+        given = {"kept": data.kept, "new": data.new, "curved": data.curved}
+        require_one_index({**given, "weights": data.weights})
+        blocks = {}
+        for (name, values), fitted in zip(given.items(), (*self.labels, [])):
+            if (values is None) != (not fitted):
+                raise ValueError(
+                    f"the fit had {len(fitted)} such columns, and {name}= must match it"
+                )
+            if fitted:
+                blocks[name] = _new_block(values, name, fitted)
+        heights = {name: len(block) for name, block in blocks.items()}
+        if len(set(heights.values())) > 1:
+            raise ValueError(f"the new arrays have different numbers of rows: {heights}")
+        weights = data.weights
+        if isinstance(weights, str):
+            raise TypeError("after a fit to arrays, weights must be numbers and not a name")
+        values = np.column_stack([np.ones(max(heights.values())), *blocks.values()])
+        return NewRows(values, None if weights is None else real_array(weights, "weights"))
 
 
 def _new_block(columns: Any, name: str, fitted: list[str]) -> Array:

@@ -1,29 +1,21 @@
-"""Fitted statsmodels regressions, as columns that they share."""
+"""From fitted statsmodels regressions to a `Design`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lindley.checks import Array, real_array
-from lindley.inputs.formula import multiplies
-from lindley.linear.root import CONSTANT
+from lindley.design import INTERCEPT, Design, Model, NewData, NewRows, Rows, Term
+from lindley.inputs.code import multiplies
 
 
-class SharedColumns(NamedTuple):
-    """Every model's columns once, with the outcome last, on the rows that all of them used."""
-
-    columns: list[Array]
-    names: list[str]
-    models: list[list[int]]
-    weights: Array | None
-    n_dropped: int
-
-
-def share_columns(fits: Mapping[str, Any]) -> SharedColumns:
+def design_of_fits(fits: Mapping[str, Any], threads: int | None) -> Design:
+    """Every model's columns once, on the rows that all of them used. `fits` are keyed by role."""
     models = [_model(fit, role) for role, fit in fits.items()]
     rows, n_dropped = _common_rows(models)
     outcomes = [real_array(model.endog, "the outcome")[at] for model, at in zip(models, rows)]
@@ -33,32 +25,53 @@ def share_columns(fits: Mapping[str, Any]) -> SharedColumns:
     if any(not np.allclose(w * weights[0].max(), weights[0] * w.max(), atol=0) for w in weights):
         raise ValueError("the fits have different weights; fit both models with the same")
     columns: list[Array] = []
-    names, places = ["Intercept"], []
-    seen: dict[bytes, int] = {}
-    for model, at in zip(models, rows):
-        own: list[int] = []
-        design = real_array(model.exog, "the design", keep_single=True)[at]
-        for name, column in zip(model.exog_names, design.T):
-            place = (
-                CONSTANT if (column == 1).all() else seen.setdefault(column.tobytes(), len(names))
-            )
-            if place == len(names) or place in own:
-                place = len(names)
-                names.append(str(name))
+    names, shared = [INTERCEPT.name], []
+    seen = {np.ones(len(outcomes[0]), kind).tobytes(): INTERCEPT for kind in "fd"}
+    for role, model, at in zip(fits, models, rows):
+        own: dict[Term, None] = {}
+        matrix = real_array(model.exog, "the design", keep_single=True)[at]
+        for name, column in zip(map(str, model.exog_names), matrix.T):
+            term = seen.get(column.tobytes())
+            if term is None or term in own:
+                term = Term(name, range(len(names), len(names) + 1), is_product=_is_product(name))
+                seen.setdefault(column.tobytes(), term)
+                names.append(name)
                 columns.append(column)
-            own.append(place)
-        places.append(sorted(own, key=lambda place: place != CONSTANT))
+            own[term] = None
+        formula = getattr(model, "formula", None)
+        text = formula if isinstance(formula, str) else f"the {role} model"
+        shared.append(Model(sorted(own, key=lambda term: term != INTERCEPT), text))
     names.append(str(models[0].endog_names))
-    varied = weights[0].astype(np.float64) if (weights[0] != 1).any() else None
-    return SharedColumns([*columns, outcomes[0]], names, places, varied, n_dropped)
+    labels = models[0].data.row_labels
+    data = Rows(
+        predictors=columns,
+        outcome=outcomes[0],
+        weights=weights[0].astype(np.float64) if (weights[0] != 1).any() else None,
+        index=None if labels is None else labels[rows[0]],
+    )
+    root = data.root(names, threads)
+    root = replace(root, n_dropped=root.n_dropped + n_dropped)
+    return Design(names, shared, root, data, _NoEncoder(), cautions=_about_errors(fits))
 
 
-def description(fit: Any, role: str) -> str:
-    formula = getattr(fit.model, "formula", None)
-    return formula if isinstance(formula, str) else f"the {role} model"
+class _NoEncoder:
+    def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
+        raise ValueError(
+            "a comparison of fitted models cannot predict; give compare their formulas and data"
+        )
 
 
-def is_product(name: str) -> bool:
+def _about_errors(fits: Mapping[str, Any]) -> tuple[str, ...]:
+    robust = [fit.cov_type for fit in fits.values() if fit.cov_type != "nonrobust"]
+    if not robust:
+        return ()
+    return (
+        f"The fit's cov_type {robust[0]!r} is not used: this Bayes factor assumes independent "
+        "noise of one variance. Give weights, or analyse the clusters' means.",
+    )
+
+
+def _is_product(name: str) -> bool:
     """Whether a fit's column is a power or product of numbers, going by its name."""
     numeric = [part for part in name.split(":") if not part.endswith("]")]
     return len(numeric) > 1 or any(map(multiplies, numeric))
@@ -71,10 +84,15 @@ def _model(fit: Any, role: str) -> Any:
             f"{role} must be a fitted statsmodels OLS or WLS result, or else every model a "
             f"formula; it is {type(model if model is not None else fit).__name__}"
         )
+    if "Regularized" in type(fit).__name__ or getattr(fit, "regularized", False):
+        raise ValueError(
+            f"{role} comes from fit_regularized, whose penalty a Bayes factor would ignore; give "
+            "the result of fit(), or choose among the terms with lindley.select"
+        )
     return model
 
 
-def _common_rows(models: list[Any]) -> tuple[list[Any], int]:
+def _common_rows(models: list[Any]) -> tuple[list[slice | Array], int]:
     """For each model, which of its rows all of the models have; and how many rows are lost."""
     labels = [model.data.row_labels for model in models]
     gaps = [np.asarray(getattr(model.data, "missing_row_idx", ()), np.intp) for model in models]

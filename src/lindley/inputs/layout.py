@@ -5,370 +5,358 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
-from lindley.checks import Array
-from lindley.display.summary import shortened
-from lindley.inputs.columns import Labels, Numbers, as_labels, level_order
-from lindley.inputs.expressions import Program, Rows
-from lindley.inputs.formula import Expression, Formula, Term, multiplies, term_name
-from lindley.linear.root import CONSTANT, MOST_COLUMNS, Root
+from lindley.checks import Array, real_array
+from lindley.design import INTERCEPT, Groups, NewData, NewRows, Powers, Rows, Term
+from lindley.inputs import centring
+from lindley.inputs.centring import Monomial
+from lindley.inputs.code import Expression, multiplies
+from lindley.inputs.columns import Table
+from lindley.inputs.contrasts import Interaction, Part, dummy
+from lindley.inputs.expressions import Evaluated, complete_rows
+from lindley.inputs.formula import Formula, term_name
+from lindley.inputs.formulaic_adapter import SUM_TO_ZERO
+from lindley.inputs.operators import Product
+from lindley.inputs.programs import NEARBY, Program
+from lindley.inputs.survey import Survey
+from lindley.inputs.variables import Labels, Numbers
+from lindley.linear.root import MOST_COLUMNS, Columns
 
-INTERCEPT = "Intercept"
-# A power or product is computed from centred inputs once centring would save this many digits.
-_CANCELLATION = 1e3
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What the layout must know about all of the rows. Surveys of parts of a table add up."""
-
-    # For each expression, a factor without its rows, or the labels of a matrix's columns.
-    kinds: dict[Expression, Labels | tuple[str, ...]]
-    counts: dict[Expression, dict[Any, int]]
-    ranges: dict[str, tuple[float, float]]
-    single: frozenset[Expression]
-
-    @classmethod
-    def of(cls, rows: Rows, multiplied: Sequence[str]) -> Survey:
-        """Survey some rows, with the range of each column in `multiplied`."""
-        kinds: dict[Expression, Labels | tuple[str, ...]] = {}
-        counts, ranges = {}, {}
-        for expression, variable in rows.variables.items():
-            if isinstance(variable, Labels):
-                kinds[expression] = replace(variable, codes=variable.codes[:0].copy())
-                counts[expression] = dict(zip(variable.levels, variable.counts().tolist()))
-            else:
-                kinds[expression] = variable.labels
-        for name in multiplied:
-            column = rows.column(name)
-            if isinstance(column, Numbers) and len(column.values):
-                ranges[name] = (float(column.values.min()), float(column.values.max()))
-        single = (e for e, v in rows.variables.items() if isinstance(v, Numbers) and v.single)
-        return cls(kinds, counts, ranges, frozenset(single))
-
-    @classmethod
-    def of_plain_columns(cls, columns: Iterable[Expression]) -> Survey:
-        """The survey of numeric columns that are used as they are, which needs no rows."""
-        return cls(dict.fromkeys(columns, ()), {}, {}, frozenset())
-
-    def __add__(self, other: Survey) -> Survey:
-        kinds, counts, ranges = {**other.kinds, **self.kinds}, dict(self.counts), dict(self.ranges)
-        for expression, theirs in other.counts.items():
-            ours = counts.get(expression, {})
-            merged = {
-                level: ours.get(level, 0) + theirs.get(level, 0) for level in {**ours, **theirs}
-            }
-            factor: Any = other.kinds[expression]
-            if not factor.ordered or (ours and list(ours) != list(theirs)):
-                merged = {level: merged[level] for level in sorted(merged, key=level_order)}
-            counts[expression], kinds[expression] = merged, factor
-        for name, (low, high) in other.ranges.items():
-            old = ranges.get(name, (low, high))
-            ranges[name] = (min(old[0], low), max(old[1], high))
-        return Survey(kinds, counts, ranges, self.single | other.single)
+# From this many levels on, absorbing a factor is much cheaper than its dummies.
+FEWEST_ABSORBED = 50
 
 
-class _Part(NamedTuple):
-    """One expression's columns within a term. A factor's are rows of `coding`, or dummies."""
+class Request(NamedTuple):
+    """Formulas for one outcome, with a program for each of their expressions.
 
-    expression: Expression
-    labels: tuple[str, ...]
-    levels: tuple[Any, ...] | None = None
-    coding: Array | None = None
+    The variables `averaged` are coded to sum to zero. A factor may be absorbed if it is among
+    `absorbable`.
+    """
 
+    formulas: Sequence[Formula]
+    programs: Mapping[Expression, Program]
+    absorbable: Collection[Product]
+    averaged: Collection[str] = ()
 
-class Block(NamedTuple):
-    """A term's columns, and their places in the factor."""
+    def powers(self, product: Iterable[Expression]) -> Powers:
+        powers: Counter[str] = Counter()
+        for part in product:
+            powers.update(self.programs[part].powers)
+        return frozenset(powers.items())
 
-    term: Term
-    parts: tuple[_Part, ...]
-    columns: range
-
-
-class Product:
-    """The row-wise products of some parts' columns, built one slice of rows at a time."""
-
-    def __init__(self, parts: Sequence[tuple[_Part, Array]]) -> None:
-        self.parts = parts
-
-    def __len__(self) -> int:
-        return len(self.parts[0][1])
-
-    def __getitem__(self, rows: Any) -> Array:
-        result = None
-        for part, values in self.parts:
-            columns = values[rows]
-            if part.coding is not None:
-                columns = part.coding[columns]
-            elif part.levels is not None:
-                dummies = np.arange(len(part.levels) - len(part.labels), len(part.levels))
-                columns = (dummies[:, None] == columns).T
-            columns = np.asarray(columns, np.float64)
-            columns = columns[:, None] if columns.ndim == 1 else columns
-            if result is not None:
-                with np.errstate(over="ignore"):
-                    pairs = result[:, :, None] * columns[:, None, :]
-                columns = pairs.reshape(len(pairs), pairs.shape[1] * pairs.shape[2])
-            result = columns
-        assert result is not None
-        return result
+    def multiplied(self) -> list[str]:
+        """The variables that some term raises to a power or multiplies by something else."""
+        names: dict[str, int] = {}
+        for product in {product for formula in self.formulas for product in formula.products}:
+            for powers in (self.programs[part].powers for part in product):
+                if len(product) > 1 or sum(powers.values()) > 1:
+                    names |= powers
+        return list(names)
 
 
 class Layout:
     """The union of some formulas' columns: the constant first, and the outcome last.
 
-    A factor is coded by contrasts where the rest of its term is in the model, and by a dummy
-    for every level where it is not, as in R.
+    A factor is coded by contrasts where the rest of its term is in the model, and by a dummy for
+    every level where it is not, as in R. It is a design's `Encoder` and `Coding`.
     """
 
-    def __init__(
-        self,
-        formulas: Sequence[Formula],
-        programs: dict[Expression, Program],
-        survey: Survey,
-        centre: bool,
-    ) -> None:
-        self.programs, self.survey, self.outcome = programs, survey, formulas[0].outcome
-        if survey.kinds[self.outcome] != ():
+    def __init__(self, request: Request, survey: Survey) -> None:
+        self.request, self.survey, self.outcome = request, survey, request.formulas[0].outcome
+        if survey.labels.get(self.outcome) != ():
             raise ValueError(
                 f"the outcome {self.outcome.text} must be one column of numbers, dates or booleans"
             )
-        self.names = [INTERCEPT]
-        self._blocks: dict[Any, Block] = {}
-        self.terms = [list(self._lay_out(formula)) for formula in formulas]
-        self.models = [
-            [CONSTANT] * formula.intercept + [c for block in blocks for c in block.columns]
-            for formula, blocks in zip(formulas, self.terms)
+        self.levels = {part: own.with_count(True) for part, own in survey.factors.items()}
+        self.unused_levels = [
+            dummy(part, level, False)
+            for part, own in survey.factors.items()
+            for level in own.with_count(False)
         ]
+        self.names = [INTERCEPT.name]
+        # The parts of each term but an absorbed one, in the order of their columns.
+        self.parts: dict[Term, tuple[Part, ...]] = {}
+        self.absorbed: Part | None = None
+        self.has_reference_level = False
+        self.models = self._lay_out([self._codings(formula) for formula in request.formulas])
         self.names.append(self.outcome.text)
-        # A smooth's curve is given in its inputs' own values, so those stay as they are.
-        smoothed = (part for f in formulas for smooth in f.smooths for part in smooth.inputs)
-        fixed = {name for part in smoothed for name in programs[part].powers or ()}
-        self.centres = self._centres(fixed) if centre else {}
+        # A smooth's curve is given in its inputs' own values, so their columns stay as they are.
+        smooths = [smooth for formula in request.formulas for smooth in formula.smooths]
+        self._smoothed = {part for smooth in smooths for part in smooth.inputs}
+        self.centres = self._centres() if survey.extents else {}
 
-    @property
-    def unused_levels(self) -> list[str]:
-        return [
-            f"{expression.text}[{level}]"
-            for expression, counts in self.survey.counts.items()
-            for level, count in counts.items()
-            if not count
-        ]
-
-    def arrays(self, rows: Rows) -> list[Any]:
-        """Every column but the constant and the outcome, as arrays or Products."""
-        arrays: list[Any] = []
-        for block in self._blocks.values():
-            parts = [(part, self._values(part, rows)) for part in block.parts]
-            is_plain = len(parts) == 1 and block.parts[0].levels is None
-            arrays.append(parts[0][1] if is_plain else Product(parts))
-        return arrays
-
-    def columns(self, rows: Rows) -> list[Any]:
-        """Those, and then the outcome: the factor's columns without the constant."""
-        outcome = rows.variables[self.outcome]
-        # A part of a table that has no rows may not know its columns' types.
-        return [*self.arrays(rows), outcome.values if isinstance(outcome, Numbers) else np.empty(0)]
-
-    def factor(self, rows: Rows, threads: int | None = None, progress: bool = False) -> Root:
-        factor = Root.of(self.columns(rows), self.names, rows.weights, threads, progress)
-        rounding = factor.rounding.copy()
-        if self.survey.single:
-            for block in self._blocks.values():
-                if self.survey.single.intersection(block.term):
-                    rounding[block.columns] = np.finfo(np.float32).eps
-            if self.outcome in self.survey.single:
-                rounding[-1] = np.finfo(np.float32).eps
-        return replace(factor, rounding=rounding, n_dropped=rows.n_dropped)
-
-    def is_product(self, column: int) -> bool:
-        """Whether a column is a power or product of numbers, or the base of such a power."""
-        term = next((b.term for b in self._blocks.values() if column in b.columns), ())
-        if any(not part.is_column and multiplies(part.text) for part in term):
-            return True
-        powers = [dict(key[0]) for key in self._keys()]
-        own = powers[column]
-        # Far from zero, x can be lost to an x**2 that comes before it.
-        return sum(own.values()) > 1 or any(
-            own.keys() == earlier.keys() and sum(earlier.values()) > 1 for earlier in powers
+    def rows(self, evaluated: Evaluated) -> Rows:
+        outcome, single = evaluated.variables[self.outcome], self.survey.single
+        coarse = []
+        if single:
+            for term, parts in self.parts.items():
+                if any(part.expression in single for part in parts):
+                    coarse += term.columns
+            if self.outcome in single:
+                coarse.append(-1)
+        return Rows(
+            predictors=[self._columns(parts, evaluated) for parts in self.parts.values()],
+            # A part of a table that has no rows may not know its columns' types.
+            outcome=outcome.values if isinstance(outcome, Numbers) else np.empty(0),
+            weights=evaluated.weights,
+            single=coarse,
+            groups=self.absorbed and self._groups(self.absorbed, evaluated),
+            places=evaluated.places,
+            index=evaluated.table.index,
         )
 
-    def uncentring(self, columns: Sequence[int]) -> Array:
-        """The matrix that turns these columns' coefficients into those of the uncentred ones."""
-        keys = self._keys()
-        place = {keys[column]: at for at, column in enumerate(columns)}
-        matrix = np.eye(len(columns))
-        for at, column in enumerate(columns):
-            powers, others = dict(keys[column][0]), keys[column][1]
-            centred = [name for name in powers if name in self.centres]
-            for lower in itertools.product(*(range(powers[name] + 1) for name in centred)):
-                key = (_frozen({**powers, **dict(zip(centred, lower))}), others)
-                if key in place and key != keys[column]:
-                    matrix[place[key], at] = math.prod(
-                        math.comb(powers[name], low) * (-self.centres[name]) ** (powers[name] - low)
-                        for name, low in zip(centred, lower)
-                    )
-        return matrix
+    def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
+        if data.kept is not None or data.curved is not None:
+            raise ValueError("kept= and curved= are for results of arrays; give one table")
+        table, wanted = Table(data.new, "new"), set(needed)
+        terms = {term: own for term, own in self.parts.items() if wanted.intersection(term.columns)}
+        parts = [part for own in terms.values() for part in own]
+        absorbed = self.absorbed if self._first_stand_in in wanted else None
+        used = [part.expression for part in (*parts, absorbed) if part is not None]
+        if not used and table.names:
+            table[table.names[0]]
+        evaluated = complete_rows({part: self.request.programs[part] for part in used}, table)
+        self._require_earlier_rows(used, evaluated)
+        present = slice(None) if evaluated.places is None else evaluated.places
+        known = np.zeros((evaluated.n, len(self.names) - 1))
+        known[:, 0] = 1.0
+        for term, own in terms.items():
+            known[:, term.columns] = self._columns(own, evaluated)[:].reshape(-1, len(term.columns))
+        values, groups, weights = np.full((table.rows or 0, known.shape[1]), np.nan), None, None
+        values[present] = known
+        if absorbed is not None:
+            groups = np.zeros(len(values), np.intp)
+            groups[present] = self._groups(absorbed, evaluated).codes
+        if data.weights is not None:
+            weights = real_array(table.numbers(data.weights, "weights"), "weights")
+        return NewRows(values, weights, groups)
 
-    def _lay_out(self, formula: Formula) -> Iterator[Block]:
-        spanned = {frozenset(term) for term in formula.terms}
-        spanned.update([frozenset()] * formula.intercept)
-        for term in formula.terms:
-            coded = [part for part in term if part in self.survey.counts]
-            reduced = frozenset(part for part in coded if frozenset(term) - {part} in spanned)
-            if coded and len(term) == 1:
+    def uncentring(self, columns: Sequence[int]) -> Array | None:
+        # An averaged variable's centre is part of the question, and stays.
+        centres = {name: c for name, c in self.centres.items() if name not in self.request.averaged}
+        if not centres:
+            return None
+        monomials = self._monomials()
+        return centring.uncentring([monomials[column] for column in columns], centres)
+
+    def level_names(self, levels: Array) -> list[str]:
+        assert self.absorbed is not None
+        expression, own = self.absorbed.expression, self.levels[self.absorbed.expression]
+        return [dummy(expression, own[at], self.has_reference_level) for at in levels.tolist()]
+
+    @property
+    def _first_stand_in(self) -> int:
+        return 1 + sum(len(term.columns) for term in self.parts)
+
+    def _codings(self, formula: Formula) -> dict[Product, frozenset[Expression]]:
+        """For each term of a formula, those of its factors that are coded by contrasts."""
+        products = formula.products
+        if not self.levels:
+            return dict.fromkeys(products, frozenset())
+        spanned = {frozenset(product) for product in (*products, *formula.implied)}
+        if formula.intercept:
+            spanned.add(frozenset())
+        codings = {}
+        for product in products:
+            factors = [part for part in product if part in self.levels]
+            codings[product] = frozenset(f for f in factors if frozenset(product) - {f} in spanned)
+            if factors and len(product) == 1:
                 spanned.add(frozenset())
-            key = (frozenset(term), reduced)
-            if key not in self._blocks:
-                parts = tuple(self._part(part, part in reduced) for part in term)
-                width = math.prod(len(part.labels) for part in parts)
-                if width > MOST_COLUMNS:
-                    raise ValueError(
-                        f"{term_name(term)} has {width:,} columns, and the limit for one term is "
-                        f"{MOST_COLUMNS:,}; is it an identifier? Leave it out, or pool its levels"
-                    )
-                start = len(self.names)
-                self.names += map(":".join, itertools.product(*(part.labels for part in parts)))
-                self._blocks[key] = Block(term, parts, range(start, len(self.names)))
-            yield self._blocks[key]
+        return codings
 
-    def _part(self, expression: Expression, reduced: bool) -> _Part:
-        kind, text = self.survey.kinds[expression], expression.text
-        if not isinstance(kind, Labels):
-            return _Part(expression, tuple(f"{text}[{label}]" for label in kind) or (text,))
-        levels = tuple(level for level, count in self.survey.counts[expression].items() if count)
-        # A lone level keeps its column, so that it is named as redundant.
-        reduced = reduced and len(levels) > 1
-        if kind.contrasts is None or not reduced:
-            labels = [_dummy(expression, level, reduced) for level in levels[reduced:]]
-            return _Part(expression, tuple(labels), levels)
-        contrasts = kind.contrasts() if isinstance(kind.contrasts, type) else kind.contrasts
-        try:
-            contrasts = (
-                contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+    def _width(self, product: Product, reduced: Collection[Expression]) -> int:
+        return math.prod(
+            max(len(self.levels[part]) - (part in reduced), 1)
+            if part in self.levels
+            else len(self.survey.labels[part]) or 1
+            for part in product
+        )
+
+    def _to_absorb(self, codings: list[dict[Product, frozenset[Expression]]]) -> Product | None:
+        """The factor of most levels, if those are many and outnumber all other columns."""
+        sizes = {
+            (part,): len(levels)
+            for part, levels in self.levels.items()
+            if len(levels) >= FEWEST_ABSORBED
+            and (part,) in self.request.absorbable
+            and self.survey.factors[part].factor.contrasts is None
+        }
+        if not sizes:
+            return None
+        largest = max(sizes, key=sizes.__getitem__)
+        others = {pair for own in codings for pair in own.items() if pair[0] != largest}
+        width = 2 + sum(self._width(*pair) for pair in others)
+        return largest if sizes[largest] > width else None
+
+    def _lay_out(self, codings: list[dict[Product, frozenset[Expression]]]) -> list[list[Term]]:
+        """Each formula's linear terms. Terms that formulas have in common share their columns."""
+        absorbed = self._to_absorb(codings)
+        terms: dict[tuple[frozenset[Expression], frozenset[Expression]], Term] = {}
+        for product, reduced in (pair for own in codings for pair in own.items()):
+            if product != absorbed and (frozenset(product), reduced) not in terms:
+                terms[frozenset(product), reduced] = self._new_term(product, reduced)
+        if absorbed is not None:
+            # It has a stand-in for each other column, the constant and the outcome among them.
+            (factor,), first = absorbed, len(self.names)
+            self.absorbed = Part(factor, (), self.levels[factor])
+            self.has_reference_level = any(own.get(absorbed) for own in codings)
+            self.names += [factor.text] * (first + 1)
+            columns, powers = range(first, len(self.names)), self.request.powers(absorbed)
+            term = Term(
+                factor.text,
+                columns,
+                powers,
+                (len(self.levels[factor]),),
+                is_balanced=self._is_balanced(absorbed),
             )
-            coding = contrasts.get_coding_matrix(levels)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"the contrasts in {text} do not fit its levels: {error}") from error
-        labels = [f"{text}[{label}]" for label in coding.columns]
-        return _Part(expression, tuple(labels), levels, coding.to_numpy(np.float64))
-
-    def _values(self, part: _Part, rows: Rows) -> Array:
-        variable = rows.variables[part.expression]
-        if part.levels is None:
-            if isinstance(variable, Labels) and len(rows):
-                raise ValueError(f"{part.expression.text} must hold numbers, as it did in the fit")
-            powers = self.programs[part.expression].powers or {}
-            if self.centres.keys().isdisjoint(powers):
-                return variable.values if isinstance(variable, Numbers) else np.empty(0)
-            inputs: dict[str, Any] = {name: rows.column(name) for name in powers}
-            return math.prod(
-                (inputs[name].values.astype(np.float64) - self.centres.get(name, 0.0)) ** power
-                for name, power in powers.items()
-            )  # type: ignore[return-value]
-        if isinstance(variable, Numbers):
-            variable = as_labels(variable.values)
-        place = {level: at for at, level in enumerate(part.levels)}
-        codes = np.array([place.get(level, -1) for level in variable.levels], np.intp)[
-            variable.codes
+            terms |= {
+                (frozenset(absorbed), own): term for own in (frozenset(), frozenset(absorbed))
+            }
+        return [
+            ([INTERCEPT] if formula.intercept else [])
+            + [terms[frozenset(product), reduced] for product, reduced in own.items()]
+            for formula, own in zip(self.request.formulas, codings)
         ]
-        if codes.min(initial=0) < 0:
-            level = variable.levels[variable.codes[np.argmin(codes)]]
+
+    def _new_term(self, product: Product, reduced: frozenset[Expression]) -> Term:
+        name, start = term_name(product), len(self.names)
+        if self.levels and (width := self._width(product, reduced)) > MOST_COLUMNS:
             raise ValueError(
-                f"{part.expression.text} has the level {level!r}, which the fitted data did not; "
-                f"they had {shortened(part.levels)}"
+                f"{name} has {width:,} columns, and the limit for one term is {MOST_COLUMNS:,}; "
+                "is it an identifier? Leave it out, or pool its levels. One factor may have more "
+                "levels if it has no contrasts and no interactions, and is not a candidate"
             )
-        return codes
+        parts = tuple(self._part(part, part in reduced) for part in product)
+        self.names += map(":".join, itertools.product(*(part.labels for part in parts)))
+        numeric = [part for part in product if part not in self.levels]
+        term = Term(
+            name=name,
+            columns=range(start, len(self.names)),
+            powers=self.request.powers(product),
+            n_levels=tuple(len(part.levels) for part in parts if part.levels is not None),
+            is_product=len(numeric) > 1
+            or any(not p.is_column and multiplies(p.text) for p in numeric),
+            is_numeric_variable=len(product) == 1 and self.survey.labels.get(product[0]) == (),
+            is_date=not self.survey.dates.isdisjoint(product),
+            is_balanced=self._is_balanced(product),
+        )
+        self.parts[term] = parts
+        return term
 
-    def _keys(self) -> list[tuple[frozenset[tuple[str, int]], frozenset[str]]]:
-        """Each column as powers of numeric columns, times whatever else."""
-        keys: list[Any] = [(frozenset(), frozenset())]
-        for block in self._blocks.values():
-            powers: Counter[str] = Counter()
-            others = []
-            for part in block.parts:
-                own = self.programs[part.expression].powers if part.levels is None else None
-                powers.update(own or {})
-                others += [] if own else [part.labels]
-            keys += [(_frozen(powers), frozenset(rest)) for rest in itertools.product(*others)]
-        return keys
+    def _is_balanced(self, product: Product) -> bool:
+        if len(product) > 1 or product[0] not in self.levels:
+            return False
+        counts = self.survey.factors[product[0]].counts
+        return bool(counts[counts > 0].min(initial=counts.max(initial=0)) == counts.max(initial=0))
 
-    def _centres(self, fixed: set[str]) -> dict[str, float]:
-        """The columns that are worth centring, and can be without changing any model's span."""
-        keys = self._keys() if self.survey.ranges else []
-        centres = {}
-        given = self._shared_margins(keys) if keys else set()
-        for name, (low, high) in self.survey.ranges.items():
-            middle = low / 2 + high / 2
-            degree = max(sum(dict(key[0]).values()) for key in keys if name in dict(key[0]))
-            far = abs(middle) > (high - low) / 2 * _CANCELLATION ** (1 / degree)
-            if (
-                far
-                and name not in fixed
-                and all(
-                    _holds_lower_powers({keys[column] for column in model}, given, name)
-                    for model in self.models
-                )
-            ):
-                centres[name] = middle
-        return centres
+    def _part(self, expression: Expression, reduced: bool) -> Part:
+        if expression not in self.levels:
+            return Part.of_numbers(expression, self.survey.labels[expression])
+        contrasts = self.survey.factors[expression].factor.contrasts
+        if any(name in self.request.averaged for name in self.request.programs[expression].powers):
+            contrasts = SUM_TO_ZERO
+        return Part.of_factor(expression, self.levels[expression], contrasts, reduced)
 
-    def _shared_margins(self, keys: list[Any]) -> set[Any]:
-        """Keys of columns that the terms common to several models span, under another coding.
+    def _groups(self, factor: Part, rows: Evaluated) -> Groups:
+        return Groups(factor.codes(rows.variables[factor.expression]), len(factor.levels or ()))
+
+    def _columns(self, parts: Sequence[Part], rows: Evaluated) -> Columns:
+        first = parts[0]
+        if len(parts) > 1 or first.levels is not None:
+            return Interaction(parts, [self._values(part, rows, self.centres) for part in parts])
+        return self._values(first, rows, {} if first.expression in self._smoothed else self.centres)
+
+    def _values(self, part: Part, rows: Evaluated, centres: Mapping[str, float]) -> Array:
+        """A factor's codes, or a numeric variable's values with its inputs centred."""
+        variable = rows.variables[part.expression]
+        if part.levels is not None:
+            return part.codes(variable)
+        if isinstance(variable, Labels):
+            if len(variable):
+                raise ValueError(f"{part.expression.text} must hold numbers, as it did in the fit")
+            return np.empty(0)
+        powers = self.request.programs[part.expression].powers
+        if not centres or centres.keys().isdisjoint(powers):
+            return variable.values
+        product = np.ones(len(variable))
+        for name, power in powers.items():
+            base = rows.base(name)
+            assert isinstance(base, Numbers)
+            product *= (base.values.astype(np.float64) - centres.get(name, 0.0)) ** power
+        return product
+
+    def _require_earlier_rows(self, used: Sequence[Expression], rows: Evaluated) -> None:
+        programs = (
+            part for expression in used for part in self.request.programs[expression].parts()
+        )
+        lagged = next((program for program in programs if program.call in NEARBY), None)
+        if lagged is not None and rows.n_dropped and not rows.n:
+            raise ValueError(f"{lagged.text} needs earlier rows, so give those in new as well")
+
+    def _monomials(self) -> list[Monomial]:
+        """Each column but the outcome."""
+        monomials = [Monomial(frozenset(), frozenset())]
+        for parts in self.parts.values():
+            plain = [part for part in parts if part.levels is None and len(part.labels) == 1]
+            powers = self.request.powers(part.expression for part in plain)
+            others = itertools.product(*(part.labels for part in parts if part not in plain))
+            monomials += [Monomial(powers, frozenset(rest)) for rest in others]
+        stand_ins = range(len(monomials), len(self.names) - 1)
+        return monomials + [Monomial(frozenset(), frozenset([f"#{at}"])) for at in stand_ins]
+
+    def _centres(self) -> dict[str, float]:
+        """The variables that are averaged over or worth centring, where no model's span changes."""
+        monomials, extents = self._monomials(), self.survey.extents
+        far = centring.far_variables(extents, monomials)
+        averaged = {
+            name: 0.5 if extents[name].is_boolean else extents[name].mean
+            for name in self.request.averaged
+            if name in extents
+        }
+        if not far and not averaged:
+            return {}
+        spanned = self._spanned_by_common_terms(monomials)
+        fixed = [
+            centring.fixed_variables(
+                [monomials[c] for term in model for c in term.columns], spanned
+            )
+            for model in self.models
+        ]
+        powers = (self.request.programs[part].powers for part in self._smoothed)
+        fixed[0].update(name for own in powers if sum(own.values()) > 1 for name in own)
+        # The null of a test that averages is whatever the centred columns make it.
+        centres = {name: c for name, c in far.items() if not any(name in own for own in fixed)}
+        return centres | {name: c for name, c in averaged.items() if name not in fixed[0]}
+
+    def _spanned_by_common_terms(self, monomials: list[Monomial]) -> set[Monomial]:
+        """The columns that the terms common to several models span, under any coding of dummies.
 
         Adding these to a tested column changes neither the models nor a tested coefficient.
         """
-        margins: set[Any] = set()
-        common = set.intersection(*({b.columns for b in blocks} for blocks in self.terms))
-        for block in self._blocks.values() if len(self.terms) > 1 else ():
-            factors = [part for part in block.parts if part.levels is not None]
-            if block.columns not in common or not factors:
+        spanned: set[Monomial] = set()
+        if len(self.models) == 1:
+            return spanned
+        for term in set(self.models[0]).intersection(*self.models):
+            if term not in self.parts:
+                # The intercept, or an absorbed factor.
+                spanned.add(monomials[0])
                 continue
-            if any(part.coding is not None for part in factors):
+            factors = [part for part in self.parts[term] if part.levels is not None]
+            if not factors or any(part.coding is not None for part in factors):
                 continue
             choices = [
-                [None, *(_dummy(part.expression, level, mark) for level in part.levels or ()
-                         for mark in (False, True))]
+                ["", *(dummy(part.expression, level, reduced) for level in part.levels or ()
+                       for reduced in (False, True))]
                 for part in factors
             ]  # fmt: skip
             coded = {label for part in factors for label in part.labels}
-            for powers, rest in {(keys[c][0], keys[c][1] - coded) for c in block.columns}:
-                margins.update(
-                    (powers, rest.union(filter(None, cell))) for cell in itertools.product(*choices)
-                )
-        return margins
-
-
-def multiplied_columns(
-    formulas: Sequence[Formula], programs: dict[Expression, Program]
-) -> list[str]:
-    """The columns that some term raises to a power or multiplies by something else."""
-    names: dict[str, int] = {}
-    for term in (term for formula in formulas for term in formula.terms):
-        for powers in (programs[part].powers or {} for part in term):
-            if len(term) > 1 or sum(powers.values()) > 1:
-                names.update(powers)
-    return list(names)
-
-
-def _dummy(expression: Expression, level: Any, reduced: bool) -> str:
-    return f"{expression.text}[{'T.' * reduced}{level}]"
-
-
-def _frozen(powers: dict[str, int]) -> frozenset[tuple[str, int]]:
-    return frozenset(item for item in powers.items() if item[1])
-
-
-def _holds_lower_powers(keys: set[Any], given: set[Any], name: str) -> bool:
-    spanned = keys | given
-    for frozen, others in keys:
-        powers = dict(frozen)
-        if name in powers and (_frozen({**powers, name: powers[name] - 1}), others) not in spanned:
-            return False
-    return True
+            for powers, others in {
+                (monomials[c][0], monomials[c][1] - coded) for c in term.columns
+            }:
+                cells = itertools.product(*choices)
+                spanned.update(Monomial(powers, others.union(filter(None, c))) for c in cells)
+        return spanned

@@ -1,17 +1,18 @@
-"""The triangular factor of a table, which can stand in for the table and adds up over its parts."""
+"""The triangular root of a table, which can stand in for the table and adds up over its parts."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lindley.checks import Array
-from lindley.display.summary import Result, Summary, shortened
-from lindley.inputs.columns import Numbers, Table
-from lindley.inputs.expressions import Program, check_text, complete_rows
-from lindley.inputs.formula import Expression
-from lindley.inputs.layout import INTERCEPT
+from lindley.checks import entry_point, precision_weights
+from lindley.design import INTERCEPT
+from lindley.display.summary import Result, Summary
+from lindley.inputs.columns import Table
+from lindley.inputs.variables import Numbers
 from lindley.linear.root import CONSTANT, Root
+from lindley.words import shortened
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,9 +32,10 @@ class SufficientStatistics(Result):
     """
 
     columns: tuple[str, ...]
-    _factor: Root
+    _root: Root
 
     @classmethod
+    @entry_point
     def of(
         cls, table: Any, *, weights: Any = None, threads: int | None = None
     ) -> SufficientStatistics:
@@ -44,40 +46,41 @@ class SufficientStatistics(Result):
         ]
         if not names:
             raise ValueError("the table has no columns")
+        columns = []
         for name in names:
             column = source[name]
             if not isinstance(column, Numbers):
-                check_text(name, column, source)
+                source.refuse_disguised(name)
                 raise ValueError(
                     f"column {name!r} is not numeric; code it as dummies, or leave it out"
                 )
-        programs = [Program.of(Expression(name, True), {name}, {}) for name in names]
-        rows = complete_rows(programs, source, weights)
-        for name in [*names, weights] if rows.n_dropped else ():
-            if name is weights or source[name].missing().any():
-                where = "weights" if name is weights else f"column {name!r}"
-                raise ValueError(
-                    f"{where} has missing values, and which rows to drop would depend on the "
-                    "model; drop or fill them first"
-                )
-        arrays: list[Array] = [variable.values for variable in rows.variables.values()]  # type: ignore[union-attr]
-        return cls(tuple(names), Root.of(arrays, [INTERCEPT, *names], rows.weights, threads))
+            columns.append(column.values)
+        if weights is not None:
+            weights = precision_weights(source.numbers(weights, "weights"), len(columns[0]))
+        root = Root.of(columns, [INTERCEPT.name, *names], weights, threads)
+        if root.n_dropped:
+            holed = [f"column {name!r}" for name in names if source[name].missing().any()]
+            raise ValueError(
+                f"{[*holed, 'weights'][0]} has missing values, and which rows to drop would depend "
+                "on the model; drop or fill them first"
+            )
+        return cls(tuple(names), root)
 
     @property
     def n(self) -> int:
         """The number of rows."""
-        return self._factor.n
+        return self._root.n
 
-    def factor_of(self, names: Any) -> Root:
-        """The factor of the constant and some of the columns."""
+    def root_of(self, names: Iterable[str]) -> Root:
+        """The root of the constant and some of the columns."""
         place = {name: at for at, name in enumerate(self.columns, 1)}
-        order, whole = [CONSTANT, *(place[name] for name in names)], self._factor
+        order, whole = [CONSTANT, *(place[name] for name in names)], self._root
         r = whole.r[:, order].copy(order="F")
         return replace(
-            whole, r=r, frame=whole.frame[:, order].copy(), rounding=whole.rounding[order]
+            whole, r=r, scaling=whole.scaling[:, order].copy(), rounding=whole.rounding[order]
         )
 
-    def __add__(self, other: Any) -> SufficientStatistics:
+    def __add__(self, other: object) -> SufficientStatistics:
         if not isinstance(other, SufficientStatistics):
             return NotImplemented
         if odd := sorted(set(self.columns) ^ set(other.columns)):
@@ -85,9 +88,9 @@ class SufficientStatistics(Result):
                 "these statistics cannot be added, because only one of them has the columns "
                 + shortened(odd)
             )
-        return SufficientStatistics(self.columns, self._factor + other.factor_of(self.columns))
+        return SufficientStatistics(self.columns, self._root + other.root_of(self.columns))
 
-    def __radd__(self, other: Any) -> SufficientStatistics:
+    def __radd__(self, other: object) -> SufficientStatistics:
         """Let sum() start from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 

@@ -1,91 +1,240 @@
-"""From formulas and data of any kind to a layout of columns and their factor."""
+"""From formulas and a table of any kind to a `Design`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from lindley.design import Design, Model, Powers, Rows, Term, lower_powers
+from lindley.inputs.code import Expression
 from lindley.inputs.columns import Table, unknown_column
-from lindley.inputs.expressions import Program, Rows, caller_scope, check_text, complete_rows
-from lindley.inputs.formula import Expression, Formula, parse, plain_names, term_name
-from lindley.inputs.layout import Layout, Survey, multiplied_columns
+from lindley.inputs.expressions import Evaluated, complete_rows
+from lindley.inputs.formula import Formula, Smooth, parse, term_name
+from lindley.inputs.layout import Layout, Request
+from lindley.inputs.operators import Product
+from lindley.inputs.programs import Program
 from lindley.inputs.statistics import SufficientStatistics
+from lindley.inputs.survey import Survey
+from lindley.inputs.variables import Numbers, days
+from lindley.linear.nested import require_rows
 from lindley.linear.root import Root
+from lindley.words import shortened
 
 
-class Prepared(NamedTuple):
-    """Some formulas on some data. `rows` is None if the rows are not in this process."""
+class Source(NamedTuple):
+    """The user's data and weights, the variables that formulas may use, and how to read rows."""
 
-    formulas: list[Formula]
-    layout: Layout
-    factor: Root
-    rows: Rows | None
-
-
-def prepare(
-    texts: Mapping[str, Any],
-    data: Any,
-    weights: Any = None,
-    *,
-    centre: bool = True,
-    threads: int | None = None,
-    progress: bool = True,
-) -> Prepared:
-    """Read the data once for all of the formulas, which are keyed by their role."""
-    if isinstance(data, SufficientStatistics):
-        return _from_statistics(texts, data, weights)
-    if type(data).__module__.startswith("dask") and hasattr(data, "columns"):
-        from lindley.inputs.partitions import read_partitions
-
-        formulas, programs = _compile(texts, [str(key) for key in data.columns], weights)
-        return Prepared(formulas, *read_partitions(data, formulas, programs, weights, centre), None)
-    table = Table(data)
-    formulas, programs = _compile(texts, table.names, weights)
-    for expression in (expression for expression in programs if expression.is_column):
-        check_text(expression.text, table[expression.text], table)
-    rows = complete_rows(programs.values(), table, weights)
-    if rows.n_dropped and not len(rows):
-        for name in (name for program in programs.values() for name in program.inputs):
-            if table[name].missing().all():
-                raise ValueError(f"no rows are left: column {name!r} is empty; leave it out")
-    survey = Survey.of(rows, multiplied_columns(formulas, programs))
-    layout = Layout(formulas, programs, survey, centre)
-    return Prepared(formulas, layout, layout.factor(rows, threads, progress), rows)
+    data: Any
+    weights: Any
+    scope: Mapping[str, object]
+    threads: int | None = None
+    progress: bool = True
 
 
-def _from_statistics(
-    texts: Mapping[str, Any], data: SufficientStatistics, weights: Any
-) -> Prepared:
-    if weights is not None:
-        raise ValueError("statistics cannot be weighted afterwards; give weights to their of()")
-    formulas, programs = _compile(texts, data.columns, None)
-    for formula in formulas:
-        for term in ((formula.outcome,), *formula.terms):
-            if len(term) > 1 or not term[0].is_column:
-                raise ValueError(
-                    f"{term_name(term)} is not a plain column, and SufficientStatistics keep no "
-                    "rows to compute it from; add it to the table as a column"
+class TableReader:
+    """Parses formulas against one table's columns, and then reads the table once for them all."""
+
+    def __init__(self, source: Source) -> None:
+        data, self.source, self.table = source.data, source, None
+        self.is_partitioned = type(data).__module__.startswith("dask") and hasattr(data, "columns")
+        if self.is_partitioned or isinstance(data, SufficientStatistics):
+            names = [str(name) for name in data.columns]
+        else:
+            self.table = Table(data)
+            names = self.table.names
+        self.columns = dict.fromkeys(names)
+        self.programs: dict[Expression, Program] = {}
+
+    def parse(self, text: object, role: str) -> Formula:
+        weights = self.source.weights if isinstance(self.source.weights, str) else None
+        formula = parse(text, role, [name for name in self.columns if name != weights])
+        for name in formula.named:
+            if name not in self.columns:
+                raise unknown_column(name, list(self.columns))
+        parts = dict.fromkeys(part for product in formula.products for part in product)
+        for part in (formula.outcome, *parts):
+            if part not in self.programs:
+                self.programs[part] = Program.of(
+                    part, self.columns, self.source.scope, self._height
                 )
-    layout = Layout(formulas, programs, Survey.of_plain_columns(programs), centre=False)
-    return Prepared(formulas, layout, data.factor_of(layout.names[1:]), None)
+        self._refuse_outcome_among(formula.outcome, parts)
+        return formula
 
+    def without(self, full: Formula, tested: str | Iterable[str]) -> tuple[Formula, list[str]]:
+        """A formula less some of its terms, and the variables that the test averages over.
 
-def _compile(
-    texts: Mapping[str, Any], columns: Sequence[str], weights: Any
-) -> tuple[list[Formula], dict[Expression, Program]]:
-    formulas = [parse(text, role, columns, weights) for role, text in texts.items()]
-    for role, formula in zip(texts, formulas):
-        if formula.outcome != formulas[0].outcome:
+        Those are the other variables of any remaining term that has a tested one as a margin.
+        """
+        left_out = full.find(tested, "test")
+        if not left_out:
+            raise ValueError("test names no term; give one or more terms of the formula")
+        own = [*full.written, *([()] if full.intercept else [])]
+        null = full.with_only(term for term in own if term not in left_out)
+        dropped = [product for product in full.products if product not in null.products]
+        averaged: dict[str, None] = {}
+        for margin in (dict(self.powers(product)) for product in dropped):
+            for powers in (dict(self.powers(product)) for product in null.products):
+                if all(powers.get(name, 0) >= power for name, power in margin.items()):
+                    averaged |= {n: None for n, power in powers.items() if power > margin.get(n, 0)}
+        if averaged:
+            text = f"the same without {shortened([term_name(term) for term in left_out])}"
+            null = null._replace(text=text, implied=tuple(dropped))
+        return null, list(averaged)
+
+    def with_margins(self, formula: Formula, terms: Iterable[Product | Smooth]) -> list[Product]:
+        """Some of a formula's linear terms, and their margins."""
+        named = {term for term in terms if not isinstance(term, Smooth)}
+        margins = {lower for term in named for lower in lower_powers(self.powers(term))}
+        return [p for p in formula.products if p in named or self.powers(p) in margins]
+
+    def powers(self, product: Product) -> Powers:
+        return Request((), self.programs, ()).powers(product)
+
+    def design(
+        self,
+        formulas: Sequence[Formula],
+        absorbable: Iterable[Product] | None = None,
+        averaged: Sequence[str] = (),
+    ) -> Design:
+        """By default, only a factor that is in all of the formulas may be absorbed."""
+        outcome = formulas[0].outcome
+        if others := [formula.outcome.text for formula in formulas if formula.outcome != outcome]:
             raise ValueError(
-                f"the models have different outcomes: {formulas[0].outcome.text} in the full "
-                f"model and {formula.outcome.text} in the {role}. A Bayes factor compares two "
-                "accounts of the same values"
+                f"the models have different outcomes: {outcome.text} in the full model and "
+                f"{others[0]} in another. A Bayes factor compares two accounts of the same values"
             )
-    parts = [part for formula in formulas for term in formula.terms for part in term]
-    expressions = dict.fromkeys([formulas[0].outcome, *parts])
-    scope = {} if all(part.is_column for part in expressions) else caller_scope()
-    known = dict.fromkeys(columns)
-    for name in (name for text in texts.values() if "-" in text for name in plain_names(text)):
-        if name not in known:
-            raise unknown_column(name, list(known))
-    return formulas, {part: Program.of(part, known, scope) for part in expressions}
+        if absorbable is None:
+            absorbable = set(formulas[0].products).intersection(*(f.products for f in formulas))
+        request = Request(formulas, self.programs, set(absorbable), averaged)
+        smooths = [smooth for formula in formulas for smooth in formula.smooths]
+        if self.table is not None:
+            layout, root, rows, evaluated = self._read_table(request, self.table)
+            made = self._smooth_terms(smooths, layout, evaluated)
+        elif smooths:
+            raise ValueError(
+                f"{smooths[0].name} needs the rows themselves, so it does not work on a dask "
+                "DataFrame or SufficientStatistics; bring the columns into memory"
+            )
+        else:
+            (layout, root), rows, made = self._read_summary(request), None, {}
+            require_rows(root.n, root.n_dropped)
+        models = [
+            Model([*linear, *(made[smooth] for smooth in formula.smooths)], formula.text)
+            for formula, linear in zip(formulas, layout.models)
+        ]
+        return Design(layout.names, models, root, rows, layout, layout, _notes(layout))
+
+    @property
+    def _height(self) -> int | None:
+        table = self.table
+        if table is not None and table.rows is None and self.programs:
+            # A dict has no height until one of its columns is read.
+            for name in next(iter(self.programs.values())).columns():
+                table[name]
+        return None if table is None else table.rows
+
+    def _refuse_outcome_among(self, outcome: Expression, parts: Iterable[Expression]) -> None:
+        """Refuse predictors that between them use all that the outcome is made of, on its row."""
+        made_of = self.programs[outcome].columns(lagged=False)
+        users = {part.text: made_of & self.programs[part].columns(lagged=False) for part in parts}
+        if made_of and made_of == set().union(*users.values()):
+            raise ValueError(
+                f"the outcome {outcome.text} is on both sides of the formula, through "
+                f"{shortened([text for text, used in users.items() if used])}; take that out, or "
+                "use its earlier value, as in lag(y)"
+            )
+
+    def _read_table(self, request: Request, table: Table) -> tuple[Layout, Root, Rows, Evaluated]:
+        for expression in self.programs:
+            if expression.is_column:
+                table.refuse_disguised(expression.text)
+        evaluated = complete_rows(self.programs, table, self.source.weights)
+        if not evaluated.n:
+            for name in (name for program in self.programs.values() for name in program.columns()):
+                if evaluated.n_dropped and table[name].missing().all():
+                    raise ValueError(f"no rows are left: column {name!r} is empty; leave it out")
+            require_rows(0, evaluated.n_dropped)
+        layout = Layout(request, Survey.of(evaluated, request.multiplied()))
+        rows = layout.rows(evaluated)
+        root = rows.root(layout.names, self.source.threads, self.source.progress)
+        if evaluated.n_dropped:
+            root = replace(root, n_dropped=evaluated.n_dropped)
+        return layout, root, rows, evaluated
+
+    def _read_summary(self, request: Request) -> tuple[Layout, Root]:
+        data, weights = self.source.data, self.source.weights
+        if self.is_partitioned:
+            from lindley.inputs.partitions import read_partitions
+
+            return read_partitions(data, request, weights)
+        if weights is not None:
+            raise ValueError("statistics cannot be weighted afterwards; give weights to their of()")
+        for formula in request.formulas:
+            for product in ((formula.outcome,), *formula.products):
+                if len(product) > 1 or not product[0].is_column:
+                    raise ValueError(
+                        f"{term_name(product)} is not a plain column, and SufficientStatistics "
+                        "keep no rows to compute it from; add it to the table as a column"
+                    )
+        layout = Layout(request, Survey(dict.fromkeys(self.programs, ())))
+        return layout, data.root_of(layout.names[1:])
+
+    def _smooth_terms(
+        self, smooths: Sequence[Smooth], layout: Layout, rows: Evaluated
+    ) -> dict[Smooth, Term]:
+        """A term for each smooth, which is one and the same whatever the order of its inputs."""
+        if not smooths:
+            return {}
+        from lindley.smooth.terms import SmoothTerm
+
+        column_of = {
+            parts[0].expression: t.columns[0]
+            for t, parts in layout.parts.items()
+            if len(parts) == 1
+        }
+        terms: dict[tuple[frozenset[Expression], str | None], Term] = {}
+        for smooth in smooths:
+            if (frozenset(smooth.inputs), smooth.domain) in terms:
+                continue
+            inputs = []
+            for part in smooth.inputs:
+                variable = rows.variables[part]
+                if not isinstance(variable, Numbers) or variable.labels:
+                    raise ValueError(f"in {smooth.name}, {part.text} must be one column of numbers")
+                inputs.append(variable)
+            made = SmoothTerm.of(
+                [part.text for part in smooth.inputs],
+                [column_of[part] for part in smooth.inputs],
+                [variable.values for variable in inputs],
+                self._domain(smooth, inputs[0].is_date),
+            )
+            term = Term(smooth.name, range(0), is_date=inputs[0].is_date, smooth=made)
+            terms[frozenset(smooth.inputs), smooth.domain] = term
+        return {smooth: terms[frozenset(smooth.inputs), smooth.domain] for smooth in smooths}
+
+    def _domain(self, smooth: Smooth, is_date: bool) -> Any:
+        if smooth.domain is None:
+            return None
+        try:
+            ends = eval(smooth.domain, {"np": np, **self.source.scope})
+        except Exception as error:
+            raise ValueError(f"cannot compute the domain of {smooth.name}: {error}") from error
+        if is_date and np.asarray(ends).dtype.kind not in "iuf":
+            return days(np.ravel(ends).astype("datetime64[us]")).reshape(np.shape(ends))
+        return ends
+
+
+def _notes(layout: Layout) -> tuple[str, ...]:
+    """How a test that averages is to be read."""
+    places = []
+    for name in layout.request.averaged:
+        if name in layout.survey.extents:
+            places.append(f"at {name} = {layout.centres.get(name, 0):.6g}")
+        elif any(name in layout.request.programs[factor].powers for factor in layout.levels):
+            places.append(f"averaged over the levels of {name}")
+        else:
+            places.append(f"where {name} is 0")
+    return (f"a type III test: the effect {', and '.join(places)}",) if places else ()

@@ -1,39 +1,39 @@
-"""Comparing two models that are given as formulas or as fitted regressions."""
+"""Comparing two models, whether they come as formulas, fitted regressions or arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from lindley import diagnostics as cautions
-from lindley.checks import Array
-from lindley.inputs.fits import description, is_product, share_columns
-from lindley.inputs.layout import Layout
-from lindley.inputs.tables import prepare
-from lindley.linear.nested import (
-    NestedFit,
-    added_columns,
-    constant_first,
-    drops_whole_columns,
-    fit_nested,
-    outside,
-    redundant_columns,
-    require_rows,
-    require_tested,
-)
-from lindley.linear.root import Root
+from lindley.checks import entry_point
+from lindley.design import Design, Model
+from lindley.linear.nested import NestedFit, fit_nested, redundant_columns
+from lindley.marginal import nesting
+from lindley.marginal.interface import marginal_of
 from lindley.priors import Prior, as_prior
-from lindley.results.comparison import Comparison, linear_fields, log_bf_of
+from lindley.results.comparison import Comparison, Hypotheses
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
+if TYPE_CHECKING:
+    from lindley.inputs.tables import Source
 
+SATURATED = (
+    "The full model has as many columns as there are rows, so it fits any outcome and the data "
+    "say nothing. Use fewer columns or more rows."
+)
+EXACT_FIT = (
+    "The full model fits exactly, so this is the limit as its residuals vanish. Check that the "
+    "outcome was not computed from the predictors."
+)
+
+
+@entry_point
 def compare(
     full: Any,
-    null: Any,
+    null: Any = None,
     data: Any = None,
     *,
+    test: str | Iterable[str] | None = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: Any = None,
@@ -51,6 +51,9 @@ def compare(
     data : table
         A pandas, polars, Arrow or dask table, a dict of columns, or `SufficientStatistics`.
         A row that misses a value which either model needs is dropped from both.
+    test : str or sequence of str, optional
+        Terms to leave out of `full`, in place of `null`; the data may then come second. A term is
+        tested under its interactions with their other variables coded to sum to zero (type III).
     prior : str or Prior
         The prior on g, as in `log_bf`.
     smooth : SeriesPrior or SievePrior
@@ -71,135 +74,157 @@ def compare(
     >>> result = lindley.compare("y ~ x", "y ~ 1", data)
     >>> result.bf10 > 1000, result.coef.round(2)
     (True, array([0.99]))
+    >>> lindley.compare("y ~ x", data, test="x").predict({"x": [10]}).round(1)
+    array([10.])
     """
-    law = as_prior(prior)
-    models = {"full": full, "null": null} | ({} if base is None else {"base": base})
-    if not isinstance(full, str):
-        return _compare_fits(models, data, weights, law, threads)
-    series = as_smooth_prior(smooth)
-    prepared = prepare(models, data, weights, threads=threads, progress=progress)
-    formulas, layout, factor, rows = prepared
-    require_rows(factor)
-    result: type[Comparison] = Comparison
-    if any(formula.smooths for formula in formulas):
-        from lindley.jobs.nonlinearity import SmoothComparison, compare_smooths
+    # Formulas need pandas, which a comparison of arrays does without.
+    from lindley.inputs.fits import design_of_fits
+    from lindley.inputs.formulaic_adapter import caller_scope
+    from lindley.inputs.tables import Source
 
-        result, fields = SmoothComparison, compare_smooths(prepared, law, series)
+    law, series = as_prior(prior), as_smooth_prior(smooth)
+    models, data = given_models(full, null, base, data, test)
+    if isinstance(full, str):
+        design = read_models(models, test, Source(data, weights, caller_scope(), threads, progress))
+    elif test is not None:
+        raise TypeError("test= needs a formula; with fitted models, give the null model's fit")
     else:
-        fields = _compare_columns(factor, layout.models, layout.names, law)
-        if rows is not None:
-            columns = layout.columns(rows)
-            fields["cautions"] += tuple(
-                cautions.about_linear_fit(fields["_fit"], factor, columns, rows.weights)
+        design = design_of_fits(models, threads)
+        if data is not None or weights is not None:
+            raise ValueError(
+                "fitted models bring their own data and weights; leave those arguments out"
             )
-    fields["cautions"] += tuple(cautions.about_design(layout, fields["_fit"].redundant, law))
-    fields.update({role: formula.text for role, formula in zip(models, formulas)})
-    return _finished(result, fields, factor, layout.models, layout.names, layout)
+    return compare_models(design, law, series, diagnose=True)
 
 
-def _finished(
-    result: type[Comparison],
-    fields: dict[str, Any],
-    factor: Root,
-    models: Sequence[list[int]],
-    names: Sequence[str],
-    layout: Layout | None,
-) -> Comparison:
-    """Settle what the coefficients mean, and which columns were redundant."""
-    full, null = models[:2]
-    if fields.get("_nested", True):
-        fields["_whole_columns"] = drops_whole_columns(factor, full, null)
-    if not set(null) <= set(full):
-        # What the two models merely have in common is not redundant in either.
-        spare = dict.fromkeys(redundant_columns(factor, full) + redundant_columns(factor, null))
-        fields["redundant"] = tuple(names[column] for column in spare)
-    reported = fields["_reported"]
-    if layout is not None:
-        fields["redundant"] += tuple(layout.unused_levels)
-        if layout.centres:
-            reported = _uncentring(layout, factor, fields["_fit"]) @ reported
-    # Through a base, the fit also has columns that the null shares.
-    fields["_reported"] = reported[len(reported) - len(fields["tested"]) :]
-    return result(**fields)
-
-
-def _uncentring(layout: Layout, factor: Root, fit: NestedFit) -> Array:
-    """The matrix that puts the tested coefficients back on the data's scale."""
-    count, columns = len(fit.tested), [*fit.tested, *fit.redundant]
-    matrix = layout.uncentring(columns)
-    if not matrix[count:, :count].any():
-        return matrix[:count, :count]
-    # A lower power was redundant, so its share passes to the columns that stand in for it.
-    triangle = factor.reduce([*fit.kept, *columns], fit.k).matrix[fit.k_null : fit.k, fit.k_null :]
-    triangle = triangle / factor.unit[columns]
-    stand_ins = np.linalg.solve(triangle[:, :count], triangle[:, count:])
-    zeros = matrix[:, :count] @ stand_ins - matrix[:, count:]
-    shares = np.linalg.solve(zeros[count:], matrix[count:, :count])
-    return matrix[:count, :count] - zeros[:count] @ shares
-
-
-def _compare_fits(
-    fits: Mapping[str, Any], data: Any, weights: Any, prior: Prior, threads: int | None
-) -> Comparison:
-    shared = share_columns(fits)
-    if data is not None or weights is not None:
-        raise ValueError(
-            "fitted models bring their own data and weights; leave those arguments out"
+def given_models(
+    full: object, null: object, base: object, data: object, test: object
+) -> tuple[dict[str, object], object]:
+    """The models by role, and the data, which may stand in the place of a null that is left out."""
+    if isinstance(full, str) and data is None and not isinstance(null, str):
+        null, data = None, null
+    if null is None and test is None:
+        raise TypeError(
+            "there is nothing to compare the full model with: give a null formula, as in "
+            "compare('y ~ x', 'y ~ 1', data), or a term to leave out, as in test='x'"
         )
-    factor = Root.of(shared.columns, shared.names, shared.weights, threads)
-    fields = _compare_columns(factor, shared.models, shared.names, prior)
-    fields["n_dropped"] += shared.n_dropped
-    lost = [column for column in fields["_fit"].redundant if is_product(shared.names[column])]
-    fields["cautions"] += tuple(cautions.about_lost(lost, shared.names))
-    fields["cautions"] += tuple(
-        cautions.about_linear_fit(fields["_fit"], factor, shared.columns, shared.weights)
+    if null is not None and test is not None:
+        raise TypeError("give either null or test=, as test= makes the null model")
+    if isinstance(full, str) and data is None:
+        raise TypeError("formulas need data: give a table after them")
+    given = {"full": full, "null": null, "base": base}
+    return {role: model for role, model in given.items() if model is not None}, data
+
+
+def read_models(
+    texts: Mapping[str, object],
+    test: str | Iterable[str] | None,
+    source: Source,
+    absorb_tested: bool = True,
+) -> Design:
+    """The design of a full model, a null and perhaps a base, whose formulas are keyed by role."""
+    from lindley.inputs.tables import TableReader
+
+    reader, averaged = TableReader(source), []
+    formulas = [reader.parse(text, role) for role, text in texts.items()]
+    if test is not None:
+        null, averaged = reader.without(formulas[0], test)
+        formulas.insert(1, null)
+    # Beside a smooth, a tested factor's every dummy has to be whitened.
+    if absorb_tested and not any(formula.smooths for formula in formulas):
+        return reader.design(formulas, [p for f in formulas for p in f.products], averaged)
+    return reader.design(formulas, None, averaged)
+
+
+def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypotheses:
+    """The design's models, once they are known to be nested and to differ."""
+    given, null, base = design.models[0], design.models[1], design.models[-1]
+    marginal = marginal_of(design, base, prior, smooth)
+    if null is base:
+        nesting.require_nested(design, given, null)
+        full, is_nested = given, True
+    else:
+        nesting.require_nested(design, given, base, ("full", "base"))
+        nesting.require_nested(design, null, base, ("null", "base"))
+        if null.smooths and not given.smooths:
+            raise ValueError("only the null model has smooth terms; swap the two, and read bf01")
+        if not marginal.least_squares(null).rss:
+            # This raises the error for a null that fits exactly.
+            fit_nested(design.root, null.columns, [], design.outcome, design.names)
+        is_nested = not given.smooths and nesting.is_nested(design, given, null)
+        # What the null has goes first, so that only the full model's own columns can be redundant.
+        full = given.after(
+            null if is_nested else Model([t for t in given.terms if t in null.terms])
+        )
+    rank = marginal.least_squares(full).k
+    null_rank = (
+        marginal.least_squares(full).k_null if null is base else marginal.least_squares(null).k
     )
-    fields.update({role: description(fit, role) for role, fit in fits.items()})
-    return _finished(Comparison, fields, factor, shared.models, shared.names, None)
+    if is_nested and rank == null_rank and len(full.smooths) == len(null.smooths):
+        nesting.refuse_empty_test(design, given, null)
+    drops = not is_nested or nesting.drops_whole_columns(design.root, given.columns, null.columns)
+    return Hypotheses(marginal, full, null, is_nested, drops)
 
 
-def _compare_columns(
-    factor: Root, models: Sequence[list[int]], names: Sequence[str], prior: Prior
-) -> dict[str, Any]:
-    """A Comparison's fields, from the columns of the full model, the null and perhaps a base."""
-    full, null = models[:2]
-    if len(models) == 3:
-        return _through_base(factor, full, null, models[2], names, prior)
-    added = added_columns(factor, full, null, names)
-    fit = fit_nested(factor, null, added, len(names) - 1, names)
-    require_tested(fit, added, names)
-    fields = linear_fields(factor, fit, names, prior)
-    fields["cautions"] += tuple(cautions.about_reach(fit, prior))
-    return fields | {"log_bf10": log_bf_of(fit, prior)}
+def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: bool) -> Comparison:
+    """Compare a design's first model with its second, through its third if it has one."""
+    hypotheses = hypotheses_of(design, prior, smooth)
+    marginal, full, null = hypotheses[:3]
+    fit, log_bf10 = marginal.least_squares(full), hypotheses.log_bf10(marginal)
+    k_null, rss_ratio, is_direct = fit.k_null, 1 / (1 + fit.f2), null is marginal.base
+    if not is_direct:
+        null_fit = marginal.least_squares(null)
+        k_null, rss_ratio = null_fit.k, fit.rss / null_fit.rss
+    cautions: tuple[str, ...] = ()
+    if not fit.rss:
+        cautions = (SATURATED if fit.n == fit.k else EXACT_FIT,)
+    if diagnose:
+        from lindley import diagnostics
+
+        cautions += diagnostics.cautions(diagnostics.Case.of_comparison(design, prior, hypotheses))
+        hypotheses = hypotheses._replace(notes=diagnostics.notes(design, prior))
+    result = Comparison(
+        log_bf10=log_bf10,
+        n=fit.n,
+        n_dropped=design.root.n_dropped,
+        k=fit.k,
+        k_null=k_null,
+        rss_ratio=rss_ratio,
+        prior=prior,
+        tested=_tested_names(design, fit, hypotheses),
+        redundant=_redundant_names(design, fit),
+        cautions=cautions,
+        full=design.models[0].text,
+        null=null.text,
+        base=None if is_direct else marginal.base.text,
+        _hypotheses=hypotheses,
+    )
+    if not full.smooths:
+        return result
+    from lindley.results.smooth_comparison import SmoothComparison
+
+    return SmoothComparison.of(result)
 
 
-def _through_base(
-    factor: Root,
-    full: list[int],
-    null: list[int],
-    base: list[int],
-    names: Sequence[str],
-    prior: Prior,
-) -> dict[str, Any]:
-    outcome = len(names) - 1
-    added = added_columns(factor, full, base, names, ("full", "base"))
-    null_added = added_columns(factor, null, base, names, ("null", "base"))
-    null_fit = fit_nested(factor, base, null_added, outcome, names)
-    if not null_fit.rss:
-        fit_nested(factor, null, [], outcome, names)
-    nested = not outside(factor, constant_first(factor, full), null)
-    # What the null has too goes first, so that the tested columns end the factor.
-    first = null_added if nested else [column for column in added if column in null_added]
-    own = [column for column in added if column not in first]
-    fit = fit_nested(factor, base, first + own, outcome, names)
-    tested = [column for column in fit.tested if column in own]
-    if nested and not tested:
-        require_tested(fit_nested(factor, null, own, outcome, names), own, names)
-    return linear_fields(factor, fit, names, prior) | {
-        "log_bf10": log_bf_of(fit, prior) - log_bf_of(null_fit, prior),
-        "k_null": null_fit.k,
-        "rss_ratio": fit.rss / null_fit.rss,
-        "tested": tuple(names[column] for column in tested),
-        "_null_fit": null_fit,
-        "_nested": nested,
-    }
+def _tested_names(design: Design, fit: NestedFit, hypotheses: Hypotheses) -> tuple[str, ...]:
+    if fit.k - fit.k_null > len(fit.tested):
+        return tuple(hypotheses.coefficients().names(design))
+    # This refuses a coefficient that a float cannot hold.
+    design.root.slope_units(fit.tested, design.names)
+    shared = set(hypotheses.null.columns)
+    return tuple([design.names[column] for column in fit.tested if column not in shared])
+
+
+def _redundant_names(design: Design, fit: NestedFit) -> tuple[str, ...]:
+    """The columns that add nothing to their own model, and the levels that have no rows."""
+    names: list[str] = []
+    full, null = design.models[:2]
+    if fit.redundant and not full.smooths and not null.columns_beyond(full):
+        names = nesting.redundant_names(design, fit.order[:-1], fit.redundant)
+    elif fit.redundant or null.columns_beyond(full):
+        # What two models merely have in common is not redundant in either.
+        for columns in (full.columns, null.columns):
+            names += nesting.redundant_names(
+                design, columns, redundant_columns(design.root, columns)
+            )
+    return (*dict.fromkeys(names), *(design.coding.unused_levels if design.coding else ()))

@@ -188,9 +188,9 @@ def _on_dask(job: _Job, matrix: Any) -> Part:
 
 def _kept_columns(kept: Any, rows: int) -> Array:
     if isinstance(kept, Mapping) or hasattr(kept, "columns") or hasattr(kept, "to_frame"):
-        from lindley.inputs.expressions import as_matrix
+        from lindley.inputs.columns import Table
 
-        kept = as_matrix(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept")
+        kept = Table(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept").matrix()
     columns = column_block(kept, "kept", rows)[0]
     refuse(np.isinf(columns), "kept", columns, "it must be finite, or NaN if it is missing")
     return columns

@@ -1,48 +1,50 @@
-"""Choosing among the terms of a formula."""
+"""Choosing among some terms, whether they come from a formula or from arrays."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
-from lindley import diagnostics as cautions
-from lindley.checks import Array
-from lindley.inputs.columns import Table, unknown_column
-from lindley.inputs.expressions import complete_rows
-from lindley.inputs.formula import parse, term_name
-from lindley.inputs.layout import Block, Layout
-from lindley.inputs.tables import prepare
-from lindley.jobs.selection_fields import Options, Terms, search
-from lindley.linear.nested import NestedFit, fit_nested, redundant_columns, require_rows
-from lindley.linear.root import CONSTANT
-from lindley.priors import Prior
+from lindley.checks import Seed, entry_point
+from lindley.design import INTERCEPT, Design, Model, Powers, Term, lower_powers
+from lindley.linear.nested import NestedFit, fit_nested
+from lindley.marginal import nesting
+from lindley.priors import Prior, as_prior
 from lindley.results.selection import Selection
+from lindley.search.candidates import Candidates
+from lindley.search.coefficients import Averaged
+from lindley.search.model_priors import ModelPrior
+from lindley.search.run import ModelWeights, Options, weigh_models
+
+# Listing this many margins takes a second or two.
+_MOST_MARGINS = 1_000_000
 
 
+@entry_point
 def select(
     formula: str,
     data: Any,
     *,
     kept: str | Iterable[str] = (),
     prior: str | Prior = "intrinsic",
-    model_prior: Any = "auto",
+    model_prior: str | ModelPrior = "auto",
     max_size: int | None = None,
     method: str = "auto",
     top: int = 100,
     tolerance: float = 0.005,
     max_steps: int | None = None,
     weights: Any = None,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     progress: bool = True,
 ) -> Selection:
     """Weigh every model that can be made from a formula's terms, and average over them.
 
-    A factor goes in or out whole, and an interaction enters only with its margins.
+    A factor goes in or out whole, and an interaction or a power enters only with its margins.
 
     Parameters
     ----------
@@ -76,94 +78,114 @@ def select(
     >>> lindley.select("y ~ .", data).median_model
     ('a', 'c')
     """
+    # Formulas need pandas, which a selection among arrays does without.
+    from lindley.inputs.formulaic_adapter import caller_scope
+    from lindley.inputs.tables import Source, TableReader
+
     options = Options(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
-    (parsed,), layout, factor, rows = prepare(
-        {"formula": formula}, data, weights, centre=False, threads=threads, progress=progress
-    )
+    reader = TableReader(Source(data, weights, caller_scope(), threads, progress))
+    parsed = reader.parse(formula, "formula")
     if parsed.smooths:
         raise ValueError(
             f"select does not take smooth terms such as {parsed.smooths[0].name}; test them with "
             "compare or nonlinearity, or use a spline basis such as bs(x, df=4)"
         )
-    require_rows(factor)
-    blocks = {frozenset(block.term): block for block in layout.terms[0]}
-    forced = _kept_terms(kept, blocks)
-    free = {key: block for key, block in blocks.items() if key not in forced}
-    for block in (block for block in free.values() if not block.columns):
-        raise ValueError(f"{term_name(block.term)} has only one level in these rows; leave it out")
-    if not parsed.intercept and any(part in layout.survey.counts for key in free for part in key):
+    forced = reader.with_margins(parsed, parsed.find(() if kept is None else kept, "kept"))
+    design = reader.design([parsed], absorbable=forced)
+    terms = [term for term in design.models[0].terms if term != INTERCEPT]
+    base = [term for product, term in zip(parsed.products, terms) if product in forced]
+    if parsed.intercept:
+        base.insert(0, INTERCEPT)
+    elif any(term.n_levels for term in terms if term not in base):
         raise ValueError(
             "without an intercept, a free factor would mean different things in different models; "
             "keep the intercept, or put the factors in kept="
         )
-    place = {key: at for at, key in enumerate(free)}
-    terms = Terms(
-        [term_name(block.term) for block in free.values()],
-        [block.columns for block in free.values()],
-        [tuple(place[margin] for margin in _subsets(key) if margin in place) for key in free],
+    return select_terms(design, Model(base), options, diagnose=True)
+
+
+def select_terms(design: Design, base: Model, options: Options, diagnose: bool) -> Selection:
+    """Weigh the models that lie between a base and the design's first model."""
+    free, prior = design.models[0].without(set(base.terms)).terms, as_prior(options.prior)
+    if not free:
+        raise ValueError("there are no free terms to choose among")
+    names, columns = [term.name for term in free], [term.columns for term in free]
+    candidates = Candidates.of(design.root, base.columns, columns, design.names, prior)
+    weighed = weigh_models(candidates, names, _margins(free), options)
+    averaged = Averaged.of(design, base, candidates, weighed)
+    terms, inclusion = np.array(names, dtype=object), expit(weighed.log_odds)
+    absorbed = np.array(candidates.columns)[~candidates.usable].tolist()
+    spare = [column for column in base.columns if column not in candidates.kept]
+    redundant = nesting.redundant_names(design, base.columns, spare)
+    redundant += [design.names[column] for column in absorbed]
+    cautions = weighed.cautions
+    if diagnose:
+        cautions += _cautions(design, base, free, weighed, prior)
+    return Selection(
+        terms=terms,
+        inclusion=inclusion,
+        inclusion_error=weighed.error,
+        prior_inclusion=expit(weighed.prior_log_odds),
+        log_bf_inclusion=weighed.log_odds - weighed.prior_log_odds,
+        columns=np.array(design.names, dtype=object)[candidates.columns],
+        coef=averaged.coef,
+        coef_sd=averaged.coef_sd,
+        intercept=averaged.intercept,
+        kept_columns=averaged.kept_columns,
+        kept_coef=averaged.kept_coef,
+        models=weighed.best,
+        median_model=tuple(terms[inclusion >= 0.5]),
+        size_posterior=weighed.found.averages.size,
+        n=design.root.n,
+        n_dropped=design.root.n_dropped,
+        prior=prior,
+        model_prior=weighed.model_prior,
+        method=weighed.method,
+        duplicates=tuple(tuple(terms[group]) for group in weighed.copies),
+        redundant=(*redundant, *(design.coding.unused_levels if design.coding else ())),
+        cautions=cautions,
+        _absorbed=nesting.why_redundant(design, base.columns, absorbed) if absorbed else "",
+        _effort=weighed.effort,
+        _joint=weighed.found.averages.joint,
+        _averaged=averaged,
     )
-    null = [CONSTANT] * parsed.intercept
-    null += [column for key, block in blocks.items() if key in forced for column in block.columns]
-    fields = search(factor, layout.names, null, terms, options, _Encoder(layout))
-    fields["redundant"] += tuple(layout.unused_levels)
-    tall = layout.survey.ranges and len(layout.names) <= factor.n
-    lost = redundant_columns(factor, layout.models[0]) if tall else []
-    fields["cautions"] += tuple(cautions.about_design(layout, lost, fields["prior"]))
-    columns_of = dict(zip(terms.names, terms.columns))
-
-    def fit_of(names: Iterable[str]) -> NestedFit:
-        added = [column for name in names for column in columns_of[name]]
-        return fit_nested(factor, null, added, len(layout.names) - 1, layout.names)
-
-    if len(layout.names) <= factor.n and (largest := fit_of(terms.names)).tested:
-        fields["cautions"] += tuple(cautions.about_reach(largest, fields["prior"]))
-    if rows is not None:
-        # The variance may follow a term that the mean does not, so check all if the rows allow.
-        chosen = terms.names if 2 * len(layout.names) <= factor.n else fields["models"][0].terms
-        fit = fit_of(chosen)
-        columns = layout.columns(rows)
-        fields["cautions"] += tuple(cautions.about_linear_fit(fit, factor, columns, rows.weights))
-    return Selection(**fields)
 
 
-@dataclass(frozen=True)
-class _Encoder:
-    """Turns a new table into the fitted columns."""
-
-    layout: Layout
-
-    def __call__(self, new: Any, kept: Any) -> Array:
-        if kept is not None:
-            raise ValueError("kept= is for results of arrays.select; put every column in the table")
-        table, layout = Table(new, "new"), self.layout
-        used = dict.fromkeys(part for block in layout.terms[0] for part in block.term)
-        rows = complete_rows([layout.programs[part] for part in used], table)
-        encoded = np.full((table.rows or 0, len(layout.names) - 1), np.nan)
-        columns = [np.ones(len(rows)), *(array[:] for array in layout.arrays(rows))]
-        encoded[slice(None) if rows.places is None else rows.places] = np.column_stack(columns)
-        return encoded
+def _margins(terms: Sequence[Term]) -> list[tuple[int, ...]]:
+    """For each term, the places of those that it needs: a and b for a:b, and x for I(x**2)."""
+    if (
+        sum(math.prod(power + 1 for _, power in t.powers) for t in terms if t.powers)
+        > _MOST_MARGINS
+    ):
+        raise ValueError("the interactions have too many margins to list; use a lower order")
+    places: dict[Powers, list[int]] = {}
+    for place, term in enumerate(terms):
+        places.setdefault(term.powers, []).append(place)
+    return [
+        tuple(sorted(at for lower in lower_powers(term.powers) for at in places.get(lower, ())))
+        for term in terms
+    ]
 
 
-def _subsets(term: frozenset[Any]) -> list[frozenset[Any]]:
-    sizes = range(1, len(term))
-    return [frozenset(part) for size in sizes for part in itertools.combinations(term, size)]
+def _cautions(
+    design: Design, base: Model, free: Sequence[Term], weighed: ModelWeights, prior: Prior
+) -> tuple[str, ...]:
+    from lindley import diagnostics
 
+    def fit_of(null: Sequence[Term], added: Sequence[Term]) -> NestedFit:
+        columns = (Model(terms).columns for terms in (null, added))
+        return fit_nested(design.root, next(columns), next(columns), design.outcome, design.names)
 
-def _kept_terms(kept: Any, blocks: dict[frozenset[Any], Block]) -> set[frozenset[Any]]:
-    """The terms that `kept` names, with their margins."""
-    named = {term_name(block.term): key for key, block in blocks.items()}
-    forced: set[frozenset[Any]] = set()
-    for text in [kept] if isinstance(kept, str) else () if kept is None else kept:
-        if not isinstance(text, str):
-            raise TypeError(f"kept must name terms of the formula, not {type(text).__name__}")
-        written = () if text in named else parse(f"_ ~ {text}", "kept", ()).terms
-        for term in (term for term in written if frozenset(term) not in blocks):
-            nearest = str(unknown_column(term_name(term), list(named))).split("; ", 1)[1]
-            raise ValueError(
-                f"kept has {term_name(term)!r}, which is not a term of the formula; "
-                + nearest.replace("the columns", "the terms")
-            )
-        forced.update([named[text]] if text in named else map(frozenset, written))
-    return forced | {margin for key in forced for margin in _subsets(key)}
+    n, best = design.root.n, [term for term in free if term.name in weighed.best[0].terms]
+    largest, verdicts = fit_of(base.terms, free) if len(design.names) <= n else None, []
+    # The variance may follow a term that the mean does not, so check all if the rows allow.
+    fit = largest if largest and 2 * len(design.names) <= n else fit_of(base.terms, best)
+    # Each verdict costs a pass over the rows, and one row seldom decides among very many.
+    if fit.rss and n * len(best) * len(design.names) ** 2 <= 1e7:
+        needed = {place for margins in _margins(best) for place in margins}
+        for term in (term for place, term in enumerate(best) if place not in needed):
+            others = [*base.terms, *(other for other in best if other != term)]
+            verdicts.append((f"{term.name} in the best model", fit_of(others, [term])))
+    return diagnostics.cautions(diagnostics.Case(design, prior, fit, largest, verdicts))

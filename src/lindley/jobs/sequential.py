@@ -2,64 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from lindley import diagnostics as cautions
+from lindley import diagnostics
 from lindley._kernels import updating as kernel
-from lindley.checks import Array
-from lindley.display import evidence_plots
-from lindley.display.summary import Columns, Summary, TableResult, bayes_factor, rows_used
-from lindley.inputs.tables import prepare
-from lindley.linear.nested import added_columns, fit_nested, require_rows, require_tested
+from lindley.checks import Array, entry_point
+from lindley.design import Design
+from lindley.inputs.formulaic_adapter import caller_scope
+from lindley.inputs.tables import Source
+from lindley.jobs.compare import given_models, hypotheses_of, read_models
+from lindley.linear.groups import RunningMeans
+from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT
 from lindley.marginal.integrals import log_bfs
 from lindley.parallel import spans, with_progress
 from lindley.priors import Prior, as_prior
+from lindley.results.path import EvidencePath
+from lindley.smooth.priors import DEFAULT
 
 # A column's largest value is put near this, so that the squares of far smaller ones do not vanish.
 _HEADROOM = 2.0**480
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class EvidencePath(TableResult):
-    """The Bayes factor on the first n complete rows, for each n.
-
-    `log_bf10` is 0 until there are enough rows to test anything. `row` has the place in the table
-    of the row that was added.
-    """
-
-    n: Array
-    log_bf10: Array
-    row: Array
-    n_dropped: int
-    prior: Prior
-    full: str
-    null: str
-    cautions: tuple[str, ...] = ()
-
-    def plot(self, ax: Any = None) -> Any:
-        """The log Bayes factor against the number of rows."""
-        return evidence_plots.path(ax, self.n, self.log_bf10)
-
-    def _columns(self) -> Columns:
-        return {"n": self.n, "row": self.row, "log_bf10": self.log_bf10}
-
-    def _summary(self) -> Summary:
-        shown = np.unique(np.linspace(0, len(self.n) - 1, 6)[1:].round().astype(int))
-        table = {"n": self.n[shown], "log_bf10": self.log_bf10[shown]}
-        table["bf10"] = np.array([bayes_factor(value) for value in table["log_bf10"]])
-        facts = [("prior", str(self.prior)), ("rows", rows_used(len(self.n), self.n_dropped))]
-        return Summary(f"Evidence for {self.full} against {self.null}, row by row", facts, [table])
-
-
+@entry_point
 def sequential(
     full: str,
-    null: str,
-    data: Any,
+    null: Any = None,
+    data: Any = None,
     *,
+    test: str | Iterable[str] | None = None,
     prior: str | Prior = "intrinsic",
     weights: Any = None,
     threads: int | None = None,
@@ -78,45 +52,63 @@ def sequential(
     (array([  1, 300]), True)
     """
     law = as_prior(prior)
-    texts = {"full": full, "null": null}
-    formulas, layout, factor, rows = prepare(
-        texts, data, weights, threads=threads, progress=progress
-    )
-    for smooth in (smooth for formula in formulas for smooth in formula.smooths):
+    texts, data = given_models(full, null, None, data, test)
+    source = Source(data, weights, caller_scope(), threads, progress)
+    design = read_models(texts, test, source, absorb_tested=False)
+    if smooths := [smooth for model in design.models for smooth in model.smooths]:
         raise ValueError(
-            f"sequential does not take smooth terms such as {smooth.name}; use compare"
+            f"sequential does not take smooth terms such as s({smooths[0].name}); use compare"
         )
-    if rows is None:
+    if design.rows is None:
         raise ValueError("sequential needs the rows in order, so the table must be in memory")
-    require_rows(factor)
-    added = added_columns(factor, layout.models[0], layout.models[1], layout.names)
-    fit = fit_nested(factor, layout.models[1], added, len(layout.names) - 1, layout.names)
-    require_tested(fit, added, layout.names)
-    order = [*fit.kept, *fit.tested, fit.outcome]
-    columns = layout.columns(rows)
-    r, sizes = np.zeros((len(order), len(order))), np.zeros(len(order))
-    shift, tolerance = np.zeros(len(order)), np.maximum(1e-13, 4 * factor.rounding[order])
+    hypotheses = hypotheses_of(design, law, DEFAULT)
+    fit = hypotheses.marginal.least_squares(hypotheses.full)
     n, log_bf10 = np.arange(1, fit.n + 1), np.empty(fit.n)
-    chunks = spans(fit.n, max(16, min(1 << 17, (1 << 26) // len(layout.names) ** 2)))
-    for span in with_progress(chunks, len(chunks), "rows", progress):
-        ones = np.ones(span.stop - span.start)
-        block = np.column_stack([ones, *(column[span] for column in columns)]).take(order, axis=1)
-        block *= factor.unit[order]
-        block *= _HEADROOM
-        if span.start == 0 and CONSTANT in fit.kept:
-            shift[1:] = block[0, 1:]
-        roots = ones if rows.weights is None else np.sqrt(rows.weights[span]) * factor.root_unit
-        f2, k, k_null = fits = np.empty((3, len(ones)))
-        kernel.update(
-            r, sizes, np.ascontiguousarray(block), shift, tolerance, roots, fit.k_null, fits
-        )
+    chunks = spans(fit.n, max(16, min(1 << 17, (1 << 26) // len(design.names) ** 2)))
+    fits = zip(chunks, _running_fits(design, fit, chunks))
+    for span, (f2, k, k_null) in with_progress(fits, len(chunks), "rows", progress):
         log_bf10[span] = log_bfs(law, f2, n[span], k, k_null, threads)
-    notes = (
-        *cautions.about_design(layout, fit.redundant, law),
-        *cautions.about_reach(fit, law),
-        *cautions.about_linear_fit(fit, factor, columns, rows.weights),
-    )
-    places = n - 1 if rows.places is None else rows.places
     return EvidencePath(
-        n, log_bf10, places, rows.n_dropped, law, formulas[0].text, formulas[1].text, notes
+        n=n,
+        log_bf10=log_bf10,
+        row=n - 1 if design.rows.places is None else design.rows.places,
+        n_dropped=design.root.n_dropped,
+        prior=law,
+        full=design.models[0].text,
+        null=design.models[1].text,
+        cautions=diagnostics.cautions(diagnostics.Case.of_comparison(design, law, hypotheses)),
     )
+
+
+def _running_fits(design: Design, fit: NestedFit, chunks: list[slice]) -> Iterator[Array]:
+    """For each chunk of rows, the rows f2, k and k_null of the fit to all rows up to each."""
+    root, rows, order = design.root, design.rows, fit.order
+    assert rows is not None
+    if root.absorbed is not None:
+        # Deviations from the levels' running means take the place of the dummies.
+        order = [c for c in order if c != CONSTANT and c not in root.absorbed.columns]
+    n_kept, running = len(order) - len(fit.tested) - 1, None
+    if rows.groups is not None:
+        running = RunningMeans(rows.groups.n_levels, len(order))
+    matrix, _, floor = root.reduce(order, 0)
+    tolerance = floor / np.maximum(np.linalg.norm(matrix, axis=0), floor + 1e-300)
+    r, sizes, shift = np.zeros((len(order), len(order))), np.zeros(len(order)), np.zeros(len(order))
+    for span in chunks:
+        block = np.ascontiguousarray(design.values(span)[order].T)
+        block *= root.unit[order]
+        block *= _HEADROOM
+        weights = None if rows.weights is None else rows.weights[span]
+        levels_seen = np.zeros(len(block))
+        if running is not None and rows.groups is not None:
+            groups = rows.groups.codes[span]
+            levels, firsts = np.unique(groups, return_index=True)
+            levels_seen[firsts[running.mass[levels] == 0]] = 1
+            levels_seen = np.count_nonzero(running.mass) + np.cumsum(levels_seen)
+            block = running.deviations([block], groups, weights)
+        elif span.start == 0 and CONSTANT in fit.kept:
+            shift[1:] = block[0, 1:]
+        root_weights = np.ones(len(block)) if weights is None else np.sqrt(weights) * root.root_unit
+        fits = np.empty((3, len(block)))
+        kernel.update(r, sizes, block, shift, tolerance, root_weights, n_kept, fits)
+        fits[1:] += levels_seen
+        yield fits

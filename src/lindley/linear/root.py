@@ -1,16 +1,16 @@
-"""The triangular factor of a data matrix, which is all that any linear model needs of its rows."""
+"""The triangular root of a data matrix, which is all that any linear model needs of its rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from lindley._kernels import factor as kernel
+from lindley._kernels import root as kernel
 from lindley.checks import Array
 from lindley.parallel import in_order, spans, thread_count, with_progress
 
@@ -18,13 +18,24 @@ CONSTANT = 0
 MOST_COLUMNS = 10_000
 # From this width on, LAPACK's blocked reflections beat the kernel's.
 _WIDE = 400
-_EPS = {4: 2.0**-23, 8: 2.0**-52}
+_DOUBLE_EPS, _SINGLE_EPS = 2.0**-52, 2.0**-23
 # The unit of a column that has shown no value yet.
-_UNSEEN = 2.0**1000
+UNSEEN = 2.0**1000
+
+
+class Columns(Protocol):
+    """A float vector or matrix, or anything that builds its rows on request."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice | Array, /) -> Array: ...
 
 
 class Reduction(NamedTuple):
-    """Some of a factor's columns in triangular form, with the redundant ones skipped."""
+    """Some of a root's columns in triangular form, with the redundant ones skipped.
+
+    A column is redundant if the length of its residual is below its `floor`, or is within the
+    rounding of the columns that explain it.
+    """
 
     matrix: Array
     pivots: list[int]
@@ -35,35 +46,61 @@ class Reduction(NamedTuple):
         return not self.matrix[len(self.pivots) :, place].any()
 
 
+class Absorbed(NamedTuple):
+    """A factor of many levels, for whose dummies a few `columns` of a root stand in.
+
+    Those columns are constant within levels, and `basis` (levels × columns) has their values. They
+    are orthonormal, and span every other column's level means. The dummies' other directions are
+    therefore orthogonal to the data: they add to a model's rank and change no sum of squares.
+    `mass` is each level's total weight, in the root's units.
+    """
+
+    columns: range
+    basis: Array
+    mass: Array
+
+    @property
+    def hidden_rank(self) -> int:
+        return int(np.count_nonzero(self.mass)) - len(self.columns)
+
+    def hidden_variance(self) -> Array:
+        """The variance of each level's estimated effect along those other directions, over σ²."""
+        inverse = np.divide(1, self.mass, out=np.zeros(len(self.mass)), where=self.mass > 0)
+        return np.maximum(inverse - np.square(self.basis).sum(axis=1), 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Root:
-    """A matrix `r` whose columns have the same inner products as the weighted data's.
+    """A matrix `r` whose columns have the same inner products as the weighted data's: r'r = X'WX.
 
     Column 0 is the constant, and only its first entry is not zero. Column j stands for
-    values * frame[0, j] - frame[1, j]. `r` is triangular unless the data are wider than tall.
+    values * unit[j] - shift[j], where `scaling` has the units and then the shifts. `rounding` is
+    the relative rounding error of each column's values.
     """
 
     r: Array
-    frame: Array
+    scaling: Array
     rounding: Array
     n: int
     n_dropped: int = 0
-    # The roots of the weights were multiplied by this power of two.
+    # The square roots of the weights were multiplied by this power of two.
     root_unit: float = 1.0
+    absorbed: Absorbed | None = None
 
     @classmethod
     def of(
         cls,
-        arrays: Sequence[Any],
+        arrays: Sequence[Columns],
         names: Sequence[str],
         weights: Array | None = None,
         threads: int | None = None,
         progress: bool = False,
+        single: Collection[int] = (),
     ) -> Root:
-        """Read float vectors and matrices, or anything whose row slices are, side by side.
+        """Read some columns side by side, after the constant.
 
-        Rows with a NaN are dropped and counted, and rows of weight 0 are ignored. `names` has
-        the constant's and then every column's, for the error that an infinite value gets.
+        Rows with a NaN are dropped and counted, and rows of weight 0 are ignored. `names` has the
+        constant's and then every column's. The columns `single` have only float32's accuracy.
         """
         rows, width = len(arrays[0]), len(names)
         if min(rows, width) > MOST_COLUMNS:
@@ -71,16 +108,16 @@ class Root:
                 f"the models have {width:,} columns, and the limit is {MOST_COLUMNS:,} unless "
                 "there are fewer rows than that; to test columns one at a time, use scan"
             )
-        size = max(min(1 << 16, (1 << 21) // width), min(width, 2000))
         if threads is not None:
             thread_count(threads)
-        if rows <= size or rows < width:
-            return _read(list(arrays), names, weights, 0, rows < width)
 
         def read(span: slice) -> Root:
             part = None if weights is None else weights[span]
-            return _read([array[span] for array in arrays], names, part, span.start, False)
+            return _read([array[span] for array in arrays], names, part, span.start, rows, single)
 
+        size = chunk_height(width)
+        if rows <= size or rows < width:
+            return read(slice(0, rows))
         chunks = spans(rows, size)
         parts = in_order(read, chunks, threads if width < _WIDE else 1)
         return merged(with_progress(parts, len(chunks), "rows", progress))
@@ -88,13 +125,24 @@ class Root:
     @property
     def unit(self) -> Array:
         """What each column's values were multiplied by."""
-        return self.frame[0]
+        return self.scaling[0]
+
+    @property
+    def shift(self) -> Array:
+        """What was then subtracted from them."""
+        return self.scaling[1]
+
+    def hidden_rank(self, model: Collection[int]) -> int:
+        """The rank that a model has beyond that of its columns here."""
+        if self.absorbed is None or self.absorbed.columns[0] not in model:
+            return 0
+        return self.absorbed.hidden_rank
 
     def slope_units(self, columns: Sequence[int], names: Sequence[str]) -> list[float]:
-        """What turns coefficients in the factor into the data's, for an outcome that comes last."""
+        """What turns the root's coefficients into the data's, for an outcome that comes last."""
         unit = self.unit.tolist()
         ratios = [
-            1.0 if unit[c] == _UNSEEN and not self.r[:, c].any() else unit[c] / unit[-1]
+            1.0 if unit[c] == UNSEEN and not self.r[:, c].any() else unit[c] / unit[-1]
             for c in columns
         ]
         if ratios and not 1e-305 < min(ratios) <= max(ratios) < 1e305:
@@ -108,17 +156,17 @@ class Root:
     def reduce(self, order: Sequence[int], eligible: int | None = None) -> Reduction:
         """Triangularise the columns `order`, of which only the first `eligible` may be pivots."""
         count = len(order) if eligible is None else eligible
-        return Reduction(*kernel.reduce(self.r, self.frame, self.rounding, order, count))
+        return Reduction(*kernel.reduce(self.r, self.scaling, self.rounding, order, count))
 
     def __add__(self, other: Root) -> Root:
-        """The factor of both sets of rows."""
+        """The root of both sets of rows."""
         unit = np.minimum(self.unit, other.unit)
         root_unit = min((part.root_unit for part in (self, other) if part.n), default=1.0)
         roots, shifts = [], []
         for part in (self, other):
             change = unit / part.unit
             roots.append(part.r * (change * (root_unit / part.root_unit if part.n else 0.0)))
-            shifts.append(part.frame[1] * change)
+            shifts.append(part.shift * change)
         masses = [root[0, 0] ** 2 for root in roots]
         shift = shifts[0] + (shifts[1] - shifts[0]) * (masses[1] / (sum(masses) or 1.0))
         for root, old in zip(roots, shifts):
@@ -137,8 +185,13 @@ class Root:
         )
 
 
+def chunk_height(width: int) -> int:
+    """How many rows of this many columns to hold at a time."""
+    return max(min(1 << 16, (1 << 21) // width), min(width, 2000))
+
+
 def merged(parts: Iterable[Root]) -> Root:
-    """Merge factors in pairs, so that rounding grows with the log of their number."""
+    """Merge roots in pairs, so that rounding grows with the log of their number."""
     stack: list[Root] = []
     for count, part in enumerate(parts, 1):
         stack.append(part)
@@ -157,21 +210,33 @@ def _absorb(r: Array, block: Array) -> Array:
 
 
 def _read(
-    arrays: list[Any], names: Sequence[str], weights: Array | None, start: int, short: bool
+    arrays: list[Array],
+    names: Sequence[str],
+    weights: Array | None,
+    start: int,
+    all_rows: int,
+    single: Collection[int],
 ) -> Root:
-    arrays = [array[:] for array in arrays]
-    width = len(names)
-    rounding = np.full(width, _EPS[8])
-    if any(array.itemsize == 4 for array in arrays):
-        counts = [math.prod(array.shape[1:]) for array in arrays]
-        rounding[1:] = np.repeat([_EPS[array.itemsize] for array in arrays], counts)
+    """The root of the complete rows in one chunk, which begins at the row `start`."""
+    rounding, column = np.empty(len(names)), 1
+    rounding.fill(_DOUBLE_EPS)
+    for array in arrays:
+        count = 1 if array.ndim == 1 else array.shape[1]
+        if array.itemsize == 4:
+            rounding[column : column + count] = _SINGLE_EPS
+        column += count
+    if single:
+        rounding[list(single)] = _SINGLE_EPS
+    is_short = all_rows < len(names)
     if weights is None or weights.min(initial=1) > 0:
-        factor = _read_complete(arrays, weights, rounding, 0, short)
-        if factor is not None:
-            return factor
+        root = _read_complete(arrays, weights, rounding, 0, is_short)
+        if root is not None:
+            return root
     table = np.column_stack(arrays)
     counted = np.full(len(table), True) if weights is None else weights != 0
-    for row, column in np.argwhere(np.isinf(table) & counted[:, None])[:1]:
+    infinite = np.argwhere(np.isinf(table) & counted[:, None])
+    if len(infinite):
+        row, column = infinite[0]
         raise ValueError(
             f"{names[column + 1]} is infinite at row {start + row}; fix the value, "
             "or set it to NaN to drop the row"
@@ -180,37 +245,39 @@ def _read(
     if weights is not None:
         kept &= ~np.isnan(weights)
         weights = weights[kept]
-    factor = _read_complete([table[kept]], weights, rounding, int((counted & ~kept).sum()), short)
-    assert factor is not None
-    return factor
+    root = _read_complete([table[kept]], weights, rounding, int((counted & ~kept).sum()), is_short)
+    assert root is not None
+    return root
 
 
 def _read_complete(
-    arrays: list[Array], weights: Array | None, rounding: Array, dropped: int, short: bool
+    arrays: list[Array], weights: Array | None, rounding: Array, dropped: int, is_short: bool
 ) -> Root | None:
-    """The factor, or None if some value is not finite."""
+    """The root, or None if some value is not finite.
+
+    Data with very many columns and fewer rows are their own root, once they are centred.
+    """
     rows, width = len(arrays[0]), len(rounding)
-    short = short and width >= _WIDE
-    r = np.zeros((1 if short else width, width), order="F")
-    frame = np.zeros((2, width))
-    frame[0] = _UNSEEN
-    frame[0, CONSTANT] = 1.0
-    roots, root_unit = None, 1.0
+    stays_whole = is_short and width >= _WIDE
+    r = np.zeros((1 if stays_whole else width, width), order="F")
+    scaling = np.zeros((2, width))
+    scaling[0, 1:], scaling[0, CONSTANT] = UNSEEN, 1.0
+    root_weights, root_unit = None, 1.0
     if not rows:
-        return Root(r, frame, rounding, 0, dropped)
+        return Root(r, scaling, rounding, 0, dropped)
     if weights is not None:
         root_unit = 2.0 ** -math.frexp(math.sqrt(weights.max()))[1]
-        roots = np.sqrt(weights) * root_unit
-    source = kernel.Rows(arrays, roots)
+        root_weights = np.sqrt(weights) * root_unit
+    reader = kernel.Reader(arrays, root_weights)
     if width < _WIDE:
-        if not source.read(rows, r, frame):
+        if not reader.read(r, scaling):
             return None
     else:
         block = np.empty((rows, width), order="F")
-        if not source.lay_out(block, r, frame):
+        if not reader.lay_out(block, r, scaling):
             return None
         r = _absorb(r, block)
-        if short:
+        if stays_whole:
             block[:, CONSTANT] = 0.0
             r = np.asfortranarray(np.vstack([r, block]))
-    return Root(r, frame, rounding, rows, dropped, root_unit)
+    return Root(r, scaling, rounding, rows, dropped, root_unit)

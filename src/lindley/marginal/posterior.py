@@ -1,78 +1,147 @@
-"""Mixtures of Student t laws with one number of degrees of freedom, as every posterior here is."""
+"""The posterior of quantities that are linear in a model's coefficients.
+
+Least squares estimates such a quantity in two independent parts: `flat`, from the columns that the
+null has, and `shrunk`, from what the tested columns add. Let s = g / (1 + g), and let R² be the
+share of the null's residual sum of squares that the tested columns explain. Given g, the quantity
+is Student t on n - k_null degrees of freedom, with
+
+    location = flat + s shrunk        scale² = (1 - s R²) (flat variance + s shrunk variance)
+
+where the variances take σ² from the null's residuals. The posterior mixes these laws over g and
+over fits, of which a linear model has one, a smooth one for each variance, and a selection one for
+each model.
+"""
 
 from __future__ import annotations
 
-import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from lindley.checks import Array, number
-
-_LAGUERRE = np.polynomial.laguerre.laggauss(16)
-
-
-def interval(
-    weight: Array, location: Array, scale: Array, df: float, level: float
-) -> tuple[Array, Array]:
-    """Equal-tailed intervals of mixtures, whose components run along the last axis."""
-    tail = (1 - number(level, "level", 0, 1)) / 2
-    scale = np.maximum(scale, 1e-150)
-    return _quantile(weight, location, scale, df, tail), -_quantile(
-        weight, -location, scale, df, tail
-    )
+from lindley.checks import Array
+from lindley.marginal import student
+from lindley.marginal.integrals import posterior_nodes, with_moments
+from lindley.priors import Prior
 
 
-def density(weight: Array, location: Array, scale: Array, df: float, at: Array) -> Array:
-    """One mixture's density at some points."""
-    z = np.clip((at[:, None] - location) / scale, -1e100, 1e100)
-    return (_standard_density(z, df) / scale) @ weight
+class Estimates(NamedTuple):
+    """Least-squares estimates and their variances, of shape (fits, quantities)."""
+
+    shrunk: Array
+    shrunk_variance: Array
+    flat: Array | None = None
+    flat_variance: Array | None = None
+
+    def given(self, f2: Array, mean_u: Array, square_u: Array) -> tuple[Array, Array, Array]:
+        """The mean location, the mean scale², and the location's variance, as g varies.
+
+        Each fit has its f2 = R² / (1 - R²), and the mean and mean square of u = 1 - s.
+        """
+        unexplained, u, uu = (values[:, None] for values in (1 / (1 + f2), mean_u, square_u))
+        spread = np.maximum(uu - u * u, 0)
+        noise = u + (1 - u) * unexplained
+        location = (1 - u) * self.shrunk
+        square = np.maximum((1 - u) * noise - spread * (1 - unexplained), 0) * self.shrunk_variance
+        if self.flat is not None:
+            location, square = location + self.flat, square + noise * self.flat_variance
+        return location, square, spread * self.shrunk**2
+
+    def take(self, fits: Array) -> Estimates:
+        return Estimates._make(None if part is None else part[fits] for part in self)
 
 
-def _standard_density(z: Array, df: float) -> Array:
-    log_peak = -special.betaln(df / 2, 0.5) - 0.5 * math.log(df)
-    return np.exp(log_peak - (df + 1) / 2 * np.log1p(z * z / df))
+class Components(NamedTuple):
+    """Student t laws: the `fit` and `weight` of each, and arrays of (quantities, laws)."""
+
+    fit: Array
+    weight: Array
+    location: Array
+    scale: Array
 
 
-def _quantile(weight: Array, location: Array, scale: Array, df: float, tail: float) -> Array:
-    """Newton's method, kept inside the range of the components' own quantiles."""
-    own = location + scale * special.stdtrit(df, tail)
-    low, high, x = own.min(axis=-1), own.max(axis=-1), own @ weight
-    active = np.arange(len(x))
-    for _ in range(200):
-        z = np.clip((x[active, None] - location[active]) / scale[active], -1e100, 1e100)
-        excess = special.stdtr(df, z) @ weight - tail
-        slope = (_standard_density(z, df) / scale[active]) @ weight
-        high[active] = np.where(excess > 0, x[active], high[active])
-        low[active] = np.where(excess > 0, low[active], x[active])
-        step = x[active] - excess / np.maximum(slope, 1e-300)
-        inside = (low[active] <= step) & (step <= high[active])
-        x[active] = np.where(inside, step, (low[active] + high[active]) / 2)
-        # The error after a Newton step is the square of the error before it.
-        done = (inside & (np.abs(excess) < 1e-5 * tail)) | (np.nextafter(low, high) >= high)[active]
-        active = active[~done]
-        if not active.size:
-            break
-    return x
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A mixture over fits, each with a `weight`, an `f2` and a rank `k`, and over g.
 
+    If `exact`, every node of the integral over g is a component. Otherwise a fit has one, with the
+    right mean and nearly the right variance, which serves where there are thousands of quantities
+    or fits. The estimates are in multiples of `unit`.
+    """
 
-def log_scaled_tail(log_z: Array, df: float) -> Array:
-    """log P(T > t) - (df / 2) log z, where z = df / (df + t²). It never underflows."""
-    a = df / 2
-    near = -a * log_z < 30
-    shallow = np.where(near, log_z, 0.0)
-    direct = np.log(special.stdtr(df, -np.sqrt(df * np.expm1(-shallow)))) - a * shallow
-    # Far out it is (2a B(a, 1/2))^-1 times the integral of e^-w (1 - z e^(-w/a))^-1/2.
-    nodes, weights = _LAGUERRE
-    integral = (-np.expm1(log_z[:, None] - nodes / a)) ** -0.5 @ weights
-    return np.where(near, direct, np.log(integral / df) - special.betaln(a, 0.5))
+    prior: Prior
+    n: int
+    k: int | Array
+    k_null: int
+    weight: Array
+    f2: Array
+    estimates: Estimates
+    unit: float | Array = 1.0
+    exact: bool = False
 
+    @property
+    def df(self) -> int:
+        return self.n - self.k_null
 
-def thinned(weight: Array, most: int) -> tuple[Array, Array]:
-    """At most `most` of a mixture's components and their new weights, by systematic sampling."""
-    alive = np.flatnonzero(weight > 1e-14 * weight.max())
-    if len(alive) <= most:
-        return alive, weight[alive] / weight[alive].sum()
-    marks = (np.arange(most) + 0.5) / most * weight.sum()
-    chosen, counts = np.unique(np.searchsorted(np.cumsum(weight), marks), return_counts=True)
-    return chosen, counts / most
+    @cached_property
+    def components(self) -> Components:
+        if self.exact:
+            fit, share, u = self._nodes()
+            uu = u * u
+        else:
+            fit, share = np.arange(len(self.f2)), 1.0
+            _, u, uu = with_moments(self.prior, self.f2, self.n, self.k, self.k_null)
+        location, square, spread = self.estimates.take(fit).given(self.f2[fit], u, uu)
+        scale = np.maximum(np.sqrt(square + spread), 1e-150)
+        return Components(fit, self.weight[fit] * share, location.T, scale.T)
+
+    def _nodes(self) -> tuple[Array, Array | float, Array]:
+        """For each node of each fit's integral over g: the fit, its share in that, and u."""
+        ranks = np.broadcast_to(self.k, len(self.f2)).tolist()
+        # One fit's quantiles show the gaps between its nodes; those of several fits interleave.
+        halvings = int(np.ndim(self.k) == 0)
+        nodes = [
+            posterior_nodes(self.prior, f2, self.n, k, self.k_null, halvings)
+            for f2, k in zip(self.f2.tolist(), ranks)
+        ]
+        fit = np.repeat(np.arange(len(nodes)), [len(u) for u, _ in nodes])
+        u, share = map(np.concatenate, zip(*nodes))
+        matters = share > (1e-16 if halvings else 1e-11)
+        return fit[matters], share[matters], u[matters]
+
+    @np.errstate(over="ignore")
+    def mean(self) -> Array:
+        _, weight, location, _ = self.components
+        return location @ weight * self.unit
+
+    @np.errstate(over="ignore")
+    def sd(self) -> Array:
+        _, weight, location, scale = self.components
+        if self.df <= 2:
+            return np.full(len(location), np.inf)
+        between = np.square(location - (location @ weight)[:, None])
+        return np.sqrt((between + scale**2 * (self.df / (self.df - 2))) @ weight) * self.unit
+
+    @np.errstate(over="ignore")
+    def interval(self, level: float) -> tuple[Array, Array]:
+        """The lower and upper ends of equal-tailed intervals."""
+        lower, upper = student.interval(*self.components[1:], self.df, level)
+        return lower * self.unit, upper * self.unit
+
+    def positive_by_fit(self) -> Array:
+        """The probability of each fit with each quantity positive, as (fits, quantities)."""
+        fit, weight, location, scale = self.components
+        chances = special.stdtr(self.df, location / scale) * weight
+        return np.add.reduceat(chances, np.searchsorted(fit, np.arange(len(self.f2))), axis=1).T
+
+    def prob_positive(self) -> Array:
+        return np.minimum(self.positive_by_fit().sum(axis=0), 1.0)
+
+    def density(self) -> tuple[Array, Array]:
+        """Points across all but a thousandth of the first quantity's posterior, and its density."""
+        _, weight, location, scale = self.components
+        lower, upper = self.interval(0.999)
+        at, unit = np.linspace(lower[0], upper[0], 301), np.ravel(self.unit)[0]
+        return at, student.density(weight, location[0] * unit, scale[0] * unit, self.df, at)

@@ -3,42 +3,60 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lindley.checks import Array
+from lindley.checks import Array, number
+from lindley.design import Model, NewData
 from lindley.display import evidence_plots
 from lindley.display.summary import (
+    MOST_ROWS,
     Columns,
     Summary,
     TableResult,
     bayes_factor,
     figure,
     rows_used,
-    shortened,
     strength,
 )
 from lindley.jobs.summary_statistics import posterior_probability
-from lindley.linear.nested import NestedFit
-from lindley.linear.root import Root
-from lindley.marginal.integrals import one_log_bf
-from lindley.priors import NAMED, Prior, ZellnerSiow
+from lindley.marginal.interface import Marginal
+from lindley.marginal.targets import Coefficients, predictions
+from lindley.priors import Prior
+from lindley.words import printable, shortened
 
 if TYPE_CHECKING:
-    from lindley.marginal.coefficients import CoefficientPosterior
+    from matplotlib.axes import Axes
 
-SATURATED = (
-    "The full model has as many columns as there are rows, so it fits any outcome and the data "
-    "say nothing. Use fewer columns or more rows."
-)
-EXACT_FIT = (
-    "The full model fits exactly, so this is the limit as its residuals vanish. Check that the "
-    "outcome was not computed from the predictors."
-)
+    from lindley.marginal.posterior import Posterior
+
+
+class Hypotheses(NamedTuple):
+    """Two models that both hold the base of a `marginal`. The null is often that base itself.
+
+    The null `drops_columns` if it is the full model with some coefficients set to zero.
+    """
+
+    marginal: Marginal
+    full: Model
+    null: Model
+    is_nested: bool
+    drops_columns: bool
+    notes: tuple[str, ...] = ()
+
+    def log_bf10(self, marginal: Marginal) -> float:
+        return marginal.score(self.full) - marginal.score(self.null)
+
+    def coefficients(self) -> Coefficients:
+        marginal = self.marginal
+        fit = marginal.least_squares(self.full)
+        return Coefficients.tested(marginal.design, fit, marginal.base, self.null)
+
+    def posterior(self, coefficients: Coefficients) -> Posterior:
+        return self.marginal.posterior(self.full, coefficients.targets(self.marginal.design))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,12 +74,12 @@ class Sensitivity(TableResult):
         factors = [bayes_factor(value) for value in self.log_bf10]
         return Summary("Sensitivity to the prior", (), [{**self._columns(), "bf10": factors}])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The log Bayes factor under each prior."""
         return evidence_plots.sensitivity(ax, list(self.prior), self.log_bf10)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(TableResult):
     """The evidence for a full model against a null, and the posterior of what was tested.
 
@@ -94,17 +112,11 @@ class Comparison(TableResult):
     prior: Prior
     tested: tuple[str, ...]
     redundant: tuple[str, ...]
-    _fit: NestedFit
-    # Each row gives a tested coefficient, in the data's units, from the factor's.
-    _reported: Array
-    cautions: tuple[str, ...] = ()
-    full: str = "the full model"
-    null: str = "the null model"
-    base: str | None = None
-    # The null against the base, if there is one; _fit is then the full model against it.
-    _null_fit: NestedFit | None = None
-    _nested: bool = True
-    _whole_columns: bool = True
+    cautions: tuple[str, ...]
+    full: str
+    null: str
+    base: str | None
+    _hypotheses: Hypotheses
 
     @property
     def bf10(self) -> float:
@@ -123,11 +135,13 @@ class Comparison(TableResult):
     @property
     def f_statistic(self) -> float | None:
         """The classical F statistic, or None where there is no F test."""
-        if not self._nested or self.n == self.k:
+        marginal, full, null, is_nested, *_ = self._hypotheses
+        if not is_nested or self.n == self.k:
             return None
-        f2 = self._fit.f2
-        if self._null_fit is not None:
-            f2 = max(f2 - self._null_fit.f2, 0.0) / (1 + self._null_fit.f2)
+        f2 = marginal.least_squares(full).f2
+        if null is not marginal.base:
+            null_f2 = marginal.least_squares(null).f2
+            f2 = max(f2 - null_f2, 0.0) / (1 + null_f2)
         return f2 * (self.n - self.k) / (self.k - self.k_null)
 
     @property
@@ -139,20 +153,8 @@ class Comparison(TableResult):
         return None if f is None else float(fdtrc(self.k - self.k_null, self.n - self.k, f))
 
     @cached_property
-    def _posterior(self) -> CoefficientPosterior:
-        from lindley.marginal.coefficients import CoefficientPosterior
-
-        fit = self._fit
-        triangle = fit.triangle[None, fit.k_null :, fit.k_null :]
-        return CoefficientPosterior.of(
-            self.prior,
-            fit.n,
-            fit.k_null,
-            triangle,
-            np.array([fit.rss]),
-            self._reported,
-            np.zeros(1),
-        )
+    def _posterior(self) -> Posterior:
+        return self._hypotheses.posterior(self._hypotheses.coefficients())
 
     @property
     def coef(self) -> Array:
@@ -175,13 +177,12 @@ class Comparison(TableResult):
 
     @cached_property
     def _one_sided(self) -> tuple[float, float] | tuple[None, None]:
-        if not (self._nested and self._whole_columns and len(self.tested) == 1):
+        from lindley.marginal.one_sided import one_sided
+
+        marginal, _, null, is_nested, drops_columns, _ = self._hypotheses
+        if not (is_nested and drops_columns and len(self.tested) == 1):
             return None, None
-        if self.n == self.k:
-            positive = min(max(float(self.prob_positive[0]), 1e-300), 1 - 1e-16)
-            doubled = self.log_bf10 + math.log(2)
-            return doubled + math.log(positive), doubled + math.log1p(-positive)
-        return self._posterior.one_sided(self.log_bf10, log_bf_of(self._null_fit, self.prior))
+        return one_sided(self._posterior, self.log_bf10, marginal.score(null))
 
     @property
     def log_bf_positive(self) -> float | None:
@@ -193,11 +194,52 @@ class Comparison(TableResult):
         """With one tested column, the evidence for a negative coefficient against the null."""
         return self._one_sided[1]
 
+    def predict(self, new: Any = None, *, kept: Any = None, curved: Any = None) -> Array:
+        """The full model's posterior mean at each new row, or NaN where an input is missing.
+
+        `new` is a table; or, after `arrays.compare`, the tested columns, with `kept` and `curved`.
+        """
+        return self._predictions(NewData(new, kept, curved), None)[0]
+
+    def predict_interval(
+        self,
+        new: Any = None,
+        level: float = 0.95,
+        *,
+        kept: Any = None,
+        curved: Any = None,
+        weights: Any = None,
+    ) -> tuple[Array, Array]:
+        """The lower and upper ends of an equal-tailed interval for each new row's outcome.
+
+        `weights` are the new rows' precision weights, or their column's name; by default, the
+        mean of the fitted ones.
+        """
+        lower, upper = self._predictions(
+            NewData(new, kept, curved, weights), number(level, "level", 0, 1)
+        )
+        return lower, upper
+
+    def _predictions(self, data: NewData, level: float | None) -> Array:
+        marginal, full, *_ = self._hypotheses
+        needed = [*marginal.base.columns, *full.columns]
+        rows = marginal.design.encode(data, needed)
+        posterior_of = partial(marginal.posterior, full)
+        return predictions(marginal.design, rows, full.smooths, posterior_of, level)
+
     def sensitivity(self) -> Sensitivity:
-        """The same comparison under every named prior, and other Cauchy scales."""
-        priors = dict.fromkeys([self.prior, *NAMED.values(), *map(ZellnerSiow, (0.1, 0.5, 2.0))])
-        values = [log_bf_of(self._fit, p) - log_bf_of(self._null_fit, p) for p in priors]
-        return Sensitivity(np.array([str(p) for p in priors], dtype=object), np.array(values))
+        """The same comparison under every named prior, and other Cauchy scales.
+
+        With smooth terms it is under other values of their prior's scale and smoothness.
+        """
+        values, failures = {}, []
+        for label, marginal in self._hypotheses.marginal.alternatives().items():
+            try:
+                values[label] = self._hypotheses.log_bf10(marginal)
+            except ValueError as error:
+                failures.append(f"There is no value for {label}: {error}.")
+        labels = np.array(list(values), dtype=object)
+        return Sensitivity(labels, np.array(list(values.values())), tuple(failures))
 
     def report(self) -> str:
         """The result as a sentence for a paper."""
@@ -205,13 +247,13 @@ class Comparison(TableResult):
         subscript = "10" if self.log_bf10 >= 0 else "01"
         through = f", each compared with {self.base}" if self.base else ""
         amount = f"{strength(self.log_bf10)} evidence" if self.log_bf10 else "no evidence"
-        return (
+        return printable(
             f"The data (n = {self.n:,}) give {amount} for {winner} over {loser}{through} "
             f"(BF{subscript} = {bayes_factor(abs(self.log_bf10))}, "
             f"log BF10 = {self.log_bf10:.2f}; {self._prior_in_words()})."
         )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """One tested coefficient's posterior density, or several coefficients' intervals.
 
         Where the full model has no column of its own, it is the plot of `sensitivity()`.
@@ -219,25 +261,31 @@ class Comparison(TableResult):
         if not self.tested:
             return self.sensitivity().plot(ax)
         # An exact fit leaves no density to draw.
-        if len(self.tested) > 1 or not self._fit.rss:
+        if len(self.tested) > 1 or not self.rss_ratio:
             return evidence_plots.coefficients(ax, self.tested, self.coef, *self.coef_interval())
-        lower, upper = self.coef_interval(0.999)
-        at = np.linspace(lower[0], upper[0], 301)
-        return evidence_plots.density(ax, self.tested[0], at, self._posterior.density(0, at))
+        return evidence_plots.density(ax, self.tested[0], *self._posterior.density())
 
     def _prior_in_words(self) -> str:
         return f"{self.prior} prior"
 
-    def _columns(self) -> Columns:
-        lower, upper = self.coef_interval()
-        return {
-            "column": self.tested,
-            "coef": self.coef,
-            "coef_sd": self.coef_sd,
-            "lower_95": lower,
-            "upper_95": upper,
-            "prob_positive": self.prob_positive,
-        }
+    def _columns(self, count: int | None = None) -> Columns:
+        """The table of the coefficients, or of the first `count` of them."""
+        names = ("coef", "coef_sd", "lower_95", "upper_95", "prob_positive")
+        if not self.tested:
+            return dict.fromkeys(("column", *names), np.empty(0))
+        if count is None or count >= len(self.tested):
+            posterior = self._posterior
+        else:
+            posterior = self._hypotheses.posterior(
+                self._hypotheses.coefficients().take(slice(count))
+            )
+        values = (
+            posterior.mean(),
+            posterior.sd(),
+            *posterior.interval(0.95),
+            posterior.prob_positive(),
+        )
+        return {"column": self.tested[:count], **dict(zip(names, values))}
 
     def _facts(self) -> list[tuple[str, str]]:
         side = "full" if self.log_bf10 > 0 else "null"
@@ -259,39 +307,16 @@ class Comparison(TableResult):
         if self.log_bf_positive is not None:
             sides = f"{self.log_bf_positive:.4f} for > 0, {self.log_bf_negative:.4f} for < 0"
             facts.append(("one-sided", f"{self.tested[0]}: log BF {sides}"))
-        if self.tested and not self._whole_columns:
+        if self.tested and not self._hypotheses.drops_columns:
             facts.append(("note", "each coefficient is that of its column beside the null model"))
         if self.redundant:
             facts.append(("redundant", shortened(self.redundant)))
-        return facts
+        return facts + [("note", note) for note in self._hypotheses.notes]
 
     def _summary(self) -> Summary:
         title = f"Bayes factor for {self.full} against {self.null}"
-        return Summary(title, self._facts(), [self._columns()] if self.tested else [])
-
-
-def log_bf_of(fit: NestedFit | None, prior: Prior) -> float:
-    """The log Bayes factor of a fit, which is 0 if there is none."""
-    return 0.0 if fit is None else one_log_bf(prior, fit.f2, fit.n, fit.k, fit.k_null)
-
-
-def linear_fields(
-    factor: Root, fit: NestedFit, names: Sequence[str], prior: Prior
-) -> dict[str, Any]:
-    """The fields of a Comparison that come from least squares alone."""
-    return {
-        "n": fit.n,
-        "n_dropped": factor.n_dropped,
-        "k": fit.k,
-        "k_null": fit.k_null,
-        "rss_ratio": 1 / (1 + fit.f2),
-        "prior": prior,
-        "tested": tuple([names[column] for column in fit.tested]),
-        "redundant": tuple([names[column] for column in fit.redundant]),
-        "cautions": () if fit.rss else (SATURATED if fit.n == fit.k else EXACT_FIT,),
-        "_fit": fit,
-        "_reported": np.diag(factor.slope_units(fit.tested, names)),
-    }
+        tables = [self._columns(MOST_ROWS)] if self.tested else []
+        return Summary(title, self._facts(), tables, max(len(self.tested) - MOST_ROWS, 0))
 
 
 def _exp(value: float) -> float:

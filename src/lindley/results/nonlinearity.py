@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array
+from lindley.design import Model
 from lindley.display import smooth_plots
-from lindley.display.summary import Columns, Summary, TableResult, rows_used, shortened
+from lindley.display.summary import Columns, Summary, TableResult, rows_used
+from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.priors import Prior
-from lindley.results.smooth_comparison import Curve, SmoothComparison
+from lindley.results.smooth_comparison import Curve
 from lindley.smooth.priors import SmoothPrior
+from lindley.words import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SHAPES = ("absent", "linear", "curved")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Nonlinearity(TableResult):
     """Each numeric term's shape, with every other numeric term left smooth.
 
@@ -30,6 +38,8 @@ class Nonlinearity(TableResult):
         The evidence for a curve against a line; -inf for a term that has two values.
     probabilities : ndarray, shape (terms, 3)
         Of absent, linear and curved, from a third each beforehand.
+    status : ndarray of str
+        "ok", or why one of a term's Bayes factors, and so its probabilities, are NaN.
     """
 
     formula: str
@@ -37,28 +47,34 @@ class Nonlinearity(TableResult):
     log_bf_linear: Array
     log_bf_curved: Array
     probabilities: Array
+    status: Array
     n: int
     n_dropped: int
     prior: Prior
     smooth: SmoothPrior
-    _curvature: dict[str, SmoothComparison]
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[str, ...]
+    # For each term that can be curved, the marginal and the model in which it is.
+    _curvature: dict[str, tuple[AdditiveMarginal, Model]]
 
-    def curve(self, term: str, at: Any = None, level: float = 0.95) -> Curve:
+    def curve(self, term: str, at: ArrayLike | None = None, level: float = 0.95) -> Curve:
         """The posterior of one term's effect, given that it may be curved."""
         if term not in self._curvature:
             known = shortened([repr(name) for name in self._curvature]) or "none"
             raise ValueError(f"{term!r} is not a term that can be curved; those are {known}")
-        return self._curvature[term].curve(None, at, level)
+        marginal, model = self._curvature[term]
+        tested = marginal.effects(model).problem.tested[0]
+        return Curve.of(marginal, model, tested, at, level, self.cautions)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Array:
         """A panel for each term that can be curved. `ax` may be a sequence of as many axes."""
         panels = smooth_plots.panels(ax, len(self._curvature))
         for panel, name in zip(panels, self._curvature):
             chances = self.probabilities[list(self.terms).index(name)]
             self.curve(name).plot(panel)
-            best = int(np.argmax(chances))
-            panel.set_title(f"{SHAPES[best]}, with probability {chances[best]:.2f}", size="medium")
+            if not np.isnan(chances).any():
+                best = int(np.argmax(chances))
+                title = f"{SHAPES[best]}, with probability {chances[best]:.2f}"
+                panel.set_title(title, size="medium")
         return panels
 
     def _columns(self) -> Columns:
@@ -67,6 +83,7 @@ class Nonlinearity(TableResult):
             "log_bf_linear": self.log_bf_linear,
             "log_bf_curved": self.log_bf_curved,
             **dict(zip(SHAPES, self.probabilities.T)),
+            "status": self.status,
         }
 
     def _summary(self) -> Summary:
@@ -75,11 +92,6 @@ class Nonlinearity(TableResult):
             ("rows", rows_used(self.n, self.n_dropped)),
         ]
         table = {**self._columns(), **dict(zip(SHAPES, self.probabilities.T.round(3)))}
+        if (self.status == "ok").all():
+            del table["status"]
         return Summary(f"Shape of each effect in {self.formula}", facts, [table])
-
-
-def shape_probabilities(log_bf_linear: Array, log_bf_curved: Array) -> Array:
-    # Against the line, so that a huge linear Bayes factor costs the curve no digits.
-    logs = np.column_stack([-log_bf_linear, np.zeros(len(log_bf_linear)), log_bf_curved])
-    odds = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)

@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lindley.checks import Array, number, one_of, real_array, refuse
+from lindley.checks import Array, number, one_of
+from lindley.design import NewData
 from lindley.display import evidence_plots, selection_plots
-from lindley.display.summary import Columns, Summary, TableResult, rows_used, shortened
+from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.priors import Prior
-from lindley.search.averages import inclusion, joint_inclusion
+from lindley.search.averages import joint_inclusion
+from lindley.search.coefficients import Averaged
+from lindley.search.ensemble import Ensemble
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import Model
+from lindley.words import shortened
 
 if TYPE_CHECKING:
-    from lindley.search.ensemble import Ensemble
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 _MOST_JOINT = 5000
-
-
-class Scales(NamedTuple):
-    """From the data's units to the root's.
-
-    `unit` multiplies the kept columns and then the candidates'; `outcome` does so for y.
-    `row_weight` is the factor's weight for a row whose precision weight is 1.
-    """
-
-    unit: Array
-    outcome: float
-    row_weight: float
-    mean_weight: float
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -92,28 +83,19 @@ class Selection(TableResult):
     duplicates: tuple[tuple[str, ...], ...]
     redundant: tuple[str, ...]
     cautions: tuple[str, ...]
-    _outcome: str
+    # In words, the free terms that the kept ones absorb, and the size of the search.
+    _absorbed: str
     _effort: str
     _joint: Array | None
-    _ensemble: Ensemble
-    _twins: list[tuple[Array, Array]]
-    _scales: Scales
-    _kept_slopes: Array
-    # From new data to a row for each of its rows, of the constant and every column; NaN if missing.
-    _encode: Callable[..., Array]
+    _averaged: Averaged
+
+    @property
+    def _ensemble(self) -> Ensemble:
+        return self._averaged.ensemble
 
     @cached_property
     def _signs(self) -> Array:
-        # The ensemble gives the signs within a term's models, whose total weight is known better.
-        ensemble = self._ensemble
-        widths = np.diff(ensemble.candidates.starts)
-        share = inclusion(ensemble.models, ensemble.weights, len(widths))
-        signs = ensemble.signs / np.repeat(np.maximum(share, 1e-300), widths)
-        signs *= np.repeat(self.inclusion, widths)
-        for columns, sign in self._twins:
-            aligned = np.where(sign > 0, signs[:, columns], signs[::-1, columns]).mean(axis=1)
-            signs[:, columns] = np.where(sign > 0, aligned[:, None], aligned[::-1, None])
-        return signs
+        return self._averaged.signs(self.inclusion)
 
     @property
     def prob_positive(self) -> Array:
@@ -147,10 +129,7 @@ class Selection(TableResult):
 
         `new` is a table; or, after `arrays.select`, the candidates' columns, with `kept`.
         """
-        candidates, rows = self._ensemble.candidates, self._encode(new, kept)
-        slopes = np.zeros(rows.shape[1])
-        slopes[candidates.kept], slopes[candidates.columns] = self._kept_slopes, self.coef
-        return rows @ slopes
+        return self._averaged.predict(NewData(new, kept))
 
     def predict_interval(
         self, new: Any, level: float = 0.95, *, kept: Any = None, weights: Any = None
@@ -160,28 +139,11 @@ class Selection(TableResult):
         `weights` are the new rows' precision weights, or their column's name; by default, the
         mean of the fitted ones.
         """
-        number(level, "level", 0, 1)
-        candidates, scales, rows = self._ensemble.candidates, self._scales, self._encode(new, kept)
-        if isinstance(weights, str):
-            labels = getattr(new, "column_names", None) or getattr(new, "columns", new)
-            weights = new[one_of(weights, "weights column", [*map(str, labels)])]
-        precision = real_array(scales.mean_weight if weights is None else weights, "weights")
-        if precision.shape not in ((), (len(rows),)):
-            raise ValueError(f"weights has shape {precision.shape}, but there are {len(rows)} rows")
-        refuse(precision <= 0, "weights", precision, "a new row's weight must be above 0")
-        known = ~np.isnan(rows).any(axis=1) & ~np.isnan(precision)
-        scaled = rows[known][:, candidates.kept + candidates.columns] * scales.unit
-        k = candidates.k_null
-        on_kept = scaled[:, :k] @ np.linalg.inv(candidates.kept_triangle)
-        noise = 1 / (np.broadcast_to(precision, len(rows))[known] * scales.row_weight)
-        leverage = noise + np.square(on_kept).sum(axis=1)
-        ends = np.full((2, len(rows)), np.nan)
-        free = scaled[:, k:] - on_kept @ candidates.along[:, :-1]
-        ends[:, known] = self._ensemble.predictive(free, leverage, level)
-        ends[:, known] += on_kept @ candidates.along[:, -1]
-        return ends[0] / scales.outcome, ends[1] / scales.outcome
+        data = NewData(new, kept, weights=weights)
+        lower, upper = self._averaged.predict_interval(data, number(level, "level", 0, 1))
+        return lower, upper
 
-    def coefficients(self) -> Any:
+    def coefficients(self) -> pd.DataFrame:
         """A pandas DataFrame with a row for each of the free terms' columns."""
         import pandas as pd
 
@@ -190,13 +152,13 @@ class Selection(TableResult):
             {"column": self.columns} | {name: getattr(self, name) for name in names}
         )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The inclusion probabilities of the likeliest terms, beside their prior ones."""
         shown = self._likeliest(40)
         chances = (self.inclusion[shown], self.inclusion_error[shown], self.prior_inclusion[shown])
         return selection_plots.inclusion(ax, self.terms[shown], *chances)
 
-    def plot_models(self, ax: Any = None) -> Any:
+    def plot_models(self, ax: Axes | None = None) -> Axes:
         """A map of the best models, each as wide as it is probable, coloured by sign."""
         shown, starts = self._likeliest(40), self._ensemble.candidates.starts
         signs = np.where(np.diff(starts) == 1, np.sign(self.coef[starts[:-1]]), 0)[shown]
@@ -206,20 +168,14 @@ class Selection(TableResult):
         widths = np.array([model.probability for model in self.models])
         return selection_plots.model_map(ax, self.terms[shown], signs, inside, widths)
 
-    def plot_coefficient(self, column: str, ax: Any = None) -> Any:
+    def plot_coefficient(self, column: str, ax: Axes | None = None) -> Axes:
         """One coefficient's posterior: a density, and the chance that it is exactly zero."""
-        from lindley.marginal import posterior as student
-
         place = list(self.columns).index(one_of(column, "column", list(self.columns)))
-        weight, location, scale = self._ensemble.coefficient(place)
-        if not len(weight):
+        posterior = self._ensemble.conditional(self._averaged.targets(place))
+        if posterior is None:
             raise ValueError(f"{column} is in none of the models that matter, so it has no density")
-        candidates = self._ensemble.candidates
-        unit = self._scales.unit[candidates.k_null + place] / self._scales.outcome
-        ends = student.interval(weight, location[None], scale[None], candidates.df, 0.999)
-        at, present = np.linspace(ends[0][0], ends[1][0], 301), self._signs[:, place].sum()
-        height = present * student.density(weight, location, scale, candidates.df, at) / unit
-        return evidence_plots.density(ax, column, at * unit, height, max(1 - present, 0))
+        (at, height), present = posterior.density(), self._signs[:, place].sum()
+        return evidence_plots.density(ax, column, at, present * height, max(1 - present, 0))
 
     def _likeliest(self, most: int) -> Array:
         return np.lexsort((-self.log_bf_inclusion, -self.inclusion.round(12)))[:most]
@@ -239,6 +195,7 @@ class Selection(TableResult):
             ("mean size", f"{mean_size:.2f} of {len(self.terms):,} free terms"),
             ("copies", "; ".join(map(shortened, self.duplicates[:5]))),
             ("redundant", shortened(self.redundant)),
+            ("absorbed", self._absorbed),
         ]
         order, starts = self._likeliest(len(self.terms)), self._ensemble.candidates.starts
         single = np.diff(starts)[order] == 1
@@ -253,10 +210,14 @@ class Selection(TableResult):
             "probability": [model.probability for model in self.models[:5]],
             "best models": [_written(model.terms) for model in self.models[:5]],
         }
-        return Summary(f"Models for {self._outcome}", [f for f in facts if f[1]], [table, best])
+        return Summary(
+            f"Models for {self._averaged.design.names[-1]}",
+            [f for f in facts if f[1]],
+            [table, best],
+        )
 
 
 def _written(terms: tuple[str, ...], most: int = 15) -> str:
     """A model's terms as the right side of a formula."""
-    rest = [f"{len(terms) - most} more"] * (len(terms) > most)
+    rest = [f"{len(terms) - most} more"] if len(terms) > most else []
     return " + ".join([*terms[:most], *rest]) or "1"

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array
+from lindley.design import Model
 from lindley.display import smooth_plots
-from lindley.display.summary import Columns, Summary, TableResult, figure, shortened
-from lindley.marginal import posterior as student
-from lindley.marginal.additive.convergence import solve
-from lindley.marginal.additive.effects import Posterior
-from lindley.marginal.additive.problem import Problem
-from lindley.marginal.coefficients import CoefficientPosterior
-from lindley.results.comparison import Comparison, Sensitivity, linear_fields, log_bf_of
-from lindley.smooth.priors import SievePrior, SmoothPrior
+from lindley.display.summary import Columns, Summary, TableResult, figure
+from lindley.marginal.additive.marginal import AdditiveMarginal
+from lindley.marginal.targets import curve_targets
+from lindley.results.comparison import Comparison
+from lindley.smooth.priors import SmoothPrior
+from lindley.smooth.terms import Position, SmoothTerm
+from lindley.words import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_POINTS = 3000
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Curve(TableResult):
     """The whole effect of a smooth term, its line included, centred over the data.
 
@@ -37,9 +41,39 @@ class Curve(TableResult):
     lower: Array
     upper: Array
     level: float
-    _solved: Posterior
-    _place: int
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[str, ...]
+    _marginal: AdditiveMarginal
+    _model: Model
+    _term: SmoothTerm
+
+    @classmethod
+    def of(
+        cls,
+        marginal: AdditiveMarginal,
+        model: Model,
+        term: SmoothTerm,
+        at: ArrayLike | None,
+        level: float,
+        cautions: tuple[str, ...],
+    ) -> Curve:
+        """The posterior of one of a model's smooth terms."""
+        positions, design = term.positions, marginal.design
+        x = _grid(positions) if at is None else _points(at, len(positions))
+        posterior = marginal.posterior(model, curve_targets(design, term, list(x.T)))
+        lower, upper = posterior.interval(level)
+        return cls(
+            inputs=tuple(position.name for position in positions),
+            outcome=design.names[-1],
+            x=x[:, 0] if len(positions) == 1 else x,
+            mean=posterior.mean(),
+            lower=lower,
+            upper=upper,
+            level=level,
+            cautions=cautions,
+            _marginal=marginal,
+            _model=model,
+            _term=term,
+        )
 
     def _columns(self) -> Columns:
         places = (
@@ -56,12 +90,12 @@ class Curve(TableResult):
         ]
         return Summary(f"Effect of {', '.join(self.inputs)} on {self.outcome}", facts, [table])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The curve and its band over the partial residuals, or a surface's contours."""
         if len(self.inputs) > 2:
             raise ValueError("only a smooth of one or two inputs can be plotted; use to_frame()")
-        self._solved.problem.require_unchanged()
-        points = self._solved.partial_residuals(self._place, _MOST_POINTS)
+        self._marginal.require_unchanged()
+        points = self._marginal.effects(self._model).partial_residuals(self._term, _MOST_POINTS)
         if len(self.inputs) == 2:
             return smooth_plots.surface(ax, self.inputs, self.outcome, self.x, self.mean, points)
         band = (self.x, self.mean, self.lower, self.upper)
@@ -90,20 +124,31 @@ class SmoothComparison(Comparison):
     smooth_terms: tuple[str, ...]
     n_basis: int
     truncation_posterior: Array | None
-    _solved: Posterior
-    # The null against the base, if there is one.
-    _null_problem: Problem | None = None
+    _marginal: AdditiveMarginal
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> SmoothComparison:
+        """A comparison of models that have smooth terms, with what it found out about those."""
+        marginal, full = comparison._hypotheses[:2]
+        assert isinstance(marginal, AdditiveMarginal)
+        evidence = marginal.effects(full).evidence
+        return cls(
+            **vars(comparison),
+            smooth=marginal.smooth,
+            smooth_terms=tuple(term.name for term in evidence.model.problem.terms),
+            n_basis=evidence.model.length,
+            truncation_posterior=marginal.method(full).length_posterior(evidence),
+            _marginal=marginal,
+        )
 
     @property
     def f_statistic(self) -> None:
         """None: with smooth terms there is no F test."""
         return None
 
-    @cached_property
-    def _posterior(self) -> CoefficientPosterior:
-        return self._solved.coefficients(self._reported)
-
-    def curve(self, term: str | int | None = None, at: Any = None, level: float = 0.95) -> Curve:
+    def curve(
+        self, term: str | int | None = None, at: ArrayLike | None = None, level: float = 0.95
+    ) -> Curve:
         """The posterior of one smooth term under the full model.
 
         Parameters
@@ -115,49 +160,14 @@ class SmoothComparison(Comparison):
         level : float
             The band's probability.
         """
-        place = self._place(term)
-        problem = self._solved.problem
-        positions = problem.terms[place].positions
-        x = _grid(positions) if at is None else _points(at, len(positions))
-        unit = problem.factor.unit[-1]
-        weight, location, scale = self._solved.effect(place, list(x.T))
-        lower, upper = student.interval(weight, location, scale, self.n - self._fit.k_null, level)
-        return Curve(
-            tuple(position.name for position in positions),
-            problem.names[-1],
-            x[:, 0] if len(positions) == 1 else x,
-            location @ weight / unit,
-            lower / unit,
-            upper / unit,
-            level,
-            self._solved,
-            place,
-            self.cautions,
-        )
+        full = self._hypotheses.full
+        smooth = self._marginal.effects(full).problem.terms[self._place(term)]
+        return Curve.of(self._marginal, full, smooth, at, level, self.cautions)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The tested smooth's curve; or the coefficients, if only linear columns are tested."""
-        return self.curve().plot(ax) if self._solved.problem.tested else super().plot(ax)
-
-    def sensitivity(self) -> Sensitivity:
-        """The same comparison with other values of the smooth prior's scale and smoothness."""
-        self._solved.problem.require_unchanged()
-        own = self.smooth
-        variants = [own] + [replace(own, scale=own.scale * ratio) for ratio in (0.25, 0.5, 2, 4)]
-        rougher = 0.75 if own.basis == "legendre" else 0.5
-        variants += [
-            replace(own, smoothness=t) for t in (rougher, 1, 1.5, 2) if t != own.smoothness
-        ]
-        rows, failures = [], []
-        for variant in variants:
-            label = f"scale {variant.scale:g}, smoothness {variant.smoothness:g}"
-            try:
-                value = solve(self._solved.problem, variant).evidence.log_bf10
-                rows.append((label, value - log_bf_of_problem(self._null_problem, variant)))
-            except ValueError as error:
-                failures.append(f"There is no value for {label}: {error}.")
-        labels, values = zip(*rows)
-        return Sensitivity(np.array(labels, dtype=object), np.array(values), tuple(failures))
+        tests_a_curve = self._marginal.effects(self._hypotheses.full).problem.tested
+        return self.curve().plot(ax) if tests_a_curve else super().plot(ax)
 
     def _place(self, term: str | int | None) -> int:
         count = len(self.smooth_terms)
@@ -185,37 +195,13 @@ class SmoothComparison(Comparison):
         return facts
 
 
-def log_bf_of_problem(problem: Problem | None, smooth: SmoothPrior) -> float:
-    """The log Bayes factor of a problem that may have no smooth terms, or nothing to test."""
-    if problem is None or not (problem.tested or problem.fit.tested):
-        return 0.0
-    if not problem.terms:
-        return log_bf_of(problem.fit, problem.prior)
-    return solve(problem, smooth).evidence.log_bf10
-
-
-def smooth_fields(problem: Problem, smooth: SmoothPrior) -> dict[str, Any]:
-    """Solve a problem, and return the fields of its SmoothComparison."""
-    solved = solve(problem, smooth)
-    evidence = solved.evidence
-    is_sieve = isinstance(smooth, SievePrior)
-    return linear_fields(problem.factor, problem.fit, problem.names, problem.prior) | {
-        "log_bf10": evidence.log_bf10,
-        "smooth": smooth,
-        "smooth_terms": tuple(term.name for term in problem.terms),
-        "n_basis": evidence.model.terms,
-        "truncation_posterior": np.exp(evidence.full.log_share).sum(axis=0) if is_sieve else None,
-        "_solved": solved,
-    }
-
-
-def _grid(positions: Any) -> Array:
+def _grid(positions: Sequence[Position]) -> Array:
     count = {1: 201, 2: 31}.get(len(positions), 7)
     axes = [np.linspace(position.low, position.high, count) for position in positions]
     return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
 
 
-def _points(at: Any, inputs: int) -> Array:
+def _points(at: ArrayLike, inputs: int) -> Array:
     if np.asarray(at).dtype.kind == "M":
         at = (np.asarray(at) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
     x = finite_array(at, "at")

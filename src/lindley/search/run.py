@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lindley.checks import Array, generator, number, one_of, whole_number
-from lindley.display.summary import shortened
 from lindley.marginal.integrals import log_bfs
 from lindley.parallel import thread_count
 from lindley.priors import Prior, as_prior
@@ -18,6 +17,7 @@ from lindley.search.candidates import Candidates
 from lindley.search.enumeration import enumerate_models, work_of
 from lindley.search.model_priors import ModelPrior, Space, as_model_prior
 from lindley.search.sampling import FEWEST_STEPS, sample_models
+from lindley.words import shortened
 
 # "auto" enumerates up to the work of this many plain models, which takes under a second.
 _AUTO_WORK = 2**26

@@ -12,7 +12,7 @@ import numpy as np
 
 from lindley._kernels import sampler as kernel
 from lindley.checks import Array
-from lindley.marginal.posterior import thinned
+from lindley.marginal.student import thinned
 from lindley.parallel import in_order, per_thread, with_progress
 from lindley.search.averages import (
     Averages,

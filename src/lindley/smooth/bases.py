@@ -23,7 +23,7 @@ class Basis(ABC):
     """A basis, in its order from coarse to fine."""
 
     @abstractmethod
-    def design(self, u: Array, terms: int) -> Array:
+    def design(self, u: Array, length: int) -> Array:
         """The matrix of ξ_k(u_i), with a row for each u and a column for each k from 1."""
 
     @abstractmethod
@@ -31,12 +31,12 @@ class Basis(ABC):
         """The sum of coefficients[k - 1] ξ_k(u)."""
 
     @abstractmethod
-    def sums(self, pieces: Pieces, width: int, terms: int) -> tuple[Array, Array]:
+    def sums(self, pieces: Pieces, width: int, length: int) -> tuple[Array, Array]:
         """The sums over the rows of weight ξ_j ξ_k, and of each row of values times ξ_k."""
 
-    def frequencies(self, terms: int) -> Array:
+    def frequencies(self, length: int) -> Array:
         """For k from 1, the number whose power sets the prior SD of ξ_k's coefficient."""
-        return np.arange(1.0, terms + 1)
+        return np.arange(1.0, length + 1)
 
 
 class _Polynomials(Basis):
@@ -49,15 +49,15 @@ class _Polynomials(Basis):
     def _angle(self, u: Array) -> Array: ...
 
     @abstractmethod
-    def _recurrence(self, terms: int) -> tuple[Array, Array]: ...
+    def _recurrence(self, length: int) -> tuple[Array, Array]: ...
 
     @abstractmethod
     def _from_cosines(self, sums: Array) -> Array:
         """Turn rows for cos(πk angle), k from 0, into rows for ξ_k, k from 1."""
 
-    def design(self, u: Array, terms: int) -> Array:
-        out = np.empty((terms, len(u)))
-        kernel.design(self._argument(u), *self._recurrence(terms + 2), out)
+    def design(self, u: Array, length: int) -> Array:
+        out = np.empty((length, len(u)))
+        kernel.design(self._argument(u), *self._recurrence(length + 2), out)
         return out.T
 
     def total(self, u: Array, coefficients: Array) -> Array:
@@ -66,14 +66,14 @@ class _Polynomials(Basis):
         kernel.total(self._argument(u), *recurrence, np.ascontiguousarray(coefficients), out)
         return out
 
-    def sums(self, pieces: Pieces, width: int, terms: int) -> tuple[Array, Array]:
+    def sums(self, pieces: Pieces, width: int, length: int) -> tuple[Array, Array]:
         angled = ((self._angle(u), values) for u, values in pieces)
-        cosines = cosine_sums(angled, width, 2 * terms)
-        k = np.arange(terms + 1)
+        cosines = cosine_sums(angled, width, 2 * length)
+        k = np.arange(length + 1)
         # cos a cos b = (cos(a - b) + cos(a + b)) / 2
         products = (cosines[np.abs(k[:, None] - k), 0] + cosines[k[:, None] + k, 0]) / 2
         gram = self._from_cosines(self._from_cosines(products).T)
-        return gram, self._from_cosines(cosines[: terms + 1])
+        return gram, self._from_cosines(cosines[: length + 1])
 
 
 class Cosine(_Polynomials):
@@ -90,8 +90,8 @@ class Cosine(_Polynomials):
     def _angle(self, u: Array) -> Array:
         return u
 
-    def _recurrence(self, terms: int) -> tuple[Array, Array]:
-        rise, fall = np.full(terms, 2.0), np.ones(terms)
+    def _recurrence(self, length: int) -> tuple[Array, Array]:
+        rise, fall = np.full(length, 2.0), np.ones(length)
         rise[0] = fall[1] = math.sqrt(2)
         return rise, fall
 
@@ -108,8 +108,8 @@ class Legendre(_Polynomials):
     def _angle(self, u: Array) -> Array:
         return np.arccos(2.0 * u - 1.0) / np.pi
 
-    def _recurrence(self, terms: int) -> tuple[Array, Array]:
-        k = np.arange(1.0, terms + 1)
+    def _recurrence(self, length: int) -> tuple[Array, Array]:
+        k = np.arange(1.0, length + 1)
         rise = np.sqrt(4 * k * k - 1) / k
         return rise, rise / np.roll(rise, 1)
 
@@ -125,12 +125,12 @@ class Legendre(_Polynomials):
 class Haar(Basis):
     """Wavelets, numbered coarse to fine. The 2^j of level j share the frequency 2^j."""
 
-    def design(self, u: Array, terms: int) -> Array:
-        out = np.zeros((len(u), terms + 1), order="F")
-        for level in range(terms.bit_length()):
+    def design(self, u: Array, length: int) -> Array:
+        out = np.zeros((len(u), length + 1), order="F")
+        for level in range(length.bit_length()):
             k, value = self._wavelet(u, level)
-            out[np.arange(len(u)), np.minimum(k - 1, terms)] = value
-        return out[:, :terms]
+            out[np.arange(len(u)), np.minimum(k - 1, length)] = value
+        return out[:, :length]
 
     def total(self, u: Array, coefficients: Array) -> Array:
         cells, middles = self._cells(len(coefficients))
@@ -138,10 +138,10 @@ class Haar(Basis):
         wavelets = [self._wavelet(middles, level) for level in range(cells.bit_length() - 1)]
         return np.sum([padded[k] * value for k, value in wavelets], axis=0)[cell_of(u, cells)]
 
-    def sums(self, pieces: Pieces, width: int, terms: int) -> tuple[Array, Array]:
-        cells, middles = self._cells(terms)
+    def sums(self, pieces: Pieces, width: int, length: int) -> tuple[Array, Array]:
+        cells, middles = self._cells(length)
         binned = ((cell_of(u, cells), values) for u, values in pieces)
-        return cell_sums(binned, width, self.design(middles, terms))
+        return cell_sums(binned, width, self.design(middles, length))
 
     def covariance(self, u: Array, v: Array, smoothness: float) -> Array:
         """The whole series' covariance between positions that broadcast."""
@@ -151,13 +151,13 @@ class Haar(Basis):
         parting = np.where(differing, ratio ** (52 - np.frexp(differing)[1]), 0.0)
         return (1 - parting) / (1 - ratio) - parting
 
-    def frequencies(self, terms: int) -> Array:
-        return 2.0 ** (np.frexp(np.arange(1, terms + 1))[1] - 1)
+    def frequencies(self, length: int) -> Array:
+        return 2.0 ** (np.frexp(np.arange(1, length + 1))[1] - 1)
 
     @staticmethod
-    def _cells(terms: int) -> tuple[int, Array]:
+    def _cells(length: int) -> tuple[int, Array]:
         """The cells on which the first wavelets are all constant, and their middles."""
-        cells = 1 << terms.bit_length()
+        cells = 1 << length.bit_length()
         return cells, (np.arange(cells) + 0.5) / cells
 
     @staticmethod

@@ -20,52 +20,52 @@ MOST_COLUMNS = 4096
 MOST_VALUES = 1 << 25
 
 
-def column_count(term: SmoothTerm, terms: int) -> float:
+def column_count(term: SmoothTerm, length: int) -> float:
     """At least as many columns as a series of this length has."""
     q = len(term.u)
     ball = math.pi ** (q / 2) / math.gamma(q / 2 + 1) / 2**q
-    return terms if q == 1 else ball * (terms + 0.8 * math.sqrt(q)) ** q
+    return length if q == 1 else ball * (length + 0.8 * math.sqrt(q)) ** q
 
 
 def expand(
-    term: SmoothTerm, prior: SmoothPrior, terms: int, collapsible: bool, infinite: bool
+    term: SmoothTerm, prior: SmoothPrior, length: int, collapsible: bool, infinite: bool
 ) -> Truncated | Collapsed | None:
-    """The narrowest set of columns for the series up to `terms`, or None if that is too large."""
-    count = column_count(term, terms)
+    """The narrowest set of columns for the series up to `length`, or None if that is too large."""
+    count = column_count(term, length)
     # In closed form, a column per point is exact, and worth having at a few times the width.
     closed = infinite and len(term.u) == 1 and isinstance(as_basis(prior.basis), Cosine | Haar)
-    if closed and term.variety <= min(2 * terms if terms > 64 else 64, MOST_COLUMNS):
+    if closed and term.n_distinct <= min(2 * length if length > 64 else 64, MOST_COLUMNS):
         return Collapsed(Truncated(term, prior, 1), infinite, closed)
-    if collapsible and count > term.variety:
+    if collapsible and count > term.n_distinct:
         points = len(term.distinct[0][0])
         if count > points:
             fits = points <= MOST_COLUMNS and points * count <= MOST_VALUES
-            return Collapsed(Truncated(term, prior, terms), infinite, False) if fits else None
-    return Truncated(term, prior, terms) if count <= MOST_COLUMNS else None
+            return Collapsed(Truncated(term, prior, length), infinite, False) if fits else None
+    return Truncated(term, prior, length) if count <= MOST_COLUMNS else None
 
 
 class Truncated:
-    """A column for each multi-index k with 0 < ‖k‖ ≤ terms, in the order of ‖k‖."""
+    """A column for each multi-index k with 0 < ‖k‖ ≤ length, in the order of ‖k‖."""
 
-    def __init__(self, term: SmoothTerm, prior: SmoothPrior, terms: int) -> None:
-        self.term, self.terms, self.basis = term, terms, as_basis(prior.basis)
+    def __init__(self, term: SmoothTerm, prior: SmoothPrior, length: int) -> None:
+        self.term, self.length, self.basis = term, length, as_basis(prior.basis)
         self.smoothness, q = prior.smoothness, len(term.u)
-        indices = np.indices((terms + 1,) * q).reshape(q, -1)
+        indices = np.indices((length + 1,) * q).reshape(q, -1)
         radius = np.sqrt(np.square(indices).sum(axis=0))
-        order = np.argsort(radius, kind="stable")[1 : np.count_nonzero(radius <= terms)]
+        order = np.argsort(radius, kind="stable")[1 : np.count_nonzero(radius <= length)]
         self.indices, self.radius = indices[:, order], radius[order]
-        frequencies = np.r_[0.0, self.basis.frequencies(terms)][self.indices]
+        frequencies = np.r_[0.0, self.basis.frequencies(length)][self.indices]
         self.sd = np.square(frequencies).sum(axis=0) ** (-(prior.smoothness + q / 2) / 2)
         self.width = len(self.sd)
 
     def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
         """The columns at some points, and the variance of what they leave out there."""
         if len(u) == 1:
-            columns = self.basis.design(u[0], self.terms)
+            columns = self.basis.design(u[0], self.length)
             return np.multiply(columns, self.sd, out=columns), 0.0
         product = self.sd[:, None]
         for values, indices in zip(u, self.indices):
-            product = product * self._with_constant(values, self.terms)[indices]
+            product = product * self._with_constant(values, self.length)[indices]
         return product.T, 0.0
 
     def rows(self, span: slice) -> Array:
@@ -74,9 +74,9 @@ class Truncated:
     def total(self, span: slice, coefficients: Array) -> Array:
         if len(self.term.u) == 1:
             return self.basis.total(self.term.u[0][span], coefficients * self.sd)
-        grid = np.zeros((self.terms + 1,) * len(self.indices))
+        grid = np.zeros((self.length + 1,) * len(self.indices))
         grid[tuple(self.indices)] = coefficients * self.sd
-        first, *others = (self._with_constant(u[span], self.terms) for u in self.term.u)
+        first, *others = (self._with_constant(u[span], self.length) for u in self.term.u)
         total = grid @ others.pop()
         for factor in (*reversed(others), first):
             total = (total * factor).sum(axis=-2)
@@ -86,10 +86,10 @@ class Truncated:
         self, pieces: Iterable[tuple[slice, Array]], width: int
     ) -> tuple[Array, Array]:
         """`Basis.sums` for a cosine surface in two inputs, without laying out its columns."""
-        size = self.terms + 1
+        size = self.length + 1
         sums, cross = np.zeros((2 * size - 1,) * 2), np.zeros((width, size, size))
         for span, values in pieces:
-            left, right = (self._with_constant(u[span], 2 * self.terms) for u in self.term.u)
+            left, right = (self._with_constant(u[span], 2 * self.length) for u in self.term.u)
             sums += (left * values[0]) @ right.T
             cross += (left[:size] * values[:, None]) @ right[:size].T
         # ξ_a ξ_b is a multiple of ξ_|a - b| plus one of ξ_(a + b), in each input.
@@ -103,14 +103,14 @@ class Truncated:
         gram = sums[a[:, None], a, b[:, None], b] * np.outer(self.sd, self.sd)
         return gram, (cross[:, a, b] * self.sd).T
 
-    def _with_constant(self, u: Array, terms: int) -> Array:
+    def _with_constant(self, u: Array, length: int) -> Array:
         """A row for each of ξ_0 = 1, ξ_1 and so on."""
-        return np.vstack([np.ones(len(u)), self.basis.design(u, terms).T])
+        return np.vstack([np.ones(len(u)), self.basis.design(u, length).T])
 
     def tail_square(self) -> float:
         """The sum of the squared variances beyond the last column, from the last octave's."""
         ratio = 2 ** (4 * self.smoothness + len(self.term.u))
-        return float(np.sum(self.sd[self.radius > self.terms / 2] ** 4)) / (ratio - 1)
+        return float(np.sum(self.sd[self.radius > self.length / 2] ** 4)) / (ratio - 1)
 
 
 class Collapsed:
@@ -151,7 +151,7 @@ class Collapsed:
             blocks = [whole(u[0][span, None], v[0], smoothness) for span in spans(len(u[0]), 128)]
             return np.concatenate(blocks), whole(u[0], u[0], smoothness)
         columns = series.at(u)[0]
-        octave = columns[:, np.searchsorted(series.radius, series.terms / 2, "right") :]
+        octave = columns[:, np.searchsorted(series.radius, series.length / 2, "right") :]
         # An octave has 4^τ times the variance of the next; half that at Legendre's two ends.
         ratio = np.full(len(columns), 4.0**smoothness)
         for values in u if self.infinite and isinstance(series.basis, Legendre) else ():

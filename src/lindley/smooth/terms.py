@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.interpolate import PchipInterpolator
 
 from lindley._kernels import series as kernel
@@ -67,17 +67,21 @@ class Position:
 
 @dataclass(frozen=True, eq=False)
 class SmoothTerm:
-    """A function of some inputs. `lines` are the factor's columns that hold those inputs."""
+    """A function of some inputs. They are the design's `columns`, and lie at `u` in [0, 1]."""
 
-    lines: tuple[int, ...]
+    columns: tuple[int, ...]
     positions: tuple[Position, ...]
     u: tuple[Array, ...]
     # The number of values of the input that has the most.
-    variety: int
+    n_distinct: int
 
     @classmethod
     def of(
-        cls, names: Sequence[str], lines: Sequence[int], inputs: Sequence[Array], domain: Any
+        cls,
+        names: Sequence[str],
+        columns: Sequence[int],
+        inputs: Sequence[Array],
+        domain: ArrayLike | None,
     ) -> SmoothTerm:
         title = f"s({', '.join(names)})"
         if not 1 <= len(inputs) <= MOST_INPUTS:
@@ -85,15 +89,15 @@ class SmoothTerm:
                 f"a smooth takes 1 to {MOST_INPUTS} inputs, but {title} has {len(inputs)}"
             )
         ends = None if domain is None else _domains(domain, len(inputs), title)
-        positions, variety = [], 0
+        positions, n_distinct = [], 0
         for place, (name, x) in enumerate(zip(names, inputs)):
             ordered = np.sort(x)
-            variety = max(variety, 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])))
+            n_distinct = max(n_distinct, 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])))
             if ordered[0] == ordered[-1]:
                 raise ValueError(f"{name} is constant, so {title} has nothing to fit")
             if math.isinf(float(ordered[-1]) - float(ordered[0])):
                 raise ValueError(f"the range of {name} is too large for a float; rescale it")
-            if variety == 2 and len(inputs) == 1:
+            if n_distinct == 2 and len(inputs) == 1:
                 raise ValueError(
                     f"{name} has only two values, so its effect cannot be curved; use {name} "
                     f"in place of {title}"
@@ -102,7 +106,7 @@ class SmoothTerm:
             positions.append(given or Position.blended(name, ordered))
             del ordered
         u = tuple(position(x) for position, x in zip(positions, inputs))
-        return cls(tuple(lines), tuple(positions), u, variety)
+        return cls(tuple(columns), tuple(positions), u, n_distinct)
 
     @property
     def name(self) -> str:
@@ -118,7 +122,7 @@ class SmoothTerm:
         return tuple(np.ascontiguousarray(points.T)), cells.ravel()
 
 
-def _domains(domain: Any, count: int, title: str) -> list[list[float]]:
+def _domains(domain: ArrayLike | None, count: int, title: str) -> list[list[float]]:
     ends = finite_array(domain, f"the domain of {title}")
     if ends.shape not in ((2,), (count, 2)) or np.any(ends[..., 0] >= ends[..., 1]):
         raise ValueError(

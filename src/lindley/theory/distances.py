@@ -143,7 +143,7 @@ def null_residuals(f_values: Any, d: Any) -> Array:
     if z.shape[1] > 1:
         # The factor judges redundancy as the model comparisons do.
         factor = Root.of([z[:, 1:]], ["the intercept", *["d"] * (z.shape[1] - 1)])
-        z = (z * factor.unit - factor.frame[1])[:, factor.reduce(range(z.shape[1])).pivots]
+        z = (z * factor.unit - factor.shift)[:, factor.reduce(range(z.shape[1])).pivots]
     basis = np.linalg.qr(z)[0]
     return left - (left @ basis) @ basis.T
 

@@ -1,8 +1,8 @@
-"""What the full model says after the data: its residuals, coefficients and curves."""
+"""What a model with smooth terms says after the data: its residuals and its posterior."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,14 +10,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from lindley.checks import Array
-from lindley.marginal import posterior as student
+from lindley.linear.root import CONSTANT
 from lindley.marginal.additive.evidence import Evidence, Ridge
-from lindley.marginal.coefficients import CoefficientPosterior
-from lindley.marginal.integrals import with_moments
+from lindley.marginal.posterior import Estimates, Posterior
+from lindley.marginal.student import thinned
+from lindley.marginal.targets import Targets, curve_targets
+from lindley.smooth.terms import SmoothTerm
 
 
 class PointFit(NamedTuple):
-    """The penalised fit at the most probable g, in the factor's units.
+    """The penalised fit at the most probable g, in the root's units.
 
     `linear` combines the linear columns and y into y less their effect.
     """
@@ -27,141 +29,142 @@ class PointFit(NamedTuple):
     variance: float
 
 
-class Posterior:
+class _Node(NamedTuple):
+    """A node of the integral, its ridge's root, and for each length of series that matters there:
+    its weight, its number of columns, and the triangle of the tested columns and y."""
+
+    log_g: Array
+    root: Array
+    weight: Array
+    stops: Array
+    triangles: Array
+
+
+class Effects:
     """A mixture over the nodes of g and, for a sieve, over K."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.model, self.integral = evidence, evidence.model, evidence.full
-        self.problem = self.model.problem
+        self.problem, self.projection = self.model.problem, self.model.projection
         self.edges = np.cumsum([0, *(part.width for part in self.model.expansions)])
 
     @cached_property
     def _ridge(self) -> Ridge:
         return self.model.ridge(self.model.by_radius)
 
-    def _components(self, most: int) -> Iterator[tuple[Array, ...]]:
-        """Each node, its factor, and the weight, column count and triangle of each K there."""
+    def _nodes(self, most: int) -> Iterator[_Node]:
         share = np.exp(self.integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
-        nodes, weight = student.thinned(share.sum(axis=1), most)
+        nodes, weight = thinned(share.sum(axis=1), most)
         share = share[nodes] * (weight / share[nodes].sum(axis=1))[:, None]
-        chosen, weight = student.thinned(share.ravel(), 8 * most)
+        chosen, weight = thinned(share.ravel(), 8 * most)
         rows, places = np.divmod(chosen, share.shape[1])
         for row in np.unique(rows):
             node = self.integral.nodes[nodes[row]]
-            factor = self._ridge.factor(node)
-            stops = self.model.stops[places[rows == row]]
-            triangles = self.model.triangles(self._ridge.remaining(factor, stops))
-            yield node, factor, weight[rows == row], stops, triangles
+            root, stops = self._ridge.at(node), self.model.stops[places[rows == row]]
+            triangles = self.model.triangles(self._ridge.remaining(root, stops))
+            yield _Node(node, root, weight[rows == row], stops, triangles)
 
     @cached_property
     def point_fit(self) -> PointFit:
-        fit, linear = self.problem.fit, self.model.root.linear
+        fit, linear, kept = self.problem.fit, self.projection.linear, self.model.n_kept
         node, place = np.unravel_index(
             np.argmax(self.integral.log_share), self.integral.log_share.shape
         )
-        factor, stop = self._ridge.factor(self.integral.nodes[node]), self.model.stops[[place]]
-        triangle = self.model.triangles(self._ridge.remaining(factor, stop))[0]
+        root, stop = self._ridge.at(self.integral.nodes[node]), self.model.stops[[place]]
+        triangle = self.model.triangles(self._ridge.remaining(root, stop))[0]
         slopes = np.r_[-_solve(triangle[:-1, :-1], triangle[:-1, -1]), 1.0]
         # From here on, what is left of y once the tested columns are taken out.
-        left, head = linear[:, fit.k_null :] @ slopes, fit.k_null + stop[0]
-        solution = _solve(factor[:head, :head], factor[:head, -len(slopes) :] @ left[fit.k_null :])
-        kept = _solve(
-            linear[: fit.k_null, : fit.k_null], solution[: fit.k_null] + left[: fit.k_null]
-        )
+        left, head = linear[:, kept:] @ slopes, kept + stop[0]
+        solution = _solve(root[:head, :head], root[:head, -len(slopes) :] @ left[kept:])
+        flat = _solve(linear[:kept, :kept], solution[:kept] + left[:kept])
         smooth = np.zeros(self.edges[-1])
-        smooth[self.model.by_radius[: stop[0]]] = solution[fit.k_null :]
+        smooth[self.model.by_radius[: stop[0]]] = solution[kept:]
         variance = triangle[-1, -1] ** 2 / max(fit.n - fit.k, 1)
-        return PointFit(np.r_[-kept, slopes], np.split(smooth, self.edges[1:-1]), variance)
+        return PointFit(np.r_[-flat, slopes], np.split(smooth, self.edges[1:-1]), variance)
 
     def residuals(self, span: slice) -> Array:
-        fit = self.point_fit
+        fit, hidden = self.point_fit, self.projection.hidden
         left = self.problem.combined(span, fit.linear[:, None])[0]
         for part, coefficients in zip(self.model.expansions, fit.smooth):
             left -= part.total(span, coefficients)
+        if hidden is not None:
+            left += hidden[self.problem.groups(span)] @ np.concatenate(fit.smooth)
         return left
 
-    def partial_residuals(self, place: int, most: int) -> tuple[Array, Array]:
+    def partial_residuals(self, term: SmoothTerm, most: int) -> tuple[Array, Array]:
         """A term's inputs, and its effect plus the residual in y's units, on evenly spread rows."""
+        design, place = self.problem.design, self.problem.terms.index(term)
         span = slice(None, None, -(-self.problem.fit.n // most))
-        x = self.problem.values(span)[[line - 1 for line in self.problem.terms[place].lines]]
+        x = design.values(span)[list(term.columns)]
         part, coefficients = self.model.expansions[place], self.point_fit.smooth[place]
-        mean = self.model.root.means[slice(*self.edges[place : place + 2])] @ coefficients
-        line = self.point_fit.linear[:-1] @ self._line(place, list(x))
-        effect = part.total(span, coefficients) - mean - line
-        return x.T, (self.residuals(span) + effect) / self.problem.factor.unit[-1]
+        mean = self.projection.means[slice(*self.edges[place : place + 2])] @ coefficients
+        centred = curve_targets(design, term, list(x)).linear[self.problem.fit.order[:-1]]
+        effect = part.total(span, coefficients) - mean - self.point_fit.linear[:-1] @ centred
+        return x.T, (self.residuals(span) + effect) / design.root.unit[-1]
 
-    def coefficients(self, reported: Array) -> CoefficientPosterior:
-        fit = self.problem.fit
-        # Every node of one g is used; two have too many, and each costs a factorisation.
-        parts = [(w, triangles) for _, _, w, _, triangles in self._components(250)]
-        weight, triangles = (np.concatenate(part) for part in zip(*parts))
-        rss = triangles[:, -1, -1] ** 2
-        return CoefficientPosterior.of(
-            self.problem.prior, fit.n, fit.k_null, triangles[:, :-1], rss, reported, np.log(weight)
-        )
-
-    def effect(self, place: int, x: Sequence[Array]) -> tuple[Array, Array, Array]:
-        """A term's centred effect at some points: a mixture of t laws, in the factor's units."""
-        problem, model, fit = self.problem, self.model, self.problem.fit
-        line, (basis, unseen) = self._line(place, x), self._basis(place, x)
-        linear, kept, df = model.root.linear, fit.k_null, fit.n - fit.k_null
+    def posterior(self, targets: Targets) -> Posterior:
+        """Given g, the smooths' coefficients are those of a ridge regression, like flat ones."""
+        problem, fit = self.problem, self.problem.fit
+        linear, kept = self.projection.linear, self.model.n_kept
+        # The outcome has a row too, so that its shift is added back.
+        wanted = np.vstack([targets.linear, np.zeros(targets.linear.shape[1])])
+        wanted = (wanted - problem.shift[:, None] * wanted[CONSTANT])[fit.order]
         # The ridge's kept columns are orthonormal, and its others have those projected out.
-        through_kept = _solve(linear[:kept, :kept], line[:kept], transposed=True)
-        direct = (
-            np.vstack([line[kept:], np.zeros(len(x[0]))]) - linear[:kept, kept:].T @ through_kept
-        )
-        functional = np.vstack([through_kept, basis[model.by_radius]])
-        size, group = len(direct), model.groups[self.edges[place]]
-        weights, locations, scales = [], [], []
-        for node, factor, weight, stops, triangles in self._components(
-            100 if self.edges[-1] <= 256 else 24
-        ):
+        through_kept = _solve(linear[:kept, :kept], wanted[:kept], transposed=True)
+        direct = wanted[kept:] - linear[:kept, kept:].T @ through_kept
+        basis, beyond = self._smooth_columns(targets)
+        functional = np.vstack([through_kept, basis[self.model.by_radius]])
+        noise = (targets.noise + targets.hidden) / problem.weight_unit
+        # Each node costs a factorisation. With one g, the coefficients get them all.
+        most = 250 if targets.are_coefficients else 100 if self.edges[-1] <= 256 else 24
+        parts = []
+        for log_g, root, weight, stops, triangles in self._nodes(most):
             head = kept + stops[-1]
-            loadings = _solve(factor[:head, :head], functional[:head], transposed=True)
-            explained = factor[:head, -size:] @ linear[kept:, kept:]
+            loadings = _solve(root[:head, :head], functional[:head], transposed=True)
+            explained = root[:head, -len(direct) :] @ linear[kept:, kept:]
             taken = np.arange(head) < kept + stops[:, None]
-            # For each K and point: the effect's dependence on each tested column, and on y.
+            # For each length and target: its dependence on each tested column, and on y.
             reach = direct - (taken[:, None, :] * explained.T) @ loadings
-            variance = taken @ np.square(loadings) + unseen * np.exp(node[group])
-            location, total = -reach[:, -1], np.square(triangles[:, :, -1]).sum(axis=1)
-            extra = 0.0
-            if size > 1:
-                left = triangles[:, -1, -1] ** 2
-                with np.errstate(divide="ignore"):
-                    _, u, uu = with_moments(
-                        problem.prior, (total - left) / left, fit.n, fit.k, kept
-                    )
-                spread = np.linalg.solve(triangles[:, :-1, :-1].swapaxes(1, 2), reach[:, :-1])
-                least_squares = np.einsum("ct,ctp->cp", triangles[:, :-1, -1], spread)
-                location = location + (1 - u)[:, None] * least_squares
-                variance += (1 - u)[:, None] * np.square(spread).sum(axis=1)
-                extra = np.maximum(uu - u * u, 0)[:, None] * least_squares**2
-                total = left + u * (total - left)
-            weights.append(weight)
-            locations.append(location)
-            scales.append(np.sqrt(variance * (total / df)[:, None] + extra))
-        return np.concatenate(weights), np.concatenate(locations).T, np.concatenate(scales).T
+            flat_variance = taken @ np.square(loadings) + np.exp(log_g) @ beyond + noise
+            spread = np.linalg.solve(triangles[:, :-1, :-1].swapaxes(1, 2), reach[:, :-1])
+            along, rss = triangles[:, :-1, -1], triangles[:, -1, -1] ** 2
+            gained = np.square(along).sum(axis=1)
+            null_variance = ((gained + rss) / (fit.n - fit.k_null))[:, None]
+            with np.errstate(divide="ignore"):
+                f2 = gained / rss
+            shrunk = np.einsum("ct,ctp->cp", along, spread)
+            variances = (np.square(spread).sum(axis=1), flat_variance)
+            shrunk_variance, flat_variance = (part * null_variance for part in variances)
+            parts.append((weight, f2, shrunk, shrunk_variance, -reach[:, -1], flat_variance))
+        weight, f2, *estimates = map(np.concatenate, zip(*parts))
+        return Posterior(
+            prior=problem.prior,
+            n=fit.n,
+            k=fit.k,
+            k_null=fit.k_null,
+            weight=weight,
+            f2=f2,
+            estimates=Estimates(*estimates),
+            unit=targets.unit,
+            exact=targets.are_coefficients,
+        )
 
-    def _line(self, place: int, x: Sequence[Array]) -> Array:
-        """A term's centred linear columns at some points, among all of the linear columns."""
-        order, factor = self.problem.order, self.problem.factor
-        line = np.zeros((len(order) - 1, len(x[0])))
-        for column, values in zip(self.problem.terms[place].lines, x):
-            if column in order:
-                unit, shift = factor.frame[:, column]
-                line[order.index(column)] = (
-                    values * unit - shift - factor.r[0, column] / factor.r[0, 0]
-                )
-        return line
-
-    def _basis(self, place: int, x: Sequence[Array]) -> tuple[Array, Array | float]:
-        """The same for its smooth columns, and the prior variance that they leave out."""
-        part, own = self.model.expansions[place], slice(*self.edges[place : place + 2])
-        rows, unseen = part.at([position(v) for position, v in zip(part.term.positions, x)])
-        basis = np.zeros((self.edges[-1], len(x[0])))
-        basis[own] = (rows - self.model.root.means[own]).T
-        return basis, unseen
+    def _smooth_columns(self, targets: Targets) -> tuple[Array, Array]:
+        """The smooth columns at the targets, and for each g the prior variance that they omit."""
+        count = targets.linear.shape[1]
+        basis = np.zeros((self.edges[-1], count))
+        beyond = np.zeros((self.integral.nodes.shape[1], count))
+        for term, x in targets.inputs.items():
+            place = self.problem.terms.index(term)
+            own = slice(*self.edges[place : place + 2])
+            u = [position(values) for position, values in zip(term.positions, x)]
+            rows, omitted = self.model.expansions[place].at(u)
+            basis[own] = (rows - self.projection.means[own] if targets.centred else rows).T
+            beyond[self.model.groups[own.start]] += omitted
+        if self.projection.hidden is not None and targets.groups is not None:
+            basis -= self.projection.hidden[targets.groups].T
+        return basis, beyond
 
 
 def _solve(triangle: Array, right: Array, transposed: bool = False) -> Array:

@@ -6,14 +6,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from lindley.checks import Array
+from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit, constant_first, fit_nested, outside
-from lindley.linear.root import CONSTANT, Root
+from lindley.linear.root import CONSTANT
 from lindley.parallel import spans
 from lindley.priors import Prior
 from lindley.smooth.bases import Basis, Cosine
@@ -23,34 +24,33 @@ from lindley.smooth.terms import SmoothTerm
 # Up to this many values, the basis is laid out whole and factorised, which is the most accurate.
 _SMALL = 1 << 17
 _CHUNK = 1 << 14
-# Results read the rows again on request. Up to this many values they do so from a copy.
-_OWNED = 1 << 18
 
 
 class Projection(NamedTuple):
     """The smooth columns in an orthonormal basis that starts with the linear columns and y.
 
-    `linear` is the triangle of the kept and tested columns and y, which takes up the first rows.
-    Products of `smooth`'s columns carry rounding errors of `blur` times their size.
+    `linear` is the triangle of the kept and tested columns and y, which takes up the first rows of
+    `smooth`. Products of the smooth columns are off by `rounding_error` times their size. With an
+    absorbed factor, their parts along its hidden directions are left out, and `hidden` has those
+    parts (levels × columns).
     """
 
     linear: Array
     smooth: Array
     means: Array
-    blur: float
+    rounding_error: float
+    hidden: Array | None
 
 
 @dataclass(eq=False)
 class Problem:
-    """Complete rows, the linear fit to them, and the smooth terms around that fit.
+    """The fit of a model's linear columns against a base's, and the smooth terms around that fit.
 
-    `columns` are the factor's, without the constant. The `shared` terms are in both models.
+    The `shared` terms are in both models. `weights` have a mean of 1.
     """
 
-    columns: list[Any]
+    design: Design
     weights: Array | None
-    names: Sequence[str]
-    factor: Root
     fit: NestedFit
     shared: tuple[SmoothTerm, ...]
     tested: tuple[SmoothTerm, ...]
@@ -58,50 +58,47 @@ class Problem:
     _sums: dict[Basis, tuple[Array, Array]] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls,
-        columns: list[Any],
-        weights: Array | None,
-        names: Sequence[str],
-        factor: Root,
-        null: list[int],
-        added: list[int],
-        shared: Sequence[SmoothTerm],
-        tested: Sequence[SmoothTerm],
-        prior: Prior,
-    ) -> Problem:
-        """Fit the linear part, with each smooth's own line ahead of whatever duplicates it."""
-        null = constant_first(factor, null)
-        lines = list(dict.fromkeys(line for term in (*shared, *tested) for line in term.lines))
-        new = outside(factor, null, lines)
-        lead = [CONSTANT] * (CONSTANT in null) + [line for line in lines if line not in new]
-        null = list(dict.fromkeys(lead + null))
-        added = new + [column for column in added if column not in lines]
-        fit = fit_nested(factor, null, added, len(names) - 1, names)
-        if factor.n * len(names) <= _OWNED:
-            columns = [np.array(part) if isinstance(part, np.ndarray) else part for part in columns]
+    def of(cls, design: Design, model: Model, base: Model, prior: Prior) -> Problem:
+        """Fit the linear part, with each smooth's own inputs ahead of whatever duplicates them."""
+        assert design.rows is not None
+        shared = tuple(term for term in model.smooths if term in base.smooths)
+        tested = tuple(term for term in model.smooths if term not in base.smooths)
+        null = constant_first(design.root, base.columns)
+        inputs = list(dict.fromkeys(c for term in (*shared, *tested) for c in term.columns))
+        new = outside(design.root, null, inputs)
+        lead = [CONSTANT] if CONSTANT in null else []
+        null = list(dict.fromkeys([*lead, *(c for c in inputs if c not in new), *null]))
+        added = new + [column for column in model.columns_beyond(base) if column not in inputs]
+        fit = fit_nested(design.root, null, added, design.outcome, design.names)
+        weights = design.rows.weights
         if weights is not None:
             weights = weights / weights.max()
             weights /= weights.mean()
-        return cls(columns, weights, names, factor, fit, (*shared,), (*tested,), prior)
+        return cls(design, weights, fit, shared, tested, prior)
 
     @property
     def terms(self) -> tuple[SmoothTerm, ...]:
         return self.shared + self.tested
 
     @property
-    def order(self) -> list[int]:
-        """The factor's columns in `triangle`."""
-        return [*self.fit.kept, *self.fit.tested, self.fit.outcome]
+    def weight_unit(self) -> float:
+        """What turns the root's weights into those of mean 1."""
+        return float(self.fit.n / self.design.root.r[0, 0] ** 2)
 
     @cached_property
+    def _shifted(self) -> tuple[Array, Array]:
+        triangle, scaling = self.fit.shifted(self.design.root)
+        last = np.r_[np.zeros(len(triangle)), math.sqrt(self.fit.rss)]
+        return np.vstack([triangle, last]) * math.sqrt(self.weight_unit), scaling
+
+    @property
     def triangle(self) -> Array:
-        """The linear columns and y, for weights of mean 1; shifted, if there is a constant."""
-        last = np.r_[np.zeros(self.fit.k), math.sqrt(self.fit.rss)]
-        triangle = np.vstack([self.fit.triangle, last])
-        if CONSTANT in self.fit.kept:
-            triangle[0] = self.factor.r[0, self.order]
-        return triangle * (math.sqrt(self.fit.n) / abs(self.factor.r[0, 0]))
+        """The root of the linear columns and y, less their `shift`."""
+        return self._shifted[0]
+
+    @property
+    def shift(self) -> Array:
+        return self._shifted[1][1]
 
     @cached_property
     def _orthonormaliser(self) -> Array:
@@ -109,55 +106,52 @@ class Problem:
         triangle = self.triangle.copy()
         triangle[-1, -1] = triangle[-1, -1] or 1.0
         inverse = lapack.dtrtri(triangle)[0]
-        inverse[:, -1] *= bool(self.fit.rss)
+        if not self.fit.rss:
+            inverse[:, -1] = 0.0
         return inverse
 
-    def require_unchanged(self) -> None:
-        """Large data are not copied, so make sure that they are still those that were fitted."""
-        again = Root.of(self.columns, self.names, self.weights)
-        before, after = (np.square(f.r[1:] / f.r[0, 0]).sum(axis=0) for f in (self.factor, again))
-        same = np.allclose(before, after, rtol=1e-9, atol=1e-28)
-        if not (same and np.array_equal(again.unit, self.factor.unit) and again.n == self.fit.n):
-            raise ValueError("the data have been modified since this comparison; run it again")
-
-    def values(self, span: Any) -> Array:
-        """Some rows of all of the columns, with a row of the result for each column."""
-        parts = [column[span] for column in self.columns]
-        rows = [part[None] if part.ndim == 1 else part.T for part in parts]
-        return np.concatenate(rows, out=np.empty((len(self.names) - 1, len(parts[0]))))
-
-    def combined(self, span: Any, coefficients: Array) -> Array:
+    def combined(self, span: slice, coefficients: Array) -> Array:
         """Combinations of the triangle's columns on some rows, a row of the result for each."""
-        spread = np.zeros((len(self.names), coefficients.shape[1]))
-        spread[self.order] = coefficients
-        unit, shift = self.factor.frame
-        values = self.values(span)
-        values *= unit[1:, None]
-        values -= shift[1:, None]
-        level = spread[CONSTANT] if CONSTANT in self.fit.kept else spread[CONSTANT] + shift @ spread
-        out = spread[1:].T @ values
-        out += level[:, None]
-        return out
+        spread = np.zeros((len(self.design.names), coefficients.shape[1]))
+        spread[self.fit.order] = coefficients
+        values = self.design.values(span)
+        values[1:] *= self.design.root.unit[1:, None]
+        values[1:] -= self.shift[1:, None]
+        return spread.T @ values
+
+    def groups(self, span: slice) -> Array:
+        """The absorbed factor's level on some rows."""
+        rows = self.design.rows
+        assert rows is not None
+        assert rows.groups is not None
+        return rows.groups.codes[span]
 
     def chunks(self, width: int) -> list[slice]:
         """Slices of the rows, few enough at a time for this many columns to stay in cache."""
-        return spans(self.fit.n, max(256, min(_CHUNK, (1 << 19) // (width + len(self.names)))))
+        height = (1 << 19) // (width + len(self.design.names))
+        return spans(self.fit.n, max(256, min(_CHUNK, height)))
 
     def can_be_exact(self, expansions: Sequence[Expansion]) -> bool:
         return self.fit.n * sum(part.width for part in expansions) <= MOST_VALUES
 
-    def root(self, expansions: Sequence[Expansion], exact: bool = False) -> Projection:
+    def project(self, expansions: Sequence[Expansion], exact: bool = False) -> Projection:
         n, width = self.fit.n, sum(part.width for part in expansions)
+        hidden = self._hidden_parts(expansions)
         if exact or n * width <= _SMALL or n <= width:
-            return self._whole_root(expansions)
+            return self._project_whole(expansions, hidden)
         gram, cross = self._products(expansions)
         along = cross[:, 1:].T
-        rest = gram_root(gram - along.T @ along, np.diag(gram))[0]
-        return Projection(self.triangle, np.vstack([along, rest]), cross[:, 0] / n, 2.0**-52)
+        beyond = gram - along.T @ along
+        if hidden is not None and self.design.root.absorbed is not None:
+            beyond -= hidden.T * (self.design.root.absorbed.mass * self.weight_unit) @ hidden
+        smooth = np.vstack([along, gram_root(beyond, np.diag(gram))[0]])
+        return Projection(self.triangle, smooth, cross[:, 0] / n, 2.0**-52, hidden)
 
-    def _whole_root(self, expansions: Sequence[Expansion]) -> Projection:
+    def _project_whole(self, expansions: Sequence[Expansion], hidden: Array | None) -> Projection:
         everything = slice(None)
         columns = np.concatenate([part.rows(everything).T for part in expansions])
+        if hidden is not None:
+            columns -= hidden[self.groups(everything)].T
         basis = self.combined(everything, self._orthonormaliser)
         means = (
             columns.mean(axis=1) if self.weights is None else columns @ self.weights / self.fit.n
@@ -167,7 +161,24 @@ class Problem:
             basis *= np.sqrt(self.weights)
         along = basis @ columns.T
         columns -= along.T @ basis
-        return Projection(self.triangle, np.vstack([along, compressed(columns.T)]), means, 0.0)
+        smooth = np.vstack([along, compressed(columns.T)])
+        return Projection(self.triangle, smooth, means, 0.0, hidden)
+
+    def _hidden_parts(self, expansions: Sequence[Expansion]) -> Array | None:
+        """The smooth columns' means by level, less what the factor's stand-ins span of them."""
+        absorbed, width = self.design.root.absorbed, sum(part.width for part in expansions)
+        if absorbed is None:
+            return None
+        totals = np.zeros((width, len(absorbed.mass)))
+        for span in self.chunks(width // 4):
+            columns = np.concatenate([part.rows(span).T for part in expansions])
+            if self.weights is not None:
+                columns *= self.weights[span]
+            for total, column in zip(totals, columns):
+                np.add.at(total, self.groups(span), column)
+        totals /= self.weight_unit
+        means = totals / np.where(absorbed.mass > 0, absorbed.mass, np.inf)
+        return means.T - absorbed.basis @ (totals @ absorbed.basis).T
 
     def _weighted(self, width: int) -> Iterator[tuple[slice, Array]]:
         """Slices of the rows, each with its weights and the weighted orthonormal columns."""
@@ -178,12 +189,12 @@ class Problem:
 
     def _products(self, expansions: Sequence[Expansion]) -> tuple[Array, Array]:
         """The smooth columns' weighted products with each other, and with 1 and the linear ones."""
-        only, count = expansions[0], self.fit.k + 2
+        only, count = expansions[0], len(self.triangle) + 1
         if len(expansions) == 1:
             if isinstance(only, Collapsed):
                 return only.sums(((only.cells[span], v) for span, v in self._weighted(0)), count)
             if len(only.term.u) == 2 and isinstance(only.basis, Cosine):
-                return only.surface_sums(self._weighted(count * only.terms), count)
+                return only.surface_sums(self._weighted(count * only.length), count)
             # The sums' moments take 4 kB for each term and linear column.
             if len(only.term.u) == 1 and count * only.width <= 1 << 16:
                 return self._series_sums(only, count)

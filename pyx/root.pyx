@@ -1,47 +1,31 @@
-"""The triangular factor of a tall matrix, read in blocks, and its reduction to full rank.
+"""The triangular root of a tall matrix, read in blocks, and its reduction to full rank.
 
-A factor's first column is the constant. Each other column j stands for
+A root's first column is the constant. Each other column j stands for
 values * unit[j] - shift[j], where unit is a power of two and shift is the running mean, so
 that neither the data's scale nor their distance from zero costs any digits.
 """
 
-from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.float cimport DBL_MAX
-from libc.math cimport copysign, fabs, frexp, ldexp, sqrt
+from libc.math cimport INFINITY, copysign, fabs, frexp, ldexp, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from dispatch cimport aligned, dispatched, unaliased
 from householder cimport depth_of, dot, reflect
+from reader cimport Column, block_height, columns_of, load, per_row
 
 import numpy as np
 
 
-cdef struct Column:
-    const char* start
-    Py_ssize_t stride
-    bint single
-
-
-cdef inline double _load(const Column* source, Py_ssize_t first, Py_ssize_t count,
-                         unaliased out) noexcept nogil:
-    """Copy some rows of a column, and return the largest size among them, or NaN."""
-    cdef const char* start = source.start + first * source.stride
-    cdef Py_ssize_t i, stride = source.stride
+cdef inline double _largest(const double* values, Py_ssize_t count) noexcept nogil:
+    """The largest size among some values, or NaN if there is one."""
+    cdef Py_ssize_t i
     cdef int64_t bits, top = 0
     cdef double largest
-    if source.single:
-        for i in range(count):
-            out[i] = (<const float*>(start + i * stride))[0]
-    elif stride == sizeof(double):
-        memcpy(out, start, count * sizeof(double))
-    else:
-        for i in range(count):
-            out[i] = (<const double*>(start + i * stride))[0]
     # Sizes order like their bits, and NaN lies above them all.
     for i in range(count):
-        memcpy(&bits, &out[i], 8)
+        memcpy(&bits, &values[i], 8)
         top = max(top, bits & <int64_t>0x7fffffffffffffff)
     memcpy(&largest, &top, 8)
     return largest
@@ -50,7 +34,7 @@ cdef inline double _load(const Column* source, Py_ssize_t first, Py_ssize_t coun
 cdef dispatched _pack(const Column* sources, Py_ssize_t width, Py_ssize_t first, Py_ssize_t count,
                       const double* roots, double* r, Py_ssize_t rows, double* unit, double* shift,
                       double* block, Py_ssize_t stride, bint* finite) noexcept nogil:
-    """Lay rows out in block, weighted, after moving the factor to units and shifts that suit."""
+    """Lay rows out in block, weighted, after moving the root to units and shifts that suit."""
     cdef double* column
     cdef double largest, change, mean, scale, centre, added, before = r[0] * r[0]
     cdef Py_ssize_t i, j
@@ -60,7 +44,8 @@ cdef dispatched _pack(const Column* sources, Py_ssize_t width, Py_ssize_t first,
     added = dot(block, block, count)
     for j in range(1, width):
         column = block + j * stride
-        largest = _load(&sources[j - 1], first, count, column)
+        load(&sources[j - 1], first, count, column)
+        largest = _largest(column, count)
         if not largest <= DBL_MAX:
             finite[0] = False
             return
@@ -148,71 +133,74 @@ cdef dispatched _absorb(double* r, Py_ssize_t rows, Py_ssize_t width, double* bl
             k += 1
 
 
-cdef class Rows:
-    """Float vectors and matrices of one height, side by side, read in place."""
+cdef class Reader:
+    """Float vectors and matrices of one height, side by side after the constant, read in place.
+
+    Each row is multiplied by its entry in `root_weights`, unless that is None.
+    """
 
     cdef tuple held
     cdef Column* sources
-    cdef const double* roots
-    cdef readonly Py_ssize_t width
+    cdef const double* root_weights
+    cdef Py_ssize_t height, width
 
-    def __cinit__(self, list arrays, const double[::1] roots):
-        cdef Py_buffer view
-        cdef Py_ssize_t j, at = 0
-        self.held = (arrays, roots)
-        self.roots = NULL if roots is None else <double*>&roots[0]
-        self.width = 1 + sum([1 if array.ndim == 1 else array.shape[1] for array in arrays])
-        self.sources = <Column*>PyMem_Malloc(self.width * sizeof(Column))
-        if self.sources == NULL:
-            raise MemoryError
-        for array in arrays:
-            PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
-            for j in range(1 if view.ndim == 1 else view.shape[1]):
-                self.sources[at] = Column(<const char*>view.buf + j * view.strides[view.ndim - 1],
-                                          view.strides[0], view.itemsize == 4)
-                at += 1
-            PyBuffer_Release(&view)
+    def __cinit__(self, list arrays, const double[::1] root_weights):
+        self.held, self.height = (tuple(arrays), root_weights), len(arrays[0])
+        self.root_weights = per_row(root_weights, self.height)
+        self.sources = columns_of(arrays, self.height, &self.width)
 
     def __dealloc__(self):
         PyMem_Free(self.sources)
 
-    def read(self, Py_ssize_t count, double[::1, :] r, double[:, ::1] frame):
-        """Absorb the rows into r, whose units and shifts are frame's rows. False if not finite."""
-        # A block that fills most of the first-level cache, and starts on one of its lines.
-        cdef Py_ssize_t first = 0, size, stride = max(4096 // self.width, 64) & ~15 | 8
+    def read(self, double[::1, :] r, double[:, ::1] scaling):
+        """Absorb the rows into r. `scaling` has its units and shifts. False if not finite."""
+        _require_root(r.shape[0], r.shape[1], scaling, self.width)
+        cdef Py_ssize_t first = 0, size, stride = block_height(self.width)
         cdef char* memory = <char*>PyMem_Malloc(stride * self.width * sizeof(double) + 64)
         if memory == NULL:
             raise MemoryError
         cdef double* block = aligned(memory)
         cdef bint finite = True
         with nogil:
-            while first < count and finite:
-                size = min(stride, count - first)
-                _pack(self.sources, self.width, first, size, self.roots, &r[0, 0], r.shape[0],
-                      &frame[0, 0], &frame[1, 0], block, stride, &finite)
+            while first < self.height and finite:
+                size = min(stride, self.height - first)
+                _pack(self.sources, self.width, first, size, self.root_weights, &r[0, 0],
+                      r.shape[0], &scaling[0, 0], &scaling[1, 0], block, stride, &finite)
                 if finite:
                     _absorb(&r[0, 0], r.shape[0], self.width, block, size, stride)
                 first += size
         PyMem_Free(memory)
         return finite
 
-    def lay_out(self, double[::1, :] block, double[::1, :] r, double[:, ::1] frame):
+    def lay_out(self, double[::1, :] block, double[::1, :] r, double[:, ::1] scaling):
         """Like read, but leave the rows in block, ready to be absorbed."""
+        _require_root(r.shape[0], r.shape[1], scaling, self.width)
+        if block.shape[0] != self.height or block.shape[1] != self.width:
+            raise ValueError("block must have the shape of the rows, with the constant")
         cdef bint finite = True
         with nogil:
-            _pack(self.sources, self.width, 0, block.shape[0], self.roots, &r[0, 0], r.shape[0],
-                  &frame[0, 0], &frame[1, 0], &block[0, 0], block.shape[0], &finite)
+            _pack(self.sources, self.width, 0, self.height, self.root_weights, &r[0, 0],
+                  r.shape[0], &scaling[0, 0], &scaling[1, 0], &block[0, 0], self.height, &finite)
         return finite
+
+
+cdef int _require_root(Py_ssize_t rows, Py_ssize_t columns, const double[:, ::1] scaling,
+                       Py_ssize_t width) except -1:
+    if not 0 < rows <= columns == width == scaling.shape[1] or scaling.shape[0] != 2:
+        raise ValueError("r must be no taller than wide, and scaling must be 2 by its width")
+    return 0
 
 
 def absorb(double[::1, :] r, double[::1, :] block):
     """Reflect as many of block's columns as r has rows into r. The rest stay in block."""
+    if not r.shape[0] <= r.shape[1] == block.shape[1]:
+        raise ValueError("r must be no taller than wide, and as wide as block")
     with nogil:
         _absorb(&r[0, 0], r.shape[0], r.shape[1], &block[0, 0], block.shape[0], block.shape[0])
 
 
 cdef inline double _inherited(const double* a, Py_ssize_t rows, const double* column,
-                              Py_ssize_t rank, const Py_ssize_t* basis, const double* blur,
+                              Py_ssize_t rank, const Py_ssize_t* basis, const double* error,
                               double* work) noexcept nogil:
     """The rounding that a column's residual takes over from the columns that explain it."""
     cdef const double* earlier
@@ -222,15 +210,15 @@ cdef inline double _inherited(const double* a, Py_ssize_t rows, const double* co
     for step in range(rank - 1, -1, -1):
         earlier = a + basis[step] * rows
         coefficient = work[step] / earlier[step]
-        total += fabs(coefficient) * blur[basis[step]]
+        total += fabs(coefficient) * error[basis[step]]
         for i in range(step):
             work[i] -= coefficient * earlier[i]
     return total
 
 
 cdef dispatched _reduce(double* a, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t eligible,
-                        const double* floor, const double* blur, Py_ssize_t* basis, double* work,
-                        Py_ssize_t* found) noexcept nogil:
+                        const double* floor, const double* ceiling, const double* error,
+                        Py_ssize_t* basis, double* work, Py_ssize_t* found) noexcept nogil:
     cdef double* column
     cdef double norm
     cdef Py_ssize_t i, j, depth, rank = 0
@@ -238,7 +226,8 @@ cdef dispatched _reduce(double* a, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t
         column = a + j * rows
         depth = depth_of(column, rank, rows)
         norm = sqrt(dot(column + rank, column + rank, depth))
-        if norm <= floor[j] + _inherited(a, rows, column, rank, basis, blur, work):
+        if (norm <= ceiling[j]
+                and norm <= floor[j] + _inherited(a, rows, column, rank, basis, error, work)):
             for i in range(depth):
                 column[rank + i] = 0.0
         elif j < eligible:
@@ -248,9 +237,9 @@ cdef dispatched _reduce(double* a, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t
     found[0] = rank
 
 
-def reduce(const double[::1, :] r, const double[:, ::1] frame, const double[::1] rounding,
+def reduce(const double[::1, :] r, const double[:, ::1] scaling, const double[::1] rounding,
            order, Py_ssize_t eligible):
-    """Triangularise the columns `order` of a factor, unshifted, skipping the redundant ones.
+    """Triangularise the columns `order` of a root, unshifted, skipping the redundant ones.
 
     Columns after the first `eligible` are carried along but never become pivots. Any column that
     the pivots before it explain to within rounding gets a residual of exactly zero. Returns the
@@ -258,27 +247,38 @@ def reduce(const double[::1, :] r, const double[:, ::1] frame, const double[::1]
     """
     cdef Py_ssize_t rows = r.shape[0], width = len(order), i, j, source, rank
     cdef double spread, size
+    _require_root(min(rows, 1), r.shape[1], scaling, rounding.shape[0])
     matrix = np.empty((rows, width), order="F")
-    scratch = np.empty((3, width + 1))
+    scratch = np.empty((4, width + 1))
     cdef double[::1, :] a = matrix
-    cdef double[:, ::1] work = scratch
+    cdef double[:, ::1] lanes = scratch
+    cdef double* floor = &lanes[0, 0]
+    cdef double* ceiling = &lanes[1, 0]
+    cdef double* error = &lanes[2, 0]
     cdef Py_ssize_t* basis = <Py_ssize_t*>PyMem_Malloc((width + 1) * sizeof(Py_ssize_t))
     if basis == NULL:
         raise MemoryError
     try:
         for j in range(width):
             source = order[j]
+            if not 0 <= source < r.shape[1]:
+                raise ValueError(f"the root has no column {source}")
             for i in range(rows):
                 a[i, j] = r[i, source]
-            a[0, j] += r[0, 0] * frame[1, source]
-            spread = dot(&a[0, j] + 1, &a[0, j] + 1, rows - 1)
-            size = sqrt(spread + a[0, j] * a[0, j])
+            a[0, j] += r[0, 0] * scaling[1, source]
+            spread = sqrt(dot(&a[0, j] + 1, &a[0, j] + 1, rows - 1))
+            size = sqrt(spread * spread + a[0, j] * a[0, j])
+            # A column that visibly varies is not lost while 1% of its spread is unexplained,
+            # however coarse its own or the others' float32 values are.
+            ceiling[j] = INFINITY
+            if spread > rounding[source] * size:
+                ceiling[j] = max(0.01 * spread, 1e-13 * size)
             # A column's own values may come from a few steps of arithmetic, hence 1e-13. What it
             # inherits is only the others' last rounding, and that of the factorisation.
-            work[0, j] = max(1e-13, 4.0 * rounding[source]) * size
-            work[1, j] = 0.5 * rounding[source] * size + 1e-14 * sqrt(spread)
+            floor[j] = min(max(1e-13, 4.0 * rounding[source]) * size, ceiling[j])
+            error[j] = 0.5 * rounding[source] * size + 1e-14 * spread
         with nogil:
-            _reduce(&a[0, 0], rows, width, eligible, &work[0, 0], &work[1, 0], basis, &work[2, 0],
+            _reduce(&a[0, 0], rows, width, eligible, floor, ceiling, error, basis, &lanes[3, 0],
                     &rank)
         return matrix, [basis[i] for i in range(rank)], scratch[0, :width]
     finally:

@@ -1,0 +1,266 @@
+"""What every input becomes: some models, their terms, and the data behind them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.linear.groups import WithinGroups
+from lindley.linear.root import CONSTANT, Columns, Root
+
+if TYPE_CHECKING:
+    from lindley.smooth.terms import SmoothTerm
+
+# A product of variables, each with its power: x:g is {("x", 1), ("g", 1)}.
+Powers = frozenset[tuple[str, int]]
+
+
+class Term(NamedTuple):
+    """Some `columns` of a design that enter a model together, or else a `smooth` function.
+
+    Its prior follows from its place: columns that all models have are flat, the other columns
+    have the g-prior, and a smooth has a variance with a law of its own.
+    """
+
+    name: str
+    columns: range
+    powers: Powers = frozenset()
+    # The number of levels of each factor in it.
+    n_levels: tuple[int, ...] = ()
+    # Whether it multiplies numbers together, which can lose their variation in rounding.
+    is_product: bool = False
+    # Whether it is one variable that has one column of numbers, and whether those are dates.
+    is_numeric_variable: bool = False
+    is_date: bool = False
+    # Whether it is one factor, with equally many rows at each level.
+    is_balanced: bool = False
+    smooth: SmoothTerm | None = None
+
+
+INTERCEPT = Term("Intercept", range(CONSTANT, CONSTANT + 1))
+
+
+def lower_powers(powers: Powers) -> list[Powers]:
+    """The products that divide a product, apart from itself and 1. Their terms are its margins."""
+    choices = [[(name, low) for low in range(power + 1)] for name, power in powers]
+    lower = (frozenset(f for f in factors if f[1]) for factors in itertools.product(*choices))
+    return [product for product in lower if product and product != powers]
+
+
+class Model:
+    """A set of terms, in order, with the `text` by which its user knows it."""
+
+    def __init__(self, terms: Sequence[Term], text: str = "") -> None:
+        self.terms, self.text = terms, text
+        self.columns = [column for term in terms for column in term.columns]
+        self.smooths = [term.smooth for term in terms if term.smooth]
+
+    def after(self, other: Model) -> Model:
+        """The terms of both models, with the other's first."""
+        return Model(list(dict.fromkeys([*other.terms, *self.terms])), self.text)
+
+    def columns_beyond(self, other: Model) -> list[int]:
+        shared = set(other.columns)
+        return [column for column in self.columns if column not in shared]
+
+    def without(self, terms: Collection[Term]) -> Model:
+        return Model([term for term in self.terms if term not in terms])
+
+
+class Groups(NamedTuple):
+    """An absorbed factor: each row's place among its `n_levels` levels."""
+
+    codes: Array
+    n_levels: int
+
+
+@dataclass(frozen=True, eq=False)
+class LevelValues:
+    """Columns that are constant within levels, and are looked up in `table` on request."""
+
+    table: Array
+    codes: Array
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        return self.table.take(self.codes[rows], axis=0)
+
+
+class Rows(NamedTuple):
+    """The data, row by row: the `predictors` side by side, and an absorbed factor's `groups`.
+
+    `single` lists the columns that were computed from float32 values. The rows are those at
+    `places` in the user's table, or all of them if that is None; `index` has its row labels.
+    """
+
+    predictors: Sequence[Columns]
+    outcome: Array
+    weights: Array | None = None
+    single: Collection[int] = ()
+    groups: Groups | None = None
+    places: Array | None = None
+    index: Sequence[object] | None = None
+
+    def root(
+        self, names: Sequence[str], threads: int | None = None, progress: bool = False
+    ) -> Root:
+        """Read the rows. `names` has the constant's, the columns' and the outcome's."""
+        if self.groups is not None:
+            return self.within_groups(names).root()
+        columns = [*self.predictors, self.outcome]
+        return Root.of(columns, names, self.weights, threads, progress, self.single)
+
+    def within_groups(self, names: Sequence[str]) -> WithinGroups:
+        """The same for rows that have groups, in a form that adds up over parts of a table."""
+        assert self.groups is not None
+        # An absorbed factor has a column for each other column.
+        own = [*names[: len(names) // 2 - 1], names[-1]]
+        columns = [*self.predictors, self.outcome]
+        return WithinGroups.of(columns, own, *self.groups, self.weights, self.single)
+
+    def take(self, rows: Array) -> Rows:
+        """The rows at some places."""
+        return self._replace(
+            predictors=[block[rows] for block in self.predictors],
+            outcome=self.outcome[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            groups=self.groups and self.groups._replace(codes=self.groups.codes[rows]),
+            places=rows if self.places is None else self.places[rows],
+        )
+
+    def name(self, row: int) -> str:
+        return row_name(self.index, row if self.places is None else int(self.places[row]))
+
+
+def row_name(index: Sequence[object] | None, place: int) -> str:
+    """A row of a table as its user knows it."""
+    label = place if index is None else index[place]
+    return f"row {label!r}" if isinstance(label, str) else f"row {label}"
+
+
+class NewData(NamedTuple):
+    """Rows to predict at, as the user gave them: a table in `new`, or arrays in all three."""
+
+    new: Any
+    kept: Any = None
+    curved: Any = None
+    weights: Any = None
+
+
+class NewRows(NamedTuple):
+    """Those rows as a design's columns without the outcome, with NaN where an input is missing."""
+
+    values: Array
+    weights: Array | None
+    groups: Array | None = None
+
+
+class Encoder(Protocol):
+    """Knows how a design's columns were made from the user's input."""
+
+    def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
+        """The columns `needed` at new rows. An absorbed factor's, and the rest, may be left 0."""
+
+
+class Coding(Protocol):
+    """Knows where a design's columns differ from those that its formulas name."""
+
+    unused_levels: list[str]
+
+    def uncentring(self, columns: Sequence[int]) -> Array | None:
+        """The matrix from these columns' coefficients to the uncentred ones', unless it is I."""
+
+    def level_names(self, levels: Array) -> list[str]:
+        """The names of the dummies of some levels of the absorbed factor."""
+
+    @property
+    def has_reference_level(self) -> bool:
+        """Whether the absorbed factor's first level has no dummy."""
+
+
+class Design(NamedTuple):
+    """Some `models` for one outcome, and their data.
+
+    Columns are numbered as in `names`, with the constant first and the outcome last. The `root`
+    is all that a linear model needs of the data. `rows` is None if they are not in this process.
+    `notes` and `cautions` are what the input itself gives rise to.
+    """
+
+    names: Sequence[str]
+    models: Sequence[Model]
+    root: Root
+    rows: Rows | None
+    encoder: Encoder
+    coding: Coding | None = None
+    notes: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def outcome(self) -> int:
+        return len(self.names) - 1
+
+    def terms_of(self, columns: Collection[int]) -> list[Term]:
+        """The terms that have any of these columns."""
+        wanted = set(columns)
+        terms = dict.fromkeys(term for model in self.models for term in model.terms)
+        return [term for term in terms if not wanted.isdisjoint(term.columns)]
+
+    def without_rows(self) -> Design:
+        return Design(self.names, self.models, self.root, None, self.encoder, self.coding)
+
+    def take(self, rows: Array) -> Design:
+        """The same models on the rows at some places."""
+        assert self.rows is not None
+        part = self.rows.take(rows)
+        return self._replace(rows=part, root=part.root(self.names))
+
+    def complete(self) -> Design:
+        """The same design, whose rows are only those that its root counts."""
+        rows = self.rows
+        if rows is None or len(rows.outcome) == self.root.n:
+            return self
+        counted = ~np.isnan(self.values(slice(None))).any(axis=0)
+        if rows.weights is not None:
+            counted &= rows.weights > 0
+        return self._replace(rows=rows.take(np.flatnonzero(counted)))
+
+    def blocks(self) -> list[Columns]:
+        """Every column but the constant, as vectors and matrices."""
+        assert self.rows is not None
+        rows, absorbed = self.rows, self.root.absorbed
+        if rows.groups is None or absorbed is None:
+            return [*rows.predictors, rows.outcome]
+        return [*rows.predictors, LevelValues(absorbed.basis, rows.groups.codes), rows.outcome]
+
+    def column(self, place: int) -> Array:
+        """One column's values, which are not copied if the rows hold them as they are."""
+        for block in self.blocks():
+            width = np.prod(block[:0].shape[1:], dtype=int)
+            if place <= width:
+                values = block[:]
+                return values if values.ndim == 1 else values[:, place - 1]
+            place -= int(width)
+        raise IndexError(place)
+
+    def values(self, rows: slice | Array) -> Array:
+        """Some rows of every column, with a row of the result for each column."""
+        parts = [block[rows] for block in self.blocks()]
+        lines = [part[None] if part.ndim == 1 else part.T for part in parts]
+        values = np.empty((len(self.names), len(parts[0])))
+        values[CONSTANT] = 1.0
+        np.concatenate(lines, out=values[1:])
+        return values
+
+    def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
+        """The columns `needed` at new rows."""
+        rows, absorbed = self.encoder.encode(data, needed), self.root.absorbed
+        if rows.groups is not None and absorbed is not None:
+            rows.values[:, absorbed.columns] += absorbed.basis[rows.groups]
+        return rows

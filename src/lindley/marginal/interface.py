@@ -1,0 +1,45 @@
+"""What a job needs of a marginal likelihood, and which one serves a design."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from lindley.design import Design, Model
+from lindley.linear.nested import NestedFit
+from lindley.marginal.g_prior import GPriorMarginal
+from lindley.marginal.targets import Targets
+from lindley.priors import Prior
+from lindley.smooth.priors import SmoothPrior
+
+if TYPE_CHECKING:
+    from lindley.marginal.posterior import Posterior
+
+
+class Marginal(Protocol):
+    """The marginal likelihoods of the models that hold a `base` model, relative to the base's.
+
+    The base's coefficients and log σ have flat priors, whose arbitrary constant cancels that way.
+    """
+
+    design: Design
+    base: Model
+
+    def score(self, model: Model) -> float:
+        """log p(y | model) - log p(y | base)."""
+
+    def posterior(self, model: Model, targets: Targets) -> Posterior:
+        """The posterior of some quantities under a model."""
+
+    def least_squares(self, model: Model) -> NestedFit:
+        """The fit of a model's linear columns against the base's."""
+
+    def alternatives(self) -> dict[str, Marginal]:
+        """The same under this prior and other reasonable ones, by their descriptions."""
+
+
+def marginal_of(design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> Marginal:
+    if any(model.smooths for model in design.models):
+        from lindley.marginal.additive.marginal import AdditiveMarginal
+
+        return AdditiveMarginal(design, base, prior, smooth)
+    return GPriorMarginal(design, base, prior)

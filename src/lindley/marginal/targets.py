@@ -1,0 +1,226 @@
+"""The quantities that a posterior can be asked about: coefficients, predictions and curves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array, refuse
+from lindley.design import Design, Model, NewRows
+from lindley.linear.nested import NestedFit, combinations
+from lindley.linear.root import Absorbed
+from lindley.parallel import spans
+
+if TYPE_CHECKING:
+    from lindley.marginal.posterior import Posterior
+    from lindley.smooth.terms import SmoothTerm
+
+
+class Targets(NamedTuple):
+    """Quantities of the form unit * (linear' β + the smooths at `inputs` + independent noise).
+
+    `linear` has a row for each of the root's columns but the outcome, and a column for each
+    quantity. Variances are over σ²: `noise` is that of a new outcome about its mean, and `hidden`
+    that which an absorbed factor's hidden directions add. If `centred`, each smooth has its mean
+    over the data taken off.
+    """
+
+    linear: Array
+    unit: float | Array
+    inputs: dict[SmoothTerm, list[Array]]
+    centred: bool = False
+    noise: float | Array = 0.0
+    hidden: float | Array = 0.0
+    are_coefficients: bool = False
+    # Each quantity's level of the absorbed factor, if they are predictions.
+    groups: Array | None = None
+
+
+class Coefficients(NamedTuple):
+    """The coefficients that a formula names, as `matrix` times those of the root's `columns`.
+
+    The two differ by units, by centring and by an absorbed factor's stand-ins. Each row belongs to
+    the root's column `source`, and to a `level` of the absorbed factor unless that is -1.
+    Redundant ones are zero.
+    """
+
+    columns: list[int]
+    matrix: Array
+    source: Array
+    level: Array
+    is_redundant: Array
+    hidden_sd: Array
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        given: list[int],
+        basis: list[int],
+        redundant: list[int],
+        free: Sequence[int] = (),
+    ) -> Coefficients:
+        """Those of independent columns `basis` beside `given`, and of any others that are `free`.
+
+        The columns `redundant` are spanned by `given` and `basis`.
+        """
+        root, used = design.root, [*basis, *free]
+        everything, count = [*used, *redundant], len(used)
+        units = np.array(root.slope_units(everything, design.names))[:, None]
+        source, level = np.array(everything, np.intp), np.full(len(everything), -1)
+        zeroed = np.arange(count, len(everything))
+        uncentring = design.coding.uncentring(everything) if design.coding else None
+        has_levels = root.absorbed is not None and root.absorbed.columns[0] in everything
+        if uncentring is None and not has_levels:
+            matrix, is_redundant = np.eye(len(units), count) * units, np.arange(len(units)) >= count
+            return cls(used, matrix, source, level, is_redundant, np.zeros(len(units)))
+        # A row for each coefficient. The first columns give it from the used ones, and each later
+        # one is a change of the coefficients that leaves the fit as it is.
+        changes = np.eye(len(everything))
+        spanning = combinations(root, [*given, *basis], redundant)
+        changes[: len(basis), count:] = -spanning[len(given) :]
+        changes = changes * units if uncentring is None else uncentring @ (changes * units)
+        if has_levels:
+            changes, source, level, zeroed = _by_level(design, changes, source, count)
+        # Take the changes that make the redundant coefficients zero.
+        shares = changes[:, count:] @ np.linalg.inv(changes[zeroed, count:])
+        matrix = changes[:, :count] - shares @ changes[zeroed, :count]
+        matrix[zeroed], hidden = 0.0, np.zeros(len(matrix))
+        if root.absorbed is not None and has_levels:
+            hidden = np.sqrt(_hidden_variance(root.absorbed, level, shares, zeroed)) / root.unit[-1]
+        is_redundant = np.isin(np.arange(len(matrix)), zeroed)
+        # The reference level has no coefficient to show.
+        shown = (level != 0) | ~is_redundant
+        return cls(used, matrix, source, level, is_redundant, hidden).take(shown)
+
+    @classmethod
+    def tested(cls, design: Design, fit: NestedFit, base: Model, null: Model) -> Coefficients:
+        """Those of a fit against a base that the null does not have, and that are not redundant."""
+        shared = set(base.columns)
+        own = cls.of(design, fit.kept, fit.tested, [c for c in fit.redundant if c not in shared])
+        return own.take(~own.is_redundant & ~np.isin(own.source, null.columns))
+
+    def take(self, rows: Array | slice) -> Coefficients:
+        return Coefficients(self.columns, *(part[rows] for part in self[1:]))
+
+    def names(self, design: Design) -> list[str]:
+        names = np.array(design.names, dtype=object)[self.source]
+        if design.coding is not None and (self.level >= 0).any():
+            names[self.level >= 0] = design.coding.level_names(self.level[self.level >= 0])
+        return names.tolist()
+
+    def targets(self, design: Design) -> Targets:
+        # Each is taken in a unit near its own size, so that its square cannot overflow.
+        unit = np.maximum(np.abs(self.matrix).max(axis=1), self.hidden_sd)
+        linear = np.zeros((design.outcome, len(unit)))
+        linear[self.columns] = self.matrix.T / unit
+        return Targets(linear, unit, {}, hidden=(self.hidden_sd / unit) ** 2, are_coefficients=True)
+
+
+def _by_level(
+    design: Design, changes: Array, source: Array, count: int
+) -> tuple[Array, Array, Array, Array]:
+    """Put a row for each level in place of the stand-ins' rows, and say which rows are redundant.
+
+    The result is that of a dummy for each level: the reference level has none, and where earlier
+    columns are constant within levels, the last dummies are redundant.
+    """
+    absorbed = design.root.absorbed
+    assert absorbed is not None
+    assert design.coding is not None
+    stands_in = (source >= absorbed.columns.start) & (source < absorbed.columns.stop)
+    effects = absorbed.basis[:, source[stands_in] - absorbed.columns.start] @ changes[stands_in]
+    # The levels go where the first stand-in was.
+    first, others, n_levels = int(np.argmax(stands_in)), np.flatnonzero(~stands_in), len(effects)
+    preferred = np.arange(n_levels)[::-1]
+    if design.coding.has_reference_level:
+        preferred = np.roll(preferred, 1)
+    spare = np.linalg.qr(effects[preferred][:, count:][:, stands_in[count:]])[0]
+    zeroed = (n_levels + np.flatnonzero(others >= count)).tolist()
+    for _ in range(spare.shape[1]):
+        sizes = np.linalg.norm(spare, axis=1)
+        place = int(np.argmax(sizes > 1e-7 * sizes.max()))
+        spare -= np.outer(spare @ spare[place], spare[place] / sizes[place] ** 2)
+        zeroed.append(first + int(preferred[place]))
+    at = np.full(n_levels, first)
+    return (
+        np.insert(changes[others], at, effects, axis=0),
+        np.insert(source[others], at, absorbed.columns.start),
+        np.insert(np.full(len(others), -1), at, np.arange(n_levels)),
+        np.array(zeroed, np.intp),
+    )
+
+
+def _hidden_variance(absorbed: Absorbed, level: Array, shares: Array, zeroed: Array) -> Array:
+    """Each coefficient has l'a of the levels' effects a, so l' (diag(1 / mass) - basis basis') l.
+
+    l is 1 at the coefficient's own level, and -shares at the levels that were made zero.
+    """
+    levels, shares = level[zeroed][level[zeroed] >= 0], shares[:, level[zeroed] >= 0]
+    has_own = level >= 0
+    whole = has_own / absorbed.mass[level] + np.square(shares) @ (1 / absorbed.mass[levels])
+    seen = has_own[:, None] * absorbed.basis[level] - shares @ absorbed.basis[levels]
+    return np.maximum(whole - np.square(seen).sum(axis=1), 0)
+
+
+def curve_targets(design: Design, term: SmoothTerm, x: list[Array]) -> Targets:
+    """A smooth's whole effect at some points, with its straight part, centred over the data."""
+    root, linear = design.root, np.zeros((design.outcome, len(x[0])))
+    for column, values in zip(term.columns, x):
+        mean = root.r[0, column] / root.r[0, 0]
+        linear[column] = values * root.unit[column] - root.shift[column] - mean
+    return Targets(linear, 1 / root.unit[-1], {term: x}, centred=True)
+
+
+def predictions(
+    design: Design,
+    rows: NewRows,
+    smooths: Sequence[SmoothTerm],
+    posterior_of: Callable[[Targets], Posterior],
+    level: float | None = None,
+) -> Array:
+    """The mean outcome at new rows, as one row; or, given a `level`, the two ends of its interval.
+
+    Rows that miss an input get NaN.
+    """
+    root, count = design.root, len(rows.values)
+    known, noise = ~np.isnan(rows.values).any(axis=1), np.zeros(count)
+    if level is not None:
+        noise[:] = _noise_variance(design, rows.weights, count)
+        known &= ~np.isnan(noise)
+    hidden = np.zeros(count)
+    if root.absorbed is not None and rows.groups is not None:
+        hidden = root.absorbed.hidden_variance()[rows.groups]
+    results, places = np.full((1 if level is None else 2, count), np.nan), np.flatnonzero(known)
+    for span in spans(len(places), 2048):
+        some = places[span]
+        values = rows.values[some].T
+        # Beyond its range a smooth's curved part is held, and its straight part goes on.
+        inputs = {
+            term: [values[c].clip(p.low, p.high) for c, p in zip(term.columns, term.positions)]
+            for term in smooths
+        }
+        targets = Targets(
+            linear=values * root.unit[:-1, None],
+            unit=1 / root.unit[-1],
+            inputs=inputs,
+            noise=noise[some],
+            hidden=hidden[some],
+            groups=None if rows.groups is None else rows.groups[some],
+        )
+        posterior = posterior_of(targets)
+        results[:, some] = posterior.mean() if level is None else posterior.interval(level)
+    return results
+
+
+def _noise_variance(design: Design, weights: Array | None, count: int) -> float | Array:
+    """That of each new row over σ², in the root's units. By default rows have the mean weight."""
+    root = design.root
+    if weights is None:
+        return float(root.n / root.r[0, 0] ** 2)
+    if weights.shape not in ((), (count,)):
+        raise ValueError(f"weights has shape {weights.shape}, but there are {count} rows")
+    refuse(weights <= 0, "weights", weights, "a new row's weight must be above 0")
+    return 1 / (weights * root.root_unit**2)
