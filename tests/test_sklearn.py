@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -29,3 +30,11 @@ def test_it_predicts_as_select_does(rng):
     ours, theirs = BayesianModelAveraging().fit(x, y), lindley.arrays.select(y, x)
     assert_allclose(ours.predict(x), theirs.predict(x))
     assert_allclose(ours.predict_interval(x, 0.8), theirs.predict_interval(x, 0.8))
+
+
+@pytest.mark.parametrize("n_jobs", [-1, -2, -50, 2])
+def test_n_jobs_counts_cores_as_scikit_learn_does(rng, n_jobs):
+    x = rng.normal(size=(40, 3))
+    y = x[:, 0] + rng.normal(size=40)
+    found, right = (BayesianModelAveraging(n_jobs=n).fit(x, y) for n in (n_jobs, 1))
+    assert (found.coef_ == right.coef_).all()

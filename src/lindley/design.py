@@ -97,7 +97,7 @@ class Rows(NamedTuple):
     """The data, row by row: the `predictors` side by side, and an absorbed factor's `groups`.
 
     `single` lists the columns that were computed from float32 values. The rows are those at
-    `places` in the user's table, or all of them if that is None; `index` has its row labels.
+    `places` in the user's table, or all of them if that is None; `labels` name the table's rows.
     """
 
     predictors: Sequence[Columns]
@@ -106,7 +106,7 @@ class Rows(NamedTuple):
     single: Collection[int] = ()
     groups: Groups | None = None
     places: Array | None = None
-    index: Sequence[object] | None = None
+    labels: Sequence[object] | None = None
 
     def root(
         self, names: Sequence[str], threads: int | None = None, progress: bool = False
@@ -136,7 +136,7 @@ class Rows(NamedTuple):
         )
 
     def name(self, row: int) -> str:
-        return row_name(self.index, row if self.places is None else int(self.places[row]))
+        return row_name(self.labels, row if self.places is None else int(self.places[row]))
 
 
 def row_name(index: Sequence[object] | None, place: int) -> str:

@@ -30,20 +30,7 @@ if TYPE_CHECKING:
 
 # The checks on residuals look at no more rows than this, evenly spread.
 _MOST_ROWS = 20_000
-_IDENTIFIERS = {
-    *[
-        "id",
-        "pid",
-        "subject",
-        "subj",
-        "participant",
-        "patient",
-        "respondent",
-        "code",
-        "zip",
-        "zipcode",
-    ]
-}
+_IDENTIFIERS = set("id pid subject subj participant patient respondent code zip zipcode".split())
 
 
 @dataclass(frozen=True, eq=False)

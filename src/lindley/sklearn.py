@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lindley import arrays
-from lindley.checks import Array, number
+from lindley.checks import Array, entry_point, number
+from lindley.priors import Prior
+from lindley.search.model_priors import ModelPrior
 
 try:
+    from joblib import effective_n_jobs
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.feature_selection import SelectorMixin
     from sklearn.utils import check_random_state
@@ -33,7 +37,7 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
         `transform` keeps the features whose inclusion probability is at least this.
     random_state : int or RandomState, optional
     n_jobs : int, optional
-        The number of threads. None and -1 mean all of the cores.
+        The number of threads. None and -1 mean all of the cores, and -2 all but one.
 
     Attributes
     ----------
@@ -54,13 +58,13 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        prior: Any = "intrinsic",
-        model_prior: Any = "auto",
+        prior: str | Prior = "intrinsic",
+        model_prior: str | ModelPrior = "auto",
         max_size: int | None = None,
         method: str = "auto",
         tolerance: float = 0.005,
         threshold: float = 0.5,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.prior = prior
@@ -86,13 +90,14 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
             method=self.method,
             tolerance=self.tolerance,
             rng=check_random_state(self.random_state).randint(2**31 - 1),
-            threads=None if self.n_jobs == -1 else self.n_jobs,
+            threads=None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
             progress=False,
         )
         self.coef_, self.intercept_ = self.selection_.coef, self.selection_.intercept
         self.inclusion_ = self.selection_.inclusion
         return self
 
+    @entry_point
     def predict(self, X: Any) -> Array:
         """The averaged prediction for each row."""
         check_is_fitted(self)

@@ -22,7 +22,7 @@ def data(rng):
     table = pd.DataFrame({"firm": [f"f{i:02}" for i in firm], "x": x + firm / 40, "z": z})
     table["sector"], table["size"] = np.array(list("pqr"))[firm % 3], np.sin(firm)
     table["year"], table["w"] = rng.choice(list("abcd"), 400), rng.uniform(0.5, 3, 400)
-    table["t"] = 5e4 + rng.uniform(0, 9, 400)
+    table["t"] = 500 + rng.uniform(0, 9, 400)
     table["y"] = np.cos(firm**2) + 0.3 * x + np.sin(2 * z) + noise
     table.loc[[3, 9], "x"] = np.nan
     return table

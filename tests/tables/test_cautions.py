@@ -63,7 +63,7 @@ def test_a_row_that_decides_the_verdict_is_named(r_data):
         compare(*fits),
         lindley.select("repwt ~ weight * sex", davis),
     ):
-        assert f"without row 11, the Bayes factor" in " ".join(found.cautions)
+        assert "without row 11, the Bayes factor" in " ".join(found.cautions)
         assert f"is {rest.bf10:.3f} and" in " ".join(found.cautions)
 
 

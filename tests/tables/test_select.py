@@ -108,3 +108,47 @@ def test_clean_data_seldom_get_a_caution(rng, n):
 def test_bad_requests_are_refused_by_name(data, formula, options, message):
     with pytest.raises(ValueError, match=message):
         lindley.select(formula, data.assign(twice=2 * data.a), **options)
+
+
+def test_a_term_that_a_kept_one_absorbs_takes_nothing_from_the_others(r_data):
+    children = r_data("nlme", "Orthodont")
+    result = lindley.select("distance ~ age + Sex + Subject", children, kept="Subject")
+    alone = lindley.compare("distance ~ age + Subject", children, test="age")
+    assert_allclose(result.coef, [alone.coef[0], 0])
+    assert (result.inclusion[0], result.duplicates) == (pytest.approx(1), ())
+    assert "Sex is absorbed by Subject" in repr(result)
+
+
+def test_a_power_needs_its_lower_powers(data):
+    result = lindley.select("y ~ a + I(a**2) + I(a**3) + b", data)
+    powers = {tuple(term for term in model.terms if term != "b") for model in result.models}
+    assert sorted(map(len, powers)) == [0, 1, 2, 3]
+    assert list(lindley.select("y ~ a + I(a**2) + b", data, kept="I(a**2)").terms) == ["b"]
+
+
+@pytest.mark.parametrize(("origin", "kind"), [(1.7e9, "f8"), (4000, "f4")])
+def test_products_far_from_zero_are_not_lost(data, origin, kind):
+    near = data.assign(a=(64 * data.a).round() / 64, b=(64 * data.b).round() / 64)
+    near["y"] += near.a * near.b + near.a**2
+    far = near.assign(a=(near.a + origin).astype(kind), b=(near.b + origin).astype(kind))
+    ours, right = (lindley.select("y ~ a * b + I(a**2) + c", table) for table in (far, near))
+    assert_allclose(ours.inclusion, right.inclusion, atol=1e-9)
+    assert_allclose(ours.predict(far), right.predict(near), atol=1e-8)
+
+
+def test_coefficients_of_centred_powers_are_those_of_the_raw_ones(data):
+    data["t"] = 200 + data.a
+    result = lindley.select("y ~ t + I(t**2) + b", data)
+    mean, square, positive = np.zeros((3, 3))
+    for terms, _, chance in (model for model in result.models if model.terms):
+        fit = lindley.compare(f"y ~ {' + '.join(terms)}", "y ~ 1", data)
+        places = [list(result.columns).index(name) for name in fit.tested]
+        mean[places] += chance * fit.coef
+        square[places] += chance * (fit.coef**2 + fit.coef_sd**2)
+        positive[places] += chance * fit.prob_positive
+    assert_allclose(result.coef, mean, rtol=1e-7)
+    assert_allclose(result.coef_sd, np.sqrt(square - mean**2), rtol=1e-4)
+    assert_allclose(result.prob_positive, positive, atol=1e-6)
+    raw = np.column_stack([data.t, data.t**2, data.b])
+    assert_allclose(result.intercept + raw @ result.coef, result.predict(data), atol=1e-7)
+    assert result.plot_coefficient("t").get_xlabel() == "coefficient of t"

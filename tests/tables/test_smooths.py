@@ -1,5 +1,7 @@
 """Smooth terms in formulas, and nonlinearity."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -177,3 +179,52 @@ def test_a_curve_is_centred_when_its_input_is_far_from_zero_and_in_a_product(tab
     result = compare("y ~ s(year) + g + year:g", "y ~ year * g", table)
     plain = compare("y ~ s(a) + g + a:g", "y ~ a * g", table)
     np.testing.assert_allclose(result.curve().mean, plain.curve().mean, atol=1e-6)
+
+
+def test_a_terms_line_is_tested_with_its_interactions_however_the_levels_are_spelt(rng):
+    dose, treated = rng.uniform(0, 4, 200), rng.random(200) < 0.5
+    y = dose * treated + rng.normal(size=200)
+    for names in (["a", "b"], ["b", "a"]):
+        data = {"dose": dose, "arm": np.array(names)[treated.astype(int)], "y": y}
+        right = compare("y ~ dose * arm", "y ~ arm", data).log_bf10
+        assert nonlinearity("y ~ dose * arm", data).log_bf_linear == pytest.approx([right])
+
+
+def test_a_term_that_cannot_be_tested_gets_a_status_and_stops_no_other(table):
+    table = table.assign(one=1.0, rank=table.g.map({"u": 1, "v": 2, "w": 5}), off=1 - table.flag)
+    right = nonlinearity("y ~ a + b + flag + g", table, smooth=SHORT)
+    found = nonlinearity("y ~ a + b + flag + g + one + rank + off", table, smooth=SHORT)
+    assert list(found.status) == [
+        *("ok", "ok", "flag is absorbed by off", "one is constant"),
+        *("rank is absorbed by g", "off is absorbed by flag"),
+    ]
+    np.testing.assert_allclose(found.probabilities[:2], right.probabilities[:2], atol=1e-3)
+    assert np.isnan(found.probabilities[2:]).all()
+    assert "one is constant" in repr(found)
+    assert len(found.plot()) == 2
+
+
+def test_parts_of_a_sum_have_no_line_of_their_own_but_may_be_curved(table):
+    found = nonlinearity("y ~ a + b + total", table.assign(total=table.a + table.b))
+    assert np.isnan(found.log_bf_linear).all()
+    assert found.log_bf_curved[0] > 10 > 1 > found.log_bf_curved[1]
+
+
+@pytest.mark.parametrize("smooth", [SeriesPrior(), SeriesPrior(n_basis=60), SievePrior()])
+@pytest.mark.parametrize("copies", [2, 5])
+def test_repeated_rows_that_a_curve_could_pass_through_count_once(rng, smooth, copies):
+    """A distinct row then has the weight of its copies, which only rescales the curve's prior."""
+    x = rng.uniform(size=15)
+    once = pd.DataFrame({"x": x, "y": np.sin(5 * x) + 0.3 * rng.normal(size=15)})
+    models = ("y ~ s(x, domain=(0, 1))", "y ~ x")
+    found = compare(*models, pd.concat([once] * copies), smooth=smooth)
+    right = compare(*models, once, smooth=replace(smooth, scale=smooth.scale * copies**0.5))
+    assert found.log_bf10 == pytest.approx(right.log_bf10, abs=0.01)
+
+
+def test_one_repeated_row_changes_little(r_data):
+    waves = r_data("HSAUR", "waves")
+    found, distinct = (
+        nonlinearity("method1 ~ method2", t) for t in (waves, waves.drop_duplicates())
+    )
+    assert found.log_bf_curved == pytest.approx(distinct.log_bf_curved, abs=0.05)

@@ -1,6 +1,5 @@
 """`test=`, which makes the null model from the full one."""
 
-import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf

@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import pandas as pd
+
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # Each column's kind is judged on this many rows, and then applied to all.
 _SAMPLE = 20_000
 _OTHER = {".": ",", ",": "."}
+_ZONED = re.compile(r"\d{4}[-/].*:\d\d(\.\d+)? ?[-+]\d\d(:?\d\d)?")
 _TOTAL = "(?i)((grand )?totals?|sum|mean|average):?"
 
 
 def typed_columns(
     cells: Any, names: list[str], used: list[int], decimal: str | None
-) -> dict[str, Any]:
+) -> dict[str, pd.Series]:
     """The columns at the places `used` of a DuckDB relation of text.
 
     A column stays text if any of its cells cannot be read like the rest.
@@ -40,12 +43,17 @@ def typed_columns(
             f"the last row (row {len(frame)}) looks like a total or mean of the others; delete it, "
             "or change its first cell if it is an observation"
         )
-    return {
-        names[at]: cells.select(columns[at]).df()[columns[at]]
-        if frame[f"failed{at}"].any()
-        else frame[f"v{at}"]
-        for at in used
-    }
+    typed = {}
+    for at in used:
+        has_offsets = any(map(_ZONED.fullmatch, texts[at]))
+        if frame[f"failed{at}"].any():
+            typed[names[at]] = cells.select(columns[at]).df()[columns[at]]
+        elif has_offsets:
+            # DuckDB would move these times to UTC, and their hours with them.
+            typed[names[at]] = cells.select(columns[at]).df()[columns[at]].map(pd.Timestamp)
+        else:
+            typed[names[at]] = frame[f"v{at}"]
+    return typed
 
 
 def _number(mark: str) -> str:

@@ -12,6 +12,7 @@ import lindley
 from lindley.cli.output import as_json
 from lindley.display.canvas import pyplot
 from lindley.priors import NAMED, as_prior
+from lindley.words import printable
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,14 +41,17 @@ def _parser() -> argparse.ArgumentParser:
 
     compare = command("compare", "the evidence for a full model against a null")
     compare.add_argument("full", metavar="FULL", help="a formula, such as 'y ~ a + b'")
-    compare.add_argument("null", metavar="NULL", help="a smaller one, such as 'y ~ a'")
+    compare.add_argument("null", nargs="?", metavar="NULL", help="a smaller one, such as 'y ~ a'")
+    compare.add_argument("--test", action="append", metavar="TERM", help="leave it out for NULL")
     compare.add_argument("--base", metavar="FORMULA", help="a model nested in both")
     shapes = command("nonlinearity", "whether each numeric term is absent, linear or curved")
     shapes.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a + b + C(g)'")
     select = command("select", "which terms belong in the model")
     select.add_argument("formula", metavar="FORMULA", help="the largest model, such as 'y ~ .'")
     select.add_argument("--kept", action="append", metavar="TERM", help="a term in every model")
-    select.add_argument("--model-prior", metavar="NAME", help="auto, beta-binomial or uniform")
+    select.add_argument(
+        "--model-prior", metavar="NAME", help="auto, hierarchical, beta-binomial or uniform"
+    )
     select.add_argument("--max-size", type=int, metavar="N", help="the most free terms")
     select.add_argument("--method", metavar="NAME", help="auto, enumerate or sample")
     select.add_argument("--tolerance", type=float, metavar="ERROR", help="of sampling (0.005)")
@@ -69,9 +73,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = str(error) or "out of memory"
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}"
-        print("lindley: error:", " ".join(message.splitlines()), file=sys.stderr)
+        print("lindley: error:", printable(" ".join(message.splitlines())), file=sys.stderr)
         return 2
     return 0
+
+
+def _answer(_command: str, **_options: object) -> Any:
+    """A formula can use its caller's variables, so these have names that no column would."""
+    return getattr(lindley, _command)(**_options)
 
 
 def _run(options: dict[str, Any]) -> str:
@@ -95,12 +104,14 @@ def _run(options: dict[str, Any]) -> str:
         ) from None
     if (reading["skip"] or 0) < 0:
         raise ValueError(f"--skip is {reading['skip']}, but it must be 0 or more")
+    if command == "compare" and ("null" in options) == ("test" in options):
+        raise ValueError("give either a NULL formula or --test TERM; see lindley compare --help")
     if plot:
         pyplot().switch_backend("agg")
     formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
     if "weights" in options:
         formulas += f" `{options['weights']}`"
-    result = getattr(lindley, command)(data=read_table(path, formulas, **reading), **options)
+    result = _answer(command, data=read_table(path, formulas, **reading), **options)
     if plot:
         result.plot()
         pyplot().savefig(plot, dpi=150)

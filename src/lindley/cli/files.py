@@ -5,13 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import re
-import shutil
 import sys
 import tempfile
 import unicodedata
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import duckdb
 import pandas as pd
@@ -50,12 +49,7 @@ def read_table(
             raise ValueError(f"{path} is a workbook or a zip file; save the table as CSV")
         try:
             if start == b"PAR1":
-                with copy.open("wb") as target:
-                    shutil.copyfileobj(source, target)
-                table = database.read_parquet(str(copy))
-                names = table.columns
-                places = ", ".join(f"#{at + 1}" for at in _used(names, formulas))
-                columns = dict(table.select(places).df().items()) if places else {}
+                columns, names = _parquet_columns(source, path, formulas)
             else:
                 header = _copy_body(io.TextIOWrapper(source, encoding), copy, formulas, skip)
                 names = header.names
@@ -75,8 +69,6 @@ def read_table(
                 "--encoding cp1252 or --encoding utf-16"
             ) from None
         except (duckdb.Error, csv.Error) as error:
-            if start == b"PAR1":
-                raise ValueError(f"{path} is a damaged Parquet file; write it again") from None
             found = re.search(r"Line: (\d+)", str(error))
             raise ValueError(
                 f"cannot read {path} as a table{f' at line {found[1]}' if found else ''}: each row "
@@ -86,6 +78,24 @@ def read_table(
     frame = pd.DataFrame(columns).reindex(columns=[name for name in names if name])
     frame.index += 1
     return frame
+
+
+def _parquet_columns(source: BinaryIO, path: str, formulas: str) -> tuple[pd.DataFrame, list[str]]:
+    """The columns that are used, with their time zones and their levels' order; and all names."""
+    try:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+    except ImportError as error:
+        raise ImportError(
+            "a Parquet file needs pyarrow: install it, or lindley's 'parquet' extra"
+        ) from error
+    try:
+        file = pq.ParquetFile(source if source.seekable() else io.BytesIO(source.read()))
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        table = file.read([names[at] for at in _used(names, formulas)])
+    except (pa.ArrowException, OSError):
+        raise ValueError(f"{path} is a damaged Parquet file; write it again") from None
+    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True), names
 
 
 def _is_named(name: str, formulas: str) -> bool:

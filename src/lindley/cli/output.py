@@ -23,7 +23,7 @@ def as_json(result: Any) -> str:
     return json.dumps({name: _plain(getattr(result, name)) for name in names}, allow_nan=False)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if hasattr(value, "_asdict"):

@@ -9,15 +9,16 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from html import escape
 from types import FunctionType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lindley.checks import Array, entry_point
+from lindley.checks import entry_point
 from lindley.words import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Columns = Mapping[str, "Sequence[object] | Array"]
+# A table: for each heading, an array or a sequence of whatever its cells hold.
+Columns = Mapping[str, Any]
 MOST_ROWS = 25
 _WIDTH = 96
 

@@ -26,7 +26,8 @@ def design_of_arrays(
     Float input is not copied, so the design's rows may still hold those that its root dropped.
     """
     outcome, index = outcome_vector(y), require_one_index({"y": y, **blocks, "weights": weights})
-    names, arrays, labels, single = [INTERCEPT.name], [], [], []
+    names, arrays, single = [INTERCEPT.name], [], []
+    labels: list[list[str]] = []
     for argument, given in blocks.items():
         if given is None:
             labels.append([])
@@ -43,7 +44,7 @@ def design_of_arrays(
     null = Model(terms[first:n_kept], "the null model")
     names.append("y")
     precision = None if weights is None else precision_weights(weights, len(outcome))
-    rows = Rows(arrays, outcome, precision, single, index=index)
+    rows = Rows(arrays, outcome, precision, single, labels=index)
     root = rows.root(names, threads, progress)
     require_rows(root.n, root.n_dropped)
     return Design(names, (full, null), root, rows, ArrayEncoder(labels))

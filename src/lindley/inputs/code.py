@@ -10,9 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_EXPRESSION_WORDS = {
-    *["and", "or", "not", "if", "else", "in", "is", "for", "lambda", "None", "True", "False"]
-}
+_EXPRESSION_WORDS = set("and or not if else in is for lambda None True False".split())
 
 
 class Expression(NamedTuple):

@@ -69,7 +69,9 @@ class Table:
             require_same_index(argument, given, self._first, self.index)
             return given
         if given not in self._keys:
-            raise ValueError(f"unknown {argument} column {given!r}: {unknown_column(given, self.names)}")
+            raise ValueError(
+                f"unknown {argument} column {given!r}: {unknown_column(given, self.names)}"
+            )
         column = self[given]
         if isinstance(column, Labels):
             self.refuse_disguised(given)

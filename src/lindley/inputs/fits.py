@@ -47,7 +47,7 @@ def design_of_fits(fits: Mapping[str, Any], threads: int | None) -> Design:
         predictors=columns,
         outcome=outcomes[0],
         weights=weights[0].astype(np.float64) if (weights[0] != 1).any() else None,
-        index=None if labels is None else labels[rows[0]],
+        labels=None if labels is None else labels[rows[0]],
     )
     root = data.root(names, threads)
     root = replace(root, n_dropped=root.n_dropped + n_dropped)

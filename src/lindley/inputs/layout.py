@@ -91,7 +91,7 @@ class Layout:
 
     def rows(self, evaluated: Evaluated) -> Rows:
         outcome, single = evaluated.variables[self.outcome], self.survey.single
-        coarse = []
+        coarse: list[int] = []
         if single:
             for term, parts in self.parts.items():
                 if any(part.expression in single for part in parts):
@@ -106,7 +106,7 @@ class Layout:
             single=coarse,
             groups=self.absorbed and self._groups(self.absorbed, evaluated),
             places=evaluated.places,
-            index=evaluated.table.index,
+            labels=evaluated.table.index,
         )
 
     def encode(self, data: NewData, needed: Collection[int]) -> NewRows:

@@ -29,32 +29,13 @@ MISSING_AWARE = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_t
 LAGS = {"lag", "shift"}
 # Calls that look a fixed number of rows away, and those that may look at all earlier rows.
 NEARBY = LAGS | {"diff", "pct_change", "rolling"}
-_RUNNING = {
-    *["cumsum", "cumprod", "cummax", "cummin", "expanding", "ewm", "ffill", "bfill", "interpolate"]
-}
+_RUNNING = set("cumsum cumprod cummax cummin expanding ewm ffill bfill interpolate".split())
 # Beside NumPy's ufuncs, the calls whose value on a row depends on no other row.
-_ROW_BY_ROW = MISSING_AWARE | {
-    *["I", "C", "exp10", "where", "clip", "round", "isin", "between", "astype"]
-}
-_ROW_BY_ROW |= {"lower", "upper", "strip"}
+_ROW_BY_ROW = set("I C exp10 where clip round isin between astype lower upper strip".split())
+_ROW_BY_ROW |= MISSING_AWARE
 _WINDOWS = {"groupby", "rolling", "expanding", "ewm"}
 # Calls whose later arguments are tables to look values up in, and have no value for each row.
-_LOOKUPS = {
-    *[
-        "map",
-        "isin",
-        "replace",
-        "interp",
-        "cut",
-        "digitize",
-        "searchsorted",
-        "C",
-        "bs",
-        "cr",
-        "cc",
-        "cs",
-    ]
-}
+_LOOKUPS = set("map isin replace interp cut digitize searchsorted C bs cr cc cs".split())
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Div: "truediv", ast.Pow: "pow", ast.Eq: "eq"}
 _OPERATORS |= {ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 

@@ -125,7 +125,8 @@ def read_models(
     """The design of a full model, a null and perhaps a base, whose formulas are keyed by role."""
     from lindley.inputs.tables import TableReader
 
-    reader, averaged = TableReader(source), []
+    reader = TableReader(source)
+    averaged: list[str] = []
     formulas = [reader.parse(text, role) for role, text in texts.items()]
     if test is not None:
         null, averaged = reader.without(formulas[0], test)

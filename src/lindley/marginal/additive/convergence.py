@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,22 +74,46 @@ def _weigh_at(method: Method, length: int) -> Evidence | None:
         return None
     if absorbed is not None and len(absorbed.mass) * width > 4 * MOST_VALUES:
         return None
-    for exact in (False, True) if problem.can_be_exact(expansions) else (False,):
-        projection = problem.project(expansions, exact)
-        model = Expanded(
-            problem, method.smooth, length, method.lengths(length), expansions, projection
-        )
-        _require_some_curve(model)
+
+    def if_accurate(model: Expanded, exact: bool) -> Evidence | None:
         evidence = method.weigh(model, exact)
         fine = 1e-8 * (1 + abs(evidence.log_bf10))
-        if evidence.rounding_error <= (evidence.tolerance / 10 if method.is_coarse else fine):
-            return evidence
+        allowed = evidence.tolerance / 10 if method.is_coarse else fine
+        return evidence if evidence.rounding_error <= allowed else None
+
+    lengths, projection = method.lengths(length), problem.project(expansions)
+    model = Expanded(problem, method.smooth, length, lengths, expansions, projection, problem.fit.n)
+    _require_some_curve(model)
+    evidence = if_accurate(model, exact=False)
+    if evidence is None and problem.can_be_exact(expansions):
+        model = replace(model, projection=problem.project(expansions, exact=True))
+        evidence = if_accurate(model, exact=True)
+        if evidence is None and (n := _distinct_rows(model)) < model.n:
+            evidence = if_accurate(replace(model, n=n), exact=True)
+    if evidence is not None:
+        return evidence
     raise NoAnswer(
         f"the smooth fits {problem.design.names[-1]} almost exactly, and what is left is lost in "
         "rounding. The evidence for a noiseless curve has no useful limit; check that the outcome "
         "is measured, and not computed from the predictors",
         "exact fit",
     )
+
+
+def _distinct_rows(model: Expanded) -> int:
+    """The number of rows, less those whose residuals are zero for any curve through the others.
+
+    A row that repeats another's inputs and outcome says that σ is 0 if the curve can pass through
+    every distinct point, and the integral over g then diverges. Outcomes tie only by rounding or
+    copying, so the differences between such rows are left out, and their means keep their weight.
+    """
+    smooth, fit = model.projection.smooth, model.problem.fit
+    # Beyond the linear columns' rows comes that of the outcome's residual.
+    beyond = smooth[len(fit.triangle) :]
+    floor = 1e-12 * np.linalg.norm(smooth)
+    rank, without_outcome = (int(np.linalg.matrix_rank(m, floor)) for m in (beyond, beyond[1:]))
+    is_saturated = rank < smooth.shape[1]
+    return fit.k + rank if is_saturated and without_outcome < rank and rank > 1 else model.n
 
 
 def _require_some_curve(model: Expanded) -> None:

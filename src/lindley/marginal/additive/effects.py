@@ -80,7 +80,7 @@ class Effects:
         flat = _solve(linear[:kept, :kept], solution[:kept] + left[:kept])
         smooth = np.zeros(self.edges[-1])
         smooth[self.model.by_radius[: stop[0]]] = solution[kept:]
-        variance = triangle[-1, -1] ** 2 / max(fit.n - fit.k, 1)
+        variance = triangle[-1, -1] ** 2 / max(self.model.n - fit.k, 1)
         return PointFit(np.r_[-flat, slopes], np.split(smooth, self.edges[1:-1]), variance)
 
     def residuals(self, span: slice) -> Array:
@@ -130,7 +130,7 @@ class Effects:
             spread = np.linalg.solve(triangles[:, :-1, :-1].swapaxes(1, 2), reach[:, :-1])
             along, rss = triangles[:, :-1, -1], triangles[:, -1, -1] ** 2
             gained = np.square(along).sum(axis=1)
-            null_variance = ((gained + rss) / (fit.n - fit.k_null))[:, None]
+            null_variance = ((gained + rss) / (self.model.n - fit.k_null))[:, None]
             with np.errstate(divide="ignore"):
                 f2 = gained / rss
             shrunk = np.einsum("ct,ctp->cp", along, spread)
@@ -140,7 +140,7 @@ class Effects:
         weight, f2, *estimates = map(np.concatenate, zip(*parts))
         return Posterior(
             prior=problem.prior,
-            n=fit.n,
+            n=self.model.n,
             k=fit.k,
             k_null=fit.k_null,
             weight=weight,

@@ -35,7 +35,8 @@ EPS = 2.0**-52
 class Expanded:
     """A problem whose smooth terms have become the columns of series of some `length`.
 
-    The integral has a part for each of `lengths`: that length alone, or a sieve's every K.
+    The integral has a part for each of `lengths`: that length alone, or a sieve's every K. `n` is
+    the number of rows, less any whose residuals are zero only because they repeat others.
     """
 
     problem: Problem
@@ -44,6 +45,7 @@ class Expanded:
     lengths: Array
     expansions: Sequence[Expansion]
     projection: Projection
+    n: int
 
     @property
     def n_kept(self) -> int:
@@ -91,11 +93,13 @@ class Expanded:
         size = grams.shape[-1]
         parts = np.square(self.triangles(grams.reshape(-1, size, size))[:, :, -1])
         before = np.square(self.projection.linear[-size:, -1]).sum()
-        value = -0.5 * (log_det.ravel() + (fit.n - fit.k_null) * np.log(parts.sum(axis=1) / before))
+        value = -0.5 * (
+            log_det.ravel() + (self.n - fit.k_null) * np.log(parts.sum(axis=1) / before)
+        )
         if linear and size > 1 and math.isfinite(log_bf_of(fit, self.problem.prior)):
             with np.errstate(divide="ignore"):
                 f2 = parts[:, :-1].sum(axis=1) / parts[:, -1]
-            value += log_bfs(self.problem.prior, f2, fit.n, fit.k, fit.k_null)
+            value += log_bfs(self.problem.prior, f2, self.n, fit.k, fit.k_null)
         return value.reshape(shape)
 
 
@@ -191,7 +195,7 @@ def weigh(
 
     full = integral(2 if problem.shared and problem.tested else 1, True)
     null = integral(1, False) if problem.shared else None
-    error, df = 0.0, problem.fit.n - problem.fit.k_null
+    error, df = 0.0, model.n - problem.fit.k_null
     for part in filter(None, (full, null)):
         share = np.exp(part.log_share).sum(axis=1)
         nodes, share = part.nodes[share > 1e-12], share[share > 1e-12]

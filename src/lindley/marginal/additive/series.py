@@ -136,11 +136,13 @@ class _Spectra:
         return one_group if axes == 1 else two_groups
 
     def rounding_effect(self, nodes: Array) -> Array:
-        rounding_effect = self.outer.rounding_effect(np.exp(nodes[:, 0]))
-        for t in np.unique(nodes[:, 0]) if nodes.shape[1] > 1 else ():
+        effect = self.outer.rounding_effect(np.exp(nodes[:, 0]))
+        if nodes.shape[1] == 1:
+            return effect
+        for t in np.unique(nodes[:, 0]):
             rows = nodes[:, 0] == t
-            rounding_effect[rows] += self._given(t)[1].rounding_effect(np.exp(nodes[rows, 1]))
-        return rounding_effect
+            effect[rows] += self._given(t)[1].rounding_effect(np.exp(nodes[rows, 1]))
+        return effect
 
     def _given(self, t: float) -> tuple[float, Spectrum]:
         key = round(t, 9)
