@@ -24,12 +24,12 @@ def entry_point(function: Callable[Arguments, Answer]) -> Callable[Arguments, An
     Underflow to zero is part of the method, so it is ignored whatever np.errstate says outside.
     An error's message shows any control characters in the user's names as text.
     """
+    quiet = np.errstate(under="ignore")(function)
 
     @functools.wraps(function)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
         try:
-            with np.errstate(under="ignore"):
-                return function(*args, **kwargs)
+            return quiet(*args, **kwargs)
         except (ValueError, TypeError) as error:
             if len(error.args) == 1 and isinstance(error.args[0], str):
                 error.args = (printable(error.args[0]),)

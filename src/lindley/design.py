@@ -58,15 +58,19 @@ class Model:
     def __init__(self, terms: Sequence[Term], text: str = "") -> None:
         self.terms, self.text = terms, text
         self.columns = [column for term in terms for column in term.columns]
+        self.column_set = frozenset(self.columns)
         self.smooths = [term.smooth for term in terms if term.smooth]
 
     def after(self, other: Model) -> Model:
         """The terms of both models, with the other's first."""
         return Model(list(dict.fromkeys([*other.terms, *self.terms])), self.text)
 
+    def holds(self, other: Model) -> bool:
+        """Whether it has every one of the other's columns."""
+        return self.column_set >= other.column_set
+
     def columns_beyond(self, other: Model) -> list[int]:
-        shared = set(other.columns)
-        return [column for column in self.columns if column not in shared]
+        return [column for column in self.columns if column not in other.column_set]
 
     def without(self, terms: Collection[Term]) -> Model:
         return Model([term for term in self.terms if term not in terms])

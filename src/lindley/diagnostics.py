@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.special import chdtrc, fdtrc
 from lindley.checks import Array
 from lindley.design import INTERCEPT, Design, Model, Term
 from lindley.display.summary import bayes_factor
-from lindley.linear.influence import extreme_rows
+from lindley.linear.influence import extreme_rows, f2_bounds
 from lindley.linear.nested import NestedFit, fit_nested
 from lindley.linear.root import CONSTANT, Root
 from lindley.marginal.g_prior import log_bf_of
@@ -83,9 +83,8 @@ class Case:
             residuals = marginal.effects(model).residuals(self.sample)
         else:
             (triangle, scaling), order = self.fit.shifted(self.design.root), self.fit.order
-            slopes = np.append(-dtrtrs(triangle[:, :-1], triangle[:, -1])[0], 1.0)
-            unit, shift = scaling[:, order, None]
-            residuals = slopes @ (self.values[order] * unit - shift)
+            columns = (self.values.T * scaling[0] - scaling[1]).T.take(order, axis=0)
+            residuals = columns[-1] - dtrtrs(triangle[:, :-1], triangle[:, -1])[0] @ columns[:-1]
         assert self.design.rows is not None
         if (weights := self.design.rows.weights) is not None:
             residuals *= np.sqrt(weights[self.sample] / weights.max())
@@ -156,8 +155,13 @@ def _one_row(case: Case) -> Iterator[str]:
         if not fit.rss or fit.n <= fit.k + 1 or not fit.tested:
             continue
         whole, groups = log_bf_of(fit, case.prior), rows.groups.codes if rows.groups else None
+        log_bf_at = partial(one_log_bf, case.prior, n=fit.n - 1, k=fit.k, k_null=fit.k_null)
+        if fit.n > _MOST_ROWS:
+            bounds = map(log_bf_at, f2_bounds(design.root, fit))
+            if not any(disagree(whole, bound) for bound in bounds):
+                continue
         for f2, row in extreme_rows(design.root, fit, design.blocks(), rows.weights, groups):
-            if not disagree(whole, one_log_bf(case.prior, f2, fit.n - 1, fit.k, fit.k_null)):
+            if not disagree(whole, log_bf_at(f2)):
                 continue
             without = _without_row(design, fit, row, case.prior)
             if disagree(whole, without):
@@ -189,7 +193,7 @@ def _identifiers(case: Case) -> Iterator[str]:
         if not term.is_numeric_variable or term.is_date or "(" in term.name:
             continue
         values = case.values[term.columns[0]]
-        if values[0] % 1 or values[-1] % 1 or (values != np.floor(values)).any():
+        if not values.item(0).is_integer() or (values != np.floor(values)).any():
             continue
         _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
         if not 3 <= len(counts) <= len(values) / 2:

@@ -170,3 +170,31 @@ def test_module_reads_standard_input():
     command = [sys.executable, "-m", "lindley", "compare", "-", *MODELS, "--json"]
     done = subprocess.run(command, input=CLEAN.encode(), capture_output=True, check=True)
     assert_is_clean_result(strict(done.stdout))
+
+
+def test_a_term_to_test_takes_the_place_of_the_null(run):
+    assert_is_clean_result(run(CLEAN, MODELS[0], "--test", "x", "--test", "day + size"))
+    assert "either a NULL formula or --test" in run(CLEAN, MODELS[0])
+
+
+@pytest.mark.parametrize("start", ["2024-01-10", "2024-03-30"])
+@pytest.mark.parametrize("form", ["to_csv", "to_parquet"])
+def test_times_in_a_file_keep_their_own_hours(run, rng, form, start):
+    """The second stretch of time has two offsets, as the clocks change."""
+    times = pd.date_range(start, periods=60, freq="53min", tz="Europe/Zurich")
+    table = pd.DataFrame({"t": times, "y": rng.normal(size=60)}).drop(index=3)
+    early, days = table.t.dt.hour < 6, (table.t - times[0]) / pd.Timedelta("1D")
+    table.loc[7, "t"], early = None, early.where(table.index != 7)
+    found = run(getattr(table, form)(), "y ~ t + I(t.dt.hour < 6)", "y ~ t")
+    right = reference.compare(table.y, [early.astype(float)], [[1] * 59, days])
+    assert found["log_bf10"] == pytest.approx(right)
+
+
+def test_parquet_keeps_the_order_of_levels_and_leaves_out_an_unnamed_index(run):
+    sizes = pd.Categorical(["low", "high", "mid"] * 3, ["low", "mid", "high"], ordered=True)
+    table = TABLE[["y"]].assign(o=sizes).set_axis([4, 9, 1, 7, 3, 0, 8, 2, 6])
+    assert run(table.to_parquet(), "y ~ .", "y ~ 1")["tested"] == ["o[T.mid]", "o[T.high]"]
+
+
+def test_control_characters_do_not_reach_the_terminal(run):
+    assert "\x1b" not in run("y,x\x1b[2J\n1,2\n", "y ~ q", "y ~ 1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,35 +27,42 @@ def design_of_arrays(
     Float input is not copied, so the design's rows may still hold those that its root dropped.
     """
     outcome, index = outcome_vector(y), require_one_index({"y": y, **blocks, "weights": weights})
-    names, arrays, single = [INTERCEPT.name], [], []
-    labels: list[list[str]] = []
+    arrays: list[Array] = []
+    labels: list[tuple[str, ...]] = []
+    single: list[int] = []
     for argument, given in blocks.items():
         if given is None:
-            labels.append([])
+            labels.append(())
             continue
         values, own = column_block(given, argument, len(outcome))
         if type(given) is not np.ndarray:
-            single += [len(names) + at for at in _single_columns(given)]
+            single += [1 + sum(map(len, labels)) + at for at in _single_columns(given)]
         arrays.append(values)
         labels.append(own)
-        names += _default_names(argument, own)
+    names, models, encoder = _structure(tuple(labels), intercept)
+    precision = None if weights is None else precision_weights(weights, len(outcome))
+    rows = Rows(arrays, outcome, precision, single, None, None, index)
+    root = rows.root(names, threads, progress)
+    require_rows(root.n, root.n_dropped)
+    return Design(names, models, root, rows, encoder)
+
+
+# A pipeline makes the same call many times, and small ones would spend a fifth of their time here.
+@lru_cache(maxsize=16)
+def _structure(
+    labels: tuple[tuple[str, ...], ...], intercept: bool
+) -> tuple[tuple[str, ...], tuple[Model, Model], ArrayEncoder]:
+    """All of a design that follows from the labels of its blocks' columns."""
+    names = [INTERCEPT.name]
+    for own in labels:
+        if own[:1] in (("candidates",), ("candidates[0]",)):
+            names += [f"x{at}" for at in range(len(own))]
+        else:
+            names += ["x"] if own in (("curved",), ("curved[0]",)) else own
     terms = [Term(name, range(at, at + 1)) for at, name in enumerate(names)]
     first, n_kept = 0 if intercept else 1, 1 + len(labels[0])
     full = Model(terms[first : n_kept + len(labels[1])], "the full model")
-    null = Model(terms[first:n_kept], "the null model")
-    names.append("y")
-    precision = None if weights is None else precision_weights(weights, len(outcome))
-    rows = Rows(arrays, outcome, precision, single, labels=index)
-    root = rows.root(names, threads, progress)
-    require_rows(root.n, root.n_dropped)
-    return Design(names, (full, null), root, rows, ArrayEncoder(labels))
-
-
-def _default_names(argument: str, labels: list[str]) -> list[str]:
-    """Unnamed candidates are x0, x1 and so on, and a smooth's one unnamed input is x."""
-    if argument == "candidates" and labels[:1] in ([argument], ["candidates[0]"]):
-        return [f"x{at}" for at in range(len(labels))]
-    return ["x"] if argument == "curved" and labels in ([argument], ["curved[0]"]) else labels
+    return (*names, "y"), (full, Model(terms[first:n_kept], "the null model")), ArrayEncoder(labels)
 
 
 def with_curve(design: Design, domain: Any) -> Design:
@@ -118,15 +126,15 @@ def outcome_vector(y: Any) -> Array:
     return values
 
 
-def column_block(columns: Any, name: str, rows: int) -> tuple[Array, list[str]]:
+def column_block(columns: Any, name: str, rows: int) -> tuple[Array, tuple[str, ...]]:
     """A vector or matrix as a matrix, and its columns' names. None has no columns."""
     if columns is None:
-        return np.empty((rows, 0)), []
+        return np.empty((rows, 0)), ()
     values = real_array(columns, name, keep_single=True)
     require_height(values.shape, name, rows)
     if values.ndim == 1:
         own = getattr(columns, "name", None)
-        return values[:, None], [own if own and isinstance(own, str) else name]
+        return values[:, None], (own if own and isinstance(own, str) else name,)
     return values, column_names(columns, name, values.shape[1])
 
 
@@ -143,16 +151,21 @@ def own_names(table: Any) -> Sequence[object] | None:
     return getattr(table, "column_names", None) or getattr(table, "columns", None)
 
 
-def column_names(columns: Any, name: str, count: int) -> list[str]:
+def column_names(columns: Any, name: str, count: int) -> tuple[str, ...]:
     """A table's own names, or else name[0], name[1] and so on."""
-    own = own_names(columns)
-    return [f"{name}[{j}]" for j in range(count)] if own is None else [str(label) for label in own]
+    own = None if type(columns) is np.ndarray else own_names(columns)
+    return _numbered(name, count) if own is None else tuple(map(str, own))
+
+
+@lru_cache(maxsize=16)
+def _numbered(name: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{name}[{j}]" for j in range(count))
 
 
 class ArrayEncoder(NamedTuple):
     """The labels of the columns that were kept, that were tested or free, and that were curved."""
 
-    labels: Sequence[list[str]]
+    labels: Sequence[Sequence[str]]
 
     def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
         given = {"kept": data.kept, "new": data.new, "curved": data.curved}
@@ -175,7 +188,7 @@ class ArrayEncoder(NamedTuple):
         return NewRows(values, None if weights is None else real_array(weights, "weights"))
 
 
-def _new_block(columns: Any, name: str, fitted: list[str]) -> Array:
+def _new_block(columns: Any, name: str, fitted: Sequence[str]) -> Array:
     values = real_array(columns, name)
     refuse(np.isinf(values), name, values, "it must be finite, or NaN if it is missing")
     if values.ndim == 1:

@@ -125,9 +125,12 @@ class Table:
             raise unknown_column(name, self.names)
         if self._copies.get(name, 1) > 1:
             raise ValueError(f"the data have more than one column named {name!r}; rename one")
+        if isinstance(self._data, pd.DataFrame):
+            return self._data[self._keys[name]]
+        if not isinstance(self._data, Mapping):
+            return _from_foreign(self._data.get_column(self._keys[name]))
         column = self._data[self._keys[name]]
-        if isinstance(self._data, Mapping):
-            self.require_aligned(f"column {name!r}", column)
+        self.require_aligned(f"column {name!r}", column)
         return _from_foreign(column)
 
 
@@ -178,6 +181,8 @@ def _from_foreign(column: Any) -> Any:
         if not isinstance(column, nw.Series):
             return column
     dtype = column.dtype
+    if dtype.is_float():
+        return column.to_numpy()
     if isinstance(dtype, nw.Categorical) and column.implementation.is_pyarrow():
         return pd.Series(pd.arrays.ArrowExtensionArray(column.to_native()))
     if isinstance(dtype, nw.Categorical | nw.Enum):

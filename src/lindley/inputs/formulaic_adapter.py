@@ -25,8 +25,8 @@ STATE_KEYWORD = "_state"
 
 def caller_scope() -> Mapping[str, object]:
     """The variables of whoever called the public function that calls this."""
-    # The frames in between are that function's and its decorator's.
-    return capture_context(3) or {}
+    # The frames in between are that function's and the two of `entry_point`.
+    return capture_context(4) or {}
 
 
 def is_stateful(function: object) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -43,9 +42,10 @@ class Request(NamedTuple):
     averaged: Collection[str] = ()
 
     def powers(self, product: Iterable[Expression]) -> Powers:
-        powers: Counter[str] = Counter()
+        powers: dict[str, int] = {}
         for part in product:
-            powers.update(self.programs[part].powers)
+            for name, power in self.programs[part].powers.items():
+                powers[name] = powers.get(name, 0) + power
         return frozenset(powers.items())
 
     def multiplied(self) -> list[str]:

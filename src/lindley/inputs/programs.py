@@ -114,6 +114,8 @@ class Program:
 
     def columns(self, lagged: bool = True) -> set[str]:
         """The columns that it uses; unless `lagged`, only those that it uses on the same row."""
+        if not self.code:
+            return {self.text}
         if self.call in LAGS and not lagged:
             return set()
         sources = [source for source, _ in self.inputs]

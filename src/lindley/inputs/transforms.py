@@ -18,13 +18,17 @@ _DURATIONS = (datetime.timedelta, np.timedelta64)
 
 
 def as_series(variable: Variable, exact: bool = False) -> pd.Series:
-    """A variable for code to work on. If `exact`, integers too large for a float stay integers."""
+    """A variable for code to work on. If `exact`, integers are not rounded to floats."""
     if isinstance(variable, Labels):
-        levels = pd.Index(variable.levels)
-        coded = pd.Series(pd.Categorical.from_codes(variable.codes, levels, variable.is_ordinal))
-        return coded if variable.keeps_order else coded.astype(object)
-    if exact and variable.integers is not None and (np.abs(variable.values) >= 2.0**53).any():
-        return pd.Series(variable.integers)
+        if variable.keeps_order:
+            levels = pd.Index(variable.levels)
+            return pd.Series(pd.Categorical.from_codes(variable.codes, levels, variable.is_ordinal))
+        values = np.fromiter((*variable.levels, np.nan), object)[variable.codes]
+        return pd.Series(values, dtype=object, copy=False)
+    if exact and (integers := variable.integers) is not None:
+        is_plain = isinstance(integers, np.ndarray) and integers.dtype != object
+        if is_plain or (np.abs(variable.values) >= 2.0**53).any():
+            return pd.Series(integers, copy=False)
     # Floats, so that a cube cannot overflow; but & and | need integers.
     whole = variable.is_boolean and variable.is_finite
     return pd.Series(

@@ -45,7 +45,8 @@ class Numbers:
 
     @cached_property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.values).all())
+        is_whole = isinstance(self.integers, np.ndarray) and self.integers.dtype.kind in "iu"
+        return is_whole or bool(np.isfinite(self.values).all())
 
     def missing(self) -> Array:
         gaps = np.isnan(self.values)
@@ -124,7 +125,8 @@ def as_variable(values: Any, what: str) -> Variable:
         return as_labels(values)
     kind = kind_of(values)
     if kind in "fiub":
-        integers = getattr(values, "values", values) if kind in "iu" else None
+        values = getattr(values, "values", values)
+        integers = values if kind in "iu" else None
         if not isinstance(dtype, np.dtype):
             single = kind == "f" and getattr(dtype, "itemsize", 8) <= 4
             values = values.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
@@ -158,19 +160,19 @@ def as_labels(values: Any) -> Labels:
         coded = pd.Categorical(values)
         levels = tuple(coded.categories.tolist())
         return Labels(coded.codes.astype(np.intp), levels, True, True, bool(coded.ordered))
-    codes, found = pd.factorize(pd.Series(values, copy=False))
-    if (
-        found.dtype.kind == "f"
-        and len(found)
-        and (np.abs(found) < 2**53).all()
-        and not (found % 1).any()
-    ):
-        found = found.astype(np.int64)
-    if found.dtype.kind in "iu" or isinstance(found.dtype, pd.StringDtype):
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
+        # Whole floats collide in pandas' hash table, and integers do not.
+        with np.errstate(invalid="ignore"):
+            whole = np.asarray(values).astype(np.int64)
+        values = whole if np.array_equal(whole, values) else values
+    codes, found = pd.factorize(getattr(values, "values", values))
+    if len(found) > 100 and (found.dtype.kind in "iu" or isinstance(found.dtype, pd.StringDtype)):
         order = found.argsort()
         levels = tuple(found[order].tolist())
     else:
-        plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found.tolist()]
+        # NumPy would list dates as integers.
+        listed = (pd.Index(found) if found.dtype.kind in "mM" else found).tolist()
+        plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in listed]
         order = sorted(range(len(plain)), key=lambda place: level_order(plain[place]))
         levels = tuple(plain[place] for place in order)
     places = np.full(len(levels) + 1, -1, np.intp)

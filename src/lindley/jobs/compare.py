@@ -157,13 +157,11 @@ def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypothes
         full = given.after(
             null if is_nested else Model([t for t in given.terms if t in null.terms])
         )
-    rank = marginal.least_squares(full).k
-    null_rank = (
-        marginal.least_squares(full).k_null if null is base else marginal.least_squares(null).k
-    )
-    if is_nested and rank == null_rank and len(full.smooths) == len(null.smooths):
+    fit = marginal.least_squares(full)
+    null_rank = fit.k_null if null is base else marginal.least_squares(null).k
+    if is_nested and fit.k == null_rank and len(full.smooths) == len(null.smooths):
         nesting.refuse_empty_test(design, given, null)
-    drops = not is_nested or nesting.drops_whole_columns(design.root, given.columns, null.columns)
+    drops = not is_nested or nesting.drops_whole_columns(design.root, given, null)
     return Hypotheses(marginal, full, null, is_nested, drops)
 
 
@@ -212,7 +210,7 @@ def _tested_names(design: Design, fit: NestedFit, hypotheses: Hypotheses) -> tup
         return tuple(hypotheses.coefficients().names(design))
     # This refuses a coefficient that a float cannot hold.
     design.root.slope_units(fit.tested, design.names)
-    shared = set(hypotheses.null.columns)
+    shared = hypotheses.null.column_set
     return tuple([design.names[column] for column in fit.tested if column not in shared])
 
 
@@ -220,9 +218,9 @@ def _redundant_names(design: Design, fit: NestedFit) -> tuple[str, ...]:
     """The columns that add nothing to their own model, and the levels that have no rows."""
     names: list[str] = []
     full, null = design.models[:2]
-    if fit.redundant and not full.smooths and not null.columns_beyond(full):
+    if fit.redundant and not full.smooths and full.holds(null):
         names = nesting.redundant_names(design, fit.order[:-1], fit.redundant)
-    elif fit.redundant or null.columns_beyond(full):
+    elif fit.redundant or not full.holds(null):
         # What two models merely have in common is not redundant in either.
         for columns in (full.columns, null.columns):
             names += nesting.redundant_names(

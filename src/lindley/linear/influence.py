@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,28 @@ from lindley.checks import Array
 from lindley.linear.nested import NestedFit
 from lindley.linear.root import Columns, Root, chunk_height
 from lindley.parallel import spans
+
+
+def f2_bounds(root: Root, fit: NestedFit) -> tuple[float, float]:
+    """Bounds on f2 without any one row, from the root alone. They are close only for many rows.
+
+    A root's columns are at most 1 in size before their shift, which bounds each row's leverages
+    h and residual e. Without the row, a residual sum of squares falls by e² / (1 - h).
+    """
+    triangle, scaling = fit.shifted(root)
+    inverse, largest = np.linalg.inv(triangle[:, :-1]), 1 + np.abs(scaling[1, fit.order])
+    leverages = np.square(largest[:-1] @ np.abs(inverse))
+    residual = float(largest[:-1] @ np.abs(inverse @ triangle[:, -1]) + largest[-1])
+    slack, tested = 1 - float(leverages.sum()), float(leverages[len(fit.kept) :].sum())
+    if root.absorbed is not None or residual**2 >= slack * fit.rss:
+        return 0.0, math.inf
+    # The two models' fitted values for the row differ by `gap` at most.
+    explained = fit.f2 * fit.rss
+    gap = math.sqrt(tested * explained)
+    change = (2 * residual * gap + gap**2 + residual**2 * tested / slack) / slack
+    return max(explained - change, 0) / fit.rss, (explained + change) / (
+        fit.rss - residual**2 / slack
+    )
 
 
 def extreme_rows(

@@ -43,7 +43,7 @@ class NestedFit(NamedTuple):
         """
         triangle, scaling = self.triangle.copy(order="F"), root.scaling.copy()
         if CONSTANT in self.kept:
-            triangle[0] = root.r[0, self.order]
+            triangle[0] = root.r[0].take(self.order)
         else:
             scaling[1] = 0.0
         return triangle, scaling
@@ -58,11 +58,13 @@ def fit_nested(
     order = [*null, *added, outcome]
     matrix, pivots, _ = root.reduce(order, len(order) - 1)
     rank = len(pivots)
-    kept = [order[place] for place in pivots if place < len(null)]
-    tested = [order[place] for place in pivots[len(kept) :]]
+    kept, tested = null, added
+    if rank < len(order) - 1:
+        kept = [order[place] for place in pivots if place < len(null)]
+        tested = [order[place] for place in pivots[len(kept) :]]
     k, k_null = rank + root.hidden_rank(order), len(kept) + root.hidden_rank(null)
-    explained, left = matrix[len(kept) : rank, -1], matrix[rank:, -1]
-    rss = float(left.dot(left))
+    along = matrix[:, -1].tolist()
+    explained, rss = math.hypot(*along[len(kept) : rank]) ** 2, math.hypot(*along[rank:]) ** 2
     if rss == 0 or CONSTANT not in kept:
         _refuse_exact_null(root, kept, k_null, outcome, names)
     redundant = []
@@ -73,7 +75,7 @@ def fit_nested(
             # The column that made way for the constant is not redundant in the model as given.
             redundant = redundant_columns(root, given) + [c for c in redundant if c not in given]
         matrix = matrix[:, [*pivots, -1]]
-    f2 = float(explained.dot(explained)) / rss if rss else math.inf
+    f2 = explained / rss if rss else math.inf
     return NestedFit(root.n, k, k_null, kept, tested, redundant, outcome, matrix[:rank], rss, f2)
 
 

@@ -111,13 +111,14 @@ class Root:
         if threads is not None:
             thread_count(threads)
 
+        size = chunk_height(width)
+        if rows <= size or rows < width:
+            return _read([array[:] for array in arrays], names, weights, 0, rows, single)
+
         def read(span: slice) -> Root:
             part = None if weights is None else weights[span]
             return _read([array[span] for array in arrays], names, part, span.start, rows, single)
 
-        size = chunk_height(width)
-        if rows <= size or rows < width:
-            return read(slice(0, rows))
         chunks = spans(rows, size)
         parts = in_order(read, chunks, threads if width < _WIDE else 1)
         return merged(with_progress(parts, len(chunks), "rows", progress))
@@ -261,7 +262,8 @@ def _read_complete(
     stays_whole = is_short and width >= _WIDE
     r = np.zeros((1 if stays_whole else width, width), order="F")
     scaling = np.zeros((2, width))
-    scaling[0, 1:], scaling[0, CONSTANT] = UNSEEN, 1.0
+    scaling[0] = UNSEEN
+    scaling[0, CONSTANT] = 1.0
     root_weights, root_unit = None, 1.0
     if not rows:
         return Root(r, scaling, rounding, 0, dropped)

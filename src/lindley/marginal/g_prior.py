@@ -26,11 +26,12 @@ class GPriorMarginal:
         self._fits: dict[Model, NestedFit] = {}
 
     def least_squares(self, model: Model) -> NestedFit:
-        if model not in self._fits:
-            design, null = self.design, self.base.columns
-            added = model.columns_beyond(self.base)
-            self._fits[model] = fit_nested(design.root, null, added, design.outcome, design.names)
-        return self._fits[model]
+        fit = self._fits.get(model)
+        if fit is None:
+            design, null, added = self.design, self.base.columns, model.columns_beyond(self.base)
+            fit = fit_nested(design.root, null, added, design.outcome, design.names)
+            self._fits[model] = fit
+        return fit
 
     def score(self, model: Model) -> float:
         return 0.0 if model is self.base else log_bf_of(self.least_squares(model), self.prior)

@@ -38,7 +38,7 @@ class Marginal(Protocol):
 
 
 def marginal_of(design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> Marginal:
-    if any(model.smooths for model in design.models):
+    if design.models[0].smooths or design.models[1].smooths:
         from lindley.marginal.additive.marginal import AdditiveMarginal
 
         return AdditiveMarginal(design, base, prior, smooth)

@@ -27,6 +27,8 @@ def is_nested(design: Design, larger: Model, smaller: Model) -> bool:
 def require_nested(
     design: Design, larger: Model, smaller: Model, roles: tuple[str, str] = ("full", "null")
 ) -> None:
+    if larger.holds(smaller) and not smaller.smooths:
+        return
     against_null = roles[1] == "null"
     opening = f"the {roles[1]} model is not nested in the {roles[0]} model, which"
     if lacking := [smooth for smooth in smaller.smooths if smooth not in larger.smooths]:
@@ -47,12 +49,12 @@ def require_nested(
     )
 
 
-def drops_whole_columns(root: Root, full: list[int], null: list[int]) -> bool:
+def drops_whole_columns(root: Root, full: Model, null: Model) -> bool:
     """Whether the null is the full model with some coefficients set to zero."""
-    if set(null) <= set(full):
+    if full.holds(null):
         return True
-    beyond = set(_unspanned(root, null, full))
-    return not _unspanned(root, [column for column in full if column not in beyond], null)
+    beyond = set(_unspanned(root, null.columns, full.columns))
+    return not _unspanned(root, [c for c in full.columns if c not in beyond], null.columns)
 
 
 def listing(design: Design, columns: Sequence[int]) -> str:

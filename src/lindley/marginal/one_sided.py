@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special
 
 from lindley.marginal import student
 from lindley.marginal.integrals import log_bfs, one_log_bf, posterior_nodes
+from lindley.marginal.lattice import log_sum_exp
 from lindley.marginal.posterior import Posterior
 from lindley.priors import BIC
 
@@ -33,8 +33,8 @@ def one_sided(posterior: Posterior, log_bf10: float, log_bf_null: float) -> tupl
     along = np.log1p(-np.exp(against))
     weight = np.log(posterior.weight) + doubled
     return (
-        float(special.logsumexp(weight + np.where(rising, along, against))),
-        float(special.logsumexp(weight + np.where(rising, against, along))),
+        float(log_sum_exp(weight + np.where(rising, along, against))),
+        float(log_sum_exp(weight + np.where(rising, against, along))),
     )
 
 
@@ -58,5 +58,5 @@ def _log_bf_against(posterior: Posterior, fit: int) -> float:
     if isinstance(prior, BIC) and k_null:
         # BIC raises the ratio to the power n / 2, not (n - k_null) / 2.
         log_tail -= k_null / 2 * log_z
-    log_chance = float(special.logsumexp(log_tail, b=weight))
+    log_chance = float(log_sum_exp(log_tail[weight > 0] + np.log(weight[weight > 0])))
     return one_log_bf(prior, f2_without, n, k, k_null) + log_chance

@@ -98,8 +98,8 @@ class Coefficients(NamedTuple):
     @classmethod
     def tested(cls, design: Design, fit: NestedFit, base: Model, null: Model) -> Coefficients:
         """Those of a fit against a base that the null does not have, and that are not redundant."""
-        shared = set(base.columns)
-        own = cls.of(design, fit.kept, fit.tested, [c for c in fit.redundant if c not in shared])
+        redundant = [column for column in fit.redundant if column not in base.column_set]
+        own = cls.of(design, fit.kept, fit.tested, redundant)
         return own.take(~own.is_redundant & ~np.isin(own.source, null.columns))
 
     def take(self, rows: Array | slice) -> Coefficients:
