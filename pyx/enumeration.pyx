@@ -12,29 +12,32 @@ from libc.stdint cimport int64_t, uint64_t
 
 from dispatch cimport aligned, dispatched, unaliased
 from lookup cimport Lookup, lookup_of
+from terms cimport require, require_within
 from vecmath cimport bits_of, from_bits, vexp, vlog
 
 import numpy as np
 
 cdef enum:
     BATCH = 64
-    LANES = 2 * BATCH + 8     # room for a batch's children, off a power of two for the cache's sake
+    LANES = 2 * BATCH + 8     # holds a batch's children, off a power of two for the cache's sake
     MAX_COLUMNS = 64
 
 MOST_COLUMNS = MAX_COLUMNS
 # The log weight of a subtree that has no model in it.
 cdef double NOTHING = -1e300
+cdef double ZEROS[BATCH]
 
 ctypedef double Row[LANES]
 
 
 cdef struct Rows:
-    # Going down. `triangle` is packed by columns.
+    # Going down. `triangle` has a Row for each entry, packed by columns; the others are one Row.
     Row* triangle
     Row* explained
     Row* log_prior
     Row* rank
-    # Coming up, in consecutive rows. The subtree weighs mass * exp(scale). `mean` and `cov` are of
+    # Coming up. `_line_up` needs the Rows from `scale` to `end` to be consecutive.
+    # The subtree weighs mass * exp(scale). `mean` and `cov` are of
     # the undecided coefficients and then g / (1 + g), and `noise` is their sampling variance.
     Row* scale
     Row* mass
@@ -53,13 +56,15 @@ cdef struct Level:
     # The loops take a copy of this, which the compiler then knows that they leave unchanged.
     Rows rows
     double reference[2]
-    # Each node's terms as bits, and their number plus 2^16 times that of their columns.
+    # Each node's terms as bits, their number, and the node's place in Walk.log_count_prior.
     uint64_t chosen[LANES]
-    int tally[LANES]
-    # The column decided here.
+    int size[LANES]
+    int place[LANES]
+    # The column decided here: whether it is the first of its term, and of its term's order.
+    bint leads, opens_order
+    int order
     double floor, logit
     uint64_t bit, margins
-    int cost          # what including it adds to the tally; 0 if it follows its term's first column
 
 
 cdef struct Pool:
@@ -70,10 +75,10 @@ cdef struct Pool:
 
 cdef struct Walk:
     Level levels[MAX_COLUMNS + 1]
-    int columns, max_size, room
+    int columns, n_terms, max_size, max_rank
     uint64_t fixed, prefix
     double rss_floor, noise_factor
-    const double* log_size_prior
+    const double* log_count_prior     # by order, terms eligible, and terms in; see Walker
     Lookup* lookup
     Pool best, sampled
     Row* scratch
@@ -135,9 +140,10 @@ cdef dispatched _leaves(Walk* walk, int count) noexcept nogil:
         weight[i] += leaf.log_prior[0][i]
         key[i] = weight[i] - vlog(_uniform(chosen[i]))
         wanted += (weight[i] > best) | (key[i] > sampled)
-    for i in range(count if wanted else 0):
-        _offer(&walk.best, weight[i], chosen[i])
-        _offer(&walk.sampled, key[i], chosen[i])
+    if wanted:
+        for i in range(count):
+            _offer(&walk.best, weight[i], chosen[i])
+            _offer(&walk.sampled, key[i], chosen[i])
     for i in range(count):
         leaf.scale[0][i] = weight[i]
         leaf.mass[0][i] = 1.0
@@ -149,22 +155,25 @@ cdef dispatched _leaves(Walk* walk, int count) noexcept nogil:
 
 cdef inline void _classify(const Walk* walk, const Level* here, int first, int count,
                            Split* split) noexcept nogil:
+    """Find which children each node has. Bits 0, 1 and 2 of `kinds` are Split's three kinds."""
     cdef int kinds[BATCH]
     cdef const double* pivots = here.rows.triangle[0] + first
-    cdef double pivot
+    cdef const double* ranks = here.rows.rank[0] + first
+    cdef double pivot, max_rank = walk.max_rank
     cdef uint64_t chosen, bit = here.bit, margins = here.margins
-    cdef int i, kind, tally, everywhere = 7
-    cdef bint leads = here.cost != 0, out, may_in
+    cdef int i, kind, everywhere = 7
+    cdef bint out, may_in, gains
     cdef bint only_in = (walk.fixed & walk.prefix & bit) != 0
-    cdef bint only_out = (walk.fixed & ~walk.prefix & bit) != 0
+    cdef bint may_enter = here.leads and (walk.fixed & ~walk.prefix & bit) == 0
     for i in range(count):
-        chosen, tally = here.chosen[first + i], here.tally[first + i] + here.cost
-        pivot = pivots[i]
-        may_in = (((chosen & margins) == margins) & ((tally & 0xffff) <= walk.max_size)
-                  & ((tally >> 16) <= walk.room) & (not only_out) & leads) | ((chosen & bit) != 0)
+        chosen, pivot = here.chosen[first + i], pivots[i]
+        gains = fabs(pivot) > here.floor
+        may_in = ((chosen & margins) == margins) & (here.size[first + i] < walk.max_size)
+        may_in = (may_in & may_enter) | ((chosen & bit) != 0)
+        may_in &= (not gains) | (ranks[i] < max_rank)
         out = ((chosen & bit) == 0) & (not only_in)
-        split.inverse[i] = 1.0 / pivot if fabs(pivot) > here.floor else 0.0
-        kinds[i] = out + (may_in << (1 + (fabs(pivot) > here.floor)))
+        split.inverse[i] = 1.0 / pivot if gains else 0.0
+        kinds[i] = out + (may_in << (1 + gains))
         everywhere &= kinds[i]
     split.simple = everywhere == 5
     split.excluded = split.dropped = count
@@ -186,7 +195,13 @@ cdef inline void _classify(const Walk* walk, const Level* here, int first, int c
             split.dropped = split.total
 
 
-cdef inline void _inherit(unaliased child, const double* parent, const Split* split,
+ctypedef fused Value:
+    double
+    int
+    uint64_t
+
+
+cdef inline void _inherit(Value* child, const Value* parent, const Split* split,
                           int count) noexcept nogil:
     cdef int i
     if split.simple:
@@ -197,6 +212,28 @@ cdef inline void _inherit(unaliased child, const double* parent, const Split* sp
     else:
         for i in range(split.total):
             child[i] = parent[split.parent[i]]
+
+
+cdef inline void _inherit_row(unaliased child, const double* parent, const Split* split,
+                              int count) noexcept nogil:
+    """`unaliased` spares the copies of the triangle their overlap checks."""
+    _inherit[double](child, parent, split, count)
+
+
+cdef inline void _open_order(Walk* walk, int depth, int count) noexcept nogil:
+    """Count each node's eligible terms of the order that starts here, with none of them in yet."""
+    cdef Level* level = &walk.levels[depth]
+    cdef Level* later
+    cdef int i, column, side = walk.n_terms + 1
+    for i in range(count):
+        level.place[i] = level.order * side * side
+    for column in range(depth, walk.columns):
+        later = &walk.levels[column]
+        if later.leads and later.order == level.order:
+            for i in range(count):
+                level.place[i] += side * ((level.chosen[i] & later.margins) == later.margins)
+    for i in range(count):
+        level.rows.log_prior[0][i] += walk.log_count_prior[level.place[i]]
 
 
 cdef inline void _rotate(unaliased row, unaliased carried, const double* cosine, const double* sine,
@@ -210,39 +247,40 @@ cdef inline void _rotate(unaliased row, unaliased carried, const double* cosine,
 
 
 cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+    """Make the children of some nodes. Givens rotations fold an excluded column's row away."""
     cdef Level* level = &walk.levels[depth]
-    cdef Rows here = level.rows, below = level[1].rows
+    cdef Level* child = level + 1
+    cdef Rows here = level.rows, below = child.rows
     cdef Row* carried = walk.scratch
     cdef double cosine[LANES]
     cdef double sine[LANES]
     cdef double* diagonal
-    cdef double a, b, length, step
-    cdef int i, row, column, width = walk.columns - depth, cost = level.cost
+    cdef const double* prior = walk.log_count_prior
+    cdef double a, b, length, inverse
+    cdef int i, row, column, place, width = walk.columns - depth
     cdef uint64_t bit = level.bit
     _classify(walk, level, first, count, split)
     for column in range(width):
-        _inherit(carried[column], here.triangle[_at(0, column + 1)] + first, split, count)
+        _inherit_row(carried[column], here.triangle[_at(0, column + 1)] + first, split, count)
         for row in range(column + 1):
-            _inherit(below.triangle[_at(row, column)],
-                     here.triangle[_at(row + 1, column + 1)] + first, split, count)
-    for row in range(3):
-        _inherit(below.explained[row], here.explained[row] + first, split, count)
-    if split.simple:
-        for i in range(count):
-            level[1].chosen[i], level[1].tally[i] = level.chosen[first + i], level.tally[first + i]
-        for i in range(count):
-            level[1].chosen[count + i], level[1].tally[count + i] = (
-                level[1].chosen[i], level[1].tally[i])
-    for i in range(0 if split.simple else split.total):
-        level[1].chosen[i] = level.chosen[first + split.parent[i]]
-        level[1].tally[i] = level.tally[first + split.parent[i]]
-    for i in range(split.excluded, split.total if cost else 0):
-        row = level[1].tally[i] & 0xffff
-        step = walk.log_size_prior[row + 1] - walk.log_size_prior[row]
-        below.log_prior[0][i] += level.logit + step
-    for i in range(split.excluded, split.total):
-        level[1].chosen[i] |= bit
-        level[1].tally[i] += cost
+            _inherit_row(below.triangle[_at(row, column)],
+                         here.triangle[_at(row + 1, column + 1)] + first, split, count)
+    _inherit_row(below.explained[0], here.explained[0] + first, split, count)
+    _inherit_row(below.log_prior[0], here.log_prior[0] + first, split, count)
+    _inherit_row(below.rank[0], here.rank[0] + first, split, count)
+    _inherit[uint64_t](child.chosen, &level.chosen[first], split, count)
+    _inherit[int](child.size, &level.size[first], split, count)
+    _inherit[int](child.place, &level.place[first], split, count)
+    if level.leads:
+        for i in range(split.excluded, split.total):
+            place = child.place[i]
+            below.log_prior[0][i] += level.logit + (prior[place + 1] - prior[place])
+        for i in range(split.excluded, split.total):
+            child.chosen[i] |= bit
+            child.size[i] += 1
+            child.place[i] += 1
+    if child.opens_order:
+        _open_order(walk, depth + 1, split.total)
     for i in range(split.dropped, split.total):
         below.explained[0][i] += carried[width - 1][i] * carried[width - 1][i]
         below.rank[0][i] += 1.0
@@ -252,9 +290,9 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
             a, b = carried[row][i], diagonal[i]
             length = sqrt(a * a + b * b)
             diagonal[i] = length
-            step = 1.0 / length
-            cosine[i] = a * step if length > 0.0 else 1.0
-            sine[i] = b * step if length > 0.0 else 0.0
+            inverse = 1.0 / length
+            cosine[i] = a * inverse if length > 0.0 else 1.0
+            sine[i] = b * inverse if length > 0.0 else 0.0
         for column in range(row + 1, width):
             _rotate(below.triangle[_at(row, column)], carried[column], cosine, sine, split.dropped)
 
@@ -318,31 +356,37 @@ cdef inline void _mix_covariance(unaliased out, const double* q, const double* p
 
 
 cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+    """Merge each node's children: q and p are the chances that its column is out and in, so
+
+    mean = q mean₀ + p mean₁,   cov = q cov₀ + p cov₁ + p q (mean₁ - mean₀)(mean₁ - mean₀)'.
+    """
     cdef Level* level = &walk.levels[depth]
     cdef Rows here = level.rows, below = level[1].rows
-    cdef int i, row, column, width = walk.columns - depth, leads = level.cost != 0
+    cdef int i, row, column, width = walk.columns - depth, leads = level.leads
     cdef Row* slope = walk.scratch
     cdef Row* gap = slope + width
     cdef double p[BATCH]
     cdef double q[BATCH]
+    cdef double weight[BATCH]
     cdef double own[BATCH]
     cdef double variance[BATCH]
     cdef double cross[BATCH]
+    cdef double scale[BATCH]
     cdef double without, within, ratio, sign
     if not split.simple:
         _line_up(below, split, count)
-    _tally(level, 0, 1, below.scale[0], below.mass[0], own, count)
-    _tally(level, 1, width, below.scale[0] + count, below.mass[0] + count, own, count)
+    _tally(level, 0, 1, below.scale[0], below.mass[0], weight, count)
+    _tally(level, 1, width, below.scale[0] + count, below.mass[0] + count, weight, count)
     for column in range(width - 1):
-        _add_product(here.totals[2 + column], own, below.inclusion[column] + count, count)
+        _add_product(here.totals[2 + column], weight, below.inclusion[column] + count, count)
     for i in range(count):
         without, within = below.scale[0][i], below.scale[0][count + i]
         ratio = vexp(-fabs(within - without))
-        cross[i] = max(without, within)
+        scale[i] = max(without, within)
         q[i] = below.mass[0][i] * (ratio if within > without else 1.0)
         p[i] = below.mass[0][count + i] * (1.0 if within > without else ratio)
     for i in range(count):
-        here.scale[0][first + i] = cross[i]
+        here.scale[0][first + i] = scale[i]
         here.mass[0][first + i] = p[i] + q[i]
         ratio = 1.0 / (p[i] + q[i] + 1e-300)
         p[i], q[i] = p[i] * ratio, q[i] * ratio
@@ -378,7 +422,6 @@ cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* spli
         here.cov[0][first + i] = p[i] * (variance[i] + q[i] * own[i] * own[i])
     for i in range(count):
         here.mean[0][first + i] = p[i] * own[i]
-        cross[i] = 0.0
     for i in range(count):
         here.inclusion[0][first + i] = p[i]
     _mix(here.noise[0] + first, q, below.noise[0], p, below.noise[0] + count, count)
@@ -386,8 +429,8 @@ cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* spli
         _mix(here.inclusion[column + 1] + first, q, below.inclusion[column], p,
              below.inclusion[column] + count, count)
     for row in range(width + 1):
-        _mix(here.size[row] + first, q, &below.size[row][0] if row < width else &cross[0], p,
-             &below.size[row - leads][count] if 0 <= row - leads < width else &cross[0], count)
+        _mix(here.size[row] + first, q, &below.size[row][0] if row < width else &ZEROS[0], p,
+             &below.size[row - leads][count] if 0 <= row - leads < width else &ZEROS[0], count)
 
 
 cdef void _visit(Walk* walk, int depth, int first, int count) noexcept nogil:
@@ -396,9 +439,10 @@ cdef void _visit(Walk* walk, int depth, int first, int count) noexcept nogil:
     _descend(walk, depth, first, count, &split)
     if depth + 1 == walk.columns:
         _leaves(walk, split.total)
-    while depth + 1 < walk.columns and start < split.total:
-        _visit(walk, depth + 1, start, min(<int>BATCH, split.total - start))
-        start += BATCH
+    else:
+        while start < split.total:
+            _visit(walk, depth + 1, start, min(<int>BATCH, split.total - start))
+            start += BATCH
     _ascend(walk, depth, first, count, &split)
 
 
@@ -421,6 +465,11 @@ cdef class Walker:
 
     `best` and `sampled` are each a pair of keys and models, a model being a bit for each term. The
     first keys are log weights, and the second those less the log of a uniform draw.
+
+    `triangle` is the factor of the columns and then y. Terms must be sorted by `orders`, and follow
+    their `margins`, which are bits too. A model's log prior is the sum of its terms' `logits` and,
+    over the orders, of log_count_prior[order, terms with all their margins in, terms in].
+    `tables` needs moments, and a table for each rank up to `max_rank`.
     """
 
     cdef Walk walk
@@ -428,20 +477,33 @@ cdef class Walker:
     cdef readonly tuple best, sampled
 
     def __init__(self, const double[:, :] triangle, const double[::1] floor, const int[::1] term_of,
-                 const uint64_t[::1] margins, const int[::1] widths, const double[::1] logits,
-                 const double[::1] log_size_prior, int max_size, int room, double noise_factor,
-                 tables, Py_ssize_t best, Py_ssize_t sampled):
+                 const uint64_t[::1] margins, const int[::1] orders, const double[::1] logits,
+                 const double[:, :, ::1] log_count_prior, int max_size, int max_rank,
+                 double noise_factor, tables, Py_ssize_t best, Py_ssize_t sampled):
         cdef Walk* walk = &self.walk
         cdef Level* level
-        cdef int depth, width, row, column, term, columns = term_of.shape[0]
+        cdef int depth, width, row, column, term
+        cdef int columns = term_of.shape[0], n_terms = margins.shape[0]
+        require(0 < n_terms <= columns <= MAX_COLUMNS, "the walk takes 1 to MOST_COLUMNS columns")
+        require(triangle.shape[0] == triangle.shape[1] == floor.shape[0] == columns + 1,
+                "triangle and floor must match the columns of term_of, and then y")
+        require(orders.shape[0] == logits.shape[0] == n_terms,
+                "margins, orders and logits must have an entry for each term")
+        require(log_count_prior.shape[1] == log_count_prior.shape[2] == n_terms + 1,
+                "log_count_prior must cover every count of terms")
+        require_within(term_of, n_terms, "term_of")
+        require_within(orders, log_count_prior.shape[0], "orders")
+        require(min(max_size, max_rank) >= 0 and min(best, sampled) > 0,
+                "max_size and max_rank must be 0 or more, and best and sampled 1 or more")
         rows = sum([width * width + 5 * width + 6 for width in range(1, columns + 2)])
         cdef double[::1] memory = np.zeros((rows + 2 * columns + 1) * LANES)
         cdef Row* free = <Row*>aligned(&memory[0])
-        self.held = (memory, log_size_prior, tables)
+        self.held = (memory, log_count_prior, tables)
         self.best, self.sampled = _pool(&walk.best, best), _pool(&walk.sampled, sampled)
-        walk.columns, walk.max_size, walk.room = columns, max_size, room
+        walk.columns, walk.n_terms = columns, n_terms
+        walk.max_size, walk.max_rank = max_size, max_rank
         walk.rss_floor, walk.noise_factor = floor[columns] ** 2, noise_factor
-        walk.log_size_prior, walk.lookup = &log_size_prior[0], lookup_of(tables)
+        walk.log_count_prior, walk.lookup = &log_count_prior[0, 0, 0], lookup_of(tables)
         for depth in range(columns + 1):
             level, width = &walk.levels[depth], columns + 1 - depth
             free = _carve(&level.rows, free, width)
@@ -449,12 +511,17 @@ cdef class Walker:
                 term = term_of[depth]
                 level.floor, level.logit = floor[depth], logits[term]
                 level.bit, level.margins = <uint64_t>1 << term, margins[term]
-                level.cost = 0 if depth and term_of[depth - 1] == term else 1 + (widths[term] << 16)
+                level.order = orders[term]
+                level.leads = depth == 0 or term != term_of[depth - 1]
+                level.opens_order = depth == 0 or level.order != level[-1].order
+                require(margins[term] < level.bit and (
+                    depth == 0 or term >= term_of[depth - 1] and level.order >= level[-1].order
+                ), "term_of and orders must be sorted, with margins before the terms they serve")
         walk.scratch = free
         for column in range(columns + 1):
             for row in range(column + 1):
                 walk.levels[0].rows.triangle[_at(row, column)][0] = triangle[row, column]
-        walk.levels[0].rows.log_prior[0][0] = log_size_prior[0]
+        _open_order(walk, 0, 1)
 
     def run(self, uint64_t fixed, uint64_t prefix):
         """Walk the models that agree with `prefix` on the terms `fixed`.
@@ -468,6 +535,8 @@ cdef class Walker:
         cdef double total
         results = np.zeros((3, columns + 1)), np.zeros((2, columns)), np.zeros((columns, columns))
         cdef double[:, ::1] moments = results[0], logs = results[1], given = results[2]
+        require(fixed >> 1 >> (walk.n_terms - 1) == 0 and prefix & ~fixed == 0,
+                "fixed must be bits of terms, and prefix some of those bits")
         walk.fixed, walk.prefix = fixed, prefix
         with nogil:
             for depth in range(columns):
@@ -490,8 +559,9 @@ cdef class Walker:
                     if row:
                         given[depth, depth + row - 1] = total
                 total = given[depth, depth]
-                for row in range(depth, columns if total > 0.0 else 0):
-                    given[depth, row] /= total
+                if total > 0.0:
+                    for row in range(depth, columns):
+                        given[depth, row] /= total
         return results
 
 

@@ -18,6 +18,7 @@ from libc.string cimport memcpy, memset
 from dispatch cimport aligned, dispatched, unaliased
 from householder cimport dot, subtract, triangularise
 from lookup cimport Lookup, lookup_of
+from terms cimport require, require_starts, require_within
 from vecmath cimport vexp
 
 import numpy as np
@@ -26,25 +27,26 @@ cdef enum:
     OUT = -1          # a column's slot when it is not in the model
     SPANNED = -2      # and when it is, but the others already span it
     TILE = 48         # columns reflected at a time, so that a wide matrix is read from memory once
-    SEEN = 8192
+    SEEN_BITS = 13    # the leading bits of a model's key, which place it in Record.seen
 
 cdef double BARRED = -1e300
 
 
 cdef struct Chain:
     # The problem. `stride` and `slots` are multiples of 8.
-    Py_ssize_t rows, columns, stride, terms, slots
+    Py_ssize_t rows, columns, stride, n_terms, slots
     const double* root
     const double* floor
     const double* logits
     const double* log_size_prior
+    const double* log_order_prior
     const int* starts
-    const int* widths
+    const int* orders
     const int* child_starts
     const int* children
     const int* parent_starts
     const int* parents
-    int max_size, room, most_rank
+    int n_orders, max_size, max_rank
     double least_rate
     bint plain        # every term is one column
     Lookup* lookup
@@ -57,19 +59,33 @@ cdef struct Chain:
     int* inside
     int* blocked      # for a term that is out, its missing margins; for one in, its dependants
     int* members
-    int rank, size, width, spanned, split
-    double logit
-    bint worn
-    uint64_t key
-    # Each term's neighbour, and after them the model itself.
+    int rank, size, spanned, split
+    double logit, log_weight
+    bint needs_restoring
+    uint64_t key      # a hash of the model
+    # For each term, the model that differs in that term alone; and last, the model itself.
+    double* change    # in the explained sum of squares
     double* f2
     double* log_bf
-    double* odds
-    double* rate
     int* ranks
-    # Scratch.
-    double* sums
+    int* too_large    # whether it exceeds max_size or max_rank
+    # For each term, given the others.
+    double* odds      # log odds of being in
+    double* chances   # of being in, and then of being out, each padded to a multiple of 8
+    double* leaving   # the rate at which it would leave
+    double* rate      # the rate at which it moves
+    double* block_rate
+    # For each order: its terms that are in, that are eligible, and that hang on one margin.
+    int* n_in
+    int* n_eligible
+    int* n_hanging
+    # Each column's sum of squares and then its product with y: of the residuals, and of `dual`.
+    double* residual_sums
+    double* dual_sums
+    double* losses    # by slot, what dropping that column would take from the explained sum
+    # Scratch, which nothing reads after the function that filled it has returned.
     double* vector
+    double* work
     double* small
     int* pivots
 
@@ -144,14 +160,16 @@ cdef inline void _turn_tile(unaliased t, Py_ssize_t stride, Py_ssize_t rows, con
         factor = weight * v[i]
         for j in range(count):
             t[i * stride + j] -= factor * along[j]
-    for i in range(1, rows if resum else 0):
+    if not resum:
+        return
+    for i in range(1, rows):
         factor = weight * v[i]
         for j in range(count):
             value = t[i * stride + j] - factor * along[j]
             t[i * stride + j] = value
             squares[j] += value * value
             products[j] += value * y[i]
-    for j in range(count if resum else 0):
+    for j in range(count):
         low[j], low[stride + j] = squares[j], products[j]
 
 
@@ -159,13 +177,14 @@ cdef inline void _turn(Chain* c, Py_ssize_t first, Py_ssize_t rows, double weigh
                        bint resum) noexcept nogil:
     """Reflect some rows in c.vector. With `resum`, total all but the first of them into `low`."""
     cdef double* t = c.t + first * c.stride
-    cdef double* y = c.sums
+    cdef double* y = c.work
     cdef double along = 0.0
     cdef Py_ssize_t i, at = 0
-    for i in range(rows if resum else 0):
-        y[i] = t[i * c.stride + c.columns]
-        along += c.vector[i] * y[i]
-    subtract(y, weight * along, c.vector, rows if resum else 0)
+    if resum:
+        for i in range(rows):
+            y[i] = t[i * c.stride + c.columns]
+            along += c.vector[i] * y[i]
+        subtract(y, weight * along, c.vector, rows)
     while at + TILE <= c.stride:
         _turn_tile(t + at, c.stride, rows, c.vector, weight, y, TILE, resum, c.low + at)
         at += TILE
@@ -217,10 +236,10 @@ cdef inline void _drop_column(Chain* c, Py_ssize_t j) noexcept nogil:
         c.vector[i] = c.dual[i * c.slots + slot]
         norm += c.vector[i] * c.vector[i]
     # A nearly dependent column leaves rounding behind that is large beside the other duals.
-    c.worn |= norm > 1e8
+    c.needs_restoring |= norm > 1e8
     weight = _mirror(c.vector, sqrt(norm), last)
     _turn(c, 0, c.rank, weight, False)
-    _reflect(c.dual, c.slots, c.rank, c.vector, weight, (last + 8) & ~7, c.sums)
+    _reflect(c.dual, c.slots, c.rank, c.vector, weight, (last + 8) & ~7, c.work)
     for i in range(last):
         c.dual[i * c.slots + slot] = c.dual[i * c.slots + last]
     if slot != last:
@@ -232,11 +251,10 @@ cdef inline void _drop_column(Chain* c, Py_ssize_t j) noexcept nogil:
 
 
 cdef inline void _note(Chain* c, int term, int sign) noexcept nogil:
-    """Enter a term in the model's books, or with a sign of -1 strike it out."""
+    """Record that a term has entered the model, or with a sign of -1 that it has left."""
     cdef int i = 0, j
     cdef uint64_t key = <uint64_t>(term + 1) * <uint64_t>0x9e3779b97f4a7c15
     c.inside[term] += sign
-    c.width += sign * c.widths[term]
     c.logit += sign * c.logits[term]
     c.key ^= (key ^ (key >> 32)) * <uint64_t>0xd6e8feb86659fd93
     if sign > 0:
@@ -260,7 +278,10 @@ cdef inline void _flip(Chain* c, int term) noexcept nogil:
             _add_column(c, j)
         else:
             _drop_column(c, j)
-    for i in range(c.size if sign < 0 and c.spanned else 0):
+    if sign > 0 or not c.spanned:
+        return
+    # A column that the others spanned may now be needed.
+    for i in range(c.size):
         for j in range(c.starts[c.members[i]], c.starts[c.members[i] + 1]):
             if c.slot_of[j] == SPANNED:
                 _add_column(c, j)
@@ -274,7 +295,7 @@ cdef inline void _restore(Chain* c) noexcept nogil:
     _add_sums(c.t, c.stride, c.rows, c.t + c.columns, c.stride, c.stride, c.low, c.low + c.stride)
     for j in range(c.columns):
         c.slot_of[j] = OUT
-    c.rank = c.spanned = c.split = c.worn = 0
+    c.rank = c.spanned = c.split = c.needs_restoring = 0
     for i in range(c.size):
         for j in range(c.starts[c.members[i]], c.starts[c.members[i] + 1]):
             _add_column(c, j)
@@ -303,22 +324,24 @@ cdef inline double _gain_of(Chain* c, int term, int* rank) noexcept nogil:
 cdef inline double _loss_of(Chain* c, int term, int* rank) noexcept nogil:
     """What dropping a term would take away: its duals' span, less what spanned columns refill."""
     cdef Py_ssize_t i, j, rows = c.rank, own = 0, others = 0, lost, refilled
+    cdef double* floor = c.work
     cdef double* y
     for j in range(c.starts[term], c.starts[term + 1]):
         if c.slot_of[j] >= 0:
             _gather(c.small + own * rows, c.dual + c.slot_of[j], c.slots, rows)
-            c.sums[own] = 0.0
+            floor[own] = 0.0
             own += 1
-    for i in range(c.size if c.spanned and own else 0):
-        for j in range(c.starts[c.members[i]], c.starts[c.members[i] + 1]):
-            if c.slot_of[j] == SPANNED and c.members[i] != term:
-                _gather(c.small + (own + others) * rows, c.t + j, c.stride, rows)
-                c.sums[own + others] = c.floor[j]
-                others += 1
+    if c.spanned and own:
+        for i in range(c.size):
+            for j in range(c.starts[c.members[i]], c.starts[c.members[i] + 1]):
+                if c.slot_of[j] == SPANNED and c.members[i] != term:
+                    _gather(c.small + (own + others) * rows, c.t + j, c.stride, rows)
+                    floor[own + others] = c.floor[j]
+                    others += 1
     y = c.small + (own + others) * rows
     _gather(y, c.t + c.columns, c.stride, rows)
-    lost = triangularise(c.small, rows, rows, own + others + 1, own, c.sums, c.pivots)
-    refilled = triangularise(c.small + own * rows, lost, rows, others + 1, others, c.sums + own,
+    lost = triangularise(c.small, rows, rows, own + others + 1, own, floor, c.pivots)
+    refilled = triangularise(c.small + own * rows, lost, rows, others + 1, others, floor + own,
                              c.pivots)
     rank[0] = c.rank - <int>(lost - refilled)
     return dot(y + refilled, y + refilled, lost - refilled)
@@ -335,58 +358,110 @@ cdef inline void _single_gains(const double* squares, const double* products, co
         ranks[j] = rank + new
 
 
-cdef inline void _survey(Chain* c) noexcept nogil:
-    """Fill `odds` with each term's log odds of being in, given the others."""
-    cdef double* squares = c.sums
-    cdef double* products = c.sums + c.stride
-    cdef double* change = c.odds
-    cdef double rss, explained = 0.0, least = c.floor[c.columns] * c.floor[c.columns], grow, own
-    cdef Py_ssize_t i, j, term, terms = c.terms, padded = (c.rank + 7) & ~7
-    cdef int most = c.most_rank, spare = c.room - c.width if c.size < c.max_size else -1
+cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
+    """Fill in the Bayes factor of each model that is one term away, and of this one.
+
+    A column with residual x would add (x'y)² / x'x to the explained sum of squares, and one with
+    the dual d would take (d'y)² / d'd away.
+    """
+    cdef Py_ssize_t i, j, term, n_terms = c.n_terms, padded = (c.rank + 7) & ~7
+    cdef double* squares = c.residual_sums
+    cdef double* products = squares + c.stride
+    cdef double* dual_products = c.dual_sums + padded
+    cdef double* change = c.change
+    cdef double rss, explained = 0.0, least = c.floor[c.columns] * c.floor[c.columns]
+    cdef int max_rank = c.max_rank
+    cdef bint full = c.size >= c.max_size
     memcpy(squares, c.low, 2 * c.stride * sizeof(double))
     _add_sums(c.t + c.rank * c.stride, c.stride, c.split - c.rank,
               c.t + c.rank * c.stride + c.columns, c.stride, c.stride, squares, products)
     rss = squares[c.columns]
     if c.plain:
-        _single_gains(squares, products, c.floor, terms, c.rank, change, c.ranks)
-    for term in range(0 if c.plain else terms):
-        j = c.starts[term]
-        if c.starts[term + 1] == j + 1:
-            _single_gains(squares + j, products + j, c.floor + j, 1, c.rank, change + term,
-                          c.ranks + term)
-        elif c.inside[term] or c.blocked[term] or c.widths[term] > spare:
-            change[term], c.ranks[term] = 0.0, c.rank
-        else:
-            change[term] = _gain_of(c, <int>term, c.ranks + term)
+        _single_gains(squares, products, c.floor, n_terms, c.rank, change, c.ranks)
+    else:
+        for term in range(n_terms):
+            j = c.starts[term]
+            if c.starts[term + 1] == j + 1:
+                _single_gains(squares + j, products + j, c.floor + j, 1, c.rank, change + term,
+                              c.ranks + term)
+            elif c.inside[term] or c.blocked[term] or full:
+                change[term], c.ranks[term] = 0.0, c.rank
+            else:
+                change[term] = _gain_of(c, <int>term, c.ranks + term)
     for i in range(c.rank):
         c.vector[i] = c.t[i * c.stride + c.columns]
         explained += c.vector[i] * c.vector[i]
-    squares, products = c.rate, c.rate + padded
-    memset(squares, 0, 2 * padded * sizeof(double))
-    _add_sums(c.dual, c.slots, c.rank, c.vector, 1, padded, squares, products)
+    memset(c.dual_sums, 0, 2 * padded * sizeof(double))
+    _add_sums(c.dual, c.slots, c.rank, c.vector, 1, padded, c.dual_sums, dual_products)
     for i in range(padded):
-        products[i] *= products[i] / squares[i]
+        c.losses[i] = dual_products[i] * (dual_products[i] / c.dual_sums[i])
     for i in range(c.size):
         term = c.members[i]
         j = c.starts[term]
-        if c.spanned or c.starts[term + 1] > j + 1:
-            change[term] = -_loss_of(c, <int>term, c.ranks + term)
+        if c.starts[term + 1] == j + 1 and not c.spanned:
+            change[term], c.ranks[term] = -c.losses[c.slot_of[j]], c.rank - 1
+        elif c.blocked[term]:
+            change[term], c.ranks[term] = 0.0, c.rank
         else:
-            change[term], c.ranks[term] = -products[c.slot_of[j]], c.rank - 1
-    change[terms], c.ranks[terms] = 0.0, c.rank
-    for term in range(terms + 1):
+            change[term] = -_loss_of(c, <int>term, c.ranks + term)
+    change[n_terms], c.ranks[n_terms] = 0.0, c.rank
+    for term in range(n_terms + 1):
         c.f2[term] = max(explained + change[term], 0.0) / max(rss - change[term], least)
-        c.ranks[term] = min(c.ranks[term], most)
-    c.lookup.evaluate(c.lookup.tables, terms + 1, c.ranks, c.f2, c.log_bf, NULL, NULL)
-    own = c.log_bf[terms]
-    grow = c.log_size_prior[min(c.size + 1, c.max_size)] - c.log_size_prior[c.size] - own
-    for term in range(terms):
-        rss = c.log_bf[term] + c.logits[term] + grow
-        change[term] = BARRED if (c.blocked[term] != 0) | (c.widths[term] > spare) else rss
-    grow = c.log_size_prior[c.size] - c.log_size_prior[max(c.size - 1, 0)] + own
+        c.too_large[term] = full | (c.ranks[term] > max_rank)
+        c.ranks[term] = min(c.ranks[term], max_rank)
+    c.lookup.evaluate(c.lookup.tables, n_terms + 1, c.ranks, c.f2, c.log_bf, NULL, NULL)
+
+
+cdef inline void _weigh_neighbours(Chain* c) noexcept nogil:
+    """Fill in `odds` and `log_weight`, from the Bayes factors and the prior."""
+    cdef const double* by_size = c.log_size_prior
+    cdef double within, own = c.log_bf[c.n_terms]
+    cdef double entering = by_size[min(c.size + 1, c.max_size)] - by_size[c.size] - own
+    cdef double staying = by_size[c.size] - by_size[max(c.size - 1, 0)] + own
+    cdef Py_ssize_t i, term
+    for term in range(c.n_terms):
+        within = c.log_bf[term] + c.logits[term] + entering
+        c.odds[term] = BARRED if c.blocked[term] | c.too_large[term] else within
     for i in range(c.size):
         term = c.members[i]
-        change[term] = -BARRED if c.blocked[term] else grow + c.logits[term] - c.log_bf[term]
+        c.odds[term] = -BARRED if c.blocked[term] else staying + c.logits[term] - c.log_bf[term]
+    c.log_weight = own + c.logit + by_size[c.size]
+    if c.n_orders:
+        _add_order_priors(c)
+
+
+cdef inline double _order_prior(Chain* c, int order, int more_eligible, int more_in) noexcept nogil:
+    """One order's part of the log prior, were its counts larger by so much."""
+    cdef Py_ssize_t side = c.n_terms + 1
+    cdef const double* logs = c.log_order_prior + 3 * side * order
+    cdef int eligible = c.n_eligible[order] + more_eligible, inside = c.n_in[order] + more_in
+    return logs[inside] + logs[side + eligible - inside] - logs[2 * side + eligible]
+
+
+cdef inline void _add_order_priors(Chain* c) noexcept nogil:
+    """A term's move changes its own order's count, and which higher terms are eligible."""
+    cdef int term, order, j, sign
+    cdef double step
+    for order in range(c.n_orders):
+        c.n_in[order] = c.n_eligible[order] = 0
+    for term in range(c.n_terms):
+        c.n_in[c.orders[term]] += c.inside[term]
+        c.n_eligible[c.orders[term]] += c.inside[term] | (c.blocked[term] == 0)
+    for order in range(c.n_orders):
+        c.log_weight += _order_prior(c, order, 0, 0)
+    for term in range(c.n_terms):
+        if c.blocked[term]:
+            continue
+        sign = -1 if c.inside[term] else 1
+        step = _order_prior(c, c.orders[term], 0, sign) - _order_prior(c, c.orders[term], 0, 0)
+        for j in range(c.child_starts[term], c.child_starts[term + 1]):
+            # The child has every margin but, perhaps, this one.
+            c.n_hanging[c.orders[c.children[j]]] += c.blocked[c.children[j]] == 1 - c.inside[term]
+        for order in range(c.orders[term] + 1, c.n_orders):
+            step += _order_prior(c, order, sign * c.n_hanging[order], 0)
+            step -= _order_prior(c, order, 0, 0)
+            c.n_hanging[order] = 0
+        c.odds[term] += sign * step
 
 
 cdef inline double _total(const double* values, Py_ssize_t blocks, double* partial) noexcept nogil:
@@ -404,14 +479,14 @@ cdef inline double _total(const double* values, Py_ssize_t blocks, double* parti
 
 cdef inline double _rates(Chain* c, unaliased chance, unaliased against) noexcept nogil:
     """Fill in each term's rate and conditional probabilities; return the unit of the rates."""
-    cdef Py_ssize_t i, term, padded = (c.terms + 7) & ~7
-    cdef double root, small, share, top = 0.0, least = c.least_rate
+    cdef Py_ssize_t i, term, padded = (c.n_terms + 7) & ~7
+    cdef double root, small, share, top = 0.0, unit = 1.0, least = c.least_rate
     cdef const int* inside = c.inside
-    cdef double* leaving = c.f2
+    cdef double* leaving = c.leaving
     cdef double* odds = c.odds
     cdef double* rate = c.rate
     cdef int64_t large = 0
-    for term in range(c.terms, padded):
+    for term in range(c.n_terms, padded):
         odds[term] = BARRED
     for term in range(padded):
         root = vexp(-0.5 * fabs(odds[term]))
@@ -422,104 +497,138 @@ cdef inline double _rates(Chain* c, unaliased chance, unaliased against) noexcep
         leaving[term] = max(root, least) if odds[term] > 0.0 else 1.0
         rate[term] = leaving[term] / small if odds[term] > 0.0 else small
         large += (odds[term] > 600.0) & (inside[term] == 0)
-    for term in range(c.terms if large else 0):
-        top = top if inside[term] else max(top, odds[term])
-    for term in range(c.terms if large else 0):
-        rate[term] = leaving[term] * vexp(min(odds[term] - top, 0.0))
-    small = vexp(-top) if large else 1.0
+    if large:
+        # These rates would overflow, so all are given in units of the largest.
+        for term in range(c.n_terms):
+            top = top if inside[term] else max(top, odds[term])
+        for term in range(c.n_terms):
+            rate[term] = leaving[term] * vexp(min(odds[term] - top, 0.0))
+        unit = vexp(-top)
     for i in range(c.size):
         term = c.members[i]
-        rate[term] = 0.0 if c.blocked[term] else small * leaving[term]
-    return small
+        rate[term] = 0.0 if c.blocked[term] else unit * leaving[term]
+    return unit
 
 
 cdef struct Record:
     double* totals    # holding time, then that times each chance, and times each chance against
-    int* models
+    int* models       # terms counted from 1, so that untouched memory is padding
     double* weights   # for each model: its holding time, or 0; and its log weight
-    uint64_t* seen
-    Py_ssize_t every, capacity, length, count
+    uint64_t* seen    # 1 + the keys of some recorded models
+    Py_ssize_t every, capacity, length, count, longest
     double threshold
 
 
 cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
                      Record* record) noexcept nogil:
-    cdef Py_ssize_t step, i, term, padded = (c.terms + 7) & ~7, due = 0
-    cdef double* chance = c.sums
-    cdef double* partial = c.log_bf
-    cdef double total, held, log_weight
+    cdef Py_ssize_t step, i, term, padded = (c.n_terms + 7) & ~7, due = 0
+    cdef double total, held, draw
+    cdef uint64_t* seen
     cdef bint notable
     _restore(c)
     for step in range(steps):
-        _survey(c)
-        log_weight = c.log_bf[c.terms] + c.logit + c.log_size_prior[c.size]
-        held = _rates(c, chance, chance + padded)
-        total = _total(c.rate, padded >> 3, partial)
+        _fit_neighbours(c)
+        _weigh_neighbours(c)
+        held = _rates(c, c.chances, c.chances + padded)
+        total = _total(c.rate, padded >> 3, c.block_rate)
         held /= total
         record.totals[0] += held
-        subtract(record.totals + 8, -held, chance, 2 * padded)
-        notable = (log_weight > record.threshold and record.seen[c.key >> 51] != c.key + 1
+        subtract(record.totals + 8, -held, c.chances, 2 * padded)
+        seen = record.seen + (c.key >> (64 - SEEN_BITS))
+        notable = (c.log_weight > record.threshold and seen[0] != c.key + 1
                    and record.count + (steps - step) // record.every + 2 < record.capacity)
         if notable or step == due:
-            record.seen[c.key >> 51] = c.key + 1
-            memcpy(record.models + record.count * record.length, c.members, c.size * sizeof(int))
+            seen[0] = c.key + 1
+            for i in range(c.size):
+                record.models[record.count * record.length + i] = c.members[i] + 1
+            record.longest = max(record.longest, c.size)
             record.weights[2 * record.count] = held if step == due else 0.0
-            record.weights[2 * record.count + 1] = log_weight
+            record.weights[2 * record.count + 1] = c.log_weight
             record.count += 1
             due += record.every if step == due else 0
-        total *= uniforms[step]
+        draw = total * uniforms[step]
         i = 0
-        while i < (padded >> 3) - 1 and total >= partial[i]:
-            total -= partial[i]
+        while i < (padded >> 3) - 1 and draw >= c.block_rate[i]:
+            draw -= c.block_rate[i]
             i += 1
         term = 8 * i
-        while term < 8 * i + 7 and total >= c.rate[term]:
-            total -= c.rate[term]
+        while term < 8 * i + 7 and draw >= c.rate[term]:
+            draw -= c.rate[term]
             term += 1
         # Rounding may leave the draw just past the last term that can move.
         while term > 0 and c.rate[term] == 0.0:
             term -= 1
         if c.rate[term] > 0.0:
             _flip(c, <int>term)
-        if c.worn or step & 4095 == 4095:
+        if c.needs_restoring or step & 4095 == 4095:
             _restore(c)
 
 
 cdef class Sampler:
     """The memory in which any chain of one problem runs. For one thread at a time.
 
-    `root` has the columns and then the outcome, padded with zeros to a multiple of 8. `children`
-    and `parents` are each (starts, terms): the terms that need a term, and those that it needs.
+    `root` has the columns and then the outcome, padded with zeros to a multiple of 8. `margins` is
+    (starts, terms): the terms that each term needs. `tables` covers the ranks up to `max_rank`.
+
+    A model's log prior is log_size_prior[its size] plus its terms' `logits`. Each order that
+    `log_order_prior` has, if any, adds logs[0, k] + logs[1, e - k] - logs[2, e], where e of that
+    order's terms have all their margins in the model, and k of those are in it.
     """
 
     cdef Chain chain
     cdef list held
 
     def __init__(self, const double[:, ::1] root, const double[::1] floor, const int[::1] starts,
-                 const int[::1] widths, children, parents, const double[::1] logits,
-                 const double[::1] log_size_prior, int max_size, int room, int most_rank,
-                 Py_ssize_t most_columns, double least_rate, tables):
+                 margins, const int[::1] orders, const double[::1] logits,
+                 const double[::1] log_size_prior, const double[:, :, ::1] log_order_prior,
+                 int max_size, int max_rank, double least_rate, tables):
         cdef Chain* c = &self.chain
-        self.held = [root, floor, starts, widths, logits, log_size_prior, tables]
-        c.rows, c.stride, c.terms = root.shape[0], root.shape[1], widths.shape[0]
-        c.columns, c.slots = starts[c.terms], (most_rank + 15) & ~7
-        c.root, c.floor, c.starts, c.widths = &root[0, 0], &floor[0], &starts[0], &widths[0]
+        self.held = [root, floor, starts, orders, logits, log_size_prior, log_order_prior, tables]
+        c.rows, c.stride, c.columns = root.shape[0], root.shape[1], floor.shape[0] - 1
+        c.n_terms, c.n_orders = starts.shape[0] - 1, log_order_prior.shape[0]
+        require_starts(starts, c.columns, 1)
+        require(c.rows > 0 and c.stride == (c.columns + 8) & ~7,
+                "root must have floor's columns, padded to a multiple of 8")
+        require(orders.shape[0] == logits.shape[0] == c.n_terms,
+                "orders and logits must have an entry for each term")
+        require(log_size_prior.shape[0] == log_order_prior.shape[2] == c.n_terms + 1
+                and log_order_prior.shape[1] == 3, "the priors must cover every count of terms")
+        require_within(orders, c.n_orders or c.n_terms, "orders")
+        require(0 <= max_size <= c.n_terms and max_rank >= 0, "max_size or max_rank is impossible")
+        self._link(margins[0], margins[1], np.asarray(orders))
+        c.root, c.floor, c.starts, c.orders = &root[0, 0], &floor[0], &starts[0], &orders[0]
         c.logits, c.log_size_prior = &logits[0], &log_size_prior[0]
-        c.child_starts, c.children = self._ints(children[0]), self._ints(children[1])
-        c.parent_starts, c.parents = self._ints(parents[0]), self._ints(parents[1])
-        c.max_size, c.room, c.plain = max_size, room, c.columns == c.terms
-        c.most_rank, c.least_rate, c.lookup = most_rank, least_rate, lookup_of(tables)
-        cdef Py_ssize_t span = max(c.stride, c.rows, c.slots) + 8
+        c.log_order_prior = &log_order_prior[0, 0, 0] if c.n_orders else NULL
+        c.max_size, c.max_rank, c.plain = max_size, max_rank, c.columns == c.n_terms
+        c.least_rate, c.lookup = least_rate, lookup_of(tables)
+        c.slots = (min(c.rows, c.columns) + 15) & ~7
+        cdef Py_ssize_t span = max(c.stride, c.rows, c.slots, c.n_orders) + 8
         c.t, c.dual = self._doubles(c.rows * c.stride), self._doubles(c.slots * c.slots)
-        c.small = self._doubles(c.rows * (most_columns + 1))
-        c.low, c.sums = self._doubles(2 * span), self._doubles(2 * span)
-        c.rate = self._doubles(2 * span)
-        c.f2, c.log_bf = self._doubles(span), self._doubles(span)
-        c.odds, c.vector = self._doubles(span), self._doubles(span)
+        c.small = self._doubles(c.rows * (c.columns + 1))
+        c.low, c.chances = self._doubles(2 * span), self._doubles(2 * span)
+        c.residual_sums, c.dual_sums = self._doubles(2 * span), self._doubles(2 * span)
+        c.change, c.f2, c.log_bf = self._doubles(span), self._doubles(span), self._doubles(span)
+        c.odds, c.leaving, c.rate = self._doubles(span), self._doubles(span), self._doubles(span)
+        c.block_rate, c.vector = self._doubles(span), self._doubles(span)
+        c.work, c.losses = self._doubles(span), self._doubles(span)
         zeros = np.zeros(span)
         c.slot_of, c.column_in, c.inside = self._ints(zeros), self._ints(zeros), self._ints(zeros)
-        c.blocked, c.members = self._ints(zeros), self._ints(zeros)
-        c.ranks, c.pivots = self._ints(zeros), self._ints(zeros)
+        c.blocked, c.members, c.pivots = self._ints(zeros), self._ints(zeros), self._ints(zeros)
+        c.ranks, c.too_large, c.n_in = self._ints(zeros), self._ints(zeros), self._ints(zeros)
+        c.n_eligible, c.n_hanging = self._ints(zeros), self._ints(zeros)
+
+    cdef _link(self, const int[::1] starts, const int[::1] parents, orders):
+        """Store each term's margins, its parents, and the terms that need it, its children."""
+        cdef Chain* c = &self.chain
+        require(starts.shape[0] == c.n_terms + 1, "margins must have a start for each term")
+        require_starts(starts, parents.shape[0], 0)
+        require_within(parents, c.n_terms, "margins")
+        children = np.repeat(np.arange(c.n_terms), np.diff(starts))
+        require((orders[parents] < orders[children]).all(), "margins must be of lower order")
+        by_parent = np.argsort(parents, kind="stable")
+        c.parent_starts, c.parents = self._ints(starts), self._ints(parents)
+        c.child_starts = self._ints(np.r_[0, np.bincount(parents, minlength=c.n_terms).cumsum()])
+        c.children = self._ints(children[by_parent])
 
     cdef double* _doubles(self, Py_ssize_t count) except NULL:
         cdef double[::1] memory = np.zeros(count + 8)
@@ -531,6 +640,22 @@ cdef class Sampler:
         self.held.append(memory)
         return &memory[0]
 
+    cdef _start_from(self, const int[::1] start):
+        cdef Chain* c = &self.chain
+        cdef Py_ssize_t i, j
+        require(start.shape[0] <= c.max_size, "start has more than max_size terms")
+        require_within(start, c.n_terms, "start")
+        c.size = c.key = 0
+        c.logit = 0.0
+        for i in range(c.n_terms):
+            c.inside[i], c.blocked[i] = 0, c.parent_starts[i + 1] - c.parent_starts[i]
+        for i in range(start.shape[0]):
+            require(not c.inside[start[i]], "start has a term twice")
+            _note(c, start[i], 1)
+        for i in range(start.shape[0]):
+            for j in range(c.parent_starts[start[i]], c.parent_starts[start[i] + 1]):
+                require(c.inside[c.parents[j]], "start lacks a margin of one of its terms")
+
     def run(self, const int[::1] start, const double[::1] uniforms, Py_ssize_t every,
             double threshold, Py_ssize_t notable):
         """Take a step for each uniform draw, from the model whose terms are `start`.
@@ -541,26 +666,24 @@ cdef class Sampler:
         """
         cdef Chain* c = &self.chain
         cdef Record record
-        cdef Py_ssize_t i, padded = (c.terms + 7) & ~7
-        record.every, record.threshold, record.count = every, threshold, 0
+        cdef Py_ssize_t i, padded = (c.n_terms + 7) & ~7
+        require(min(uniforms.shape[0], every) > 0 and notable >= 0,
+                "uniforms must not be empty, every must be 1 or more, and notable 0 or more")
+        self._start_from(start)
+        record.every, record.threshold, record.count, record.longest = every, threshold, 0, 1
         record.capacity = uniforms.shape[0] // every + 3 + notable
         record.length = max(c.max_size, 1)
         sums, weights = np.zeros(8 + 2 * padded), np.empty((record.capacity, 2))
-        models = np.full((record.capacity, record.length), -1, np.intc)
+        models = np.zeros((record.capacity, record.length), np.intc)
         cdef double[::1] totals = sums
         cdef double[:, ::1] weight_view = weights
         cdef int[:, ::1] model_view = models
-        cdef uint64_t[::1] seen = np.zeros(SEEN, np.uint64)
+        cdef uint64_t[::1] seen = np.zeros(1 << SEEN_BITS, np.uint64)
         record.totals, record.weights = &totals[0], &weight_view[0, 0]
         record.models, record.seen = &model_view[0, 0], &seen[0]
         with nogil:
-            c.size = c.width = c.key = 0
-            c.logit = 0.0
-            for i in range(c.terms):
-                c.inside[i], c.blocked[i] = 0, c.parent_starts[i + 1] - c.parent_starts[i]
-            for i in range(start.shape[0]):
-                _note(c, start[i], 1)
             _run(c, &uniforms[0], uniforms.shape[0], &record)
         last = np.array([c.members[i] for i in range(c.size)], np.intc)
-        chances = sums[8:].reshape(2, padded)[:, : c.terms]
-        return last, sums[0], chances, models[: record.count], weights[: record.count]
+        chances = sums[8:].reshape(2, padded)[:, : c.n_terms]
+        recorded = models[: record.count, : record.longest] - 1
+        return last, sums[0], chances, recorded, weights[: record.count]

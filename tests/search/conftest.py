@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import lindley
 from lindley import priors, reference
+from lindley.reference.selection import hierarchical
 
 
 def _table(n=40):
@@ -47,6 +48,21 @@ CASES = {
     "wide": ("a b c d e f i", {}, 6),
     "wide factors": ("a b c g h d", {}, 7),
     "few rows with copies": ("a copy c d", {}, 5),
+    "few rows with a sum": ("b d e f a c sum", {}, 6),
+    "few rows with a copied factor": ("a g b again c", {}, 6),
+    "three orders": ("a c d a:c a:d c:d a:c:d", {}, 40),
+    "three orders, capped": ("a c d e a:c a:d c:d a:c:d", {"max_size": 7}, 40),
+    "three orders, one kept": ("a c d a:c a:d c:d a:c:d", {"kept": ["a"]}, 40),
+    "margins absent": ("a c d e a:c a:c:d", {}, 40),
+    "interactions in few rows": ("a c g a:c a:g c:g", {}, 8),
+    "interactions and a copy in few rows": ("a c d copy a:c a:d", {}, 6),
+    "beta-binomial interactions": ("a c d a:c a:d c:d a:c:d", {"model_prior": "beta-binomial"}, 40),
+    "bernoulli interactions": (
+        "a c d a:c",
+        {"model_prior": lindley.Bernoulli([0.1, 0.8, 0.5, 0.3])},
+        40,
+    ),
+    "absorbed": ("g a again c", {"kept": ["g"]}, 40),
     "weights": ("a b g c", {"weights": "w"}, 40),
 }
 
@@ -86,11 +102,18 @@ def _brute_force(case, prior):
     both = root * np.column_stack([raw - raw[0], d.y])
     both -= basis @ (basis.T @ both)
     x, y, df = both[:, :-1], both[:, -1], n - k_null
+    parts = [set(term.split(":")) for term in terms]
+    margins = [[m for m in range(p) if parts[m] < own] for own in parts]
+    orders = np.zeros(p, int)
+    for _ in terms:
+        orders = np.array([max(orders[own] + 1, default=0) for own in margins])
+    ranks = [np.linalg.matrix_rank(x[:, orders[owner] <= o], 1e-9) for o in range(max(orders) + 1)]
+    b = np.where(np.array(ranks) > n / 2, np.bincount(orders), 1)
     rows = []
     for inside in map(np.array, itertools.product([False, True], repeat=p)):
         model, size = [t for t, flag in zip(terms, inside) if flag], inside.sum()
         if size > options.get("max_size", p) or any(
-            part not in [*model, *kept] for term in model for part in term.split(":")
+            not inside[margins[term]].all() for term in np.flatnonzero(inside)
         ):
             continue
         # Of columns that depend on each other, the first are the ones that get a coefficient.
@@ -98,13 +121,15 @@ def _brute_force(case, prior):
         for j in np.flatnonzero(inside[owner]):
             used += [j] * int(np.linalg.matrix_rank(x[:, [*used, j]], 1e-9) > len(used))
         k = k_null + len(used)
-        if k_null + x[:, inside[owner]].any(axis=0).sum() >= n:
+        if k >= n:
             continue
-        if "model_prior" in options:
+        if options.get("model_prior") == "beta-binomial":
+            chance = special.beta(1 + size, 1 + p - size)
+        elif "model_prior" in options:
             q = np.array(options["model_prior"].q)
             chance = np.where(inside, q, 1 - q).prod()
         else:
-            chance = special.beta(1 + size, (p if x.shape[1] > n / 2 else 1) + p - size)
+            chance = hierarchical(np.flatnonzero(inside).tolist(), margins, b)
         moments, log_bf = np.zeros((3, x.shape[1])), 0.0
         if used:
             inverse = np.linalg.pinv(x[:, used])

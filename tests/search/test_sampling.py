@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lindley
+from lindley import reference
 
 
 def test_sampling_agrees_with_brute_force(case, solve, brute_force):
@@ -101,3 +102,26 @@ def test_a_pair_is_found_whose_members_do_nothing_alone(rng, seed):
     x[:, 9] = x[:, 200] + 0.01 * rng.normal(size=150)
     y = 100 * (x[:, 9] - x[:, 200]) + rng.normal(size=150)
     assert lindley.arrays.select(y, x, rng=seed, max_steps=30_000).median_model == ("x9", "x200")
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "size"),
+    [(200, 300, 3), (200, 300, 4), (200, 300, 5), (300, 2500, 2), (300, 2500, 5)],
+)
+def test_a_nearly_dependent_set_is_found_whose_parts_do_nothing(rng, n, p, size):
+    x, z = rng.normal(size=(n, p)), rng.normal(size=n)
+    members = np.sort(rng.choice(p, size, replace=False))
+    x[:, members[-1]] = x[:, members[:-1]] @ rng.choice([-1, 1], size - 1) + 0.1 * z
+    y = z + rng.normal(size=n)
+    # By the reference, the set's Bayes factor far outweighs its prior odds.
+    assert reference.linear.compare(y, x.T[members], [np.ones(n)]) > 1.5 * size * np.log(p)
+    result = lindley.arrays.select(y, x, rng=0, max_steps=30_000)
+    assert_allclose(result.inclusion[members], 1, atol=1e-3)
+
+
+def test_two_nearly_dependent_sets_are_found_beside_a_strong_effect(rng):
+    x, z = rng.normal(size=(300, 400)) + 0.7 * rng.normal(size=(300, 1)), rng.normal(size=(2, 300))
+    x[:, 2], x[:, 6] = x[:, 0] - x[:, 1] + 0.1 * z[0], x[:, 3:6].sum(axis=1) + 0.1 * z[1]
+    y = z.sum(axis=0) + 20 * x[:, 7] + rng.normal(size=300)
+    result = lindley.arrays.select(y, x, rng=0, max_steps=30_000)
+    assert result.median_model == tuple(f"x{term}" for term in range(8))

@@ -1,5 +1,5 @@
 from lindley.checks import Array
 
 def fit(
-    root: Array, floor: Array, starts: Array, models: Array, widest: int
+    root: Array, floor: Array, starts: Array, models: Array, widest: int, coefficients: bool = True
 ) -> tuple[Array, Array, Array, Array]: ...

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.search.candidates import Candidates, Fits
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 
 @dataclass(frozen=True, eq=False)
 class Averages:
-    """The log weight of the models without and with each term, and moments given the set.
+    """Sums over a set of models. A model's weight is its prior times its Bayes factor.
 
-    `mean` and `variance` are those of the root's coefficients. `joint` may be left out.
+    `log_out` and `log_in` are the log weights of the models without and with each term. The rest
+    is the posterior within the set: the coefficients' `mean` and `variance` in the root's units,
+    the chance of each `size`, and perhaps the `joint` chance of each pair of terms.
     """
 
     log_out: Array
@@ -30,6 +35,10 @@ class Averages:
         return float(np.logaddexp(self.log_out[0], self.log_in[0]))
 
     def __add__(self, other: Averages) -> Averages:
+        """The union, where the sets have the shares q and p of the weight:
+
+        mean = q m₀ + p m₁,   variance = q v₀ + p v₁ + p q (m₀ - m₁)².
+        """
         if min(self.log_total, other.log_total) == -np.inf:
             return other if self.log_total == -np.inf else self
         gap = other.log_total - self.log_total
@@ -48,7 +57,8 @@ class Search(NamedTuple):
     """What enumeration or sampling found.
 
     `ensemble` is a weighted set of models that stands for the posterior. It is all of them if
-    `complete`. `best` has the likeliest, in order.
+    `complete`. `best` has the likeliest, in order. `error` is each inclusion probability's standard
+    error, and `effort` the number of models or of steps.
     """
 
     averages: Averages
@@ -78,19 +88,26 @@ def coefficient_moments(candidates: Candidates, fits: Fits, weight: Array) -> tu
     return mean[1:], variance[1:]
 
 
-def size_law(models: Array, weight: Array, terms: int) -> Array:
-    return np.bincount((models >= 0).sum(axis=1), weight, terms + 1)
+def size_law(models: Array, weight: Array, n_terms: int) -> Array:
+    return np.bincount((models >= 0).sum(axis=1), weight, n_terms + 1)
 
 
-def inclusion(models: Array, weight: Array, terms: int) -> Array:
-    return np.bincount(models.ravel() + 1, np.repeat(weight, models.shape[1]), terms + 1)[1:]
+def inclusion(models: Array, weight: Array, n_terms: int) -> Array:
+    return np.bincount(models.ravel() + 1, np.repeat(weight, models.shape[1]), n_terms + 1)[1:]
 
 
-def joint_inclusion(models: Array, weight: Array, terms: int) -> Array:
+def membership(models: Array, n_terms: int, values: Array | None = None) -> csr_array:
+    """A sparse matrix of models by terms, with 1 or the model's value where it has the term."""
     from scipy.sparse import csr_array
 
-    rows, places = np.nonzero(models >= 0)
-    inside = csr_array((np.sqrt(weight)[rows], (rows, models[rows, places])), (len(models), terms))
+    present = models >= 0
+    sizes = present.sum(axis=1)
+    entries = np.ones(sizes.sum()) if values is None else np.repeat(values, sizes)
+    return csr_array((entries, models[present], np.r_[0, sizes.cumsum()]), (len(models), n_terms))
+
+
+def joint_inclusion(models: Array, weight: Array, n_terms: int) -> Array:
+    inside = membership(models, n_terms, np.sqrt(weight))
     return (inside.T @ inside).toarray()
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lindley._kernels import models as kernel
+from lindley._kernels.evidence import Tables
 from lindley.checks import Array
 from lindley.linear.nested import fit_nested
 from lindley.linear.root import Root
@@ -22,7 +23,11 @@ _LEAST_FLOOR = 1e-12
 
 
 class Fits(NamedTuple):
-    """A row for each model. `columns` are padded with -1, and `u` is 1 / (1 + g)."""
+    """A row for each model, with f2 = R² / (1 - R²) and the posterior moments of u = 1 / (1 + g).
+
+    `columns` are those that are not redundant, padded with -1. They have the least-squares
+    `estimate`, and `variance` is the diagonal of (X'X)⁻¹.
+    """
 
     log_bf10: Array
     f2: Array
@@ -80,6 +85,9 @@ class Candidates:
         if tall:
             last = np.r_[np.zeros(len(columns)), np.linalg.norm(matrix[len(pivots) :, -1])]
             root = np.vstack([matrix[k : len(pivots), k:], last])
+            if len(pivots) < len(order) - 1:
+                # A column that the kept ones span leaves rounding in the earlier candidates' rows.
+                root[:, ~factor.reduce(order, k).matrix[k:, k:].any(axis=0)] = 0.0
         norms = np.sqrt(np.einsum("ij,ij->j", root, root))
         norms[norms == 0] = 1.0
         return cls(
@@ -107,8 +115,36 @@ class Candidates:
 
     @cached_property
     def widths(self) -> Array:
-        """The columns that each term counts for, against the number of rows."""
-        return np.maximum(np.add.reduceat(self.usable, self.starts[:-1], dtype=np.intc), 1)
+        """Each term's number of usable columns, which is the most that it can add to a rank."""
+        return np.add.reduceat(self.usable, self.starts[:-1], dtype=np.intc)
+
+    @cached_property
+    def dependent(self) -> bool:
+        """Whether some terms were found to have a rank below both their width and `df`.
+
+        With more columns than `df`, only trying every subset could rule that out. This looks for
+        copies, and at terms that just fill `df`: the widest, the first, and some random ones.
+        """
+        n_terms, total = len(self.widths), self.widths.sum()
+        trials = np.arange(n_terms)[None]
+        if total > self.df:
+            shuffled = np.tile(trials, (min(10**6 // (self.df**3 + 20 * n_terms), 500), 1))
+            shuffled = np.random.default_rng(0).permuted(shuffled, axis=1)
+            widest = np.argsort(-self.widths, kind="stable")
+            trials = np.vstack([trials, shuffled, *([widest] if np.ptp(self.widths) else [])])
+            trials[np.cumsum(self.widths[trials], axis=1) - self.widths[trials] >= self.df] = -1
+        return bool((self.ranks(trials) < min(total, self.df)).any() or self.twins())
+
+    def rank(self, chosen: Array) -> int:
+        """The rank of the terms for which `chosen` is true."""
+        if not self.dependent:
+            return min(int(self.widths[chosen].sum()), self.df)
+        # Among very many terms the first few nearly always reach the highest rank possible.
+        terms = np.flatnonzero(chosen)[None]
+        rank = self.ranks(terms[:, : 2 * self.df])[0]
+        if rank < self.df and terms.size > 2 * self.df:
+            rank = self.ranks(terms)[0]
+        return min(int(rank), self.df)
 
     @property
     def most_rank(self) -> int:
@@ -119,28 +155,28 @@ class Candidates:
         """Turns `Fits.noise` into a variance. With 2 degrees of freedom or fewer there is none."""
         return 1 / max(self.df - 2, 1)
 
-    def without_data(self) -> Candidates:
-        """Candidates whose Bayes factors are all 1, so that the posterior is the prior."""
-        root = np.zeros((1, self.root.shape[1]), order="F")
-        root[0, -1] = 1.0
-        return replace(self, root=root)
-
-    def tables(self, moments: bool) -> Any:
+    def tables(self, moments: bool) -> Tables:
         """The Bayes factors for each rank, for one thread."""
         return tables(
             self.prior, self.n, self.k_null + np.arange(self.most_rank + 1), self.k_null, moments
         )
 
-    def fit(self, models: Array) -> Fits:
+    def _least_squares(self, models: Array, coefficients: bool) -> Sequence[Array]:
         models = np.ascontiguousarray(models, np.intc)
         widest = int(np.r_[np.diff(self.starts), 0][models].sum(axis=1).max(initial=0))
         # Each part is a tenth of a second at most.
         size = max(1, int(5e8 / (len(self.root) * (widest + 4) ** 2)))
         parts = [
-            kernel.fit(self.root, self.floor, self.starts, models[span], widest)
+            kernel.fit(self.root, self.floor, self.starts, models[span], widest, coefficients)
             for span in spans(len(models), size) or [slice(0)]
         ]
-        sums, *rest = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts))
+        return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts))]
+
+    def ranks(self, models: Array) -> Array:
+        return self._least_squares(models, coefficients=False)[0][:, 2]
+
+    def fit(self, models: Array) -> Fits:
+        sums, *rest = self._least_squares(models, coefficients=True)
         f2, rank = sums[:, 0] / np.maximum(sums[:, 1], self.floor[-1] ** 2), sums[:, 2]
         log_bf10, u, uu = with_moments(self.prior, f2, self.n, self.k_null + rank, self.k_null)
         return Fits(log_bf10, f2, rank, u, uu, *rest)
@@ -160,7 +196,8 @@ class Candidates:
             if waiting[first] and len(others := np.flatnonzero(alike)) > 1:
                 pairs = np.column_stack([np.full(len(others) - 1, wide[first]), wide[others[1:]]])
                 same = others[np.r_[True, self.fit(pairs).rank == alone.rank[first]]]
-                groups += [wide[same]] * (len(same) > 1)
+                if len(same) > 1:
+                    groups.append(wide[same])
                 waiting[same] = False
             waiting[first] = False
         return groups
@@ -169,14 +206,16 @@ class Candidates:
         """Groups of one-column terms that are multiples of each other: their columns and signs."""
         single = self.starts[:-1][np.diff(self.starts) == 1]
         single = single[self.usable[single]]
-        # Copies have the same shadow on any direction, so only neighbours by it are compared.
+        # Copies have the same projection on any direction, so only neighbours in it are compared.
         direction = np.cos(np.arange(len(self.root)) ** 1.5)
-        shadow = np.abs(direction @ self.root)[single] / np.linalg.norm(direction)
-        order = np.argsort(shadow, kind="stable")
+        projection = np.abs(direction @ self.root)[single] / np.linalg.norm(direction)
+        order = np.argsort(projection, kind="stable")
         reach = 2 * self.floor[single].max(initial=0)
-        close = np.flatnonzero(np.diff(shadow[order]) <= reach)
+        close = np.flatnonzero(np.diff(projection[order]) <= reach)
+        if not len(close):
+            return []
         groups: dict[int, list[int]] = {}
-        for run in np.split(close, np.flatnonzero(np.diff(close) > 1) + 1) if len(close) else ():
+        for run in np.split(close, np.flatnonzero(np.diff(close) > 1) + 1):
             waiting = np.sort(single[order[run[0] : run[-1] + 2]])
             while len(waiting) > 1:
                 columns, first = self.root[:, waiting], self.root[:, waiting[:1]]

@@ -1,15 +1,17 @@
-"""Priors over models, and the set of models that are allowed."""
+"""Priors over models.
+
+`log_weights` takes the terms' orders, and returns `Space`'s by_size, logits and by_order.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array, number, one_of, refuse
-from lindley.search.heredity import MOST_STATES, Heredity
+from lindley.search.candidates import Candidates
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,11 @@ class BetaBinomial:
         number(self.a, "a", 0)
         number(self.b, "b", 0)
 
-    def log_weights(self, terms: int) -> tuple[Array, Array]:
-        """A model's log prior is, but for a constant, by_size[its size] plus its terms' logits."""
-        size = np.arange(terms)
-        steps = np.log(self.a + size) - np.log(self.b + (terms - 1 - size))
-        return np.r_[0.0, np.cumsum(steps)], np.zeros(terms)
+    def log_weights(self, orders: Array) -> tuple[Array, Array, Array]:
+        """A model with k of the p terms has the weight B(a + k, b + p - k)."""
+        p, k = len(orders), np.arange(len(orders))
+        steps = np.log(self.a + k) - np.log(self.b + (p - 1 - k))
+        return np.r_[0.0, np.cumsum(steps)], np.zeros(p), np.empty((0, 3, p + 1))
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Bernoulli:
     Bernoulli(q=(0.5, 0.1))
     """
 
-    q: Any = 0.5
+    q: ArrayLike = 0.5
 
     def __post_init__(self) -> None:
         q = finite_array(self.q, "q")
@@ -60,112 +62,75 @@ class Bernoulli:
         refuse((q <= 0) | (q >= 1), "q", q, rule)
         object.__setattr__(self, "q", tuple(q.tolist()) if q.ndim else float(q))
 
-    def log_weights(self, terms: int) -> tuple[Array, Array]:
-        """A model's log prior is, but for a constant, by_size[its size] plus its terms' logits."""
-        if np.ndim(self.q) and len(self.q) != terms:
-            raise ValueError(f"q has {len(self.q)} values, but there are {terms} free terms")
-        q = np.broadcast_to(self.q, terms)
-        return np.zeros(terms + 1), np.log(q) - np.log1p(-q)
+    def log_weights(self, orders: Array) -> tuple[Array, Array, Array]:
+        """Each term in a model multiplies its weight by q / (1 - q)."""
+        p, q = len(orders), np.asarray(self.q)
+        if q.ndim and len(q) != p:
+            raise ValueError(f"q has {len(q)} values, but there are {p} free terms")
+        q = np.broadcast_to(q, p)
+        return np.zeros(p + 1), np.log(q) - np.log1p(-q), np.empty((0, 3, p + 1))
 
 
-ModelPrior = BetaBinomial | Bernoulli
+@dataclass(frozen=True, init=False, repr=False)
+class Hierarchical:
+    """A beta-binomial over the main effects, and then one over the eligible terms of each order.
 
+    A term is eligible once its margins are in. Give a `BetaBinomial` for each order; the last
+    serves all higher orders too.
 
-def as_model_prior(prior: Any, terms: int, columns: int, n: int) -> ModelPrior:
-    if isinstance(prior, ModelPrior):
-        return prior
-    name = one_of(prior, "model_prior", ("auto", "beta-binomial", "uniform"))
-    if name == "uniform":
-        return Bernoulli(0.5)
-    # With many candidates for each row, large models fit noise so well that (1, 1) picks them.
-    return BetaBinomial(1, terms if name == "auto" and columns > n / 2 else 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Space:
-    """The allowed models and their prior. A model is a row of term numbers, padded with -1.
-
-    A model has each of its terms' `margins`, at most `max_size` terms, and `widths` that add up
-    to at most `room`, which leaves it fewer columns than there are rows.
+    Examples
+    --------
+    >>> lindley.Hierarchical(lindley.BetaBinomial(1, 1), lindley.BetaBinomial(1, 20))
+    Hierarchical(BetaBinomial(a=1, b=1), BetaBinomial(a=1, b=20))
     """
 
-    widths: Array
-    margins: list[tuple[int, ...]]
-    max_size: int
-    room: int
-    by_size: Array
-    logits: Array
+    by_order: tuple[BetaBinomial, ...]
 
-    @classmethod
-    def of(
-        cls,
-        prior: ModelPrior,
-        widths: Array,
-        margins: list[tuple[int, ...]],
-        max_size: int | None,
-        room: int,
-    ) -> Space:
-        room = min(room, int(widths.sum()))
-        fitting = int(np.searchsorted(np.cumsum(np.sort(widths)), room, "right"))
-        largest = fitting if max_size is None else min(fitting, max_size)
-        return cls(widths, margins, largest, room, *prior.log_weights(len(widths)))
+    def __init__(self, *by_order: BetaBinomial) -> None:
+        if not all(isinstance(prior, BetaBinomial) for prior in by_order):
+            raise TypeError("Hierarchical takes a BetaBinomial for each order")
+        while len(by_order) > 1 and by_order[-1] == by_order[-2]:
+            by_order = by_order[:-1]
+        object.__setattr__(self, "by_order", by_order or (BetaBinomial(),))
 
-    @property
-    def terms(self) -> int:
-        return len(self.widths)
+    def __repr__(self) -> str:
+        return f"Hierarchical({', '.join(map(repr, self.by_order))})"
 
-    def log_prior(self, models: Array) -> Array:
-        return self.by_size[(models >= 0).sum(axis=1)] + np.r_[self.logits, 0.0][models].sum(axis=1)
+    def log_weights(self, orders: Array) -> tuple[Array, Array, Array]:
+        """An order with k of its e eligible terms in has the chance (a)_k (b)_(e-k) / (a + b)_e.
 
-    def treats_alike(self, terms: Array) -> bool:
-        """Whether swapping these terms leaves the prior as it is."""
-        traits = {(self.logits[t], self.widths[t], self.margins[t]) for t in terms}
-        return len(traits) == 1 and not np.isin(terms, self._margin_table).any()
+        by_order holds the logs of those rising factorials, (x)_k = x (x + 1) ... (x + k - 1).
+        """
+        if not orders.any():
+            return self.by_order[0].log_weights(orders)
+        p, last = len(orders), len(self.by_order) - 1
+        priors = [self.by_order[min(order, last)] for order in range(orders.max() + 1)]
+        steps = np.log(np.add.outer([(x.a, x.b, x.a + x.b) for x in priors], np.arange(p)))
+        return np.zeros(p + 1), np.zeros(p), np.insert(steps.cumsum(axis=2), 0, 0.0, axis=2)
 
-    def allows(self, models: Array) -> Array:
-        allowed = np.r_[self.widths, 0][models].sum(axis=1) <= self.room
-        allowed &= (models >= 0).sum(axis=1) <= self.max_size
-        for needed in self._margin_table.T:
-            wanted = needed[models]
-            met = (wanted[:, :, None] == models[:, None, :]).any(axis=2) | (wanted < 0)
-            allowed &= met.all(axis=1)
-        return allowed
 
-    @cached_property
-    def _margin_table(self) -> Array:
-        table = np.full((self.terms + 1, max(map(len, self.margins))), -1)
-        for row, margins in zip(table, self.margins if table.size else ()):
-            row[: len(margins)] = margins
-        return table
+ModelPrior = BetaBinomial | Bernoulli | Hierarchical
 
-    @cached_property
-    def subsets(self) -> int:
-        """The number of sets of terms that are small enough, capped at 10^300."""
-        total, ways = 1, 1
-        for size in range(self.max_size):
-            ways = ways * (self.terms - size) // (size + 1)
-            total += ways
-            if total > 10**300:
-                return 10**300
-        return total
 
-    @cached_property
-    def count(self) -> int:
-        """At least the number of allowed models, and close to it where that can be had cheaply."""
-        if self.terms > 64 or not any(self.margins) or self._heredity.states > MOST_STATES / 16:
-            return self.subsets
-        return min(self.subsets, self._heredity.count())
+def as_model_prior(prior: str | ModelPrior, candidates: Candidates, orders: Array) -> ModelPrior:
+    if isinstance(prior, ModelPrior):
+        return prior
+    name = one_of(prior, "model_prior", ("auto", "hierarchical", "beta-binomial", "uniform"))
+    if name != "auto":
+        named = {"hierarchical": Hierarchical, "beta-binomial": BetaBinomial, "uniform": Bernoulli}
+        return named[name]()
+    by_order = [
+        BetaBinomial(1, count if _crowded(candidates, orders <= order) else 1)
+        for order, count in enumerate(np.bincount(orders).tolist())
+    ]
+    return Hierarchical(*by_order) if orders.any() else by_order[0]
 
-    @cached_property
-    def _heredity(self) -> Heredity:
-        return Heredity(self.margins)
 
-    def prior_log_odds(self) -> Array | None:
-        """Each term's prior log odds of being in, where they can be summed directly."""
-        widest = np.sort(self.widths)[self.terms - self.max_size :].sum()
-        if widest > self.room or self._heredity.states > MOST_STATES:
-            return None
-        if np.ptp(self.logits):
-            return self.logits if self.max_size == self.terms and not any(self.margins) else None
-        sizes = np.arange(self.max_size + 1)
-        return self._heredity.log_odds(self.by_size[sizes] + sizes * self.logits[0])
+def _crowded(candidates: Candidates, chosen: Array) -> bool:
+    """Whether some terms' rank exceeds half of the rows, or would if it were not capped by them.
+
+    Large models then fit noise so well that BetaBinomial(1, 1) picks them.
+    """
+    if candidates.widths[chosen].sum() <= candidates.n / 2:
+        return False
+    return candidates.rank(chosen) > min(candidates.n / 2, candidates.df - 1)

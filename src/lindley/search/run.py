@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,18 @@ from lindley.checks import Array, generator, number, one_of, whole_number
 from lindley.display.summary import shortened
 from lindley.marginal.integrals import log_bfs
 from lindley.parallel import thread_count
-from lindley.priors import Prior, as_prior
+from lindley.priors import GPrior, Prior, as_prior
 from lindley.search.averages import Search
 from lindley.search.candidates import Candidates
 from lindley.search.enumeration import enumerate_models, work_of
-from lindley.search.model_priors import ModelPrior, Space, as_model_prior
+from lindley.search.model_priors import ModelPrior, as_model_prior
+from lindley.search.prior_inclusion import count_models, prior_log_odds
 from lindley.search.sampling import FEWEST_STEPS, sample_models
+from lindley.search.space import Space, orders_of
 
 # "auto" enumerates up to the work of this many plain models, which takes under a second.
 _AUTO_WORK = 2**26
 _MOST_TOP = 100_000
-_PRIOR_STEPS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,13 @@ class Options:
     """The arguments that every interface to selection shares, checked."""
 
     prior: str | Prior
-    model_prior: Any
+    model_prior: str | ModelPrior
     max_size: int | None
     method: str
     top: int
     tolerance: float
     max_steps: int | None
-    rng: Any
+    rng: int | np.random.Generator | None
     threads: int | None
     progress: bool
 
@@ -88,26 +89,25 @@ def weigh_models(
     candidates: Candidates, names: Sequence[str], margins: list[tuple[int, ...]], options: Options
 ) -> ModelWeights:
     """Enumerate or sample the models in which every term comes with all of its `margins`."""
-    model_prior = as_model_prior(
-        options.model_prior, len(names), len(candidates.columns), candidates.n
-    )
-    space = Space.of(model_prior, candidates.widths, margins, options.max_size, candidates.df - 1)
-    _require_reachable(space, names, candidates.n)
-    if min(options.top, space.count) > _MOST_TOP:
+    model_prior = as_model_prior(options.model_prior, candidates, orders_of(margins))
+    space = Space.of(model_prior, candidates, margins, options.max_size)
+    _require_reachable(space, names)
+    count = count_models(space)
+    if min(options.top, count) > _MOST_TOP:
         raise ValueError(f"top is {options.top:,}, but the limit is {_MOST_TOP:,}; ask for fewer")
     method = options.method
     if method == "auto":
-        method = "enumerate" if work_of(candidates, space) <= _AUTO_WORK else "sample"
-    found = _run(candidates, space, options, method)
+        method = "enumerate" if work_of(space, count) <= _AUTO_WORK else "sample"
+    found = _run(space, count, options, method)
     twins = candidates.twins()
     copies = [np.searchsorted(candidates.starts, group) for group, _ in twins]
     copies += candidates.wide_copies()
     log_odds, error = _shared_evenly(found, filter(space.treats_alike, copies))
-    prior_log_odds, rough = _prior_log_odds(candidates, space, options, method)
-    best, exact = _best_models(candidates, space, found, np.array(names, dtype=object))
+    log_odds_before, rough = _prior_log_odds(space, count, options, method)
+    best, exact = _best_models(space, found, np.array(names, dtype=object))
     return ModelWeights(
         log_odds=log_odds,
-        prior_log_odds=prior_log_odds,
+        prior_log_odds=log_odds_before,
         error=error,
         best=best,
         model_prior=model_prior,
@@ -120,29 +120,36 @@ def weigh_models(
     )
 
 
-def _run(candidates: Candidates, space: Space, options: Options, method: str) -> Search:
-    top, threads, progress = options.top, options.threads, options.progress
+def _run(space: Space, count: int, options: Options, method: str) -> Search:
+    top, threads, progress = min(options.top, _MOST_TOP), options.threads, options.progress
     if method == "enumerate":
-        return enumerate_models(candidates, space, top, threads, progress)
-    tolerance, steps = options.tolerance, options.max_steps
-    return sample_models(candidates, space, top, tolerance, steps, options.rng, threads, progress)
+        return enumerate_models(space, count, top, threads, progress)
+    tolerance, steps, rng = options.tolerance, options.max_steps, generator(options.rng)
+    return sample_models(space, top, tolerance, steps, rng, threads, progress)
 
 
 def _prior_log_odds(
-    candidates: Candidates, space: Space, options: Options, method: str
+    space: Space, count: int, options: Options, method: str
 ) -> tuple[Array, tuple[str, ...]]:
     """The terms' prior log odds, and a caution if they had to be sampled and did not settle."""
-    if (log_odds := space.prior_log_odds()) is not None:
+    listable = method == "enumerate" or work_of(space, count) <= _AUTO_WORK
+    log_odds = prior_log_odds(space, by_width=space.rank_binds, approximate=not listable)
+    if log_odds is not None and space.rank_binds and space.candidates.dependent:
+        # Counting columns bars too many models. That is harmless only if the bar hardly matters.
+        free = None if listable else prior_log_odds(space, by_width=False, approximate=True)
+        if free is None or np.abs(free - log_odds).max() > 0.01:
+            log_odds = None
+    if log_odds is not None:
         return log_odds, ()
-    blind = candidates.without_data()
-    cheap = method == "enumerate" or work_of(blind, space) <= _AUTO_WORK
-    options = replace(options, max_steps=options.max_steps or _PRIOR_STEPS)
-    before = _run(blind, space, options, "enumerate" if cheap else "sample")
+    # As g tends to 0 every Bayes factor tends to 1, so that the posterior is the prior.
+    blind = replace(space, candidates=replace(space.candidates, prior=GPrior(1e-100)))
+    options = replace(options, top=1, rng=0, max_steps=None, tolerance=0.002)
+    found = _run(blind, count, options, "enumerate" if listable else "sample")
     caution = (
         "prior_inclusion had to be sampled and did not settle, so it and log_bf_inclusion may be "
-        "far off; inclusion does not depend on them. Set max_size, or use fewer interactions."
+        "far off; inclusion does not depend on them. Set max_size, or use fewer terms."
     )
-    return before.averages.log_in - before.averages.log_out, (caution,) * bool(before.cautions)
+    return found.averages.log_in - found.averages.log_out, (caution,) if found.cautions else ()
 
 
 def _shared_evenly(found: Search, copies: Iterable[Array]) -> tuple[Array, Array]:
@@ -155,13 +162,11 @@ def _shared_evenly(found: Search, copies: Iterable[Array]) -> tuple[Array, Array
     return log_odds, error
 
 
-def _require_reachable(space: Space, names: Sequence[str], n: int) -> None:
-    barred = [
-        name
-        for term, (name, margins) in enumerate(zip(names, space.margins))
-        if len(margins) >= space.max_size
-        or sum(space.widths[t] for t in (term, *margins)) > space.room
-    ]
+def _require_reachable(space: Space, names: Sequence[str]) -> None:
+    """Refuse terms whose smallest model, the term with its margins, is not allowed."""
+    smallest = np.column_stack([np.arange(space.n_terms), space.margin_table[:-1]])
+    allowed = ((smallest >= 0).sum(axis=1) <= space.max_size) & space.within_rank(smallest)
+    barred, n = [names[term] for term in np.flatnonzero(~allowed)], space.candidates.n
     if barred:
         raise ValueError(
             f"no allowed model has {shortened(barred)}: with any margins, that exceeds max_size or "
@@ -174,14 +179,16 @@ def _effort(found: Search, space: Space, method: str) -> str:
         return f"sampled, {found.effort:,} steps; largest standard error {found.error.max():.2g}"
     if found.complete:
         return f"exact, over all {len(found.ensemble):,} models"
-    count = f"{space.count:,}" if space.count == 2**space.terms else "allowed"
+    every_subset = found.effort == 2**space.n_terms and not space.rank_binds
+    count = f"{found.effort:,}" if every_subset and not space.has_margins else "allowed"
     return f"exact, over all {count} models"
 
 
 def _best_models(
-    candidates: Candidates, space: Space, found: Search, names: Array
+    space: Space, found: Search, names: Array
 ) -> tuple[tuple[Model, ...], tuple[str, ...]]:
     """The best models, and a caution if the first of them fits exactly."""
+    candidates = space.candidates
     fits = candidates.fit(found.best)
     probability = np.exp(fits.log_bf10 + space.log_prior(found.best) - found.averages.log_total)
     log_bf10, exact = fits.log_bf10.copy(), candidates.is_exact(fits)
@@ -197,4 +204,4 @@ def _best_models(
         f"The model with {shortened(models[0].terms)} fits exactly, so these are the limits as its "
         "residuals vanish. Check that the outcome was not computed from the candidates."
     )
-    return models, (caution,) * bool(exact[0])
+    return models, (caution,) if exact[0] else ()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain as joined
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +22,8 @@ from lindley.search.averages import (
     size_law,
     stacked,
 )
-from lindley.search.candidates import Candidates
-from lindley.search.leaps import climb
-from lindley.search.model_priors import Space
+from lindley.search.leaps import Leaps
+from lindley.search.space import Space
 
 CHAINS = 8
 # Each chain is cut into this many stretches, whose spread gives the standard errors.
@@ -61,47 +59,38 @@ class _Visited(NamedTuple):
 
 
 class _Chains:
-    def __init__(
-        self, candidates: Candidates, space: Space, top: int, rng: np.random.Generator
-    ) -> None:
-        self.candidates, self.space, self.top, self.threshold = candidates, space, top, math.inf
+    """The chains, which all run batches of the same `lengths`, and what they estimate together."""
+
+    def __init__(self, space: Space, top: int, rng: np.random.Generator) -> None:
+        candidates = space.candidates
+        # The kernel records models whose log weight exceeds `threshold`, as they may be the best.
+        self.space, self.top, self.threshold = space, top, math.inf
         self.lengths: list[int] = []
         self._visited: _Visited | None = None
         rows, width = candidates.root.shape
         root = np.zeros((rows, width + 7 & ~7))
         root[:, :width] = candidates.root
-        children: list[list[int]] = [[] for _ in space.margins]
-        for term, margins in enumerate(space.margins):
-            for margin in margins:
-                children[margin].append(term)
-        links = [
-            (np.cumsum([0, *map(len, lists)]), np.fromiter(joined(*lists), np.intc))
-            for lists in (children, space.margins)
-        ]
-        widest = int(np.sort(np.diff(candidates.starts))[::-1][: space.max_size + 1].sum())
         self.sampler = per_thread(
             lambda: kernel.Sampler(
                 root,
                 candidates.floor,
                 candidates.starts,
-                space.widths,
-                links[0],
-                links[1],
+                space.links,
+                space.orders,
                 space.logits,
                 space.by_size,
+                space.by_order,
                 space.max_size,
-                space.room,
-                candidates.most_rank,
-                widest,
+                space.max_rank,
                 # Among many candidates most steps go to noise, and terms that matter must not wait.
-                0.05 if space.terms <= 64 else 1.0,
+                0.05 if space.n_terms <= 64 else 1.0,
                 candidates.tables(moments=False),
             )
         )
         self.step_work = 200 + 5 * width + rows * np.square(np.diff(candidates.starts)).sum() / 8
         seeds = np.random.SeedSequence(rng.integers(2**63)).spawn(CHAINS)
         streams = [np.random.default_rng(seed) for seed in seeds]
-        largest = min(space.max_size, space.room // 2, 60)
+        largest = min(space.max_size, space.max_rank // 2, 60)
         self.chains = [
             _Chain(_start(space, stream, largest * place / (CHAINS - 1)), stream)
             for place, stream in enumerate(streams)
@@ -118,7 +107,7 @@ class _Chains:
                 weights[:, 0] *= every
                 chain.times.append(time)
                 chain.chances.append(chances)
-                chain.models.append(models[:, : (models >= 0).any(axis=0).sum() + 1].copy())
+                chain.models.append(models)
                 chain.weights.append(weights)
 
         worthwhile = sum(lengths) * self.step_work > 1e6
@@ -132,9 +121,10 @@ class _Chains:
     def cross_valleys(self) -> None:
         """Leap to better models. In a close call only half of the chains go, so that the halves
         disagree until they have crossed by themselves, which keeps the standard errors honest."""
+        leaps = Leaps(self.space)
         for place, chain in enumerate(self.chains):
             least_gain = _CLOSE if place < CHAINS // 2 else -_CLOSE
-            chain.model = climb(self.candidates, self.space, chain.model, least_gain)
+            chain.model = leaps.climb(chain.model, least_gain)
 
     @property
     def settled(self) -> int:
@@ -142,7 +132,11 @@ class _Chains:
         return 1 + int(np.searchsorted(np.cumsum(self.lengths), sum(self.lengths) / 10))
 
     def estimates(self) -> tuple[Array, Array]:
-        """Each term's chances of being in and out, and their standard error."""
+        """Each term's chances of being in and out, and their standard error.
+
+        A chance is Σ t·c / Σ t, over steps with the holding time t and the conditional chance c.
+        Its variance is that of a ratio, from Σ t (c - chance) in each stretch or each chain.
+        """
         first = self.settled
         done = np.cumsum([0, *self.lengths[first:]])
         marks = np.arange(_STRETCHES) * done[-1] / _STRETCHES
@@ -183,13 +177,12 @@ class _Chains:
         (chances, error), seen = self.estimates(), self.visited()
         best = np.argpartition(-seen.logs, min(len(seen.logs) - 1, 100))[:100]
         weight = np.exp(seen.logs[best] - seen.log_total)
-        inside = inclusion(seen.models[best], weight, self.space.terms)
+        inside = inclusion(seen.models[best], weight, self.space.n_terms)
         lacking = np.maximum(inside - chances[0], weight.sum() - inside - chances[1])
         return chances, np.where(lacking > 4 * error + 1e-9, lacking, error)
 
 
 def sample_models(
-    candidates: Candidates,
     space: Space,
     top: int,
     tolerance: float,
@@ -198,7 +191,7 @@ def sample_models(
     threads: int | None,
     progress: bool,
 ) -> Search:
-    chains = _Chains(candidates, space, top, rng)
+    candidates, chains = space.candidates, _Chains(space, top, rng)
     limit = max_steps or int(max(_DEFAULT_WORK / chains.step_work, 2e4))
     for _ in with_progress(_rounds(chains, tolerance, limit, threads), None, "sampling", progress):
         pass
@@ -214,10 +207,10 @@ def sample_models(
     models, logs, share, log_total = chains.visited()
     chosen, weight = thinned(share, int(min(0.25 / tolerance**2, 1e5)) + 1000)
     ensemble, likeliest = models[chosen], np.argsort(-logs, kind="stable")
-    log_in, log_out = _log_chances(chances, candidates, space, models[likeliest[:100]]) + log_total
+    log_in, log_out = _log_chances(chances, space, models[likeliest[:100]]) + log_total
     mean, variance = coefficient_moments(candidates, candidates.fit(ensemble), weight)
     averages = Averages(
-        log_out, log_in, mean, variance, size_law(ensemble, weight, space.terms), None
+        log_out, log_in, mean, variance, size_law(ensemble, weight, space.n_terms), None
     )
     return Search(
         averages, error, models[likeliest[:top]], ensemble, weight, False, steps, cautions
@@ -251,28 +244,32 @@ def _rounds(chains: _Chains, tolerance: float, limit: int, threads: int | None) 
 def _start(space: Space, rng: np.random.Generator, target: float) -> Array:
     """A random allowed model of about `target` terms."""
     model: set[int] = set()
-    for term in rng.permutation(space.terms)[: math.ceil(target)].tolist():
+    for term in rng.permutation(space.n_terms)[: math.ceil(target)].tolist():
         grown = model | {term, *space.margins[term]}
-        if len(grown) <= space.max_size and space.widths[list(grown)].sum() <= space.room:
+        width = space.candidates.widths[list(grown)].sum()
+        if len(grown) <= space.max_size and width <= space.max_rank:
             model = grown
     return np.array(sorted(model), np.intc)
 
 
 def _log_total(which: Array, logs: Array, held: Array, halves: Array) -> float:
-    """The log weight of all models: that of those which half of the chains met, over the share of
-    their time that the other half spent there."""
+    """The log weight of all models, by capture and recapture.
+
+    If half of the chains met the set S, the total is weight(S) / P(S), and P(S) is the share of
+    their time that the other half spent in S.
+    """
     met = np.bincount(which[halves == 0], minlength=len(logs)) > 0
     share = held[(halves == 1) & met[which]].sum() / held[halves == 1].sum()
     seen = float(np.logaddexp.reduce(logs))
     return max(seen, float(np.logaddexp.reduce(logs[met])) - math.log(max(share, 1 / len(which))))
 
 
-def _log_chances(chances: Array, candidates: Candidates, space: Space, best: Array) -> Array:
+def _log_chances(chances: Array, space: Space, best: Array) -> Array:
     """Logs of the chances. One that underflowed is estimated by changing the best models."""
     with np.errstate(divide="ignore"):
         logs = np.log(chances)
     lost = np.argwhere(chances < 1e-290)
-    total = _log_weight(candidates, space, best) if len(lost) else 0.0
+    total = _log_weight(space, best) if len(lost) else 0.0
     for side, term in lost:
         if side == 1:
             removed = [term, *(t for t, margins in enumerate(space.margins) if term in margins)]
@@ -283,11 +280,11 @@ def _log_chances(chances: Array, candidates: Candidates, space: Space, best: Arr
                 [np.where(np.isin(best, added), -1, best), np.full_like(best[:1], -1)]
             )
             changed = np.hstack([bases, np.tile(added, (len(bases), 1))])
-        logs[side, term] = min(_log_weight(candidates, space, stacked([changed])) - total, -10)
+        logs[side, term] = min(_log_weight(space, stacked([changed])) - total, -10)
     return logs
 
 
-def _log_weight(candidates: Candidates, space: Space, models: Array) -> float:
+def _log_weight(space: Space, models: Array) -> float:
     models = models[distinct(models)[0]]
     models = models[space.allows(models)]
-    return float(np.logaddexp.reduce(candidates.fit(models).log_bf10 + space.log_prior(models)))
+    return float(np.logaddexp.reduce(space.log_weight(models)))
