@@ -1,8 +1,10 @@
+import functools
 import time
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import lindley
 from lindley import reference
@@ -20,15 +22,33 @@ def enumeration(x, y, **options):
     return lambda: lindley.arrays.select(y, x, **options)
 
 
+@pytest.fixture
+def bms(in_r, tmp_path):
+    """Time BMS, where it is installed, and check its inclusion probabilities against ours."""
+
+    def run(arguments, x, y, ours, tolerance, per=1):
+        fit = f"bms(d, {arguments}, user.int = FALSE)"
+        call = f"writeLines(format(coef({fit}, order.by.pip = FALSE)[, 1], digits = 15), 'pip')"
+        seconds = in_r("BMS", f"{{set.seed(1); {call}}}", pd.DataFrame(np.c_[y, x]), per)
+        if seconds is not None:
+            assert_allclose(np.loadtxt(tmp_path / "pip"), ours.inclusion, atol=tolerance)
+        return seconds
+
+    return run
+
+
 @pytest.mark.parametrize("prior", NAMED)
-def test_enumeration(race, rng, in_r, prior):
+def test_enumeration(race, rng, bms, prior):
     x, y = data(rng, 200, 24)
     peers = {}
     if prior == "g":
-        call = "bms(d, mcmc = 'enumerate', user.int = FALSE)"
-        peers["BMS"] = in_r("BMS", call, pd.DataFrame(np.c_[y, x[:, :14]]), 2**14)
+        ours = enumeration(x[:, :14], y, prior="g")()
+        peers["BMS"] = bms("mcmc = 'enumerate'", x[:, :14], y, ours, 1e-9, per=2**14)
         terms = [[column] for column in x.T[:6].tolist()]
-        peers["reference"] = (lambda: reference.inclusion(y, terms, [[1] * 200], prior="g"), 64)
+        plain = functools.partial(reference.inclusion, y, terms, [[1] * 200], prior="g")
+        ours = enumeration(x[:, :6], y, prior="g", model_prior="uniform")()
+        assert_allclose(plain(), ours.inclusion, atol=1e-9)
+        peers["reference"] = (plain, 64)
     race(
         f"enumeration, a model of 2^24, {prior}",
         enumeration(x, y, prior=prior),
@@ -75,13 +95,15 @@ def growth_data(rng):
 
 
 @pytest.mark.parametrize("prior", ["intrinsic", lindley.GPrior(1681)], ids=["intrinsic", "g"])
-def test_sampling(race, rng, in_r, prior):
+def test_sampling(race, rng, bms, prior):
     x, y = growth_data(rng)
     options = {"prior": prior, "model_prior": "uniform", "tolerance": 0.01, "rng": 0, "threads": 1}
     peers = {}
     if prior != "intrinsic":
-        call = "bms(d, burn = 1e4, iter = 1e5, g = 1681, mprior = 'uniform', user.int = FALSE)"
-        peers["100,000 steps of BMS"] = in_r("BMS", call, pd.DataFrame(np.c_[y, x]))
+        arguments = "burn = 1e4, iter = 1e5, g = 1681, mprior = 'uniform'"
+        # A chain of BMS this long has standard errors of up to about 0.03.
+        ours = lindley.arrays.select(y, x, **options)
+        peers["100,000 steps of BMS"] = bms(arguments, x, y, ours, 0.1)
     race(
         f"sampling 72 × 41 to an error of 0.01, {prior}",
         lambda: lindley.arrays.select(y, x, **options),

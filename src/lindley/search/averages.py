@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.search.candidates import Candidates, Fits
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,18 +93,12 @@ def inclusion(models: Array, weight: Array, n_terms: int) -> Array:
     return np.bincount(models.ravel() + 1, np.repeat(weight, models.shape[1]), n_terms + 1)[1:]
 
 
-def membership(models: Array, n_terms: int, values: Array | None = None) -> csr_array:
-    """A sparse matrix of models by terms, with 1 or the model's value where it has the term."""
+def joint_inclusion(models: Array, weight: Array, n_terms: int) -> Array:
     from scipy.sparse import csr_array
 
-    present = models >= 0
-    sizes = present.sum(axis=1)
-    entries = np.ones(sizes.sum()) if values is None else np.repeat(values, sizes)
-    return csr_array((entries, models[present], np.r_[0, sizes.cumsum()]), (len(models), n_terms))
-
-
-def joint_inclusion(models: Array, weight: Array, n_terms: int) -> Array:
-    inside = membership(models, n_terms, np.sqrt(weight))
+    rows, places = np.nonzero(models >= 0)
+    shape = (len(models), n_terms)
+    inside = csr_array((np.sqrt(weight)[rows], (rows, models[rows, places])), shape)
     return (inside.T @ inside).toarray()
 
 

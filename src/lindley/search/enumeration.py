@@ -145,6 +145,7 @@ def _walk(
     own_walker = per_thread(new_walker)
     # Where each term's first column, and each column, lies in the walk's order.
     lead, back = np.searchsorted(term_of, place), np.argsort(columns[:-1])
+    # A task takes about 2^_TASK_TERMS steps, and wide terms cost more for each model.
     fixed = max(0, space.n_terms - _TASK_TERMS + int(2 * math.log2(len(term_of) / space.n_terms)))
 
     def run(prefix: int) -> Averages:

@@ -44,7 +44,8 @@ class Leaps:
     def _reachable(self, model: Array) -> Array:
         """A model, and then the allowed ones that are a leap away."""
         space, own = self.space, set(model.tolist())
-        added = [{t} for t, margins in enumerate(space.margins) if not own.issuperset(margins)]
+        higher = np.flatnonzero(space.orders).tolist()
+        added = [{t} for t in higher if not own.issuperset(space.margins[t])]
         if added and space.max_size == space.n_terms <= 2 * space.max_rank:
             added.append(set(range(space.n_terms)))
         for columns in self._promising_columns(model):

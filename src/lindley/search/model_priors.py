@@ -80,7 +80,8 @@ class Hierarchical:
 
     Examples
     --------
-    >>> lindley.Hierarchical(lindley.BetaBinomial(1, 1), lindley.BetaBinomial(1, 20))
+    >>> from lindley.search.model_priors import Hierarchical
+    >>> Hierarchical(lindley.BetaBinomial(1, 1), lindley.BetaBinomial(1, 20))
     Hierarchical(BetaBinomial(a=1, b=1), BetaBinomial(a=1, b=20))
     """
 

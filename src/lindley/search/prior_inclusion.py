@@ -93,15 +93,19 @@ def _like_terms(space: Space, by_width: bool) -> list[Array]:
 
 
 def _interchangeable(space: Space, group: Array, groups: list[Array]) -> bool:
-    """Whether every permutation of a group's terms leaves each group's margins as they were."""
+    """Whether every permutation of a group's terms leaves each group's margins as they were.
+
+    Margins of a higher order than the group's follow from the lower ones, and are left out.
+    """
     if len(group) == 1 or group[0] not in space.links[1]:
         return True
+    order = space.orders[group[0]]
+    lower = [[m for m in own if space.orders[m] <= order] for own in space.margins]
 
     def margins(images: Array) -> list[Counter[frozenset[int]]]:
-        moved = dict(zip(group.tolist(), images.tolist()))
+        moved: dict[int, int] = dict(zip(group.tolist(), images.tolist()))
         return [
-            Counter(frozenset(moved.get(m, m) for m in space.margins[t]) for t in other)
-            for other in groups
+            Counter(frozenset(moved.get(m, m) for m in lower[t]) for t in other) for other in groups
         ]
 
     # A rotation and one swap generate all permutations.
@@ -124,14 +128,21 @@ def _sum_over_models(
             if not approximate:
                 return None
             shares = _promise(space, log_weight, size, possible.sum(axis=1))
-            parents, log_weight = _resampled(log_weight, n_parents * shares, rng)
+            branches = shares @ (np.minimum(possible[:, group].sum(axis=1), most) + 1)
+            copies = np.maximum(shares * budget / branches, min(n_parents / len(inside), 1))
+            parents, log_weight = _resampled(log_weight, copies, rng)
         eligible = possible[:, group][parents]
         e, spare = eligible.sum(axis=1), space.max_size - size[parents]
         if width := widths[group[0]]:
             spare = np.minimum(spare, (space.max_rank - inside @ widths)[parents] // width)
         row, k = np.nonzero(np.arange(most + 1) <= np.minimum(e, spare)[:, None])
+        # There is one way to take none or all, so a parent's first copy does that for them all.
+        one_way = (k == 0) | (k == e[row])
+        wanted = ~one_way | (np.diff(parents, prepend=-1) > 0)[row]
+        row, k, one_way = row[wanted], k[wanted], one_way[wanted]
         parent, e = parents[row], e[row]
-        log_weight = log_weight[row] + _log_choose(e, k) + k * space.logits[group[0]]
+        ways = np.where(one_way, np.log(np.bincount(parents)[parent]), _log_choose(e, k))
+        log_weight = log_weight[row] + ways + k * space.logits[group[0]]
         if len(space.by_order):
             same_order, order = order == space.orders[group[0]], space.orders[group[0]]
             n_eligible, n_in = n_eligible[parent] * same_order, n_in[parent] * same_order
@@ -162,7 +173,9 @@ def _log_choose(n: Array, k: Array) -> Array:
 def _promise(space: Space, log_weight: Array, size: Array, n_possible: Array) -> Array:
     """Each partial model's share of the effort: its share of the weight, averaged over guesses at
     how many more terms it will take. The guesses change the variance, but not the expectation."""
-    shares = []
+    # An equal share for each value of n_possible keeps the rarest, such as the full model's.
+    rarity = 1 / np.bincount(n_possible)[n_possible]
+    shares = [rarity / rarity.sum()] * 2
     for fraction in np.linspace(0, 1, 5):
         more = np.minimum((fraction * n_possible).astype(int), space.max_size - size)
         ways = _log_choose(n_possible, more) + more * space.logits.mean()

@@ -166,7 +166,7 @@ def _require_reachable(space: Space, names: Sequence[str]) -> None:
     """Refuse terms whose smallest model, the term with its margins, is not allowed."""
     smallest = np.column_stack([np.arange(space.n_terms), space.margin_table[:-1]])
     allowed = ((smallest >= 0).sum(axis=1) <= space.max_size) & space.within_rank(smallest)
-    barred, n = [names[term] for term in np.flatnonzero(~allowed)], space.candidates.n
+    barred, n = [name for name, fits in zip(names, allowed) if not fits], space.candidates.n
     if barred:
         raise ValueError(
             f"no allowed model has {shortened(barred)}: with any margins, that exceeds max_size or "

@@ -10,7 +10,6 @@ from itertools import chain
 import numpy as np
 
 from lindley.checks import Array
-from lindley.search.averages import membership
 from lindley.search.candidates import Candidates
 from lindley.search.model_priors import ModelPrior
 
@@ -97,17 +96,15 @@ class Space:
         logs = self.by_size[(models >= 0).sum(axis=1)] + np.r_[self.logits, 0.0][models].sum(axis=1)
         if not len(self.by_order):
             return logs
-        # How many of each term's margins each model has, where it has any.
-        met = membership(models, self.n_terms) @ membership(self.margin_table, self.n_terms).T
-        met = met.tocoo()
-        eligible = met.data == np.diff(self.links[0])[met.col]
-        rows, orders = met.row[eligible], self.orders[met.col[eligible]]
-        own_orders = np.r_[self.orders, -1][models]
+        # A row for each term, and a last one that stands for padding.
+        inside = np.zeros((self.n_terms + 1, len(models)), bool)
+        inside[models, np.arange(len(models))[:, None]] = inside[-1] = True
         for order in range(len(self.by_order)):
-            n_eligible = np.bincount(rows[orders == order], minlength=len(models))
-            if order == 0:
-                n_eligible += np.count_nonzero(self.orders == 0)
-            logs += self.log_order_prior(order, n_eligible, (own_orders == order).sum(axis=1))
+            terms = np.flatnonzero(self.orders == order)
+            eligible = np.ones((len(terms), len(models)), bool)
+            for needed in self.margin_table[terms].T:
+                eligible &= inside[needed]
+            logs += self.log_order_prior(order, eligible.sum(axis=0), inside[terms].sum(axis=0))
         return logs
 
     def log_weight(self, models: Array) -> Array:
