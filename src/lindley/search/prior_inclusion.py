@@ -103,10 +103,9 @@ def _interchangeable(space: Space, group: Array, groups: list[Array]) -> bool:
     lower = [[m for m in own if space.orders[m] <= order] for own in space.margins]
 
     def margins(images: Array) -> list[Counter[frozenset[int]]]:
-        moved: dict[int, int] = dict(zip(group.tolist(), images.tolist()))
-        return [
-            Counter(frozenset(moved.get(m, m) for m in lower[t]) for t in other) for other in groups
-        ]
+        moved = np.arange(space.n_terms)
+        moved[group] = images
+        return [Counter(frozenset(moved[lower[t]].tolist()) for t in other) for other in groups]
 
     # A rotation and one swap generate all permutations.
     return margins(group) == margins(np.roll(group, 1)) == margins(np.r_[group[1::-1], group[2:]])
