@@ -16,12 +16,17 @@ HOT = {
         "*= vexp(log_weight[j])",
         "_rising(s, p, i, x)",
         "from_bits(bits_of(2.0)",
+        "max(most, values[i])",
     ],
     "factor.pyx": ["sa += pivot[i] * a[i]", "a[i] -= sa * pivot[i]"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
     "sampler.pyx": ["vexp(-0.5 * fabs(odds[term]))", "row[j] -= factor * along[j]"],
-    "scan.pyx": ["_shifted(x[i], code, x_shift", "total[target] = out[target"],
+    "scan.pyx": [
+        "_shifted(x[i], code, x_shift",
+        "total[target] = out[target",
+        "least[i], greatest[i]",
+    ],
     "distances.pyx": ["vexpm1("],
 }
 

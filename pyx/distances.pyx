@@ -10,10 +10,10 @@ from dispatch cimport dispatched, unaliased
 from vecmath cimport vexpm1
 
 cdef enum:
-    BLOCK = 256
-    LANES = 8
+    LANES = 8             # partial sums, which the last line of _fold writes out
+    CHUNK = 32 * LANES    # observations at a time
     # Lanes are folded this often, which keeps a sum's rounding near 1e-15.
-    RUN = 32 * BLOCK
+    RUN = 32 * CHUNK
 
 cdef enum:
     _HELLINGER, _BOUNDS, _KL, _KL_VARIANCE
@@ -21,26 +21,28 @@ cdef enum:
 HELLINGER, BOUNDS, KL, KL_VARIANCE = _HELLINGER, _BOUNDS, _KL, _KL_VARIANCE
 
 
+# A matrix of means with strides in bytes, and the row of it that each pair uses.
 cdef struct Means:
     const char* start
     const Py_ssize_t* rows
     Py_ssize_t row_stride, stride
 
 
-cdef inline const double* _block(const Means* means, Py_ssize_t pair, Py_ssize_t first,
+cdef inline const double* _chunk(const Means* means, Py_ssize_t pair, Py_ssize_t first,
                                  Py_ssize_t count, double* spare) noexcept nogil:
     """Some consecutive means, copied only if they are strided."""
     cdef const char* at = means.start + means.rows[pair] * means.row_stride + first * means.stride
     cdef Py_ssize_t i
-    if means.stride == 8:
+    if means.stride == sizeof(double):
         return <const double*>at
     for i in range(count):
         spare[i] = (<const double*>(at + i * means.stride))[0]
     return spare
 
 
-cdef inline void _add_block(int kind, const double* a, const double* b, Py_ssize_t count,
+cdef inline void _add_chunk(int kind, const double* a, const double* b, Py_ssize_t count,
                             double unit, unaliased sums, unaliased peaks) noexcept nogil:
+    """With t = (unit (a - b) / 2)^2, add 1 - exp(-t) to sums for Hellinger's, and otherwise t."""
     # Halves cannot overflow, so half * 0 is NaN exactly when a mean is not finite.
     cdef double half, square
     cdef Py_ssize_t i
@@ -76,15 +78,15 @@ cdef inline double _fold(const double* sums, Py_ssize_t width) noexcept nogil:
 cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const Means* b,
                         const double* sigma_b, Py_ssize_t pairs, Py_ssize_t n,
                         unaliased total, unaliased peak) noexcept nogil:
-    cdef double sums[BLOCK]
-    cdef double peaks[BLOCK]
-    cdef double spare_a[BLOCK]
-    cdef double spare_b[BLOCK]
+    cdef double sums[CHUNK]
+    cdef double peaks[CHUNK]
+    cdef double spare_a[CHUNK]
+    cdef double spare_b[CHUNK]
     cdef double unit, larger, ratio
     cdef Py_ssize_t pair, i, first, count, stop
-    cdef Py_ssize_t width = min(<Py_ssize_t>BLOCK, (n + LANES - 1) // LANES * LANES)
+    cdef Py_ssize_t width = min(<Py_ssize_t>CHUNK, (n + LANES - 1) // LANES * LANES)
     for pair in range(pairs):
-        if kind >= _KL:
+        if kind == _KL or kind == _KL_VARIANCE:
             unit = 2.0 / sigma_b[pair]
         else:
             larger = max(sigma_a[pair], sigma_b[pair])
@@ -99,9 +101,9 @@ cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const M
                 sums[i] = 0.0
             stop = min(first + RUN, n)
             while first < stop:
-                count = min(<Py_ssize_t>BLOCK, stop - first)
-                _add_block(kind, _block(a, pair, first, count, spare_a),
-                           _block(b, pair, first, count, spare_b), count, unit, sums, peaks)
+                count = min(<Py_ssize_t>CHUNK, stop - first)
+                _add_chunk(kind, _chunk(a, pair, first, count, spare_a),
+                           _chunk(b, pair, first, count, spare_b), count, unit, sums, peaks)
                 first += count
             total[pair] += _fold(sums, width)
         if kind == _BOUNDS:
@@ -109,17 +111,37 @@ cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const M
                 peak[pair] = max(peak[pair], peaks[i])
 
 
+cdef int _check_kind(int kind) except -1:
+    if not _HELLINGER <= kind <= _KL_VARIANCE:
+        raise ValueError("kind must be HELLINGER, BOUNDS, KL or KL_VARIANCE")
+    return 0
+
+
 def totals(int kind, const double[:, :] mean_a, const Py_ssize_t[::1] rows_a,
            const double[::1] sigma_a, const double[:, :] mean_b, const Py_ssize_t[::1] rows_b,
            const double[::1] sigma_b, double[::1] total, double[::1] peak):
-    """Sum each pair's terms, and for the bounds find the largest. NaN marks a mean not finite."""
+    """Sum each pair's terms, and for the bounds find the largest. NaN marks a mean not finite.
+
+    Pair i is mean_a[rows_a[i]] with sigma_a[i], against mean_b[rows_b[i]] with sigma_b[i].
+    """
+    cdef Py_ssize_t i, pairs = total.shape[0]
+    _check_kind(kind)
+    if not 0 < mean_a.shape[1] == mean_b.shape[1]:
+        raise ValueError("the means must have one number of columns, which is not 0")
+    if not (pairs == rows_a.shape[0] == sigma_a.shape[0] == rows_b.shape[0] == sigma_b.shape[0]
+            == peak.shape[0]):
+        raise ValueError("the rows, the sigmas, total and peak must have one length")
+    for i in range(pairs):
+        if not (0 <= rows_a[i] < mean_a.shape[0] and 0 <= rows_b[i] < mean_b.shape[0]):
+            raise ValueError(f"pair {i} names a row that the means do not have")
+    if pairs == 0:
+        return
     cdef Means a = Means(<const char*>&mean_a[0, 0], &rows_a[0],
                          mean_a.strides[0], mean_a.strides[1])
     cdef Means b = Means(<const char*>&mean_b[0, 0], &rows_b[0],
                          mean_b.strides[0], mean_b.strides[1])
     with nogil:
-        _totals(kind, &a, &sigma_a[0], &b, &sigma_b[0], total.shape[0], mean_a.shape[1],
-                &total[0], &peak[0])
+        _totals(kind, &a, &sigma_a[0], &b, &sigma_b[0], pairs, mean_a.shape[1], &total[0], &peak[0])
 
 
 cdef inline double _distance(double sigma_a, double sigma_b, double loss) noexcept nogil:
@@ -175,6 +197,9 @@ def finish(int kind, double n, const double[::1] sigma_a, const double[::1] sigm
            double[::1] total, double[::1] peak):
     """Replace total by the distance; for the bounds, total by the lower and peak by the upper."""
     cdef Py_ssize_t i
+    _check_kind(kind)
+    if not total.shape[0] == peak.shape[0] == sigma_a.shape[0] == sigma_b.shape[0]:
+        raise ValueError("the sigmas, total and peak must have one length")
     with nogil:
         for i in range(total.shape[0]):
             _finish(kind, n, sigma_a[i], sigma_b[i], &total[i], &peak[i])
@@ -183,6 +208,9 @@ def finish(int kind, double n, const double[::1] sigma_a, const double[::1] sigm
 def one(int kind, const double[:] mean_a, double sigma_a, const double[:] mean_b, double sigma_b):
     """`totals` and `finish` for one short pair. None if a mean is not finite."""
     cdef Py_ssize_t row = 0
+    _check_kind(kind)
+    if not 0 < mean_a.shape[0] == mean_b.shape[0]:
+        raise ValueError("the means must have one length, which is not 0")
     cdef Means a = Means(<const char*>&mean_a[0], &row, 0, mean_a.strides[0])
     cdef Means b = Means(<const char*>&mean_b[0], &row, 0, mean_b.strides[0])
     cdef double total = 0.0, peak = 0.0

@@ -35,6 +35,8 @@ def log_bounds(const double[:] deviation, const double[:] n, const double[:] var
     """Fill out with the log of the bound on P(mean > deviation)."""
     cdef double t, reach
     cdef Py_ssize_t i
+    if not deviation.shape[0] == n.shape[0] == variance.shape[0] == bound.shape[0] == out.shape[0]:
+        raise ValueError("deviation, n, variance, bound and out must have one length")
     with nogil:
         for i in range(out.shape[0]):
             t = deviation[i]
@@ -57,6 +59,7 @@ cdef inline uint64_t _fair_word(Bits* bits, uint64_t outcomes, uint64_t surplus)
 
 cdef void _sample_sums(Bits* bits, const double* values, uint64_t size, Py_ssize_t n,
                        Py_ssize_t fours, double* out) noexcept nogil:
+    """Each random word gives several draws: its leading digits in base `size`."""
     cdef uint64_t outcomes = size, surplus, w0, w1, w2, w3
     cdef double s0, s1, s2, s3
     cdef Py_ssize_t group, left, _, digits = 1
@@ -90,5 +93,10 @@ def sample_sums(bit_generator, const double[::1] values, Py_ssize_t n, double[::
     No other thread may be using the bit generator.
     """
     cdef Bits* bits = <Bits*>PyCapsule_GetPointer(bit_generator.capsule, "BitGenerator")
-    with nogil:
-        _sample_sums(bits, &values[0], values.shape[0], n, out.shape[0] // 4, &out[0])
+    if not 0 < <uint64_t>values.shape[0] < <uint64_t>1 << 32:
+        raise ValueError("values must have from 1 to 2^32 - 1 entries")
+    if n < 0 or out.shape[0] % 4:
+        raise ValueError("n cannot be negative, and the length of out must be a multiple of 4")
+    if out.shape[0]:
+        with nogil:
+            _sample_sums(bits, &values[0], values.shape[0], n, out.shape[0] // 4, &out[0])

@@ -5,8 +5,9 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 
 cdef struct Lookup:
     void* tables
-    # Fills log_bf, and unless they are NULL the mean and mean square of 1 / (1 + g),
-    # for `count` pairs of a table's index and f2.
+    # Fills log_bf for `count` pairs of a table's index and f2. The indexes are not checked.
+    # Tables made with moments=True also fill the mean and mean square of 1 / (1 + g), unless those
+    # are NULL. Other tables leave them alone.
     void (*evaluate)(void* tables, Py_ssize_t count, const int* index, const double* f2,
                      double* log_bf, double* mean, double* square) noexcept nogil
 

@@ -18,10 +18,12 @@ cdef enum:
     LANES = 32        # problems whose modes are found together
     REACH = 56        # j runs over [-REACH, REACH)
     NODES = 2 * REACH
-    STEPS = 40        # the commonest steps, eight to an octave, whose nodes are kept
+    STEP_SHIFT = 52 - 3   # a step keeps 3 of its 52 fraction bits, so there are eight to an octave
+    STEPS = 40        # the steps from 0.25 down, which no step exceeds, whose nodes are kept
     MAX_LEVEL = 12    # the most halvings
 
 
+# The law of x.
 cdef struct Shape:
     double alpha, beta, gamma, log_norm
     double knee           # where the density of log x bends
@@ -44,10 +46,11 @@ cdef struct Problems:
 
 
 cdef struct Grid:
-    double position[NODES]
-    double jacobian[NODES]
+    double position[NODES]    # j + 0.3 sinh(0.2 j)
+    double jacobian[NODES]    # its derivative
 
 
+# A Grid at one step.
 cdef struct Spread:
     double log_ratio[NODES]   # of x to its mode
     double ratio[NODES]
@@ -64,11 +67,11 @@ cdef struct Rules:
 cdef struct Nodes:
     double u[NODES]       # 1 / (1 + g)
     double weight[NODES]
-    int first, last
+    int first, last       # weights outside [first, last) are 0
 
 
 cdef struct Sums:
-    double total, mean, square
+    double total, mean, square    # of the weights, and of u and u^2 under them
 
 
 cdef inline void fill_grid(Grid* grid, double shift) noexcept nogil:
@@ -97,11 +100,12 @@ cdef inline void fill_rules(Rules* rules) noexcept nogil:
         rules.cosine[i], rules.sine[i] = cos(0.875 * M_PI * i), sin(0.875 * M_PI * i)
     for i in range(STEPS):
         fill_spread(&rules.spreads[i], rules.grids,
-                    from_bits(bits_of(0.25) - (<uint64_t>i << 49)), 0, NODES)
+                    from_bits(bits_of(0.25) - (<uint64_t>i << STEP_SHIFT)), 0, NODES)
 
 
 cdef inline double _rough_log(double x) noexcept nogil:
     """log(x) to within 0.04, from its leading bits."""
+    # The high word is about 2^20 (1023 + log2 x), and the factor is log(2) / 2^20.
     return (<int>(bits_of(x) >> 32) - 1072632447) * 6.610366630554199e-07
 
 
@@ -109,6 +113,7 @@ cdef inline int _nodes_to(double steps) noexcept nogil:
     """Roughly the j at which j + 0.3 sinh(0.2 j) reaches `steps`."""
     cdef double j = min(steps, 5.0 * _rough_log(1.0 + 6.67 * steps))
     j = 1.0 + 5.0 * _rough_log(1.0 + 6.67 * (steps - 0.78 * j))
+    # The margin lets `begin` round up to whole vectors of 8, and `_gap_at` look 3 nodes aside.
     return <int>min(steps + 1.0, j, REACH - 8.0)
 
 
@@ -160,7 +165,7 @@ cdef inline void locate(const Shape* s, Problems* p, int count) noexcept nogil:
                      + share * share * p.m[i] * fit * (1.0 - fit)
                      - share * (1.0 - share) * (p.m[i] * fit - p.q[i]))
         curvature = fabs(curvature)
-        p.step[i] = from_bits(bits_of(0.53 / sqrt(curvature + 5.5)) >> 49 << 49)
+        p.step[i] = from_bits(bits_of(0.53 / sqrt(curvature + 5.5)) >> STEP_SHIFT << STEP_SHIFT)
         p.x[i] = x
         p.mode[i] = vlog(x)
         p.peak[i] = (s.alpha * p.mode[i] - (s.alpha + s.beta) * vlog1p(x) - s.gamma / x
@@ -220,6 +225,7 @@ cdef inline double _add(const Rules* rules, const Nodes* nodes, Sums* sums) noex
     cdef double sine[8]
     cdef const double* w = <double*>nodes.weight
     cdef int j
+    # The wave repeats every 16 nodes, and changes sign every 8. evidence.pyx asserts NODES = 112.
     for j in range(16):
         folded[j] = (((w[j] + w[j + 16]) + (w[j + 32] + w[j + 48]))
                      + ((w[j + 64] + w[j + 80]) + w[j + 96]))
@@ -249,7 +255,7 @@ cdef inline double _gap_at(int knee, const Grid* grid, const Nodes* nodes) noexc
 
 
 cdef inline const Spread* _spread_for(double step, const Rules* rules, Spread* own) noexcept nogil:
-    cdef uint64_t kept = (bits_of(0.25) - bits_of(step)) >> 49
+    cdef uint64_t kept = (bits_of(0.25) - bits_of(step)) >> STEP_SHIFT
     if kept < STEPS:
         return &rules.spreads[kept]
     fill_spread(own, rules.grids, step, 0, NODES)
@@ -286,7 +292,7 @@ cdef inline int finish(const Shape* s, const Problems* p, int i, const Rules* ru
     spectrum = _add(rules, nodes, sums) / sums.total
     if moments:
         _add_moments(nodes, first, last, sums)
-    # These constants come from sweeps against brute force, as in tests/linear/test_accuracy.py.
+    # These constants are empirical: after a change, run bench/accuracy.py to measure the error.
     # Priors that are light-tailed, or narrower than the likelihood, need the most care.
     if s.beta > 1.0 or (s.gamma > 0.0 and min(p.scale[i], p.m[i] - p.q[i]) < 4.0):
         spectrum *= 30.0

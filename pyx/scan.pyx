@@ -3,6 +3,8 @@
 The `targets` are orthonormal columns: the constant, the kept ones, and then the outcomes with
 those projected out. All are 0 on rows that are left out. A candidate is summarised by its products
 with them and its sum of squares, once its first value is subtracted and its gaps are set to 0.
+
+So `sums` has a row for each candidate: `width` products, and then SQUARES, GAPS and SHIFT.
 """
 
 from libc.math cimport NAN, sqrt
@@ -27,8 +29,20 @@ cdef enum:
     COLUMN_BYTES = 1280
     ROW_BYTES = 512
     TILE = 1024       # candidates at a time, where rows are contiguous
+    TILE_STEP = TILE + 8  # a cache line more, so that a tile's rows fall in different cache sets
+    BAND = 6          # rows at a time, where rows are contiguous
+    PARTS = GROUP + 2     # the sums from one sweep: its products, the squares and the gaps
+    WEIGHTS = GROUP + 1   # what one row is multiplied by: its targets, and a weight for the squares
 
-TARGET_GROUP = GROUP
+# The entries after the products in a row of `sums`: the sum of squares and the count of missing
+# rows, both times the constant target's value, and the first value, which was subtracted.
+cdef enum:
+    SQUARES, GAPS, SHIFT, EXTRAS
+
+assert GROUP == 7 and BAND == 6, "_sweep_pair and _sweep_rows are written out for these"
+assert ROW_BYTES <= COLUMN_BYTES, "a Range has lanes for COLUMN_BYTES"
+
+TARGET_GROUP, EXTRA_SUMS = GROUP, EXTRAS
 
 
 cdef extern from *:
@@ -42,14 +56,43 @@ cdef extern from *:
     void prefetch "lindley_prefetch"(const void* address) noexcept nogil
 
 
-cdef struct Block:
-    Py_ssize_t rows, count, row_step, column_step
+# The least and the greatest value so far in each lane, in the candidates' own type. Lanes are kept
+# apart until the end, because the compiler will not vectorise a running minimum of floats.
+cdef struct Range:
+    void* least
+    void* greatest
+
+
+cdef struct Sweep:
+    Py_ssize_t rows, count, row_step, column_step   # of x, in values; one of the steps is 1
     bint careful                # if not, every row is used and no value is taken to be missing
     double code                 # what stands for a missing value, beside NaN
     const double* targets       # a row of this for each target
-    Py_ssize_t width            # of `sums`' rows, not counting the last three entries
-    # For each candidate: the products, the sum of squares, the missing rows, and the first value.
+    Py_ssize_t width
     double* sums
+    Range seen                  # NULL if it is not wanted
+
+
+cdef inline void _widen_lanes(const stored* x, const stored* y, Py_ssize_t count,
+                              Range seen) noexcept nogil:
+    cdef stored* least = <stored*>seen.least
+    cdef stored* greatest = <stored*>seen.greatest
+    cdef stored a, b, low, high
+    cdef Py_ssize_t i
+    for i in range(count):
+        a, b, low, high = x[i], y[i], least[i], greatest[i]
+        low, high = a if a < low else low, a if a > high else high
+        least[i], greatest[i] = b if b < low else low, b if b > high else high
+
+
+cdef inline void _widen(const stored* x, const stored* y, Py_ssize_t count,
+                        Range seen) noexcept nogil:
+    """Take two runs of at most COLUMN_BYTES into a range. Comparisons pass over NaN."""
+    cdef Py_ssize_t vector = 32 // sizeof(stored), ragged = count % vector if count > vector else 0
+    _widen_lanes(x, y, count - ragged, seen)
+    if ragged:
+        # Seeing some values twice is harmless, and quicker than taking the last few singly.
+        _widen_lanes(x + count - vector, y + count - vector, vector, seen)
 
 
 cdef inline bint _present(stored x, double code) noexcept nogil:
@@ -74,20 +117,21 @@ cdef inline void _request(const stored* x, Py_ssize_t count) noexcept nogil:
         prefetch(<const char*>x + 64 * line)
 
 
-cdef inline void _begin_one(const stored* x, const Block* b, Py_ssize_t j) noexcept nogil:
-    cdef double* sums = b.sums + j * (b.width + 3)
+cdef inline void _begin_one(const stored* x, const Sweep* b, Py_ssize_t j) noexcept nogil:
+    """Zero candidate j's sums, and take its first value on a row in use as its shift."""
+    cdef double* sums = b.sums + j * (b.width + EXTRAS)
     cdef Py_ssize_t i
     cdef stored value
-    for i in range(b.width + 3):
+    for i in range(b.width + EXTRAS):
         sums[i] = 0.0
     for i in range(b.rows):
         value = x[i * b.row_step + j * b.column_step]
         if b.targets[i] != 0.0 and _present(value, b.code):
-            sums[b.width + 2] = value
+            sums[b.width + SHIFT] = value
             break
 
 
-cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
+cdef inline void _begin(const stored* x, const Sweep* b) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(b.count):
         _begin_one(x, b, j)
@@ -96,7 +140,10 @@ cdef inline void _begin(const stored* x, const Block* b) noexcept nogil:
 cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, Py_ssize_t step,
                              Py_ssize_t rows, double code, double x_shift, double y_shift,
                              bint careful, double* out) noexcept nogil:
-    """Two contiguous candidates against seven targets, the first of which weighs the squares."""
+    """Two contiguous candidates against seven targets, the first of which weighs the squares.
+
+    out gets the PARTS sums of x, and then those of y.
+    """
     cdef double a0 = 0, a1 = 0, a2 = 0, a3 = 0, a4 = 0, a5 = 0, a6 = 0, a_square = 0, a_gaps = 0
     cdef double b0 = 0, b1 = 0, b2 = 0, b3 = 0, b4 = 0, b5 = 0, b6 = 0, b_square = 0, b_gaps = 0
     cdef double a, b, a_absent, b_absent
@@ -122,25 +169,27 @@ cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, 
     out[7], out[8], out[16], out[17] = a_square, a_gaps, b_square, b_gaps
 
 
-cdef inline void _credit(const Block* b, Py_ssize_t j, Py_ssize_t group, const double* part,
+cdef inline void _credit(const Sweep* b, Py_ssize_t j, Py_ssize_t group, const double* part,
                          Py_ssize_t step) noexcept nogil:
-    cdef double* sums = b.sums + j * (b.width + 3)
+    """Add the PARTS sums from one sweep, which lie `step` apart, to candidate j's."""
+    cdef double* sums = b.sums + j * (b.width + EXTRAS)
     cdef Py_ssize_t i
     for i in range(GROUP):
         sums[group * GROUP + i] += part[i * step]
     if group == 0:
-        sums[b.width] += part[GROUP * step] * (1.0 if b.careful else b.targets[0])
-        sums[b.width + 1] += part[(GROUP + 1) * step]
+        sums[b.width + SQUARES] += part[GROUP * step] * (1.0 if b.careful else b.targets[0])
+        sums[b.width + GAPS] += part[(GROUP + 1) * step]
 
 
-cdef dispatched _by_columns(const stored* x, const Block* b, Py_ssize_t step) noexcept nogil:
-    cdef double part[2 * GROUP + 4]
-    cdef const double* shifts = b.sums + b.width + 2
+cdef dispatched _by_columns(const stored* x, const Sweep* b, Py_ssize_t step) noexcept nogil:
+    cdef double part[2 * PARTS]
+    cdef const double* shifts = b.sums + b.width + SHIFT
     cdef const double* t
     cdef const stored* left
     cdef const stored* right
     cdef Py_ssize_t j, other, group, rows, at, last, first = 0, half = (b.count + 1) // 2
-    cdef Py_ssize_t piece = COLUMN_BYTES // sizeof(stored)
+    cdef Py_ssize_t piece = COLUMN_BYTES // sizeof(stored), stride = b.width + EXTRAS
+    cdef double x_shift, y_shift
     while first < b.rows:
         last = min(first + DEPTH, b.rows)
         # A pair comes from the two halves of the block, so that each is one steady stream.
@@ -156,17 +205,20 @@ cdef dispatched _by_columns(const stored* x, const Block* b, Py_ssize_t step) no
                 if other + 1 < b.count:
                     _request(left + b.column_step, rows)
                     _request(right + b.column_step, rows)
+                x_shift, y_shift = shifts[j * stride], shifts[other * stride]
                 for group in range(b.width // GROUP):
                     t = b.targets + group * GROUP * step + at
                     if b.careful:
-                        _sweep_pair(left, right, t, step, rows, b.code, shifts[j * (b.width + 3)],
-                                    shifts[other * (b.width + 3)], True, part)
+                        _sweep_pair(left, right, t, step, rows, b.code, x_shift, y_shift, True,
+                                    part)
                     else:
-                        _sweep_pair(left, right, t, step, rows, b.code, shifts[j * (b.width + 3)],
-                                    shifts[other * (b.width + 3)], False, part)
+                        _sweep_pair(left, right, t, step, rows, b.code, x_shift, y_shift, False,
+                                    part)
                     _credit(b, j, group, part, 1)
                     if j + half < b.count:
-                        _credit(b, other, group, part + GROUP + 2, 1)
+                        _credit(b, other, group, part + PARTS, 1)
+                if b.seen.least != NULL:
+                    _widen(left, right, rows, b.seen)
                 at += rows
         first = last
 
@@ -183,103 +235,136 @@ cdef inline void _take(stored x, double code, double shift, const double* t, bin
         total[GROUP + 1] += absent * t[0]
 
 
-cdef inline void _sweep_rows(const stored** lines, const double* t, Py_ssize_t first,
+cdef inline void _sweep_rows(const stored** starts, const double* t, Py_ssize_t first,
                              Py_ssize_t last, double code, const double* shifts, bint careful,
                              unaliased out) noexcept nogil:
     """Six contiguous rows of many candidates, against each row's targets and squares' weight."""
-    cdef double total[GROUP + 2]
+    cdef double total[PARTS]
     cdef Py_ssize_t j, target
     for j in range(first, last):
         for target in range(GROUP + 1 + careful):
-            total[target] = out[target * (TILE + 8) + j]
+            total[target] = out[target * TILE_STEP + j]
         # Written out, because the compiler would sooner vectorise a loop here than the outer one.
-        _take(lines[0][j], code, shifts[j], t, careful, total)
-        _take(lines[1][j], code, shifts[j], t + 8, careful, total)
-        _take(lines[2][j], code, shifts[j], t + 16, careful, total)
-        _take(lines[3][j], code, shifts[j], t + 24, careful, total)
-        _take(lines[4][j], code, shifts[j], t + 32, careful, total)
-        _take(lines[5][j], code, shifts[j], t + 40, careful, total)
+        _take(starts[0][j], code, shifts[j], t, careful, total)
+        _take(starts[1][j], code, shifts[j], t + WEIGHTS, careful, total)
+        _take(starts[2][j], code, shifts[j], t + 2 * WEIGHTS, careful, total)
+        _take(starts[3][j], code, shifts[j], t + 3 * WEIGHTS, careful, total)
+        _take(starts[4][j], code, shifts[j], t + 4 * WEIGHTS, careful, total)
+        _take(starts[5][j], code, shifts[j], t + 5 * WEIGHTS, careful, total)
         for target in range(GROUP + 1 + careful):
-            out[target * (TILE + 8) + j] = total[target]
+            out[target * TILE_STEP + j] = total[target]
 
 
-cdef inline void _sweep_band(const stored* x, const Block* b, const double* targets,
+cdef inline void _sweep_band(const stored* x, const Sweep* b, const double* targets,
                              Py_ssize_t step, Py_ssize_t rows, Py_ssize_t count,
-                             const double* shifts, double* out) noexcept nogil:
+                             const double* shifts, bint track, double* out) noexcept nogil:
     """The next six of `rows` rows. If there are fewer, the rest count for nothing."""
-    cdef double t[6 * (GROUP + 1)]
-    cdef const stored* lines[6]
+    cdef double t[BAND * WEIGHTS]
+    cdef const stored* starts[BAND]
     cdef Py_ssize_t i, target, last, first = 0
-    for i in range(6):
-        lines[i] = x + min(i, rows - 1) * b.row_step
+    for i in range(BAND):
+        starts[i] = x + min(i, rows - 1) * b.row_step
         for target in range(GROUP):
-            t[8 * i + target] = targets[target * step + i] if i < rows else 0.0
-        t[8 * i + GROUP] = t[8 * i] if b.careful else i < rows
+            t[WEIGHTS * i + target] = targets[target * step + i] if i < rows else 0.0
+        t[WEIGHTS * i + GROUP] = t[WEIGHTS * i] if b.careful else i < rows
     while first < count:
         last = min(first + ROW_BYTES // <Py_ssize_t>sizeof(stored), count)
-        for i in range(6 if rows >= 12 else 0):
-            _request(lines[i] + 6 * b.row_step + first, last - first)
-        if b.careful or rows < 6:
-            _sweep_rows(lines, t, first, last, b.code, shifts, True, out)
+        if rows >= 2 * BAND:
+            for i in range(BAND):
+                _request(starts[i] + BAND * b.row_step + first, last - first)
+        if b.careful or rows < BAND:
+            _sweep_rows(starts, t, first, last, b.code, shifts, True, out)
         else:
-            _sweep_rows(lines, t, first, last, b.code, shifts, False, out)
+            _sweep_rows(starts, t, first, last, b.code, shifts, False, out)
+        if track:
+            for i in range(BAND // 2):
+                _widen(starts[2 * i] + first, starts[2 * i + 1] + first, last - first, b.seen)
         first = last
 
 
-cdef dispatched _by_rows(const stored* x, const Block* b, Py_ssize_t step,
+cdef dispatched _by_rows(const stored* x, const Sweep* b, Py_ssize_t step,
                          double* scratch) noexcept nogil:
     cdef double* shifts = scratch
-    cdef double* parts = scratch + TILE + 8
+    cdef double* parts = scratch + TILE_STEP
     cdef Py_ssize_t i, j, group, count, groups = b.width // GROUP, first = 0
     _begin(x, b)
     while first < b.count:
         count = min(<Py_ssize_t>TILE, b.count - first)
-        memset(parts, 0, groups * (GROUP + 2) * (TILE + 8) * sizeof(double))
+        memset(parts, 0, groups * PARTS * TILE_STEP * sizeof(double))
         for j in range(count):
-            shifts[j] = b.sums[(first + j) * (b.width + 3) + b.width + 2]
+            shifts[j] = b.sums[(first + j) * (b.width + EXTRAS) + b.width + SHIFT]
         i = 0
         while i < b.rows:
             for group in range(groups):
                 _sweep_band(x + i * b.row_step + first, b, b.targets + group * GROUP * step + i,
-                            step, b.rows - i, count, shifts,
-                            parts + group * (GROUP + 2) * (TILE + 8))
-            i += 6
+                            step, b.rows - i, count, shifts, group == 0 and b.seen.least != NULL,
+                            parts + group * PARTS * TILE_STEP)
+            i += BAND
         for group in range(groups):
             for j in range(count):
-                _credit(b, first + j, group, parts + group * (GROUP + 2) * (TILE + 8) + j, TILE + 8)
+                _credit(b, first + j, group, parts + group * PARTS * TILE_STEP + j, TILE_STEP)
         first += count
 
 
-cdef inline Block _block(const stored[:, :] x, bint careful, double code,
-                         const double[:, ::1] targets, double[:, ::1] sums) noexcept:
+cdef int _check_layout(const stored[:, :] x) except -1:
     cdef Py_ssize_t size = sizeof(stored)
-    return Block(x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, careful,
-                 code, &targets[0, 0], sums.shape[1] - 3, &sums[0, 0])
+    if x.shape[0] == 0 or x.shape[1] == 0:
+        raise ValueError("x is empty")
+    if x.strides[0] % size or x.strides[1] % size or size not in (x.strides[0], x.strides[1]):
+        raise ValueError("x must have contiguous rows or columns, and aligned values")
+    return 0
+
+
+cdef Sweep _describe(const stored[:, :] x, bint careful, double code, const double[:, ::1] targets,
+                     double[:, ::1] sums, stored[:, ::1] seen) except *:
+    """Check what `sweep` and `clean` share, and gather it."""
+    cdef Py_ssize_t size = sizeof(stored)
+    cdef Range lanes = Range(NULL, NULL)
+    _check_layout(x)
+    if targets.shape[0] == 0 or targets.shape[1] < x.shape[0]:
+        raise ValueError("targets must have some rows, and a column for each row of x")
+    if sums.shape[0] != x.shape[1] or sums.shape[1] <= EXTRAS:
+        raise ValueError(f"sums must have shape (candidates, products + {<int>EXTRAS})")
+    if seen is not None:
+        if seen.shape[0] != 2 or seen.shape[1] * size != COLUMN_BYTES:
+            raise ValueError(f"seen must have two rows of {<int>COLUMN_BYTES} bytes")
+        lanes = Range(&seen[0, 0], &seen[1, 0])
+    return Sweep(x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, careful,
+                 code, &targets[0, 0], sums.shape[1] - EXTRAS, &sums[0, 0], lanes)
+
+
+def empty_range(dtype):
+    """Lanes for `seen`. The values that pass lie from seen[0].min() to seen[1].max(), as 0 does."""
+    memory = np.zeros(2 * COLUMN_BYTES + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start:start + 2 * COLUMN_BYTES].view(dtype).reshape(2, -1)
 
 
 def sweep(const stored[:, :] x, bint careful, double code, const double[:, ::1] targets,
-          double[:, ::1] sums):
-    """Fill sums, for x with contiguous rows or columns and targets padded to whole groups.
+          double[:, ::1] sums, stored[:, ::1] seen=None):
+    """Fill sums for x, of shape (rows, candidates), and widen `seen` to hold its values.
 
-    The squares and the count of missing rows come out multiplied by the constant target's value.
+    `targets` has a row for each product, padded with zeros to a multiple of TARGET_GROUP.
     Unless `careful`, every row must be in use, and a NaN makes its candidate's sums NaN.
     """
-    cdef Block b = _block(x, careful, code, targets, sums)
-    cdef double[::1] scratch = np.empty((b.width // GROUP * (GROUP + 2) + 1) * (TILE + 8) + 8)
+    cdef Sweep b = _describe(x, careful, code, targets, sums, seen)
+    if b.width != targets.shape[0] or b.width % GROUP:
+        raise ValueError(f"targets must have a row for each product, in groups of {<int>GROUP}")
+    # A tile's shifts and each group's parts, and a cache line to align them.
+    cdef double[::1] scratch = np.empty((1 + b.width // GROUP * PARTS) * TILE_STEP + 8)
     with nogil:
         if b.row_step == 1:
             _by_columns(&x[0, 0], &b, targets.shape[1])
         else:
-            _by_rows(&x[0, 0], &b, targets.shape[1],
-                     aligned(&scratch[0]))
+            _by_rows(&x[0, 0], &b, targets.shape[1], aligned(&scratch[0]))
 
 
-cdef inline void _clean_line(const stored* x, Py_ssize_t count, double code, const double* weight,
-                             const double* shift, bint across, unaliased out, unaliased squares,
-                             unaliased gaps) noexcept nogil:
+cdef inline void _clean_run(const stored* x, Py_ssize_t count, const Sweep* b, const double* weight,
+                            const double* shift, bint across, unaliased out, unaliased squares,
+                            unaliased gaps) noexcept nogil:
     """One row `across` the candidates, or else one candidate. The flag is a constant."""
-    cdef double value, absent, share, square = 0.0, gap = 0.0
-    cdef Py_ssize_t i
+    cdef double value, absent, share, square = 0.0, gap = 0.0, code = b.code
+    cdef Py_ssize_t i, piece, at = 0, half = (count + 1) // 2
     for i in range(count):
         value = _shifted(x[i], code, shift[i if across else 0], &absent)
         out[i], share = value, weight[0 if across else i]
@@ -292,32 +377,42 @@ cdef inline void _clean_line(const stored* x, Py_ssize_t count, double code, con
     if not across:
         squares[0] += square
         gaps[0] += gap
+    if b.seen.least != NULL:
+        while at < half:
+            piece = min(COLUMN_BYTES // <Py_ssize_t>sizeof(stored), half - at)
+            _widen(x + at, x + count - half + at, piece, b.seen)
+            at += piece
 
 
-cdef dispatched _clean(const stored* x, const Block* b, Py_ssize_t first, Py_ssize_t rows,
+cdef dispatched _clean(const stored* x, const Sweep* b, Py_ssize_t first, Py_ssize_t rows,
                        double* out, double* totals) noexcept nogil:
+    """`totals` is scratch for three vectors: the candidates' squares, gaps and shifts."""
     cdef Py_ssize_t i, j, m = b.count
     if first == 0:
         _begin(x, b)
     for j in range(m):
         totals[j] = totals[m + j] = 0.0
-        totals[2 * m + j] = b.sums[j * (b.width + 3) + b.width + 2]
-    for j in range(m if b.row_step == 1 else 0):
-        _clean_line(x + j * b.column_step + first, rows, b.code, b.targets + first,
-                    totals + 2 * m + j, False, out + j * rows, totals + j, totals + m + j)
-    for i in range(0 if b.row_step == 1 else rows):
-        _request(x + min(first + i + 4, b.rows - 1) * b.row_step, m)
-        _clean_line(x + (first + i) * b.row_step, m, b.code, b.targets + first + i,
-                    totals + 2 * m, True, out + i * m, totals, totals + m)
+        totals[2 * m + j] = b.sums[j * (b.width + EXTRAS) + b.width + SHIFT]
+    if b.row_step == 1:
+        for j in range(m):
+            _clean_run(x + j * b.column_step + first, rows, b, b.targets + first,
+                       totals + 2 * m + j, False, out + j * rows, totals + j, totals + m + j)
+    else:
+        for i in range(rows):
+            _request(x + min(first + i + 4, b.rows - 1) * b.row_step, m)
+            _clean_run(x + (first + i) * b.row_step, m, b, b.targets + first + i,
+                       totals + 2 * m, True, out + i * m, totals, totals + m)
     for j in range(m):
-        b.sums[j * (b.width + 3) + b.width] += totals[j]
-        b.sums[j * (b.width + 3) + b.width + 1] += totals[m + j]
+        b.sums[j * (b.width + EXTRAS) + b.width + SQUARES] += totals[j]
+        b.sums[j * (b.width + EXTRAS) + b.width + GAPS] += totals[m + j]
 
 
 def clean(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums,
-          Py_ssize_t first, Py_ssize_t rows, double[::1] out):
+          Py_ssize_t first, Py_ssize_t rows, double[::1] out, stored[:, ::1] seen=None):
     """`sweep` for some rows, leaving the products to BLAS: out gets the values, in x's order."""
-    cdef Block b = _block(x, True, code, targets, sums)
+    cdef Sweep b = _describe(x, True, code, targets, sums, seen)
+    if not (0 <= first and 0 < rows <= b.rows - first) or out.shape[0] < rows * b.count:
+        raise ValueError("the rows must lie within x, and out must hold all their values")
     cdef double[::1] totals = np.empty(3 * b.count)
     with nogil:
         _clean(&x[0, 0], &b, first, rows, &out[0], &totals[0])
@@ -327,21 +422,24 @@ cdef dispatched _mark(const stored* x, Py_ssize_t rows, Py_ssize_t count, Py_ssi
                       Py_ssize_t column_step, double code, uint64_t* marks) noexcept nogil:
     cdef Py_ssize_t i, j, word, words = (rows + 63) >> 6
     cdef uint64_t bits, bit
-    cdef const stored* line
-    for j in range(count if row_step == 1 else 0):
-        for word in range(words):
-            bits, line = 0, x + j * column_step + 64 * word
-            for i in range(min(64, rows - 64 * word)):
-                bits |= <uint64_t>(not _present(line[i], code)) << i
-            marks[word * count + j] = bits
-    for i in range(0 if row_step == 1 else rows):
-        bit, line = <uint64_t>1 << (i & 63), x + i * row_step
+    cdef const stored* run
+    if row_step == 1:
         for j in range(count):
-            marks[(i >> 6) * count + j] |= 0 if _present(line[j], code) else bit
+            for word in range(words):
+                bits, run = 0, x + j * column_step + 64 * word
+                for i in range(min(64, rows - 64 * word)):
+                    bits |= <uint64_t>(not _present(run[i], code)) << i
+                marks[word * count + j] = bits
+    else:
+        for i in range(rows):
+            bit, run = <uint64_t>1 << (i & 63), x + i * row_step
+            for j in range(count):
+                marks[(i >> 6) * count + j] |= 0 if _present(run[j], code) else bit
 
 
 def mark(const stored[:, :] x, double code):
     """The missing values as bits, with a row for each 64 rows of x."""
+    _check_layout(x)
     result = np.zeros(((x.shape[0] + 63) >> 6, x.shape[1]), np.uint64)
     cdef uint64_t[:, ::1] marks = result
     cdef Py_ssize_t size = sizeof(stored)
@@ -351,11 +449,11 @@ def mark(const stored[:, :] x, double code):
     return result
 
 
-cdef struct Design:
+cdef struct Null:
     const double* by_row        # the targets, with a row for each of the data's and a last of zeros
     const double* norms         # of the outcomes' residuals
     Py_ssize_t rows, stride, kept, outcomes
-    double n, doubt, rounding
+    double n, least_share, rounding
 
 
 cdef inline void _take_four(const double* a, const double* b, const double* c, const double* d,
@@ -368,7 +466,7 @@ cdef inline void _take_four(const double* a, const double* b, const double* c, c
         gram[kept * stride + j] -= (a[j] * a[j] + b[j] * b[j]) + (c[j] * c[j] + d[j] * d[j])
 
 
-cdef inline bint _without_gaps(const Design* d, const uint64_t* marks, Py_ssize_t step,
+cdef inline bint _without_gaps(const Null* d, const uint64_t* marks, Py_ssize_t step,
                                Py_ssize_t* places, double* gram, double* products) noexcept nogil:
     """Project on the kept columns as they are without a candidate's missing rows.
 
@@ -382,9 +480,11 @@ cdef inline bint _without_gaps(const Design* d, const uint64_t* marks, Py_ssize_
     for word in range((d.rows + 63) >> 6):
         bits = marks[word * step]
         while bits:
+            # The lowest bit that is set, located by its exponent as a float.
             places[count] = 64 * word + (bits_of(<double>(bits & (~bits + 1))) >> 52) - 1023
             bits &= bits - 1
             count += 1
+    # Rows are taken out four at a time, and the last row of by_row is there to pad them.
     places[count] = places[count + 1] = places[count + 2] = d.rows
     for j in range(stride):
         gram[kept * stride + j] = 1.0
@@ -397,6 +497,7 @@ cdef inline bint _without_gaps(const Design* d, const uint64_t* marks, Py_ssize_
                    kept, stride, gram)
     for i in range(kept):
         row = gram + i * stride
+        # Little of this kept column is left, so dividing by it would cost too many digits.
         if row[i] < 1e-3:
             return False
         inverse = 1.0 / sqrt(row[i])
@@ -411,64 +512,86 @@ cdef inline bint _without_gaps(const Design* d, const uint64_t* marks, Py_ssize_
     return True
 
 
-cdef inline bint _test(const Design* d, const double* products, const double* totals,
+cdef inline bint _test(const Null* d, const double* products, const double* totals,
                        double squares, double df, unaliased f2, unaliased beta,
                        unaliased se) noexcept nogil:
+    """Regress each outcome's residual, whose sum of squares is totals[j], on the candidate's.
+
+    It explains products[j]^2 / squares. Returns False if too little of some outcome is left.
+    """
     cdef double explained, left, inverse = 1.0 / squares, spread = inverse / df
     cdef Py_ssize_t j, close = 0
     for j in range(d.outcomes):
         explained = products[j] * products[j] * inverse
         left = totals[j] - explained
-        close += left < d.doubt
+        close += left < d.least_share
         f2[j] = explained / left
         beta[j] = products[j] * inverse * d.norms[j]
         se[j] = sqrt(left * spread) * d.norms[j]
     return close == 0
 
 
-cdef dispatched _finish(const Design* d, double* sums, Py_ssize_t count, Py_ssize_t width,
+cdef dispatched _finish(const Null* d, double* sums, Py_ssize_t count, Py_ssize_t width,
                         const uint64_t* marks, Py_ssize_t* places, double* gram, const double* ones,
                         double* f2, double* beta, double* se, int* gaps, char* done) noexcept nogil:
     cdef double* own
     cdef double whole, squares, shift, root = sqrt(d.n)
     cdef Py_ssize_t i, j, at
     for j in range(count):
-        own, at = sums + j * (width + 3), j * d.outcomes
-        whole, shift = own[width] * root, own[width + 2]
-        gaps[j] = <int>(own[width + 1] * root + 0.5)
+        own, at = sums + j * (width + EXTRAS), j * d.outcomes
+        whole, shift = own[width + SQUARES] * root, own[width + SHIFT]
+        gaps[j] = <int>(own[width + GAPS] * root + 0.5)
         done[j] = (1e-250 < whole < 1e250) and d.n - gaps[j] > d.kept + 1
         if done[j] and gaps[j]:
-            done[j] = _without_gaps(d, marks + j, count, places, gram, own)
+            done[j] = marks != NULL and _without_gaps(d, marks + j, count, places, gram, own)
         squares = whole
         for i in range(d.kept):
             squares -= own[i] * own[i]
         # Anything close to a difference of nearly equal numbers goes the slow and sure way.
-        done[j] = done[j] and squares > d.doubt * whole + d.rounding * d.n * shift * shift
+        done[j] = done[j] and squares > d.least_share * whole + d.rounding * d.n * shift * shift
         done[j] = done[j] and _test(d, own + d.kept, gram + d.kept * d.stride + d.kept if gaps[j]
                                     else ones, squares, d.n - gaps[j] - d.kept - 1, f2 + at,
                                     beta + at, se + at)
-        for i in range(0 if done[j] else d.outcomes):
-            f2[at + i], beta[at + i], se[at + i] = 0.0, NAN, NAN
+        if not done[j]:
+            for i in range(d.outcomes):
+                f2[at + i], beta[at + i], se[at + i] = 0.0, NAN, NAN
 
 
 def finish(double[:, ::1] sums, const uint64_t[:, ::1] marks, const double[:, ::1] by_row,
-           Py_ssize_t kept, const double[::1] norms, double n, double doubt, double rounding,
-           double[:, ::1] f2, double[:, ::1] beta, double[:, ::1] se):
+           Py_ssize_t kept, const double[::1] norms, double n, double least_share,
+           double rounding, double[:, ::1] f2, double[:, ::1] beta, double[:, ::1] se):
     """Fill in each candidate's tests. Returns its missing rows, and whether it could be tested.
 
-    It could not if a residual is below `doubt` of its whole sum of squares, or below `rounding`
-    of the uncentred one.
+    It could not if a residual is below `least_share` of its whole sum of squares, or below
+    `rounding` of the uncentred one. `marks` is from `mark`, or None if nothing is missing. The
+    first `kept` targets are the null's, n rows are in use, and f2, beta and se have shape
+    (candidates, outcomes).
     """
-    cdef Design d = Design(&by_row[0, 0], &norms[0], by_row.shape[0] - 1, by_row.shape[1], kept,
-                           norms.shape[0], n, doubt, rounding)
-    results = np.empty(sums.shape[0], np.intc), np.empty(sums.shape[0], np.int8)
+    cdef Py_ssize_t j, count = sums.shape[0], rows = by_row.shape[0] - 1, outcomes = norms.shape[0]
+    if min(count, rows, kept, outcomes) < 1:
+        raise ValueError("there must be some candidates, rows, kept columns and outcomes")
+    if kept > min(by_row.shape[1], sums.shape[1] - EXTRAS) - outcomes:
+        raise ValueError("by_row and sums must have a column for each kept column and outcome")
+    if not (count == f2.shape[0] == beta.shape[0] == se.shape[0]
+            and outcomes == f2.shape[1] == beta.shape[1] == se.shape[1]):
+        raise ValueError("f2, beta and se must have shape (candidates, outcomes)")
+    if marks is not None:
+        if marks.shape[0] != (rows + 63) >> 6 or marks.shape[1] != count:
+            raise ValueError("marks must have a row for each 64 rows, and a column a candidate")
+        for j in range(count):
+            if marks[marks.shape[0] - 1, j] >> ((rows - 1) & 63) > 1:
+                raise ValueError("marks has a bit beyond the last row")
+    cdef Null d = Null(&by_row[0, 0], &norms[0], rows, by_row.shape[1], kept, outcomes, n,
+                       least_share, rounding)
+    results = np.empty(count, np.intc), np.empty(count, np.int8)
     cdef int[::1] gaps = results[0]
     cdef int8_t[::1] done = results[1]
     cdef const uint64_t* bits = NULL if marks is None else <uint64_t*>&marks[0, 0]
     cdef Py_ssize_t[::1] places = np.empty(1 if marks is None else d.rows + 3, np.intp)
     cdef double[::1] gram = np.empty((kept + 1) * d.stride + 8), ones = np.ones(d.outcomes)
     with nogil:
-        _finish(&d, &sums[0, 0], sums.shape[0], sums.shape[1] - 3, bits, &places[0],
-                aligned(&gram[0]), &ones[0], &f2[0, 0],
-                &beta[0, 0], &se[0, 0], &gaps[0], <char*>&done[0])
+        _finish(&d, &sums[0, 0], count, sums.shape[1] - EXTRAS, bits, &places[0], aligned(&gram[0]),
+                &ones[0], &f2[0, 0], &beta[0, 0], &se[0, 0], &gaps[0], <char*>&done[0])
+    if marks is None and results[0].any():
+        raise ValueError("sums counts missing rows, so marks is needed")
     return results[0], results[1].view(bool)

@@ -8,21 +8,24 @@ from libc.math cimport floor
 from dispatch cimport dispatched, unaliased
 
 cdef enum:
-    BLOCK = 256
-    ORDERS = 8
+    CHUNK = 256       # rows at a time
+    SHORT_CHUNK = 64  # the same for `total`, whose state then stays in the registers
+    ORDERS = 8        # moments to a cell
+
+assert ORDERS == 2 * 4, "_spread forms the powers as two runs of four"
 
 
 cdef dispatched _design(const double* x, Py_ssize_t rows, const double* rise, const double* fall,
-                        Py_ssize_t terms, unaliased out) noexcept nogil:
-    cdef double last[BLOCK]
-    cdef double before[BLOCK]
+                        Py_ssize_t length, unaliased out) noexcept nogil:
+    cdef double last[CHUNK]
+    cdef double before[CHUNK]
     cdef double value
     cdef Py_ssize_t i, k, count, first = 0
     while first < rows:
-        count = min(<Py_ssize_t>BLOCK, rows - first)
+        count = min(<Py_ssize_t>CHUNK, rows - first)
         for i in range(count):
             last[i], before[i] = 1.0, 0.0
-        for k in range(terms):
+        for k in range(length):
             for i in range(count):
                 value = rise[k] * x[first + i] * last[i] - fall[k] * before[i]
                 before[i] = last[i]
@@ -33,36 +36,40 @@ cdef dispatched _design(const double* x, Py_ssize_t rows, const double* rise, co
 
 def design(const double[::1] x, const double[::1] rise, const double[::1] fall, double[:, ::1] out):
     """Fill row k of out with p[k + 1] at each x."""
+    if out.shape[1] != x.shape[0] or min(rise.shape[0], fall.shape[0]) < out.shape[0]:
+        raise ValueError("out needs a column for each x, and rise and fall a value for each row")
     if out.shape[0] and out.shape[1]:
         with nogil:
             _design(&x[0], x.shape[0], &rise[0], &fall[0], out.shape[0], &out[0, 0])
 
 
 cdef dispatched _total(const double* x, Py_ssize_t rows, const double* rise, const double* fall,
-                       const double* coefficients, Py_ssize_t terms, unaliased out) noexcept nogil:
-    cdef double at[64]
-    cdef double last[64]
-    cdef double before[64]
+                       const double* coefficients, Py_ssize_t length, unaliased out) noexcept nogil:
+    cdef double at[SHORT_CHUNK]
+    cdef double last[SHORT_CHUNK]
+    cdef double before[SHORT_CHUNK]
     cdef double value
     cdef Py_ssize_t i, k, first = 0
     while first < rows:
-        for i in range(64):
+        for i in range(SHORT_CHUNK):
             at[i] = x[min(first + i, rows - 1)]
             last[i], before[i] = 0.0, 0.0
         # Clenshaw's recurrence.
-        for k in range(terms, 0, -1):
-            for i in range(64):
+        for k in range(length, 0, -1):
+            for i in range(SHORT_CHUNK):
                 value = rise[k] * at[i] * last[i] + (coefficients[k - 1] - fall[k + 1] * before[i])
                 before[i] = last[i]
                 last[i] = value
-        for i in range(min(64, rows - first)):
+        for i in range(min(<Py_ssize_t>SHORT_CHUNK, rows - first)):
             out[first + i] = rise[0] * at[i] * last[i] - fall[1] * before[i]
-        first += 64
+        first += SHORT_CHUNK
 
 
 def total(const double[::1] x, const double[::1] rise, const double[::1] fall,
           const double[::1] coefficients, double[::1] out):
-    """Fill out with the sum of coefficients[k] p[k + 1]. rise and fall run two terms further."""
+    """Fill out with the sum of coefficients[k] p[k + 1]."""
+    if out.shape[0] != x.shape[0] or min(rise.shape[0], fall.shape[0]) < coefficients.shape[0] + 2:
+        raise ValueError("out must be as long as x, and rise and fall 2 longer than coefficients")
     if out.shape[0]:
         with nogil:
             _total(&x[0], x.shape[0], &rise[0], &fall[0], &coefficients[0], coefficients.shape[0],
@@ -70,12 +77,15 @@ def total(const double[::1] x, const double[::1] rise, const double[::1] fall,
 
 
 cdef dispatched _spread(const double* u, Py_ssize_t rows, const double* values, Py_ssize_t width,
-                        Py_ssize_t cells, unaliased moments) noexcept nogil:
+                        Py_ssize_t cells, unaliased moments, bint* stray) noexcept nogil:
     cdef double powers[ORDERS]
     cdef double place, offset, square, value
     cdef double* target
     cdef Py_ssize_t i, j, order
     for i in range(rows):
+        if not 0.0 <= u[i] <= 1.0:
+            stray[0] = True
+            return
         place = min(floor(u[i] * cells), cells - 1.0)
         offset = u[i] * cells - place - 0.5
         square = offset * offset
@@ -94,18 +104,26 @@ def spread(const double[::1] u, const double[:, ::1] values, double[:, :, ::1] m
 
     The offset is that of u from its cell's middle, in cell widths.
     """
-    with nogil:
-        _spread(&u[0], u.shape[0], &values[0, 0], values.shape[0], moments.shape[0],
-                &moments[0, 0, 0])
+    cdef bint stray = False
+    if values.shape[1] != u.shape[0]:
+        raise ValueError("values must have a column for each u")
+    if moments.shape[0] == 0 or moments.shape[1] != values.shape[0] or moments.shape[2] != ORDERS:
+        raise ValueError(f"moments must have shape (cells, len(values), {<int>ORDERS})")
+    if values.shape[0] and values.shape[1]:
+        with nogil:
+            _spread(&u[0], u.shape[0], &values[0, 0], values.shape[0], moments.shape[0],
+                    &moments[0, 0, 0], &stray)
+    if stray:
+        raise ValueError("u must be from 0 to 1")
 
 
 cdef dispatched _cubic(const double* x, Py_ssize_t rows, const double* knots, Py_ssize_t pieces,
                        const double* c, unaliased out) noexcept nogil:
-    cdef int piece[BLOCK]
+    cdef int piece[CHUNK]
     cdef double offset, value
     cdef Py_ssize_t i, j, count, first = 0
     while first < rows:
-        count = min(<Py_ssize_t>BLOCK, rows - first)
+        count = min(<Py_ssize_t>CHUNK, rows - first)
         for i in range(count):
             piece[i] = 0
         for j in range(1, pieces):
@@ -121,6 +139,8 @@ cdef dispatched _cubic(const double* x, Py_ssize_t rows, const double* knots, Py
 
 def cubic(const double[::1] x, const double[::1] knots, const double[:, ::1] c, double[::1] out):
     """Fill out with a piecewise cubic in SciPy's layout, clipped to [0, 1]."""
+    if out.shape[0] != x.shape[0] or c.shape[0] != 4 or not 0 < c.shape[1] == knots.shape[0] - 1:
+        raise ValueError("out must be as long as x, and c must have shape (4, len(knots) - 1)")
     if out.shape[0]:
         with nogil:
             _cubic(&x[0], x.shape[0], &knots[0], c.shape[1], &c[0, 0], &out[0])

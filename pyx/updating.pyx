@@ -8,11 +8,20 @@ def update(double[:, ::1] r, double[::1] sizes, double[:, ::1] rows, const doubl
            double[:, ::1] out):
     """Rotate rows of the null's columns, the tested ones and y into r, overwriting them.
 
-    `sizes` has each column's running sum of squares. A column counts from the first row on which
-    its residual exceeds `tolerance` times its size. out's rows get f2, k and k_null.
+    r is (p, p) and rows is (m, p), of which the first `null` columns are the null's. Each row
+    enters as (row - shift) * root, where `roots` has the square roots of the weights. `sizes` has
+    each column's running sum of squares. A column counts from the first row on which its residual
+    exceeds `tolerance` times its length. out is (3, m), and gets f2, k and k_null after each row.
     """
     cdef Py_ssize_t i, j, later, width = r.shape[0], k, k_null
     cdef double cosine, sine, length, top, explained, rss
+    if not (width == r.shape[1] == rows.shape[1] == sizes.shape[0] == shift.shape[0]
+            == tolerance.shape[0]):
+        raise ValueError("r must be square, and rows, sizes, shift and tolerance as wide as it")
+    if out.shape[0] != 3 or not rows.shape[0] == roots.shape[0] == out.shape[1]:
+        raise ValueError("roots must have shape (len(rows),), and out (3, len(rows))")
+    if not 0 <= null < width:
+        raise ValueError(f"null must be from 0 to {width - 1}")
     with nogil:
         for i in range(rows.shape[0]):
             for j in range(width):

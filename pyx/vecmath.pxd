@@ -22,6 +22,7 @@ cdef inline double _reduced_expm1(double x, double* power) noexcept nogil:
     # Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits.
     cdef double shifted = x * 1.4426950408889634 + 6755399441055744.0
     cdef double k = shifted - 6755399441055744.0
+    # r = x - k log 2, with log 2 in two parts so that the first product is exact.
     cdef double r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
     cdef double r2 = r * r
     cdef double even = 2.0914679376583935e-09 * r2 + 2.7557273661348637e-07
@@ -53,11 +54,13 @@ cdef inline double vexpm1(double x) noexcept nogil:
 
 cdef inline uint64_t _exponent_field(double x) noexcept nogil:
     """The biased exponent k + 1023 for which x / 2^k is in [sqrt(1/2), sqrt(2))."""
+    # The constant is bits_of(1) - bits_of(sqrt(1/2)), which carries into the exponent from sqrt(2).
     return (bits_of(x) + <uint64_t>0x00095f619980c433) >> 52
 
 
 cdef inline double _reduced_log(double f, uint64_t field) noexcept nogil:
     """log(2^k (1 + f)), where field is k + 1023."""
+    # Put in the low bits of 2^52, field becomes a float; then take off 2^52 + 1023.
     cdef double k = from_bits(field | <uint64_t>0x4330000000000000) - 4503599627371519.0
     cdef double s = f / (2.0 + f)
     cdef double z = s * s

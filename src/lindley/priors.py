@@ -10,19 +10,22 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from lindley.checks import number, one_of
+from lindley._kernels.evidence import FIXED, MIXTURE, SCHWARZ
+from lindley.checks import Array, number, one_of
 
-MIXTURE, FIXED, SCHWARZ = range(3)
 # (kind, alpha, beta, gamma, log_norm). For a mixture, x has the density
 # exp(log_norm) x^(alpha - 1) (1 + x)^-(alpha + beta) exp(-gamma / x).
 MixingLaw = tuple[int, float, float, float, float]
+# One number, or one for each of several problems.
+Numbers: TypeAlias = "float | Array"
 
 
 def _lomax(beta: float) -> MixingLaw:
+    """x has density beta (1 + x)^-(1 + beta)."""
     return (MIXTURE, 1.0, beta, 0.0, math.log(beta))
 
 
@@ -30,7 +33,7 @@ class Prior(ABC):
     """A prior on g."""
 
     @abstractmethod
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         """The law of x, the offset and the scale, for numbers or arrays n and k."""
 
     def __str__(self) -> str:
@@ -50,7 +53,7 @@ class Intrinsic(Prior):
     # x = cot²φ
     _LAW = (MIXTURE, 0.5, 0.5, 0.0, -math.log(math.pi))
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         least = n / (k + 1)
         return self._LAW, least, least
 
@@ -80,7 +83,7 @@ class GPrior(Prior):
     def __repr__(self) -> str:
         return f"GPrior(g={getattr(self.g, '__name__', self.g)})"
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         if not callable(self.g):
             return self._LAW, n if self.g is None else self.g, 0.0
         sizes, places = np.unique(n, return_inverse=True)
@@ -112,7 +115,7 @@ class ZellnerSiow(Prior):
     def __post_init__(self) -> None:
         number(self.scale, "scale", 1e-8, 1e8)
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         return self._LAW, 0.0, n * (0.5 * self.scale**2)
 
 
@@ -135,7 +138,7 @@ class HyperG(_Hyper):
 
     _law: MixingLaw
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         return self._law, 0.0, 1.0
 
 
@@ -150,7 +153,7 @@ class HyperGN(_Hyper):
 
     _law: MixingLaw
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         return self._law, 0.0, n
 
 
@@ -166,7 +169,7 @@ class Robust(Prior):
 
     _LAW = _lomax(0.5)
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         # k = 0 tests nothing, so any positive divisor will do there.
         least = (1 + n) / (k + (k == 0))
         return self._LAW, least - 1, least
@@ -184,7 +187,7 @@ class BIC(Prior):
 
     _LAW = (SCHWARZ, 0.0, 0.0, 0.0, 0.0)
 
-    def law(self, n: Any, k: Any) -> tuple[MixingLaw, Any, Any]:
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         return self._LAW, n, 0.0
 
 

@@ -1,4 +1,7 @@
+import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import dask.array as da
@@ -164,6 +167,24 @@ def study(rng):
     return y, x
 
 
+def in_store(store, x, folder):
+    """A matrix of 150 rows and 700 columns in some container. Those with masks hide negatives."""
+    np.save(folder / "x.npy", x)
+    return {
+        "memmap": lambda: np.load(folder / "x.npy", mmap_mode="r"),
+        "zarr": lambda: zarr.create_array(folder / "x.zarr", data=x, chunks=(100, 90)),
+        "hdf5": lambda: h5py.File(folder / "x.h5", "w").create_dataset(
+            "x", data=x, chunks=(100, 90)
+        ),
+        "dask": lambda: da.from_array(x, chunks=((100, 50), (300, 0, 399, 1))),
+        "pandas": lambda: pd.DataFrame(x).astype("Int8").mask(x < 0),
+        "polars": lambda: pl.DataFrame(x),
+        "arrow": lambda: pa.table({f"v{j}": column for j, column in enumerate(x.T)}),
+        "masked": lambda: np.ma.masked_less(x, 0),
+        "list": x.tolist,
+    }[store]()
+
+
 @pytest.mark.parametrize("top", [None, 25])
 @pytest.mark.parametrize(
     "store", ["memmap", "zarr", "hdf5", "dask", "pandas", "polars", "arrow", "masked", "list"]
@@ -172,20 +193,7 @@ def test_every_store_gives_the_answer_of_the_array(study, store, top, tmp_path, 
     y, x = study
     expected = lindley.scan(y, x, missing=-1, top=top)
     monkeypatch.setattr("lindley.inputs.blocks._PAIRS", 300)
-    np.save(tmp_path / "x.npy", x)
-    with h5py.File(tmp_path / "x.h5", "w") as file:
-        stored = {
-            "memmap": lambda: np.load(tmp_path / "x.npy", mmap_mode="r"),
-            "zarr": lambda: zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(100, 90)),
-            "hdf5": lambda: file.create_dataset("x", data=x, chunks=(100, 90)),
-            "dask": lambda: da.from_array(x, chunks=((100, 50), (300, 0, 399, 1))),
-            "pandas": lambda: pd.DataFrame(x).astype("Int8").mask(x < 0),
-            "polars": lambda: pl.DataFrame(x),
-            "arrow": lambda: pa.table({f"v{j}": column for j, column in enumerate(x.T)}),
-            "masked": lambda: np.ma.masked_less(x, 0),
-            "list": x.tolist,
-        }[store]()
-        result = lindley.scan(y, stored, missing=-1, top=top, threads=2)
+    result = lindley.scan(y, in_store(store, x, tmp_path), missing=-1, top=top, threads=2)
     assert_allclose(result.log_bf10, expected.log_bf10, atol=1e-10)
     assert_array_equal(result.candidate, expected.candidate)
     assert_array_equal(result.n, expected.n)
@@ -273,3 +281,121 @@ def test_a_missing_code_is_found_in_the_float32_columns_of_a_table(rng, kinds):
 def test_a_lazy_table_of_candidates_is_refused_with_the_remedy(rng):
     with pytest.raises(TypeError, match="to_dask_array"):
         lindley.scan(rng.normal(size=9), da.ones((9, 2)).to_dask_dataframe())
+
+
+CODES = [("i1", -1), ("i1", -127), ("i1", -128), ("i1", -9), ("i1", -3), ("i1", 9), ("i1", 127)]
+CODES += [("u1", 255), ("i2", -32768), ("i8", -1), ("f4", -1), ("f8", -9), ("f8", 999)]
+
+
+@pytest.mark.parametrize(("dtype", "code"), CODES)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("outcomes", [1, 25])
+def test_one_undeclared_code_anywhere_is_named(rng, dtype, code, order, outcomes):
+    y = rng.normal(size=(1301, outcomes))
+    for row, column in [(0, 0), (1300, 600), (1279, 301), (650, 599)]:
+        x = np.asarray(rng.integers(0, 3, (1301, 601)), dtype, order=order)
+        x[row, column] = code
+        message = rf"candidates\[{column}\] holds {code},.* missing={code};.* missing=np.nan"
+        with pytest.raises(ValueError, match=message):
+            lindley.scan(y, x)
+
+
+@pytest.mark.parametrize("store", ["memmap", "zarr", "hdf5", "dask", "polars", "arrow", "list"])
+@pytest.mark.parametrize("code", [-1, -127])
+def test_an_undeclared_code_is_named_in_every_store(study, store, code, tmp_path):
+    y, x = study[0], study[1].clip(0)
+    x[7, 650] = code
+    with pytest.raises(ValueError, match=rf"candidates\[650\] holds {code},"):
+        lindley.scan(y, in_store(store, x, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        (lambda rng, shape: rng.uniform(0, 2, shape), -1),
+        (lambda rng, shape: rng.choice([0, 1, 2, np.nan], shape), -9),
+        (lambda rng, shape: rng.integers(0, 5, shape), -1),
+        (lambda rng, shape: rng.integers(-1, 2, shape), -9),
+        (lambda rng, shape: rng.integers(-20, 20, shape, np.int8), -128),
+        (lambda rng, shape: rng.normal(size=shape), -999),
+    ],
+    ids=["dosages", "beside NaN", "tetraploid", "-1/0/1", "signed", "continuous"],
+)
+def test_a_code_is_named_among_other_values_and_can_be_declared_either_way(rng, values, code):
+    x, y = values(rng, (200, 40)), rng.normal(size=200)
+    x[5:9, 17] = code
+    with pytest.raises(ValueError, match=f"holds {code},"):
+        lindley.scan(y, x)
+    assert_equals_compare(lindley.scan(y, x, missing=np.nan), y, x, columns=[17])
+    holed = np.where(x == code, np.nan, x)
+    assert_equals_compare(lindley.scan(y, x, missing=code), y, holed, columns=[17])
+
+
+def test_a_code_far_into_large_float_data_is_named(rng):
+    x = np.tile(rng.integers(0, 3, (500, 100)).astype(np.float32), 400)
+    x[:10, -1] = -9
+    with pytest.raises(ValueError, match=r"candidates\[39999\] holds -9,"):
+        lindley.scan(rng.normal(size=500), x)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float64])
+@pytest.mark.parametrize("shape", [(40, 1), (12, 3000), (300, 50)])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        (-1, 0, 1),
+        (-1, 1),
+        (-2, 0, 2),
+        (0, 127),
+        (0, 1, 2, 3),
+        range(-9, 10),
+        range(-2, 4),
+        range(-1, 9),
+        range(10),
+        range(-128, 128),
+    ],
+    ids=str,
+)
+def test_real_values_are_not_taken_for_codes(rng, levels, shape, dtype):
+    x, y = rng.choice(levels, shape).astype(dtype), rng.normal(size=shape[0])
+    assert_equals_compare(lindley.scan(y, x), y, x, columns=[0])
+
+
+CAPPED = """
+import resource
+import numpy as np
+import lindley
+
+resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9, 6 * 10**9))
+rng = np.random.default_rng(0)
+x, y = rng.integers(0, 3, (8, 10**6), np.int8), rng.normal(size=(8, 1000))
+for job in (
+    lambda: lindley.scan(y, x),
+    lambda: lindley.scan(y[:, :250], x),
+    lambda: lindley.scan(y, x, top=10**8),
+    lambda: lindley.log_bf(np.full((10**5, 1), 0.5), np.arange(10, 10**4), 3),
+    lambda: lindley.theory.kolmogorov_log_bound(np.ones((10**5, 1)), np.arange(1, 10**4), 1, 1),
+    lambda: lindley.theory.kl(np.ones((10**5, 1, 2)), 1, np.ones((10**4, 2)), 1),
+    lambda: lindley.theory.GaussianSeries().draw(np.zeros(10**4), 10**5),
+    lambda: lindley.theory.intrinsic_draws(np.eye(2), [0, 0], 1, 4 * 10**8),
+    lambda: print(lindley.scan(y[:, :3], x, threads=2).n_tests),
+):
+    try:
+        job()
+    except ValueError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+def test_results_too_large_for_memory_are_refused_with_the_remedy():
+    if "asan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("the address sanitizer reserves terabytes")
+    done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
+    *refusals, fitted = done.stdout.splitlines() or [done.stderr]
+    assert fitted == "3000000", done.stderr
+    for refusal, remedy in zip(
+        refusals, ["top="] * 2 + ["lower top"] + ["batches"] * 5, strict=True
+    ):
+        assert "more memory than is free" in refusal
+        assert remedy in refusal

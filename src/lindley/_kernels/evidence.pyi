@@ -1,9 +1,13 @@
 from lindley.checks import Array
 from lindley.priors import MixingLaw
 
-def one(family: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float) -> float: ...
+MIXTURE: int
+FIXED: int
+SCHWARZ: int
+
+def one(law: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float) -> float: ...
 def many(
-    family: MixingLaw,
+    law: MixingLaw,
     f2: Array,
     m: Array,
     q: Array,
@@ -13,13 +17,13 @@ def many(
     moments: Array | None = None,
 ) -> None: ...
 def posterior(
-    family: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float, halvings: int = 0
+    law: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float, halvings: int = 0
 ) -> tuple[Array, Array]: ...
 
 class Tables:
     def __init__(
         self,
-        family: MixingLaw,
+        law: MixingLaw,
         m: Array,
         q: Array,
         offset: Array,

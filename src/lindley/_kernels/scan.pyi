@@ -1,10 +1,23 @@
+from numpy.typing import DTypeLike
+
 from lindley.checks import Array
 
 TARGET_GROUP: int
+EXTRA_SUMS: int
 
-def sweep(x: Array, careful: bool, code: float, targets: Array, sums: Array) -> None: ...
+def empty_range(dtype: DTypeLike) -> Array: ...
+def sweep(
+    x: Array, careful: bool, code: float, targets: Array, sums: Array, seen: Array | None = None
+) -> None: ...
 def clean(
-    x: Array, code: float, targets: Array, sums: Array, first: int, rows: int, out: Array
+    x: Array,
+    code: float,
+    targets: Array,
+    sums: Array,
+    first: int,
+    rows: int,
+    out: Array,
+    seen: Array | None = None,
 ) -> None: ...
 def mark(x: Array, code: float) -> Array: ...
 def finish(
@@ -14,7 +27,7 @@ def finish(
     kept: int,
     norms: Array,
     n: float,
-    doubt: float,
+    least_share: float,
     rounding: float,
     f2: Array,
     beta: Array,

@@ -14,6 +14,10 @@ from lindley.parallel import spans
 _READ_IN_PLACE = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.int8))
 # Values in a block that is read in place, bytes in one that is copied, and tests in either.
 _VALUES, _BYTES, _PAIRS = 1 << 23, 1 << 24, 1 << 18
+# The sizes of the usual codes for a missing value: runs of nines, and the limits of integer types.
+_USUAL_CODES = {10**digits - 1 for digits in range(1, 10)} | {
+    2**bits - less for bits in (7, 8, 15, 16, 31, 32) for less in (0, 1)
+}
 
 
 def as_matrix(candidates: Any, rows: int) -> Any:
@@ -33,12 +37,12 @@ def as_matrix(candidates: Any, rows: int) -> Any:
     return candidates
 
 
-def missing_code(missing: Any, candidates: Any) -> float:
+def missing_code(missing: float | None, candidates: Any) -> float:
     """The value that marks a gap, as the candidates store it; NaN if there is none."""
     if missing is None or missing != missing:
         return np.nan
     code = number(missing, "missing")
-    dtype: Any = getattr(candidates, "dtype", np.dtype(np.float64))
+    dtype: np.dtype = getattr(candidates, "dtype", np.dtype(np.float64))
     if dtype.kind in "iu":
         fits = not code % 1 and np.iinfo(dtype).min <= code <= np.iinfo(dtype).max
     else:
@@ -48,7 +52,65 @@ def missing_code(missing: Any, candidates: Any) -> float:
     return float(dtype.type(code)) if dtype.kind == "f" else code
 
 
+def is_searched_whole(block: Array, first: int, integers: bool) -> bool:
+    """Whether to look for an undeclared code in every value of a block, or just in a sample.
+
+    That adds a few percent to a scan of integers, but a sixth to one of floats. So floats get it
+    only in the first blocks, and only if they could be genotypes, which have no negative fractions.
+    """
+    head = block[:64, 0]
+    return integers or (first * len(block) < _VALUES and not np.any(np.modf(head)[0] < 0))
+
+
+def refuse_undeclared_code(block: Array, first: int, low: float, high: float) -> None:
+    """Raise if a block's least or greatest value looks like a code for a missing one.
+
+    The block starts at candidate `first`, and [low, high] is the range of 0 and the values seen.
+    """
+    for code, far_end in ((low, high), (high, low)):
+        if code and code.is_integer() and (others := _range_beside(block, code, far_end)):
+            column = int((block == code).any(axis=0).argmax())
+            raise ValueError(
+                f"candidates[{first + column}] holds {code:.0f}, which looks like a code for a "
+                f"missing value, as the other values run from {others[0]:g} to {others[1]:g}. If "
+                f"it is one, pass missing={code:.0f}; if it is a real value, pass missing=np.nan"
+            )
+
+
+def _range_beside(block: Array, code: float, far_end: float) -> tuple[float, float] | None:
+    """The range of a block's other values, if its extreme `code` stands apart from them."""
+    least, greatest, count = np.inf, -np.inf, 0
+    width = max(4096 // len(block), 1)
+    # More values can only close the gap, so real data are cleared at once or by their first few.
+    for start in range(0, block.shape[1] + width, width):
+        if not _stands_apart(code, min(least, far_end, 0), max(greatest, far_end, 0)):
+            return None
+        values = block[:, start : start + width]
+        if (others := values[(values != code) & (values == values)]).size:
+            least, greatest = min(least, float(others.min())), max(greatest, float(others.max()))
+            count += others.size
+    # A few values can leave a gap by chance, and two distinct ones are just a dummy variable.
+    convincing = count >= 30 or (least >= 0 and greatest <= 2)
+    return (least, greatest) if convincing and least < greatest else None
+
+
+def _stands_apart(code: float, low: float, high: float) -> bool:
+    """Whether a whole number looks like a code beside values in [low, high], which holds 0."""
+    usual = abs(code) in _USUAL_CODES
+    if code > 0:
+        # Counts have long upper tails, so this side needs the wider gap.
+        return usual and code - high > 2 * (high - low)
+    if code == -1:
+        # Genotypes of ploidy 2 to 4, or their dosages. With nothing above 1 it is -1/0/1 coding.
+        return low == 0 and 1 < high <= 4
+    if low == 0:
+        # The only negative value, unless the coding is symmetric, as -2/0/2 is.
+        return usual or code != -high
+    return usual and low - code > high - low
+
+
 def column_spans(candidates: Any, outcomes: int) -> list[slice]:
+    """The blocks of columns to test at a time, which do not depend on the number of threads."""
     rows, count = candidates.shape
     in_place = isinstance(candidates, np.ndarray) and _is_readable(candidates)
     width = max(_VALUES // rows, 64) if in_place else max(_BYTES // (8 * rows), 1)

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lindley.checks import Array, real_array, refuse, whole_number
 from lindley.inputs import blocks
 from lindley.inputs.arrays import column_block, column_names, own_names
-from lindley.marginal.single_columns import STATUSES, Tester, Tests
+from lindley.marginal.single_columns import STATUSES, Tester, Tests, Workspace
+from lindley.memory import require_memory
 from lindley.parallel import in_order, per_thread, with_progress
 from lindley.priors import BIC, Prior, as_prior
 from lindley.results.scan import Part, Scan
 
-# Without `top`, results take 29 bytes a test.
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 _MOST_TESTS = 2**31
+# The types of a test's fields, which come to 29 bytes.
+_FIELDS = (float, float, float, np.int32, np.uint8)
 
 
 def scan(
-    y: Any,
+    y: ArrayLike,
     candidates: Any,
     *,
     kept: Any = None,
@@ -47,7 +52,9 @@ def scan(
     prior : str or Prior
         As in `log_bf`, except that "bic" is refused: its Bayes factors are not e-values.
     missing : number, optional
-        A code that marks a missing candidate value, as NaN does.
+        A code that marks a missing candidate value, as NaN does. Without it, a value that looks
+        like such a code, as -1 or -127 does among genotypes, is an error. ``np.nan`` says that
+        every number is a real value.
     top : int, optional
         Keep only this many pairs of a candidate and an outcome, best first.
     threads, progress
@@ -75,44 +82,68 @@ def scan(
     names = column_names(y, "y", outcomes.shape[1]) if values.ndim == 2 else ["y"]
     matrix = blocks.as_matrix(candidates, len(outcomes))
     top = None if top is None else whole_number(top, "top", 1)
-    tests = matrix.shape[1] * len(names)
-    if min(tests, top or tests) > _MOST_TESTS:
-        raise ValueError(
-            f"{tests:,} tests are more than the {_MOST_TESTS:,} that can be kept; give top="
-        )
+    on_dask = type(matrix).__module__.startswith("dask.")
+    _require_space(matrix.shape[1] * len(names), top, on_dask)
     job = _Job(
         _testers(outcomes, names, _kept_columns(kept, len(outcomes)), law),
         blocks.missing_code(missing, matrix),
+        missing is None,
+        hasattr(matrix, "dtype") and matrix.dtype.kind in "iu",
         len(names),
         top,
     )
-    if type(matrix).__module__.startswith("dask."):
-        part = _on_dask(job, matrix)
-    else:
-        part = _in_threads(job, matrix, threads, progress)
+    part = _on_dask(job, matrix) if on_dask else _in_threads(job, matrix, threads, progress)
     return Scan.of(part, law, matrix.shape[1], values.ndim == 1, own_names(candidates))
+
+
+def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
+    """Refuse a scan whose results could not be held."""
+    kept = min(tests, top or tests)
+    remedy = "lower top" if top else "give top=1000, say, to keep only the best"
+    if kept > _MOST_TESTS:
+        raise ValueError(
+            f"{kept:,} tests are more than the {_MOST_TESTS:,} that can be kept; {remedy}"
+        )
+    each = sum(np.dtype(kind).itemsize for kind in _FIELDS)
+    if top:
+        # Up to 2 top tests wait with their 8-byte places, and are joined, sorted and copied.
+        size = min(tests, 2 * top) * (3 * (each + 8) + 16)
+    else:
+        # Dask's parts are copied into one, and a summary copies log_bf10 to rank it.
+        size = tests * ((2 * each if on_dask else each) + 9)
+    require_memory(size, f"the results of {kept:,} tests", remedy)
 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
     """What any block of candidates is tested against. It pickles, to reach dask's workers."""
 
+    # Each tester, after the columns of y that it serves.
     testers: list[tuple[Array, Tester]]
     code: float
+    look_for_codes: bool
+    integers: bool
     outcomes: int
     top: int | None
 
     def empty(self, count: int, outcomes: int | None = None) -> Tests:
         shape = (count, outcomes or self.outcomes)
-        return Tests(*(np.empty(shape, kind) for kind in (float, float, float, np.int32, np.uint8)))
+        return Tests(*(np.empty(shape, kind) for kind in _FIELDS))
 
-    def run(self, block: Array, first: int, own: dict[Any, Any], out: Tests | None = None) -> Part:
+    def run(self, block: Array, first: int, work: Workspace, out: Tests | None = None) -> Part:
+        """Test a block that starts at candidate `first`."""
         tests = out or self.empty(block.shape[1])
         for places, tester in self.testers:
             some = tests if len(self.testers) == 1 else self.empty(block.shape[1], len(places))
-            tester.test(block, self.code, first, own, some)
-            for whole, field in zip(tests, some) if some is not tests else ():
-                whole[:, places] = field
+            # Every tester reads the same values, so the first outcome's does the looking.
+            look = self.look_for_codes and places[0] == 0
+            every_value = look and blocks.is_searched_whole(block, first, self.integers)
+            low, high = tester.test(block, self.code, first, work, some, every_value)
+            if look:
+                blocks.refuse_undeclared_code(block, first, low, high)
+            if some is not tests:
+                for whole, field in zip(tests, some):
+                    whole[:, places] = field
         counts = np.bincount(tests.status[tests.status > 0], minlength=len(STATUSES))
         counts[0] = tests.status.size - counts.sum()
         if self.top is None:
@@ -149,11 +180,11 @@ def _best(log_bf10: Array, count: int) -> Array:
 
 def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> Part:
     whole = None if job.top else job.empty(matrix.shape[1])
-    own: Callable[[], dict[Any, Any]] = per_thread(dict)
+    workspace = per_thread(Workspace)
 
     def run(span: slice) -> Part:
-        out = whole and Tests(*(field[span] for field in whole))
-        return job.run(blocks.read(matrix, span, job.code), span.start, own(), out)
+        out = None if whole is None else Tests(*(field[span] for field in whole))
+        return job.run(blocks.read(matrix, span, job.code), span.start, workspace(), out)
 
     spans = blocks.column_spans(matrix, job.outcomes)
     parts = with_progress(in_order(run, spans, threads), len(spans), "scan", progress)
@@ -163,10 +194,10 @@ def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> 
 
 
 def _on_worker(job: _Job, chunk: Array, first: int) -> Part:
-    own: dict[Any, Any] = {}
+    work = Workspace()
     spans = blocks.column_spans(chunk, job.outcomes)
     return job.joined(
-        job.run(blocks.read(chunk, span, job.code), first + span.start, own) for span in spans
+        job.run(blocks.read(chunk, span, job.code), first + span.start, work) for span in spans
     )
 
 

@@ -1,0 +1,41 @@
+"""Refusing, before any work is done, a result that would not fit in memory."""
+
+from __future__ import annotations
+
+import math
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+# For threads, their buffers and libraries yet to load. A smaller result is not worth a check.
+_HEADROOM = 1 << 28
+# A container's limit, under the two versions of Linux's control groups.
+_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Raise ValueError unless this process can have `size` more bytes, for `what`."""
+    if size < _HEADROOM // 4:
+        return
+    if size + _HEADROOM < _available():
+        # Untouched memory costs nothing to reserve, and is refused under a cap such as `ulimit -v`.
+        with suppress(MemoryError, ValueError):
+            np.empty(int(size) + _HEADROOM, np.uint8)
+            return
+    raise ValueError(
+        f"{what} would take {size / 1e9:,.1f} GB, which is more memory than is free; {remedy}"
+    )
+
+
+def _available() -> float:
+    """The bytes that Linux could supply, which can be far fewer than it lets a process reserve."""
+    sizes = [math.inf]
+    with suppress(OSError):
+        free = re.findall(r"(?:MemAvailable|SwapFree): *(\d+)", Path("/proc/meminfo").read_text())
+        sizes.append(1024 * sum(map(int, free)) or math.inf)
+    for path in _LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return min(sizes)
