@@ -50,6 +50,29 @@ def test_posterior_is_the_mixture_of_student_laws(prior, n, rng):
     np.testing.assert_allclose([weight @ law.cdf(lower), weight @ law.sf(upper)], 0.05, atol=1e-6)
 
 
+@pytest.mark.parametrize("prior", NAMED)
+@pytest.mark.parametrize(("n", "weighted"), [(9, False), (12, True), (61, True)])
+def test_weighted_evidence_and_coefficients_match_the_reference(prior, n, weighted, rng):
+    x, weights = rng.normal(size=(n, 3)) * [1, 50, 0.01], None
+    y = x @ [1, 0.005, -20] + rng.normal(size=n)
+    if weighted:
+        weights = rng.lognormal(size=n)
+        weights[0], weights[1], x[2, 1] = 0, np.nan, np.nan
+    found = compare(y, x[:, 1:], kept=x[:, 0], prior=prior, weights=weights)
+    question = y, x.T[1:], [np.ones(n), x[:, 0]], prior, weights
+    mean, sd, positive = np.transpose(reference.coefficients(*question))
+    assert found.log_bf10 == pytest.approx(reference.compare(*question), abs=1e-11)
+    np.testing.assert_allclose([found.coef, found.coef_sd], [mean, sd], rtol=1e-9)
+    np.testing.assert_allclose(found.prob_positive, positive, atol=1e-8)
+
+
+@pytest.mark.parametrize("df", [1, 2, 3, 4, 17, 200])
+def test_the_references_student_law_is_scipys(df):
+    t = [-30, -1.3, 0, 0.2, 4]
+    found = [reference.student_cdf(one, df) for one in t]
+    np.testing.assert_allclose(found, stats.t.cdf(t, df), atol=1e-14)
+
+
 def test_bic_does_not_shrink(rng):
     x, y = rng.normal(size=(30, 2)), rng.normal(size=30)
     right = sm.OLS(y, sm.add_constant(x)).fit().params[1:]

@@ -11,22 +11,23 @@ from lindley.reference import linear as reference
 
 
 @pytest.mark.parametrize(
-    ("prior", "r2", "n", "k", "known"),
+    ("prior", "r2", "n", "k"),
     [
-        ("intrinsic", 0.3, 200, 6, "24.75586715"),
-        ("robust", 0.3, 200, 6, "24.00066688"),
-        ("zellner-siow", 0.3, 200, 6, "23.00899588"),
-        ("hyper-g", 0.3, 200, 6, "24.29159857"),
-        (lindley.ZellnerSiow(0.5), 0.82, 51, 5, "31.7268858757"),
-        ("jzs", 0.9338147, 850, 3, "1140.881580"),
-        ("jzs", 1e-7, 1000, 3, "-4.851625877"),
-        ("jzs", 0.99, 10_000, 2, "23013.08158"),
-        ("intrinsic", 0.5, 10_000, 3, "3455.5171684"),
-        ("hyper-g", 0.5, 10_000, 3, "3451.8001351"),
+        ("intrinsic", 0.3, 200, 6),
+        ("robust", 0.3, 200, 6),
+        ("zellner-siow", 0.3, 200, 6),
+        ("hyper-g", 0.3, 200, 6),
+        (lindley.ZellnerSiow(0.5), 0.82, 51, 5),
+        ("jzs", 0.9338147, 850, 3),
+        ("jzs", 1e-7, 1000, 3),
+        ("jzs", 0.99, 10_000, 2),
+        ("intrinsic", 0.5, 10_000, 3),
+        ("hyper-g", 0.5, 10_000, 3),
     ],
 )
-def test_known_values_are_met_to_their_last_digit(prior, r2, n, k, known):
-    assert f"{log_bf_from_r2(r2, n, k, prior=prior):.{len(known.split('.')[1])}f}" == known
+def test_r2_matches_the_reference_from_no_effect_to_huge_evidence(prior, r2, n, k):
+    right = reference.log_bf(1 - r2, n, k, prior=prior)
+    assert log_bf_from_r2(r2, n, k, prior=prior) == pytest.approx(right, rel=1e-12, abs=5e-11)
 
 
 @pytest.mark.parametrize("wrap", [float, np.atleast_1d])

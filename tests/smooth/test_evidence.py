@@ -1,6 +1,8 @@
 """The smooth Bayes factor, against the reference and against dense linear algebra."""
 
+import itertools
 import math
+import re
 
 import mpmath
 import numpy as np
@@ -43,6 +45,23 @@ def dense_log_bf(covariance, y, x):
     squares = (vectors.T @ away.T @ y) ** 2
     ratio = (squares / (1 + grown)).sum(axis=1) / squares.sum()
     return logsumexp(LOG_PRIOR - np.log1p(grown).sum(axis=1) / 2 - len(values) / 2 * np.log(ratio))
+
+
+def dense_weighted_fit(y, linear, columns, weights):
+    """log BF10 and the posterior mean at each row, from the SVD of all the smooth columns."""
+    roots, kept = np.sqrt(weights / weights.mean())[:, None], np.c_[np.ones(len(y)), linear]
+    joined = np.c_[columns, y]
+    left = joined - kept @ np.linalg.lstsq(kept * roots, joined * roots)[0]
+    vectors, singular, _ = np.linalg.svd(left[:, :-1] * roots, full_matrices=False)
+    e, grown = left[:, -1] * roots[:, 0], np.exp(T)[:, None] * singular**2
+    along, shrink, df = vectors.T @ e, grown / (1 + grown), len(y) - kept.shape[1]
+    logs = (
+        LOG_PRIOR
+        - np.log1p(grown).sum(axis=1) / 2
+        - df / 2 * np.log1p(-shrink @ along**2 / (e @ e))
+    )
+    smooth = vectors @ (np.exp(logs - logsumexp(logs)) @ shrink * along) / roots[:, 0]
+    return logsumexp(logs), y - left[:, -1] + smooth
 
 
 def long_series(u, basis, smoothness, terms=20_000):
@@ -103,6 +122,37 @@ def test_linear_columns_under_test_match_the_reference(rng, prior):
     assert lindley.arrays.compare(y, d, **options).log_bf10 == pytest.approx(expected, rel=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("full", "null", "own", "shared", "tested", "sieve"),
+    [
+        ("S(a) + S(b) + c", "a + b + c", "ab", "", "", False),
+        ("S(a) + S(b) + c", "S(b) + c", "a", "b", "a", False),
+        ("S(a) + S(b) + S(c)", "a + S(b) + S(c)", "a", "bc", "", False),
+        ("a + S(b) + S(c)", "S(b) + S(c)", "", "bc", "a", True),
+        ("S(a) + S(b) + S(c)", "a + b + S(c)", "ab", "c", "", True),
+    ],
+)
+def test_several_weighted_smooths_match_the_reference(rng, full, null, own, shared, tested, sieve):
+    data = dict(zip("abc", rng.random((3, 35)))) | {"w": rng.uniform(1, 5, 35)}
+    y = data["y"] = np.sin(5 * data["a"]) + np.cos(6 * data["b"]) + 0.5 * rng.normal(size=35)
+    smooth = SievePrior(stats.randint(1, 3)) if sieve else SeriesPrior(n_basis=3)
+    formulas = ["y ~ " + re.sub(r"S\((.)", r"s(\1, domain=(0, 1)", side) for side in (full, null)]
+    result = lindley.compare(*formulas, data, weights="w", smooth=smooth, prior="g")
+    expected = reference.smooth_log_bf(
+        y,
+        [data[name] for name in own],
+        [[1.0] * 35, *(data[name] for name in "abc" if name not in tested)],
+        [data[name] for name in tested],
+        shared=[data[name] for name in shared],
+        weights=data["w"],
+        truncation=[0.5, 0.5] if sieve else [0, 0, 1],
+        prior="g",
+    )
+    # A sieve of more than two smooths is promised only the accuracy of an infinite series.
+    promised = 0.01 if sieve and len(own + shared) > 2 else 1e-8
+    assert result.log_bf10 == pytest.approx(expected, rel=1e-8, abs=promised)
+
+
 @pytest.mark.parametrize("basis", BASES)
 @pytest.mark.parametrize("ties", [False, True])
 def test_sums_over_many_rows_equal_the_whole_design(rng, basis, ties):
@@ -110,15 +160,8 @@ def test_sums_over_many_rows_equal_the_whole_design(rng, basis, ties):
     x = rng.integers(0, 12, n) / 11 if ties else rng.beta(1, 3, n)
     weights, d = rng.uniform(0.5, 2, n), rng.normal(size=n)
     y = 0.2 * np.sin(7 * x) + d + rng.normal(size=n) / np.sqrt(weights)
-    roots = np.sqrt(weights / weights.mean())[:, None]
     columns = BASES[basis].design(x, 20) * BASES[basis].frequencies(20) ** -1.5
-    kept = np.linalg.qr(np.c_[np.ones(n), x, d] * roots)[0]
-    joined = np.c_[columns, y] * roots
-    joined -= kept @ (kept.T @ joined)
-    vectors, singular, _ = np.linalg.svd(joined[:, :-1], full_matrices=False)
-    grown, squares = np.exp(T)[:, None] * singular**2, (vectors.T @ joined[:, -1]) ** 2
-    ratio = 1 - (squares * grown / (1 + grown)).sum(axis=1) / (joined[:, -1] @ joined[:, -1])
-    expected = logsumexp(LOG_PRIOR - np.log1p(grown).sum(axis=1) / 2 - (n - 3) / 2 * np.log(ratio))
+    expected = dense_weighted_fit(y, np.c_[x, d], columns, weights)[0]
     smooth = SeriesPrior(basis=basis, n_basis=20)
     options = {"curved": x, "domain": (0, 1), "weights": 7 * weights, "smooth": smooth}
     result = lindley.arrays.compare(y, kept=np.c_[x, d], **options)
@@ -292,17 +335,29 @@ def test_a_bad_smooth_prior_names_its_fault(make, error, message):
 
 
 @pytest.mark.parametrize(("basis", "inputs"), [("cosine", 2), ("legendre", 2), ("cosine", 3)])
-def test_a_surface_on_many_rows_is_that_of_its_whole_design(rng, monkeypatch, basis, inputs):
-    x, weights = rng.random((6000, inputs)), rng.uniform(1, 2, 6000)
-    y = np.sin(4 * x[:, 0] * x[:, 1]) + rng.normal(size=len(x))
-    options = {"weights": weights, "smooth": SeriesPrior(basis=basis, n_basis=7)}
-    by_sums = curvature(x, y, **options)
-    monkeypatch.setattr("lindley.marginal.additive.problem._SMALL", math.inf)
-    whole = curvature(x, y, **options)
-    assert by_sums.log_bf10 == pytest.approx(whole.log_bf10, rel=1e-10)
-    part, coefficients = whole._solved.model.expansions[0], whole._solved.point_fit.smooth[0]
-    rows = slice(50)
-    np.testing.assert_allclose(part.total(rows, coefficients), part.rows(rows) @ coefficients)
+def test_a_surface_on_many_rows_is_that_of_its_whole_design(rng, basis, inputs):
+    n, length = 6000, 7
+    x, weights = rng.random((n, inputs)), rng.uniform(1, 2, n)
+    y = np.sin(4 * x[:, 0] * x[:, 1]) + rng.normal(size=n)
+    # The manual's definition: products of the bases, weighted by |k|^(-smoothness - inputs / 2).
+    single = [np.c_[np.ones(n), BASES[basis].design(positions(v), length)] for v in x.T]
+    orders = [
+        k
+        for k in itertools.product(range(length + 1), repeat=inputs)
+        if 0 < math.hypot(*k) <= length
+    ]
+    columns = np.transpose(
+        [
+            math.prod(b[:, j] for b, j in zip(single, k)) * math.hypot(*k) ** (-1 - inputs / 2)
+            for k in orders
+        ]
+    )
+    expected, effect = dense_weighted_fit(y, x, columns, weights)
+    result = curvature(x, y, weights=weights, smooth=SeriesPrior(basis=basis, n_basis=length))
+    assert result.log_bf10 == pytest.approx(expected, rel=1e-10)
+    if inputs == 2:
+        found = result.curve(at=x[:50]).mean
+        np.testing.assert_allclose(found - found[0], effect[:50] - effect[0], atol=1e-4)
 
 
 def test_a_heavy_tailed_sieve_stops_once_more_terms_change_nothing(rng):

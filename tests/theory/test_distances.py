@@ -54,7 +54,7 @@ def test_hellinger_is_the_integral_that_defines_it():
 
     found = theory.hellinger([0, 1, 2], 1, [0, 0, 0], 2)
     assert found == pytest.approx(math.sqrt(np.mean([squared(m) for m in range(3)])), rel=1e-10)
-    assert found == pytest.approx(0.590182061845698, rel=1e-14)
+    assert found == pytest.approx(reference.hellinger([0, 1, 2], 1, [0, 0, 0], 2), rel=1e-14)
 
 
 def test_kl_and_v_match_simulation_and_the_printed_v_does_not(rng):

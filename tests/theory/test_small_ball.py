@@ -30,6 +30,12 @@ def test_smoothness_one_half_gives_the_cramer_von_mises_law(radius):
 
 
 def test_the_tabulated_critical_value_has_probability_0_95():
+    # SciPy's limiting law of the Cramér-von Mises statistic confirms the tables' 5% point.
+    n = 10**5
+    bent = (np.arange(n) + 0.5) / n + math.sqrt(2 * 0.46136 / n) * np.sin(
+        np.pi * (np.arange(n) + 0.5) / n
+    )
+    assert stats.cramervonmises(bent, "uniform").pvalue == pytest.approx(0.05, abs=5e-6)
     found = log_small_ball(GaussianSeries(smoothness=0.5), math.pi * math.sqrt(0.46136))
     assert math.exp(found) == pytest.approx(0.95, abs=5e-6)
 

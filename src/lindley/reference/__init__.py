@@ -12,11 +12,13 @@ from lindley.reference.distances import (
     kolmogorov_frequencies,
     kolmogorov_log_bound,
 )
-from lindley.reference.linear import log_bf, rss, scan, sequential
+from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.selection import inclusion
 from lindley.reference.smooth import smooth_log_bf
 
 __all__ = [
+    "coefficients",
+    "compare",
     "hellinger",
     "hellinger_bounds",
     "inclusion",

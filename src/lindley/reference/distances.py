@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Sequence, Sized
+
+from lindley.reference.linear import Numbers, broadcast
 
 
-def _differences(mean_a: Any, mean_b: Any) -> list[float]:
-    n = next((len(mean) for mean in (mean_a, mean_b) if hasattr(mean, "__len__")), 1)
-    a, b = (mean if hasattr(mean, "__len__") else [mean] * n for mean in (mean_a, mean_b))
-    if len(a) != len(b) or not n:
-        raise ValueError(f"the means must share a length above 0, not {len(a)} and {len(b)}")
-    return [float(x) - float(y) for x, y in zip(a, b)]
+def _differences(mean_a: Numbers, mean_b: Numbers) -> list[float]:
+    pairs = broadcast(mean_a, mean_b)
+    if not pairs:
+        raise ValueError("the means must have a length above 0")
+    return [float(x) - float(y) for x, y in pairs]
 
 
-def _exponents(mean_a: Any, sigma_a: float, mean_b: Any, sigma_b: float) -> list[float]:
+def _exponents(mean_a: Numbers, sigma_a: float, mean_b: Numbers, sigma_b: float) -> list[float]:
     spread = math.hypot(sigma_a, sigma_b)
     return [(delta / spread) ** 2 / 4 for delta in _differences(mean_a, mean_b)]
 
@@ -28,7 +28,7 @@ def _distance(sigma_a: float, sigma_b: float, loss: float) -> float:
     return math.sqrt(2 * ((sigma_a - sigma_b) / spread) ** 2 / (1 + c) + 2 * c * loss)
 
 
-def hellinger(mean_a: Any, sigma_a: float, mean_b: Any, sigma_b: float) -> float:
+def hellinger(mean_a: Numbers, sigma_a: float, mean_b: Numbers, sigma_b: float) -> float:
     """d_n of equation (3.6), for one pair of models.
 
     Examples
@@ -42,7 +42,7 @@ def hellinger(mean_a: Any, sigma_a: float, mean_b: Any, sigma_b: float) -> float
 
 
 def hellinger_bounds(
-    mean_a: Any, sigma_a: float, mean_b: Any, sigma_b: float
+    mean_a: Numbers, sigma_a: float, mean_b: Numbers, sigma_b: float
 ) -> tuple[float, float]:
     """Bounds on d_n: the lower from the chord of exp(-a), the upper from Jensen's inequality."""
     exponents = _exponents(mean_a, sigma_a, mean_b, sigma_b)
@@ -52,7 +52,7 @@ def hellinger_bounds(
     return _distance(sigma_a, sigma_b, lower), _distance(sigma_a, sigma_b, upper)
 
 
-def kl(mean_0: Any, sigma_0: float, mean: Any, sigma: float) -> float:
+def kl(mean_0: Numbers, sigma_0: float, mean: Numbers, sigma: float) -> float:
     """KL of equation (3.5): (n/2)(r - 1 - log r) + ΣΔ² / (2σ²), with r = σ₀²/σ²."""
     deltas = _differences(mean_0, mean)
     excess = (sigma_0 - sigma) / sigma * (sigma_0 + sigma) / sigma
@@ -63,7 +63,7 @@ def kl(mean_0: Any, sigma_0: float, mean: Any, sigma: float) -> float:
     return len(deltas) / 2 * of_scale + math.fsum((delta / sigma) ** 2 for delta in deltas) / 2
 
 
-def kl_variance(mean_0: Any, sigma_0: float, mean: Any, sigma: float) -> float:
+def kl_variance(mean_0: Numbers, sigma_0: float, mean: Numbers, sigma: float) -> float:
     """V of equation (3.5), corrected: (n/2)(r - 1)² + σ₀² ΣΔ² / σ⁴."""
     deltas = _differences(mean_0, mean)
     excess = (sigma_0 - sigma) / sigma * (sigma_0 + sigma) / sigma
@@ -71,15 +71,15 @@ def kl_variance(mean_0: Any, sigma_0: float, mean: Any, sigma: float) -> float:
     return len(deltas) / 2 * excess**2 + (sigma_0 / sigma) ** 2 * of_means
 
 
-def kolmogorov_log_bound(deviation: Any, n: Any, variance: Any, bound: Any) -> Any:
+def kolmogorov_log_bound(
+    deviation: Numbers, n: Numbers, variance: Numbers, bound: Numbers
+) -> Numbers:
     """The log of Kolmogorov's bound on P(mean > deviation), for numbers or sequences."""
-    arguments = (deviation, n, variance, bound)
-    if lengths := [len(argument) for argument in arguments if hasattr(argument, "__len__")]:
-        columns = (a if hasattr(a, "__len__") else [a] * lengths[0] for a in arguments)
-        return [kolmogorov_log_bound(*row) for row in zip(*columns, strict=True)]
-    if deviation <= variance / bound:
-        return -n * deviation**2 / (2 * variance) * (1 - deviation * bound / (2 * variance))
-    return -n * deviation / (4 * bound)
+    logs = [
+        -size * t**2 / (2 * v) * (1 - t * k / (2 * v)) if t <= v / k else -size * t / (4 * k)
+        for t, size, v, k in broadcast(deviation, n, variance, bound)
+    ]
+    return logs if any(isinstance(a, Sized) for a in (deviation, n, variance, bound)) else logs[0]
 
 
 def kolmogorov_frequencies(

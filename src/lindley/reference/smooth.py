@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Sequence, Sized
+from typing import cast
 
+from lindley.priors import Prior
 from lindley.reference.integrals import log_integral, log_sum_exp
-from lindley.reference.linear import dot, log_bf, orthonormal, residual
-
-Vector = Sequence[float]
+from lindley.reference.linear import Vector, dot, one_log_bf, orthonormal, residual, whitened
 
 
 def basis_function(basis: str, k: int, u: float) -> float:
@@ -26,10 +25,10 @@ def basis_function(basis: str, k: int, u: float) -> float:
     return math.sqrt(count) * (1 if 0 <= within < 0.5 else -1 if 0.5 <= within < 1 else 0)
 
 
-def series_columns(u: Vector, terms: int, smoothness: float, basis: str) -> list[list[float]]:
+def series_columns(u: Vector, length: int, smoothness: float, basis: str) -> list[list[float]]:
     """The columns σ_k ξ_k(u) of (3.14)."""
     columns = []
-    for k in range(1, terms + 1):
+    for k in range(1, length + 1):
         frequency = 2 ** (k.bit_length() - 1) if basis == "haar" else k
         columns.append([frequency ** (-smoothness - 0.5) * basis_function(basis, k, v) for v in u])
     return columns
@@ -37,22 +36,28 @@ def series_columns(u: Vector, terms: int, smoothness: float, basis: str) -> list
 
 def smooth_log_bf(
     y: Vector,
-    u: Vector,
+    u: Vector | Sequence[Vector],
     kept: Sequence[Vector],
     tested: Sequence[Vector] = (),
     *,
+    shared: Sequence[Vector] = (),
+    weights: Vector | None = None,
     n_basis: int | None = None,
     truncation: Vector | None = None,
     smoothness: float = 1,
     scale: float = 0.5,
     basis: str = "cosine",
-    prior: Any = "intrinsic",
+    prior: str | Prior = "intrinsic",
 ) -> float:
     """The log Bayes factor for adding a series in u, and the columns `tested`, to those `kept`.
 
     `u` holds positions in [0, 1], and `kept` has the constant if the models do. Give `n_basis`
     for the series prior (3.14), or the probabilities of K = 1, 2, ... as `truncation` for (3.15).
     It works with sums of squares, so it needs more rows than terms, and some noise.
+
+    `u` may also be a list of such vectors, for a series in each. They share one g. `shared` lists
+    the positions of series that are in both models, which share another. All stop at the same K.
+    Row i has the variance σ² / weights[i], once the weights are rescaled to a mean of 1.
 
     Examples
     --------
@@ -62,35 +67,62 @@ def smooth_log_bf(
     True
     """
     chances = [0.0] * ((n_basis or 1) - 1) + [1.0] if truncation is None else truncation
-    null = orthonormal(kept)
-    smooth = series_columns(u, len(chances), smoothness, basis)
-    columns = [residual(column, null) for column in (*smooth, *tested, y)]
-    gram = [[dot(a, b) for b in columns] for a in columns]
-    n, k_null = len(y), len(null)
+    own = cast("Sequence[Vector]", u if len(u) == 0 or isinstance(u[0], Sized) else [u])
 
-    def log_integrand(t: float) -> float:
-        g, terms, log_det = math.exp(t), [], 0.0
-        rest = gram
-        for chance in chances:
+    def log_marginal(groups: list[Sequence[Vector]], linear: Sequence[Vector]) -> float:
+        """One model against `kept` alone, with a g for each group of positions."""
+        series = [series_columns(v, len(chances), smoothness, basis) for g in groups for v in g]
+        # Every series' first term, then every second term, and so on.
+        smooth = [column for terms in zip(*series) for column in terms]
+        columns = whitened([*kept, *smooth, *linear, y], weights)
+        null = orthonormal(columns[: len(kept)])
+        columns = [residual(column, null) for column in columns[len(kept) :]]
+        gram = [[dot(a, b) for b in columns] for a in columns]
+
+        def integral(known: list[float]) -> float:
+            """Over the g of each group after those whose g is known."""
+            if len(known) == len(groups):
+                each = [g for g, group in zip(known, groups) for _ in group]
+                return _log_bf_given_g(gram, each, chances, len(columns[0]), len(null), prior)
+
+            def log_integrand(t: float) -> float:
+                g, rate = math.exp(t), scale**2 / 2
+                return integral([*known, g]) + 0.5 * math.log(rate / (math.pi * g)) - rate / g
+
+            return log_integral(log_integrand, -20, 26, 2, tolerance=1e-9)
+
+        return integral([])
+
+    full = log_marginal([group for group in (shared, own) if len(group)], tested)
+    return full - log_marginal([shared], []) if len(shared) else full
+
+
+def _log_bf_given_g(
+    gram: list[list[float]], each: Vector, chances: Vector, n: int, k_null: int, prior: str | Prior
+) -> float:
+    """The log Bayes factor when `each` has every series' g, averaged over the last term K.
+
+    `gram` has the products of the series' terms, the linear columns under test, and y.
+    """
+    size = len(gram) - len(each) * len(chances)
+    rest, log_det, parts = gram, 0.0, []
+    for chance in chances:
+        for g in each:
             # Integrating out one coefficient is one step of elimination, with 1/g on the pivot.
             log_det += math.log1p(g * rest[0][0])
             rest = _eliminate(rest, 1 / g)
-            if chance:
-                whitened = [row[-len(tested) - 1 :] for row in rest[-len(tested) - 1 :]]
-                null_rss = whitened[-1][-1]
-                while len(whitened) > 1:
-                    whitened = _eliminate(whitened, 0.0)
-                ratio = whitened[0][0] / null_rss
-                terms.append(
-                    math.log(chance)
-                    - log_det / 2
-                    - (n - k_null) / 2 * math.log(null_rss / gram[-1][-1])
-                    + log_bf(ratio, n, k_null + len(tested), k_null, prior=prior)
-                )
-        rate = scale**2 / 2
-        return log_sum_exp(terms) + 0.5 * math.log(rate / (math.pi * g)) - rate / g
-
-    return log_integral(log_integrand, -20, 26, 2, tolerance=1e-9)
+        if chance:
+            linear = [row[-size:] for row in rest[-size:]]
+            null_rss = linear[-1][-1]
+            while len(linear) > 1:
+                linear = _eliminate(linear, 0.0)
+            parts.append(
+                math.log(chance)
+                - log_det / 2
+                - (n - k_null) / 2 * math.log(null_rss / gram[-1][-1])
+                + one_log_bf(linear[0][0] / null_rss, n, k_null + size - 1, k_null, prior)
+            )
+    return log_sum_exp(parts)
 
 
 def _eliminate(matrix: list[list[float]], ridge: float) -> list[list[float]]:
