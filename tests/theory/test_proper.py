@@ -51,6 +51,30 @@ def test_a_prior_at_odds_with_the_data_keeps_both_modes_of_sigma(offset, rng):
     assert found == pytest.approx(brute_force(y + offset, d, x, 9), rel=1e-9, abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("n", "shape", "offset"), [(70_000, 1.5, 0), (3000, 1.5, 1e3), (40, 1e7, 0)]
+)
+def test_a_very_narrow_posterior_of_sigma_is_found(n, shape, offset, rng):
+    y, d, x = data(n, rng)
+    y, k = y + offset, np.arange(1, 6)
+    columns = np.c_[
+        np.full(n, 2), 2 * d, 0.8 * k**-1.5 * math.sqrt(2) * np.cos(np.pi * np.outer(x, k))
+    ]
+
+    def log_marginal(m):
+        """From the SVD of the whole design, on an even grid far finer than the posterior."""
+        vectors, singular, _ = np.linalg.svd(m, full_matrices=False)
+        along, t = vectors.T @ y, np.linspace(-18, 14, 200_001)
+        rss, total = np.sum((y - vectors @ along) ** 2), np.exp(t)[:, None] + singular**2
+        logs = -((n - len(along)) / 2 + shape) * t - (rss / 2 + 0.4) * np.exp(-t)
+        return special.logsumexp(logs - (np.log(total) + along**2 / total).sum(axis=1) / 2)
+
+    prior = PRIOR | {"noise_shape": shape}
+    found = theory.proper_log_bf(y, d, x, GaussianSeries(0.8, n_basis=5), **prior)
+    wanted = log_marginal(columns) - log_marginal(columns[:, :3])
+    assert found == pytest.approx(wanted, rel=1e-9, abs=1e-9)
+
+
 @pytest.mark.parametrize("n", [20, 300])
 def test_the_infinite_series_is_the_limit(n, rng):
     y, d, x = data(n, rng)

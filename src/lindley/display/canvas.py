@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a8a8a"
 
 
-def pyplot() -> Any:
+def pyplot() -> ModuleType:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
@@ -15,7 +19,7 @@ def pyplot() -> Any:
     return plt
 
 
-def axes(ax: Any, size: tuple[float, float] = (6.4, 4.0)) -> Any:
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     """The axes given, or new ones."""
     if ax is None:
         ax = pyplot().subplots(figsize=size, layout="constrained")[1]
@@ -23,6 +27,6 @@ def axes(ax: Any, size: tuple[float, float] = (6.4, 4.0)) -> Any:
     return ax
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """A user's text, kept from being read as mathtext."""
     return str(text).replace("$", r"\$")

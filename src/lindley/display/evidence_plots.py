@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 EVIDENCE = "log BF10"
 
 
-def mark_undecided(shade: Callable[..., Any], rule: Callable[..., Any]) -> None:
+def mark_undecided(shade: Callable[..., object], rule: Callable[..., object]) -> None:
     """Shade the Bayes factors from 1/3 to 3."""
     shade(-math.log(3), math.log(3), color=GREY, alpha=0.15, linewidth=0)
     rule(0, color=GREY, linewidth=0.8)
 
 
-def labelled_rows(ax: Any, labels: Sequence[Any]) -> tuple[Any, Array]:
+def labelled_rows(ax: Axes | None, labels: Sequence[object]) -> tuple[Axes, Array]:
     """Axes with a row for each label, from the top down."""
     ax = axes(ax, (6.4, 1.2 + 0.28 * len(labels)))
     rows = np.arange(len(labels))
@@ -29,7 +32,7 @@ def labelled_rows(ax: Any, labels: Sequence[Any]) -> tuple[Any, Array]:
     return ax, rows
 
 
-def sensitivity(ax: Any, labels: Sequence[str], log_bf10: Array) -> Any:
+def sensitivity(ax: Axes | None, labels: Sequence[str], log_bf10: Array) -> Axes:
     ax, rows = labelled_rows(ax, labels)
     mark_undecided(ax.axvspan, ax.axvline)
     ax.plot(log_bf10, rows, "o", color=BLUE)
@@ -39,7 +42,9 @@ def sensitivity(ax: Any, labels: Sequence[str], log_bf10: Array) -> Any:
     return ax
 
 
-def coefficients(ax: Any, names: Sequence[str], mean: Array, lower: Array, upper: Array) -> Any:
+def coefficients(
+    ax: Axes | None, names: Sequence[str], mean: Array, lower: Array, upper: Array
+) -> Axes:
     ax, rows = labelled_rows(ax, names)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.hlines(rows, lower, upper, color=BLUE)
@@ -48,7 +53,7 @@ def coefficients(ax: Any, names: Sequence[str], mean: Array, lower: Array, upper
     return ax
 
 
-def density(ax: Any, name: str, at: Array, height: Array, at_zero: float = 0.0) -> Any:
+def density(ax: Axes | None, name: str, at: Array, height: Array, at_zero: float = 0.0) -> Axes:
     ax = axes(ax)
     ax.fill_between(at, height, color=BLUE, alpha=0.2, linewidth=0)
     ax.plot(at, height, color=BLUE)
@@ -61,7 +66,7 @@ def density(ax: Any, name: str, at: Array, height: Array, at_zero: float = 0.0) 
     return ax
 
 
-def path(ax: Any, n: Array, log_bf10: Array) -> Any:
+def path(ax: Axes | None, n: Array, log_bf10: Array) -> Axes:
     ax = axes(ax)
     mark_undecided(ax.axhspan, ax.axhline)
     ax.plot(n, log_bf10, color=BLUE)
@@ -69,13 +74,13 @@ def path(ax: Any, n: Array, log_bf10: Array) -> Any:
     return ax
 
 
-def by_position(ax: Any, places: Array, log_bf10: Array, threshold: float, fdr: float) -> Any:
+def by_position(
+    ax: Axes | None, places: Array, log_bf10: Array, threshold: float, fdr: float
+) -> Axes:
     ax = axes(ax, (8.0, 3.6))
     finite = log_bf10[np.isfinite(log_bf10)]
-    heights, found = (
-        np.minimum(log_bf10, finite.max(initial=threshold) * 1.05),
-        log_bf10 >= threshold,
-    )
+    heights = np.minimum(log_bf10, finite.max(initial=threshold) * 1.05)
+    found = log_bf10 >= threshold
     # One point to each cell of a fine grid looks the same as all of them.
     cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
     shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]

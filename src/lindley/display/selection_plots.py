@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from lindley.checks import Array
 from lindley.display.canvas import BLUE, GREY, ORANGE
 from lindley.display.evidence_plots import labelled_rows
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def inclusion(ax: Any, terms: Array, posterior: Array, error: Array, prior: Array) -> Any:
+
+def inclusion(ax: Axes | None, terms: Array, posterior: Array, error: Array, prior: Array) -> Axes:
     ax, rows = labelled_rows(ax, list(terms))
     ax.barh(rows, posterior, xerr=2 * error if error.any() else None, color=BLUE, label="posterior")
     ax.plot(prior, rows, "|", color=ORANGE, markersize=12, markeredgewidth=2, label="prior")
@@ -20,7 +23,7 @@ def inclusion(ax: Any, terms: Array, posterior: Array, error: Array, prior: Arra
     return ax
 
 
-def model_map(ax: Any, terms: Array, signs: Array, inside: Array, widths: Array) -> Any:
+def model_map(ax: Axes | None, terms: Array, signs: Array, inside: Array, widths: Array) -> Axes:
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.display.canvas import BLUE, GREY, axes, literal, pyplot
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def curve(ax: Any, name: str, outcome: str, band: Sequence[Array], points: Sequence[Array]) -> Any:
+
+def curve(
+    ax: Axes | None, name: str, outcome: str, band: Sequence[Array], points: Sequence[Array]
+) -> Axes:
+    """`band` is (x, mean, lower, upper), and `points` the inputs (n, 1) and partial residuals."""
     ax = axes(ax)
     x, mean, lower, upper = (values[np.argsort(band[0])] for values in band)
     ax.scatter(points[0][:, 0], points[1], s=9, color=GREY, alpha=0.6, linewidths=0)
@@ -23,8 +29,13 @@ def curve(ax: Any, name: str, outcome: str, band: Sequence[Array], points: Seque
 
 
 def surface(
-    ax: Any, names: Sequence[str], outcome: str, x: Array, mean: Array, points: Sequence[Array]
-) -> Any:
+    ax: Axes | None,
+    names: Sequence[str],
+    outcome: str,
+    x: Array,
+    mean: Array,
+    points: Sequence[Array],
+) -> Axes:
     from matplotlib.tri import Triangulation
 
     ax = axes(ax)
@@ -34,28 +45,29 @@ def surface(
     reach = np.abs(mean).max()
     filled = ax.tricontourf(mesh, mean, levels=14, cmap="RdBu_r", vmin=-reach, vmax=reach)
     ax.figure.colorbar(filled, ax=ax, label=f"effect on {literal(outcome)}")
-    ax.scatter(*points[0].T, s=6, color="black", alpha=0.5, linewidths=0)
+    ax.scatter(points[0][:, 0], points[0][:, 1], s=6, color="black", alpha=0.5, linewidths=0)
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     return ax
 
 
-def panels(ax: Any, count: int) -> Array:
+def panels(ax: Axes | Array | None, count: int) -> Array:
     """`count` axes: those given, a grid in the place of the one given, or a new figure's."""
     if not count:
         raise ValueError("there is nothing to plot: no term has more than two values")
-    if ax is not None and np.size(ax) >= count:
-        return np.ravel(ax)[:count]
+    given = np.ravel(np.array([] if ax is None else ax))
+    if len(given) >= count:
+        return given[:count]
     across = min(count, 3 if count != 4 else 2)
     down = math.ceil(count / across)
     if ax is None:
         figure = pyplot().figure(figsize=(3.6 * across, 2.9 * down), layout="constrained")
         grid = figure.add_gridspec(down, across)
-    elif np.size(ax) == 1:
-        only = np.ravel(ax)[0]
+    elif len(given) == 1:
+        only = given[0]
         figure, grid = only.figure, only.get_subplotspec().subgridspec(down, across)
         only.remove()
     else:
-        raise ValueError(f"ax has {np.size(ax)} axes, but there are {count} terms to plot")
+        raise ValueError(f"ax has {len(given)} axes, but there are {count} terms to plot")
     made = np.array([figure.add_subplot(grid[place]) for place in range(count)])
     for panel in made:
         panel.spines[["top", "right"]].set_visible(False)

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _COLOURS = (BLUE, ORANGE, "#2e8b57", "#8e44ad", "#b03a48", "#17a2b8", "#7a5c1e", GREY)
 _STYLES = ("-", "--", ":")
 
 
-def _legend(ax: Any, outside: bool = False) -> Any:
-    place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
-    ax.legend(frameon=False, fontsize="small", **place)
+def _legend(ax: Axes, outside: bool = False) -> Axes:
+    if outside:
+        ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        ax.legend(frameon=False, fontsize="small")
     return ax
 
 
-def verdicts(ax: Any, n: Array, chances: Mapping[str, Array], marked: float | None) -> Any:
+def verdicts(ax: Axes | None, n: Array, chances: Mapping[str, Array], marked: float | None) -> Axes:
     ax, order = axes(ax), np.argsort(n)
     for (name, chance), colour in zip(chances.items(), (BLUE, ORANGE, GREY)):
         ax.plot(n[order], chance[order], color=colour, label=name.replace("_", " the "))
@@ -31,8 +36,12 @@ def verdicts(ax: Any, n: Array, chances: Mapping[str, Array], marked: float | No
 
 
 def tails(
-    ax: Any, deviations: Array, frequency: Array, interval: tuple[Array, Array], log_bound: Array
-) -> Any:
+    ax: Axes | None,
+    deviations: Array,
+    frequency: Array,
+    interval: tuple[Array, Array],
+    log_bound: Array,
+) -> Axes:
     ax, order, seen = axes(ax), np.argsort(deviations), frequency > 0
     ax.plot(deviations[order], np.exp(log_bound[order]), ".-", color=ORANGE, label="bound")
     ax.vlines(deviations, *interval, color=BLUE)
@@ -42,19 +51,19 @@ def tails(
 
 
 def curves(
-    ax: Any,
+    ax: Axes | None,
     x: Array,
-    lines: Mapping[str, tuple[Array, Array | None]],
+    quantities: Mapping[str, tuple[Array, Array | None]],
     labels: tuple[str, str],
     yscale: str = "linear",
     guides: Mapping[str, Array] | None = None,
-) -> Any:
+) -> Axes:
     """Lines over a log axis, each with a band of two standard errors if it has any.
 
     A guide is dashed, and takes the colour of the line in the same place.
     """
     ax = axes(ax, (7.6, 4.0))
-    for place, (name, (values, errors)) in enumerate(lines.items()):
+    for place, (name, (values, errors)) in enumerate(quantities.items()):
         colour, style = _COLOURS[place % 8], _STYLES[place // 8 % 3]
         ax.plot(x, values, style, marker=".", color=colour, label=literal(name))
         if errors is not None:
@@ -66,14 +75,15 @@ def curves(
     return _legend(ax, outside=True)
 
 
-def trends(ax: Any, lines: Mapping[str, tuple[Array, Array, bool]]) -> Any:
+def trends(ax: Axes | None, quantities: Mapping[str, tuple[Array, Array, bool]]) -> Axes:
     """The log of each quantity against its own sizes, with those that go the wrong way in bold."""
     ax = axes(ax, (7.6, 4.4))
     ax.axhline(0, color=GREY, linewidth=0.8)
-    for place, (name, (n, log_values, wrong)) in enumerate(lines.items()):
-        look = {"color": _COLOURS[place % 8], "linewidth": 3.2 if wrong else 1.2}
-        ax.plot(n, log_values, _STYLES[place // 8 % 3], label=name + " (against)" * wrong, **look)
+    for place, (name, (n, log_values, wrong)) in enumerate(quantities.items()):
+        colour = _COLOURS[place % 8]
+        label, style = f"{name} (against)" if wrong else name, _STYLES[place // 8 % 3]
+        ax.plot(n, log_values, style, label=label, color=colour, linewidth=3.2 if wrong else 1.2)
     ax.set(xscale="log", yscale="symlog", xlabel="rows", ylabel="log of the quantity")
-    logs = np.concatenate([line[1] for line in lines.values()]).clip(-1e3, 1e3)
+    logs = np.concatenate([line[1] for line in quantities.values()]).clip(-1e3, 1e3)
     ax.set_ylim(2 * min(logs.min(), -1), 2 * max(logs.max(), 1))
     return _legend(ax, outside=True)

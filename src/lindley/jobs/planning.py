@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from lindley.checks import Array, common_shape, finite_array, number, refuse, wh
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.integrals import one_log_bf
-from lindley.priors import Prior, as_prior
+from lindley.priors import Numbers, Prior, as_prior
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 MOST_ROWS = 10**15
@@ -40,13 +41,13 @@ class Power(TableResult):
         The question, as asked.
     """
 
-    for_alternative: Any
-    for_null: Any
-    undecided: Any
-    f2: Any
-    n: Any
-    k: Any
-    k_null: Any
+    for_alternative: float | Array
+    for_null: float | Array
+    undecided: float | Array
+    f2: float | Array
+    n: float | Array
+    k: float | Array
+    k_null: float | Array
     threshold: float
     prior: Prior
     cautions: tuple[str, ...] = ()
@@ -59,7 +60,7 @@ class Power(TableResult):
         title = f"Chances that BF10 ends above {self.threshold:g}, below 1/{self.threshold:g}"
         return Summary(f"{title}, or between", [("prior", str(self.prior))], [self._columns()])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The three chances against n: the sizes given, or a range around a single one."""
         table = self._columns()
         if any(len(np.unique(table[name])) != 1 for name in ("f2", "k", "k_null")):
@@ -118,8 +119,8 @@ def power(
     cases = zip(*(column.ravel().tolist() for column in (effects, *sizes)))
     table = np.array([chances(law, level, *case) for case in cases]).reshape(*shape, 3)
     fields = [*np.moveaxis(table, -1, 0), effects, *sizes]
-    values: Any = fields if shape else [field.item() for field in fields]
-    return Power(*values[:3], *values[3:], float(threshold), law)  # type: ignore[call-arg]
+    above, below, between, effect, rows, rank, null = (v if shape else v.item() for v in fields)
+    return Power(above, below, between, effect, rows, rank, null, float(threshold), law)
 
 
 def sample_size(
@@ -167,7 +168,7 @@ def log_threshold(threshold: float) -> float:
     return math.log(threshold)
 
 
-def check_question(f2: Any, n: Any, k: Any, k_null: Any) -> None:
+def check_question(f2: Numbers, n: Numbers, k: Numbers, k_null: Numbers) -> None:
     """Refuse finite numbers or arrays that describe no study."""
     refuse((f2 < 0) | (f2 > LARGEST_F2), "f2", f2, f"it must be from 0 to {LARGEST_F2:g}")
     for name, size in (("n", n), ("k", k), ("k_null", k_null)):
@@ -224,7 +225,11 @@ def _critical_f2(prior: Prior, level: float, n: int, k: int, k_null: int) -> flo
 
 
 def _tail(critical: float, f2: float, n: int, k: int, k_null: int, upper: bool) -> float:
-    """P(observed f2 > critical), or its complement, as a Poisson mixture of beta laws."""
+    """P(observed f2 > critical), or its complement, as a Poisson mixture of beta laws.
+
+    Given j ~ Poisson(n f2 / 2), observed f2 / (1 + observed f2) is Beta((k - k_null) / 2 + j,
+    (n - k) / 2).
+    """
     from scipy.special import betainc, betaincc
 
     if critical in (0, math.inf):

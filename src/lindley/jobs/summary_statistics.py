@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
 from lindley.checks import Array, common_shape, real_array, refuse
 from lindley.marginal.integrals import log_bfs, one_log_bf
+from lindley.memory import require_memory
 from lindley.parallel import thread_count
 from lindley.priors import Prior, as_prior
 
@@ -32,7 +33,7 @@ def log_bf(
     *,
     prior: str | Prior = "intrinsic",
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """The natural log of the Bayes factor for the larger of two nested linear models.
 
     The arguments broadcast, and scalars give a float. NaN gives NaN.
@@ -58,9 +59,9 @@ def log_bf(
     >>> lindley.log_bf([0.99, 0.9], n=100, k=2).round(2)
     array([-1.73,  2.89])
     """
-    ratio: Any = rss_ratio
-    if _plain(ratio, n, k, k_null) and 1e-300 < ratio <= 1 and threads is None:
-        return one_log_bf(as_prior(prior), (1 - ratio) / ratio, n, k, k_null)  # type: ignore[arg-type]
+    sizes = _plain_sizes(n, k, k_null, threads)
+    if sizes and _is_plain(rss_ratio) and 1e-300 < rss_ratio <= 1:
+        return one_log_bf(as_prior(prior), (1 - rss_ratio) / rss_ratio, *sizes)
     ratio, slack = _with_rounding(rss_ratio, "rss_ratio")
     if ratio.size and not (ratio.min() >= 0 and ratio.max() <= 1 + slack):
         refuse(ratio < 0, "rss_ratio", ratio, "a ratio of sums of squares cannot be negative")
@@ -80,7 +81,7 @@ def log_bf_from_r2(
     *,
     prior: str | Prior = "intrinsic",
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """`log_bf` from the two models' unadjusted R². k and k_null count the intercept.
 
     Examples
@@ -88,12 +89,11 @@ def log_bf_from_r2(
     >>> round(lindley.log_bf_from_r2(0.3, n=200, k=6), 4)
     24.7559
     """
-    full: Any = r2
-    null: Any = r2_null
-    plain = threads is None and _plain(full, n, k, k_null) and type(null) in _PLAIN
-    if plain and 0 <= null <= full < 1:
-        return one_log_bf(as_prior(prior), (full - null) / (1 - full), n, k, k_null)  # type: ignore[arg-type]
-    (full, slack), (null, null_slack) = _with_rounding(r2, "r2"), _with_rounding(null, "r2_null")
+    sizes = _plain_sizes(n, k, k_null, threads)
+    if sizes and _is_plain(r2) and _is_plain(r2_null) and 0 <= r2_null <= r2 < 1:
+        return one_log_bf(as_prior(prior), (r2 - r2_null) / (1 - r2), *sizes)
+    full, slack = _with_rounding(r2, "r2")
+    null, null_slack = _with_rounding(r2_null, "r2_null")
     slack = max(slack, null_slack)
     common_shape(r2=full, r2_null=null)
     refuse((full < -slack) | (full > 1 + 1e-15), "r2", full, "it must be from 0 to 1")
@@ -111,7 +111,7 @@ def log_bf_from_f(
     *,
     prior: str | Prior = "intrinsic",
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """`log_bf` from an F statistic, with k = n - df_den and k_null = k - df_num.
 
     Examples
@@ -129,7 +129,7 @@ def log_bf_from_t(
     *,
     prior: str | Prior = "intrinsic",
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """`log_bf` from the t statistic of one coefficient, with k = n - df.
 
     Examples
@@ -140,7 +140,7 @@ def log_bf_from_t(
     return _from_test("t", t, ("the one tested column", 1), ("df", df), n, prior, threads)
 
 
-def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.5) -> Any:
+def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.5) -> float | Array:
     """The probability of the larger model after the data.
 
     Examples
@@ -148,9 +148,8 @@ def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.
     >>> round(lindley.posterior_probability(2.0, prior_probability=0.1), 3)
     0.451
     """
-    x: Any = log_bf10
-    p: Any = prior_probability
-    if type(x) in _PLAIN and type(p) in _PLAIN and 0 < p < 1 and abs(x) < 600:
+    x, p = log_bf10, prior_probability
+    if _is_plain(x) and _is_plain(p) and 0 < p < 1 and abs(x) < 600:
         return float(p / (p + (1 - p) * math.exp(-x)))
     evidence = real_array(log_bf10, "log_bf10")
     before = real_array(prior_probability, "prior_probability")
@@ -165,25 +164,29 @@ def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.
     return after if after.ndim else float(after)
 
 
-def _plain(statistic: Any, n: Any, k: Any, k_null: Any) -> bool:
-    """Whether these are ordinary scalars, which need none of NumPy's checks."""
-    return (
-        type(statistic) in _PLAIN
-        and type(n) in _PLAIN
-        and type(k) in _PLAIN
-        and type(k_null) in _PLAIN
-        and 0 <= k_null < k <= n <= _MOST_ROWS
-        and not (n % 1 or k % 1 or k_null % 1)
-    )
+def _is_plain(value: object) -> TypeGuard[float]:
+    """Whether this is an ordinary number, which needs none of NumPy's slow checks."""
+    return type(value) in _PLAIN
 
 
-def _with_rounding(values: Any, name: str) -> tuple[Array, float]:
+def _plain_sizes(
+    n: object, k: object, k_null: object, threads: int | None
+) -> tuple[float, float, float] | None:
+    """The sizes, if they are ordinary numbers that make a test and `threads` needs no check."""
+    if threads is None and _is_plain(n) and _is_plain(k) and _is_plain(k_null):
+        valid = 0 <= k_null < k <= n <= _MOST_ROWS and not (n % 1 or k % 1 or k_null % 1)
+        return (n, k, k_null) if valid else None
+    return None
+
+
+def _with_rounding(values: ArrayLike, name: str) -> tuple[Array, float]:
     """Shares of a sum of squares as float64, and how far rounding may have moved them."""
     array = real_array(values, name, keep_single=True)
     return (array, _ROUNDING) if array.itemsize == 8 else (array.astype(np.float64), 1e-6)
 
 
 def _f2(gain: Array, left: Array) -> Array:
+    """The sum of squares that the tested columns gain, over that which is left."""
     with np.errstate(divide="ignore", over="ignore"):
         f2 = np.asarray(np.maximum(gain, 0) / np.abs(left))
     if not np.isfinite(f2.max(initial=0)):
@@ -193,19 +196,20 @@ def _f2(gain: Array, left: Array) -> Array:
 
 def _from_test(
     name: str,
-    statistic: Any,
-    numerator: tuple[str, Any],
-    denominator: tuple[str, Any],
-    n: Any,
+    statistic: ArrayLike,
+    numerator: tuple[str, ArrayLike],
+    denominator: tuple[str, ArrayLike],
+    n: ArrayLike,
     prior: str | Prior,
     threads: int | None,
-) -> Any:
+) -> float | Array:
+    """The evidence from t or F, with each df after its name: f2 = F df_num / df_den, F = t²."""
     tested, left = numerator[1], denominator[1]
-    plain = threads is None and _plain(statistic, n, left, 0) and type(tested) in _PLAIN
-    if plain and abs(statistic) < 1e100:
-        f2 = (float(statistic) ** 2 if name == "t" else statistic) * tested / left
-        if f2 >= 0 and _plain(f2, n, n - left, n - left - tested):
-            return one_log_bf(as_prior(prior), f2, n, n - left, n - left - tested)
+    if _is_plain(statistic) and _is_plain(n) and _is_plain(tested) and _is_plain(left):
+        sizes = _plain_sizes(n, n - left, n - left - tested, threads)
+        if sizes and left > 0 and abs(statistic) < 1e100 and (name == "t" or statistic >= 0):
+            f = float(statistic) ** 2 if name == "t" else statistic
+            return one_log_bf(as_prior(prior), f * tested / left, *sizes)
     statistic, n = real_array(statistic, name), _counts(n, "n", 1)
     tested, left = _counts(tested, numerator[0], 1), _counts(left, denominator[0], 1)
     common_shape(**{name: statistic, numerator[0]: tested, denominator[0]: left, "n": n})
@@ -219,9 +223,9 @@ def _from_test(
     return _evaluate(name, f2, n, n - left, n - left - tested, prior, threads)
 
 
-def _counts(values: Any, name: str, least: int) -> Array:
+def _counts(values: ArrayLike, name: str, least: int) -> Array:
     whole = type(values) is np.ndarray and values.dtype == np.int64
-    counts = values if whole else real_array(values, name)
+    counts = np.asarray(values) if whole else real_array(values, name)
     low, high = counts.min(initial=int(_MOST_ROWS)), counts.max(initial=least)
     if low == high:
         counts = np.broadcast_to(low, counts.shape)
@@ -240,13 +244,14 @@ def _shared(values: Array) -> Array:
 def _evaluate(
     name: str,
     statistic: Array,
-    n: Any,
-    k: Any,
-    k_null: Any,
+    n: ArrayLike,
+    k: ArrayLike,
+    k_null: ArrayLike,
     prior: str | Prior,
     threads: int | None,
     to_f2: Callable[[Array], Array] = np.ascontiguousarray,
-) -> Any:
+) -> float | Array:
+    """Check the sizes, and broadcast them with a statistic that `to_f2` turns into f2."""
     law, threads = as_prior(prior), thread_count(threads)
     sizes = {
         "n": _counts(n, "n", 1),
@@ -254,6 +259,9 @@ def _evaluate(
         "k_null": _counts(k_null, "k_null", 0),
     }
     shape = common_shape(**{name: statistic}, **sizes)
+    # The answers, and a copy of each argument that broadcasting makes longer.
+    copies = 1 + sum(v.ndim > 0 and v.shape != shape for v in (statistic, *sizes.values()))
+    require_memory(8 * copies * math.prod(shape), f"a result of shape {shape}", "go in batches")
     n, k, k_null = map(_shared, sizes.values())
     refuse(k < k_null, "k", k, "it cannot be below k_null; both count the intercept")
     refuse(k > n, "k", k, "a rank cannot exceed n, the number of rows")

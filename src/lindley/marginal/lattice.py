@@ -6,6 +6,7 @@ finds every peak, and only the nodes around those that matter are refined.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,12 @@ from lindley.checks import Array
 
 
 class Accuracy(NamedTuple):
-    """Nodes count down to exp(-depth) of the peak, and step² (curvature + margin) ≤ limit."""
+    """When a lattice is fine enough.
+
+    Nodes count down to exp(-depth) of the peak. Steps are halved until step² (curvature + margin)
+    ≤ limit, for the log integrand's curvature at its peak. While they are longer than `step`,
+    lower peaks are followed up too.
+    """
 
     depth: float
     margin: float
@@ -31,7 +37,7 @@ SPARSE_STEP = 4.8
 
 
 class Integral(NamedTuple):
-    """The log of an integral, its nodes, and the log of each node's and term's share in it."""
+    """The log of an integral, its nodes (nodes, axes), and the log shares in it (nodes, terms)."""
 
     log_total: float
     nodes: Array
@@ -51,23 +57,29 @@ def integrate(
     high: float,
     first_steps: Sequence[float],
     accuracy: Accuracy = FINE,
+    sharpest: float = 0.0,
 ) -> Integral:
     """Integrate over [low, high] on each axis, outside which the integrand must be negligible.
 
-    `log_f` takes a row for each node, and returns a row of the logs of the terms to be summed.
+    `log_f` takes nodes (nodes, axes), and gives the logs (nodes, terms) of the terms to be summed.
+    `sharpest` is a bound, if one is known, on the log integrand's curvature at any of its peaks.
+    Then no peak is missed, however narrow.
     """
     steps = np.array(first_steps, dtype=np.float64)
+    corner, shortest = np.full(len(steps), float(low)), 1e-3 / math.sqrt(1 + sharpest)
+    # The log integrand on the lattice, or NaN where it has not been needed.
     values = np.full(np.ceil((high - low) / steps).astype(int) + 1, np.nan)
     wanted = np.ones(values.shape, dtype=bool)
     nodes, terms = [], []
     while True:
         if wanted.any():
-            nodes.append(low + np.argwhere(wanted) * steps)
+            nodes.append(corner + np.argwhere(wanted) * steps)
             terms.append(log_f(nodes[-1]))
             values[wanted] = log_sum_exp(terms[-1], axis=1)
         else:
-            rough = steps**2 * accuracy.margin + _bends(values) > accuracy.limit
-            if not (rough & (steps > 1e-3)).any():
+            bends = sharpest * steps**2 if sharpest else _bends(values)
+            rough = steps**2 * accuracy.margin + bends > accuracy.limit
+            if not (rough & (steps > shortest)).any():
                 break
             finer = np.full(np.where(rough, 2 * np.array(values.shape) - 1, values.shape), np.nan)
             finer[tuple(slice(None, None, 1 + split) for split in rough)] = values
@@ -75,21 +87,28 @@ def integrate(
         known = np.where(np.isnan(values), -np.inf, values)
         drop = known.max() - known
         # While the steps are long, a high peak can hide beside a low node.
-        promising = drop < accuracy.depth
+        promising = drop < accuracy.depth + sharpest * (steps @ steps)
         if steps.max() > accuracy.step:
             promising |= (drop < 200) & (known >= _neighbourhood_max(known))
-        wanted = _neighbourhood_max(promising) & np.isnan(values)
+        near = _neighbourhood_max(promising)
+        if sharpest:
+            # Nothing else can come to matter, so a narrow peak does not need a huge lattice.
+            places = np.nonzero(near)
+            box = tuple(slice(at.min(), at.max() + 1) for at in places)
+            values, near, corner = values[box], near[box], corner + [s.start for s in box] * steps
+        wanted = near & np.isnan(values)
     log_terms = np.concatenate(terms)
     total = float(log_sum_exp(log_terms))
     return Integral(total + float(np.log(steps).sum()), np.concatenate(nodes), log_terms - total)
 
 
 def _neighbourhood_max(values: Array) -> Array:
+    """The largest of each entry and those next to it, diagonally too."""
     for axis in range(values.ndim):
-        lines = values.swapaxes(0, axis)
-        grown = lines.copy()
-        np.maximum(grown[1:], lines[:-1], out=grown[1:])
-        np.maximum(grown[:-1], lines[1:], out=grown[:-1])
+        before = values.swapaxes(0, axis)
+        grown = before.copy()
+        np.maximum(grown[1:], before[:-1], out=grown[1:])
+        np.maximum(grown[:-1], before[1:], out=grown[:-1])
         values = grown.swapaxes(0, axis)
     return values
 
@@ -99,7 +118,7 @@ def _bends(values: Array) -> Array:
     peak = np.unravel_index(np.nanargmax(values), values.shape)
     bends = np.zeros(values.ndim)
     for axis, at in enumerate(peak):
-        line = np.moveaxis(values, axis, -1)[peak[:axis] + peak[axis + 1 :]]
-        if 0 < at < len(line) - 1:
-            bends[axis] = 2 * line[at] - line[at - 1] - line[at + 1]
+        profile = np.moveaxis(values, axis, -1)[peak[:axis] + peak[axis + 1 :]]
+        if 0 < at < len(profile) - 1:
+            bends[axis] = 2 * profile[at] - profile[at - 1] - profile[at + 1]
     return bends

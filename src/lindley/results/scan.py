@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from lindley.display import evidence_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.single_columns import STATUSES, Tests
 from lindley.priors import Prior
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ALL_DISCOVERED = "Every pair that was kept is a discovery, so there may be more. Raise top."
 
@@ -97,7 +101,14 @@ class Scan(TableResult):
     _outcomes: int
 
     @classmethod
-    def of(cls, part: Part, prior: Prior, candidates: int, one_outcome: bool, names: Any) -> Scan:
+    def of(
+        cls,
+        part: Part,
+        prior: Prior,
+        candidates: int,
+        one_outcome: bool,
+        names: Iterable[object] | None,
+    ) -> Scan:
         flatten = one_outcome and part.places is None
         log_bf10, beta, se, n, codes = (field[:, 0] if flatten else field for field in part.tests)
         labels = None if names is None else np.array([str(name) for name in names], dtype=object)
@@ -150,7 +161,7 @@ class Scan(TableResult):
         order = self._ranked(-math.log(fdr))
         passes = self.log_bf10.ravel()[order] >= level - np.log(np.arange(1, len(order) + 1))
         found = order[: np.flatnonzero(passes).max(initial=-1) + 1]
-        cautions = (_ALL_DISCOVERED,) * (len(found) == self.n.size < self.n_tests)
+        cautions = (_ALL_DISCOVERED,) if len(found) == self.n.size < self.n_tests else ()
         threshold = level - math.log(max(len(found), 1))
         return Discoveries(
             **self._rows(found),
@@ -160,14 +171,15 @@ class Scan(TableResult):
             cautions=cautions,
         )
 
-    def plot(self, ax: Any = None, fdr: float = 0.05) -> Any:
+    def plot(self, ax: Axes | None = None, fdr: float = 0.05) -> Axes:
         """Each candidate's best evidence by its position, with the discoveries marked."""
         found = self.discoveries(fdr)
         best = self.log_bf10.max(axis=1) if self.log_bf10.ndim == 2 else self.log_bf10
         places = np.arange(len(best)) if self._places is None else self.candidate
         return evidence_plots.by_position(ax, places, best, found.threshold, fdr)
 
-    def _positions(self, chosen: Any = slice(None)) -> Array:
+    def _positions(self, chosen: Array | slice = slice(None)) -> Array:
+        """candidate * outcomes + outcome, for some of the tests that were kept."""
         if self._places is not None:
             return self._places[chosen]
         return np.arange(self.n.size) if isinstance(chosen, slice) else chosen
@@ -177,7 +189,7 @@ class Scan(TableResult):
         places = np.flatnonzero(values >= least)
         return places[np.argsort(-values[places], kind="stable")]
 
-    def _rows(self, chosen: Any) -> dict[str, Any]:
+    def _rows(self, chosen: Array | slice) -> dict[str, Array]:
         candidate, outcome = np.divmod(self._positions(chosen), self._outcomes)
         named = {} if self.names is None else {"name": self.names[candidate]}
         fields = {
@@ -190,20 +202,19 @@ class Scan(TableResult):
 
     def _summary(self) -> Summary:
         counts = [f"{count:,} {name}" for name, count in zip(STATUSES, self._counts) if count]
+        tests = ", ".join(counts)
+        if self._places is not None:
+            tests += f"; the best {self.n.size:,} kept"
         facts = [
             ("prior", str(self.prior)),
-            (
-                "tests",
-                ", ".join(counts)
-                + (f"; the best {self.n.size:,} kept" * (self._places is not None)),
-            ),
+            ("tests", tests),
             ("discoveries", f"{len(self.discoveries()):,} at a false discovery rate of 0.05"),
         ]
         shown = min(5, self.n.size)
         best = self._rows(self._ranked(np.partition(self.log_bf10.ravel(), -shown)[-shown])[:shown])
+        title = f"Scan of {self.n_tests // self._outcomes:,} candidates"
         if self._outcomes == 1:
             del best["outcome"]
-        outcomes = f" for {self._outcomes:,} outcomes" * (self._outcomes > 1)
-        return Summary(
-            f"Scan of {self.n_tests // self._outcomes:,} candidates{outcomes}", facts, [best]
-        )
+        else:
+            title += f" for {self._outcomes:,} outcomes"
+        return Summary(title, facts, [best])

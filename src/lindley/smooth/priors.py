@@ -89,7 +89,7 @@ class SievePrior:
 SmoothPrior = SeriesPrior | SievePrior
 
 
-def as_smooth_prior(smooth: Any) -> SmoothPrior:
+def as_smooth_prior(smooth: object) -> SmoothPrior:
     if not isinstance(smooth, SmoothPrior):
         raise TypeError(f"smooth must be SeriesPrior(...) or SievePrior(...), not {smooth!r}")
     return smooth
@@ -126,7 +126,7 @@ def describe_truncation(truncation: Any) -> str:
 
 
 def log_density_of_log_g(prior: SmoothPrior, t: Array) -> Array:
-    """The log density of t = log g."""
+    """The log density of t = log g, where g is inverse gamma(1/2, scale² / 2)."""
     rate = prior.scale**2 / 2
     return 0.5 * math.log(rate / math.pi) - t / 2 - rate * np.exp(-t)
 

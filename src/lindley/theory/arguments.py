@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from lindley.checks import Array, finite_array, generator, refuse
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def vector(values: Any, name: str) -> Array:
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def vector(values: ArrayLike, name: str) -> Array:
     """Return one or more finite numbers in a row."""
     array = np.atleast_1d(finite_array(values, name))
     if array.ndim != 1 or not array.size:
@@ -18,7 +23,7 @@ def vector(values: Any, name: str) -> Array:
     return array
 
 
-def counts(values: Any, name: str, least: int, most: float = 1e18) -> Array:
+def counts(values: ArrayLike, name: str, least: int, most: float = 1e18) -> Array:
     """Return whole numbers between two limits, as floats."""
     array = finite_array(values, name)
     bad = (array < least) | (array > most) | (array != np.floor(array))
@@ -26,7 +31,7 @@ def counts(values: Any, name: str, least: int, most: float = 1e18) -> Array:
     return array
 
 
-def rising_sizes(values: Any, name: str, least: int, most: float) -> Array:
+def rising_sizes(values: ArrayLike, name: str, least: int, most: float) -> Array:
     """Return two or more sample sizes, in rising order."""
     sizes = np.unique(counts(vector(values, name), name, least, most)).astype(np.int64)
     if len(sizes) < 2:
@@ -34,14 +39,14 @@ def rising_sizes(values: Any, name: str, least: int, most: float) -> Array:
     return sizes
 
 
-def positions(values: Any, name: str) -> Array:
+def positions(values: ArrayLike, name: str) -> Array:
     """Return a vector of points of [0, 1]."""
     x = vector(values, name)
     refuse((x < 0) | (x > 1), name, x, "it must be from 0 to 1: rescale it")
     return np.ascontiguousarray(x)
 
 
-def with_intercept(d: Any, name: str, rows: int, beside: str) -> Array:
+def with_intercept(d: ArrayLike | None, name: str, rows: int, beside: str) -> Array:
     """Return Z = (1, d), where d is None, a vector or a matrix with a row for each observation."""
     columns = np.empty((rows, 0)) if d is None else finite_array(d, name)
     if columns.ndim not in (1, 2) or len(columns) != rows:
@@ -52,7 +57,7 @@ def with_intercept(d: Any, name: str, rows: int, beside: str) -> Array:
     return np.column_stack([np.ones(rows), columns])
 
 
-def streams(rng: Any) -> Callable[[int], np.random.Generator]:
+def streams(rng: Seed) -> Callable[[int], np.random.Generator]:
     """A generator for each task's number, so that results do not depend on the threads."""
     entropy = generator(rng).integers(1 << 63, size=2).tolist()
     return lambda task: np.random.Generator(np.random.SFC64([*entropy, task]))

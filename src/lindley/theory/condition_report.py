@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,15 +13,24 @@ from lindley.checks import Array, number, one_of
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.theory import prior_masses as masses
-from lindley.theory.arguments import rising_sizes, streams
+from lindley.theory.arguments import Seed, rising_sizes, streams
 from lindley.theory.distances import hellinger, null_residuals
 from lindley.theory.proper import ParametricPrior, as_parametric
-from lindley.theory.scenarios import POPULATION, Design, Truth, as_design, as_truths
+from lindley.theory.scenarios import (
+    POPULATION,
+    GivenDesign,
+    RowSampler,
+    Truth,
+    Truths,
+    as_design,
+    as_truths,
+)
 from lindley.theory.series import GaussianSeries, as_series, rate
 from lindley.theory.simulation import MOST_ROWS, mean_and_error, simulate
 from lindley.theory.small_ball import log_small_ball
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 VANISH, BOUNDED, POSITIVE = "tend to 0", "stay bounded", "stay above 0"
@@ -111,25 +120,25 @@ class ConditionReport(TableResult):
         ]
         return Summary("Trends in Rousseau and Choi's conditions", facts, [trends, meanings])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The log of each quantity against n."""
-        lines = {
+        quantities = {
             c.name: (c.n, c.log_value, c.trend == AGAINST) for c in self.conditions if len(c.n)
         }
-        return theory_plots.trends(ax, lines)
+        return theory_plots.trends(ax, quantities)
 
 
 def conditions(
     series: GaussianSeries | None = None,
-    truths: Any = None,
-    design: Any = None,
+    truths: Truths = None,
+    design: GivenDesign = None,
     *,
     n: ArrayLike = _SIZES,
     simulated_n: ArrayLike = (100, 400, 1600),
     replicates: int = 30,
     constant: float = 1.0,
     parametric: ParametricPrior | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     progress: bool = True,
 ) -> ConditionReport:
@@ -175,7 +184,7 @@ def conditions(
         ]
     rows.append(_unchecked("A2-3", "tests with exponentially small errors exist"))
     if nulls:
-        spread = found.distance[~curved] / rate(series, few)[:, None]
+        spread = found.distance[~curved] / rate(series, few[:, None])
         rows += [
             _neighbourhoods(prior, nulls, z, sizes),
             _worst("B2-1", "the posterior's root mean square d_n, over u_n", BOUNDED, few, spread),
@@ -183,10 +192,12 @@ def conditions(
     rows += _near_zero(series, z, x, sizes, constant)
     rows.append(_unchecked("P1 (i) entropy", "sets of nearly all f have small covering numbers"))
     against = tuple(row.name for row in rows if row.trend == AGAINST)
-    cautions = [
-        f"the trend goes against {', '.join(against)}, so the theorems give no assurance at these "
-        "n; change the prior or the design, or look at larger n"
-    ] * bool(against)
+    cautions = []
+    if against:
+        cautions.append(
+            f"the trend goes against {', '.join(against)}, so the theorems give no assurance at "
+            "these n; change the prior or the design, or look at larger n"
+        )
     if not others:
         cautions.append("(3.3), A1 and A2-1 are left out; add a truth that has an f")
     if not nulls:
@@ -197,13 +208,14 @@ def conditions(
 def _judged(
     name: str, quantity: str, must: str, n: Array, logs: Array, errors: Array | None = None
 ) -> Condition:
+    """A condition, judged by the slope of `logs` against log n between the last two sizes."""
     method, errors = (COMPUTED, np.zeros(len(n))) if errors is None else (SIMULATED, errors)
     before, last, run = float(logs[-2]), float(logs[-1]), math.log(n[-1] / n[-2])
     slope = last if math.isinf(last) else (last - before) / run
-    doubt = 2 * math.hypot(errors[-2], errors[-1]) / run
+    slope_error = 2 * math.hypot(errors[-2], errors[-1]) / run
     # Positive where the quantity goes the way that the condition needs.
     margin = {VANISH: -slope - _LEVEL, BOUNDED: _LEVEL - slope, POSITIVE: slope + _LEVEL}[must]
-    trend = AGREES if margin > doubt else AGAINST if margin < -doubt else UNCLEAR
+    trend = AGREES if margin > slope_error else AGAINST if margin < -slope_error else UNCLEAR
     if trend == AGREES and must == VANISH and last > 0:
         trend = UNCLEAR
     return Condition(name, quantity, must, method, n, logs, errors, slope, trend)
@@ -213,7 +225,7 @@ def _unchecked(name: str, claim: str) -> Condition:
     return Condition(name, claim, "hold", BEYOND_NUMBERS, _NONE, _NONE, _NONE, None, UNCHECKED)
 
 
-def _log(values: Any) -> Array:
+def _log(values: ArrayLike) -> Array:
     with np.errstate(divide="ignore"):
         return np.log(np.maximum(values, 0))
 
@@ -226,10 +238,12 @@ def _worst(name: str, quantity: str, must: str, n: Array, values: Array) -> Cond
     return _judged(name, quantity, must, n, _log(means[place]), relative[place])
 
 
-def _eigenvalues(sample: Design, n: Array, replicates: int, rng: Any) -> Condition:
+def _eigenvalues(
+    sample: RowSampler, n: Array, replicates: int, rng: np.random.Generator
+) -> Condition:
     def ratio(size: int) -> float:
         singular = np.linalg.svdvals(sample(size, rng)[0])
-        return (singular[-1] / singular[0]) ** 2 * (singular[-1] > 1e-13 * singular[0])
+        return (singular[-1] / singular[0]) ** 2 if singular[-1] > 1e-13 * singular[0] else 0.0
 
     values = np.array([[[ratio(size) for _ in range(replicates)] for size in n.tolist()]])
     return _worst("Lemma 2", "the least eigenvalue of Z'Z over the largest", POSITIVE, n, values)
@@ -238,7 +252,8 @@ def _eigenvalues(sample: Design, n: Array, replicates: int, rng: Any) -> Conditi
 def _parametric(
     series: GaussianSeries, prior: ParametricPrior, z: Array, n: Array
 ) -> Iterator[Condition]:
-    u, width = rate(series, n), z.shape[1]
+    """The conditions on the tails of the prior on σ and the linear coefficients γ."""
+    u, width = np.asarray(rate(series, n)), z.shape[1]
     speeds = [-masses.log_outside(prior, width, -size, size) / size for size in n.tolist()]
     meaning = "-log prior(sigma outside exp(±n), or |gamma| above exp(n)) / n"
     yield _judged("P0, A2-2", meaning, POSITIVE, n, _log(speeds))
@@ -258,14 +273,14 @@ def _near_truths(series: GaussianSeries, truths: list[Truth], n: Array) -> Condi
 
 
 def _separation(
-    truths: list[Truth], sample: Design, n: Array, replicates: int, rng: Any
+    truths: list[Truth], sample: RowSampler, n: Array, replicates: int, rng: np.random.Generator
 ) -> Condition:
     def distance(truth: Truth, z: Array, x: Array) -> float:
         if not (gap := truth.distance(z, x)):
             return 0.0
         left = null_residuals(truth.f_values(x), z[:, 1:])
         sigmas = np.geomspace(truth.sigma, math.sqrt(truth.sigma**2 + 2 * gap), 17)
-        return hellinger(left, truth.sigma, 0, sigmas, threads=1).min()
+        return float(np.min(hellinger(left, truth.sigma, 0, sigmas, threads=1)))
 
     values = [
         [[distance(truth, *sample(size, rng)) for _ in range(replicates)] for size in n.tolist()]
@@ -285,7 +300,8 @@ def _neighbourhoods(prior: ParametricPrior, truths: list[Truth], z: Array, n: Ar
 def _near_zero(
     series: GaussianSeries, z: Array, x: Array, n: Array, constant: float
 ) -> Iterator[Condition]:
-    u = rate(series, n)
+    """The conditions on how much of the prior on f lies within u_n of the null."""
+    u = np.asarray(rate(series, n))
     energy, balls = n * u**2, log_small_ball(series, math.sqrt(constant) * u)
     scale, factor = (z.shape[1] + 1) / 2 * np.log(energy), "(n u_n^2)^((p+2)/2)"
     meaning = f"{factor} prior(|f|^2 <= C u_n^2), the appendix's bound"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lindley._kernels import distances as kernel
 from lindley.checks import Array, finite_array, real_array, refuse
 from lindley.linear.root import Root
+from lindley.memory import require_memory
 from lindley.parallel import in_order, spans
 from lindley.theory.arguments import with_intercept
 
@@ -29,7 +30,7 @@ def hellinger(
     sigma_b: ArrayLike,
     *,
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """d_n of Rousseau and Choi (3.6): the root mean squared Hellinger distance of n observations.
 
     Parameters
@@ -62,7 +63,7 @@ def hellinger_bounds(
     sigma_b: ArrayLike,
     *,
     threads: int | None = None,
-) -> tuple[Any, Any]:
+) -> tuple[float | Array, float | Array]:
     """A lower and an upper bound on `hellinger`, from the mean and largest squared difference.
 
     The upper is the first line of (3.7), which the paper prints as a lower bound.
@@ -82,7 +83,7 @@ def kl(
     sigma: ArrayLike,
     *,
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """The mean of log(p₀/p) under p₀, for all n observations: KL of (3.5).
 
     The arguments broadcast as those of `hellinger` do.
@@ -102,7 +103,7 @@ def kl_variance(
     sigma: ArrayLike,
     *,
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """The variance of log(p₀/p) under p₀, for all n observations: V of (3.5), corrected.
 
     Examples
@@ -113,7 +114,7 @@ def kl_variance(
     return _measure(kernel.KL_VARIANCE, _DIRECTED, (mean_0, sigma_0, mean, sigma), threads)[0]
 
 
-def distance_to_null(f_values: ArrayLike, d: ArrayLike | None) -> Any:
+def distance_to_null(f_values: ArrayLike, d: ArrayLike | None) -> float | Array:
     """H(f): the mean squared residual of f on an intercept and the linear columns.
 
     Parameters
@@ -133,7 +134,7 @@ def distance_to_null(f_values: ArrayLike, d: ArrayLike | None) -> Any:
     return distance if distance.ndim else float(distance)
 
 
-def null_residuals(f_values: Any, d: Any) -> Array:
+def null_residuals(f_values: ArrayLike, d: ArrayLike | None) -> Array:
     """What is left of each function after least squares on (1, d)."""
     values = finite_array(f_values, "f_values")
     if not values.ndim or not values.shape[-1]:
@@ -163,7 +164,7 @@ def _same_length(names: tuple[str, ...], a: Array, b: Array) -> tuple[Array, Arr
     return a if a.ndim else np.broadcast_to(a, n), b if b.ndim else np.broadcast_to(b, n)
 
 
-def _noise_sd(values: Any, name: str) -> Array:
+def _noise_sd(values: ArrayLike, name: str) -> Array:
     sd = real_array(values, name)
     if sd.size and not (sd.min() >= 1e-300 and sd.max() <= 1e300):
         rule = "a noise SD must be a positive number, from 1e-300 to 1e300"
@@ -176,14 +177,15 @@ def _flat(values: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _measure(
-    kind: int, names: tuple[str, ...], arguments: tuple[Any, ...], threads: int | None
-) -> tuple[Any, Any]:
+    kind: int, names: tuple[str, ...], arguments: tuple[ArrayLike, ...], threads: int | None
+) -> tuple[float | Array, float | Array]:
+    """A distance from (mean, sigma, mean, sigma), and a second value that only BOUNDS uses."""
     given = [real_array(arguments[i], names[i]) for i in (0, 2)]
     a, b = _same_length(names[::2], *given)
     # One short pair needs none of what follows, which would cost ten times the distance itself.
-    plain = a.ndim == 1 == b.ndim and len(a) < 1 << 14 and threads is None
-    plain = plain and all(type(sd) in (int, float) and 0 < sd < 1e300 for sd in arguments[1::2])
-    if plain and (found := kernel.one(kind, a, arguments[1], b, arguments[3])):
+    short = a.ndim == 1 == b.ndim and len(a) < 1 << 14 and threads is None
+    plain = [sd for sd in arguments[1::2] if isinstance(sd, (int, float)) and 0 < sd < 1e300]
+    if short and len(plain) == 2 and (found := kernel.one(kind, a, plain[0], b, plain[1])):
         return found
     sd_a, sd_b = (_noise_sd(arguments[i], names[i]) for i in (1, 3))
     leading = (a.shape[:-1], sd_a.shape, b.shape[:-1], sd_b.shape)
@@ -196,6 +198,8 @@ def _measure(
             "a model has one noise SD for all its observations"
         ) from None
     n, pairs = a.shape[-1], math.prod(shape)
+    # Each pair has two rows, two SDs, and two sums before and after their pieces are joined.
+    require_memory(64 * pairs, f"{pairs:,} distances", "go in batches")
     # Pairs name their rows, so that broadcasting copies no mean.
     rows_a, rows_b = (_flat(np.arange(m.size // n).reshape(m.shape[:-1]), shape) for m in (a, b))
     a, b, sd_a, sd_b = a.reshape(-1, n), b.reshape(-1, n), _flat(sd_a, shape), _flat(sd_b, shape)

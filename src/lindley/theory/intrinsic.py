@@ -7,7 +7,7 @@ covariance (σ₀² + σ²) n / (k + 1) (X'X)⁻¹.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from lindley.checks import (
     refuse,
     whole_number,
 )
-from lindley.theory.arguments import vector
+from lindley.memory import require_memory
+from lindley.theory.arguments import Seed, vector
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -32,7 +33,7 @@ def intrinsic_log_density(
     design: ArrayLike,
     null_coefficients: ArrayLike,
     null_sigma: float,
-) -> Any:
+) -> float | Array:
     """The log density of the intrinsic prior at (α, σ).
 
     Parameters
@@ -75,7 +76,7 @@ def intrinsic_draws(
     null_sigma: float,
     size: int,
     *,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> tuple[Array, Array]:
     """Independent draws of α, a row each, and of σ. See `intrinsic_log_density`.
 
@@ -91,6 +92,7 @@ def intrinsic_draws(
     root, centre = _precision_root(design, null_coefficients)
     scale, count = number(null_sigma, "null_sigma", 0), whole_number(size, "size", 1)
     refuse(count * len(root) > 1e9, "size", count, "the limit is 1e9 coefficients; draw in batches")
+    require_memory(24 * count * (len(root) + 1), f"{count:,} draws", "draw in batches")
     source = generator(rng)
     sigma = scale * np.abs(source.standard_cauchy(count))
     standard = solve_triangular(root, source.standard_normal((len(root), count)))
@@ -102,7 +104,7 @@ def _one_for_each_column(values: Array, name: str, k: int) -> None:
         raise ValueError(f"{name} has {values.shape[-1]} values, but design has {k} columns")
 
 
-def _precision_root(design: Any, null_coefficients: Any) -> tuple[Array, Array]:
+def _precision_root(design: ArrayLike, null_coefficients: ArrayLike) -> tuple[Array, Array]:
     """The triangular root of W = (k + 1) X'X / n, and the null's coefficients."""
     x = finite_array(design, "design")
     if x.ndim != 2 or not 0 < x.shape[1] <= len(x):
@@ -110,6 +112,7 @@ def _precision_root(design: Any, null_coefficients: Any) -> tuple[Array, Array]:
     (n, k), centre = x.shape, vector(null_coefficients, "null_coefficients")
     _one_for_each_column(centre, "null_coefficients", k)
     root = np.asarray(np.linalg.qr(x, mode="r"))
-    for column in np.flatnonzero(np.abs(np.diag(root)) <= 1e-13 * np.abs(root).max(axis=0))[:1]:
-        raise ValueError(f"column {column} of design repeats the earlier ones; drop it")
+    redundant = np.abs(np.diag(root)) <= 1e-13 * np.abs(root).max(axis=0)
+    if redundant.any():
+        raise ValueError(f"column {redundant.argmax()} of design repeats the earlier ones; drop it")
     return root * math.sqrt((k + 1) / n), centre

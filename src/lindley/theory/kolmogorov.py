@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from lindley._kernels import kolmogorov as kernel
 from lindley.checks import Array, common_shape, finite_array, number, refuse, whole_number
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
+from lindley.memory import require_memory
 from lindley.parallel import in_order, spans, with_progress
-from lindley.theory.arguments import counts, streams, vector, with_intercept
+from lindley.theory.arguments import Seed, counts, streams, vector, with_intercept
 from lindley.theory.distances import null_residuals
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _TASK = 1 << 22
@@ -27,6 +29,15 @@ _COUNT_COST = 100
 # A mean this close to a deviation, in units of the bound, equals it but for rounding.
 _TIE = 1e-11
 _MISS = 0.001
+
+
+class _Options(TypedDict, total=False):
+    variance: float | None
+    bound: float | None
+    replicates: int
+    rng: Seed
+    threads: int | None
+    progress: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +84,7 @@ class KolmogorovCheck(TableResult):
         ]
         return Summary(f"Kolmogorov's bound is {verdict}", facts, [self._columns()])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The frequencies and their intervals, under the bound."""
         interval = (self.lower, self.upper)
         return theory_plots.tails(ax, self.deviations, self.frequency, interval, self.log_bound)
@@ -86,7 +97,7 @@ def kolmogorov_log_bound(
     bound: ArrayLike,
     *,
     threads: int | None = None,
-) -> Any:
+) -> float | Array:
     """The log of Kolmogorov's bound on P(mean > deviation), for n independent centred terms.
 
     With t the deviation and K the `bound` on a term's size, it is
@@ -107,6 +118,8 @@ def kolmogorov_log_bound(
     for name in ("variance", "bound"):
         refuse(named[name] <= 0, name, named[name], "it must be above 0")
     shape = common_shape(**named)
+    copies = 1 + sum(v.ndim > 0 and v.shape != shape for v in named.values())
+    require_memory(8 * copies * math.prod(shape), f"a result of shape {shape}", "go in batches")
     out = _log_bounds(shape, list(named.values()), threads)
     return out.reshape(shape) if shape else float(out[0])
 
@@ -119,7 +132,7 @@ def kolmogorov_check(
     variance: float | None = None,
     bound: float | None = None,
     replicates: int = 100_000,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     progress: bool = True,
 ) -> KolmogorovCheck:
@@ -187,7 +200,7 @@ def kolmogorov_products(
     d: ArrayLike | None,
     n: int,
     deviations: ArrayLike | None = None,
-    **options: Any,
+    **options: Unpack[_Options],
 ) -> tuple[KolmogorovCheck, ...]:
     """The appendix's first use of the bound: on the mean of Z_ij f(x_i), for each column of Z.
 
@@ -211,7 +224,7 @@ def kolmogorov_residuals(
     d: ArrayLike | None,
     n: int,
     deviations: ArrayLike | None = None,
-    **options: Any,
+    **options: Unpack[_Options],
 ) -> KolmogorovCheck:
     """The appendix's second use: on how far n squared residuals of f fall short of H(f).
 
@@ -235,7 +248,9 @@ def _deviations(values: Array, name: str) -> Array:
     return values
 
 
-def _log_bounds(shape: tuple[int, ...], arguments: list[Any], threads: int | None) -> Array:
+def _log_bounds(
+    shape: tuple[int, ...], arguments: list[float | Array], threads: int | None
+) -> Array:
     t, n, variance, bound = (np.broadcast_to(value, shape).reshape(-1) for value in arguments)
     out = np.empty(len(t))
 

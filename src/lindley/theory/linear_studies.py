@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from lindley.theory.arguments import rising_sizes, vector, with_intercept
 from lindley.theory.distances import distance_to_null
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _SIZES = tuple(10**power for power in range(1, 10))
@@ -80,12 +81,12 @@ class LinearConsistency(TableResult):
             "Median log BF10, and the chance of favouring the false model", facts, tables
         )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The chance of favouring the false model against n, under each hypothesis."""
-        lines = {f"{p}, null": (row, None) for p, row in zip(self.priors, self.wrong_under_null)}
+        chances = {f"{p}, null": (row, None) for p, row in zip(self.priors, self.wrong_under_null)}
         guides = {f"{p}, alternative": r for p, r in zip(self.priors, self.wrong_under_alternative)}
         labels = ("rows", "P(the false model is favoured)")
-        ax = theory_plots.curves(ax, self.n, lines, labels, "log", guides)
+        ax = theory_plots.curves(ax, self.n, chances, labels, "log", guides)
         ax.set_ylim(np.clip(self.wrong_under_null.min() / 10, 1e-30, 1e-3), 2)
         return ax
 
@@ -129,11 +130,11 @@ class Paradox(TableResult):
         ]
         return Summary("The Jeffreys–Lindley paradox", facts, [self._columns()])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """The chance of favouring the false null against g."""
         level = np.full(len(self.g), self.prior_null_favoured)
-        lines = {"fixed g": (self.null_favoured, None), self.prior: (level, None)}
-        return theory_plots.curves(ax, self.g, lines, ("g", "P(the false null is favoured)"))
+        chances = {"fixed g": (self.null_favoured, None), self.prior: (level, None)}
+        return theory_plots.curves(ax, self.g, chances, ("g", "P(the false null is favoured)"))
 
 
 def effect_size(
@@ -154,7 +155,8 @@ def effect_size(
             f"the {len(alpha)} coefficients"
         )
     others = with_intercept(kept, "kept", len(columns), "tested")[:, 1:]
-    return distance_to_null((columns - columns[0]) @ alpha / number(sigma, "sigma", 0), others)
+    effect = (columns - columns[0]) @ alpha / number(sigma, "sigma", 0)
+    return float(distance_to_null(effect, others))
 
 
 def linear_consistency(

@@ -56,10 +56,10 @@ def log_neighbourhood(prior: ParametricPrior, truth: Truth, moments: Array, n: f
     sigma = truth.sigma / np.sqrt(ratio)
     by_kl = 2 * (1 - n * kl(0, truth.sigma, 0, sigma))
     by_variance = (1 - n * kl_variance(0, truth.sigma, 0, sigma)) / ratio
-    room = np.minimum(by_kl, by_variance) * (sigma / prior.coefficient_sd) ** 2 / n
+    squared_radii = np.minimum(by_kl, by_variance) * (sigma / prior.coefficient_sd) ** 2 / n
     rate, shape = prior.noise_scale / sigma**2, prior.noise_shape
     logs = shape * np.log(rate) - rate - math.lgamma(shape) + np.log(np.sin(angle) / ratio)
-    logs += [log_ball(spreads, square, centre) for square in room.tolist()]
+    logs += [log_ball(spreads, square, centre) for square in squared_radii.tolist()]
     return float(np.logaddexp.reduce(logs)) + math.log(math.sqrt(2 / n) * math.pi / 24)
 
 
@@ -84,10 +84,10 @@ def log_near_null(series: GaussianSeries, z: Array, x: Array, squares: Array) ->
 
     Terms past the 32nd are left out. By Anderson's inequality, that can only raise it.
     """
-    terms = min(_FORM_TERMS, series.most_terms)
-    left = null_residuals(as_basis(series.basis).design(x, terms).T, z[:, 1:])
-    root = np.asarray(np.linalg.qr(left.T * series.term_sd(terms), mode="r")) / math.sqrt(len(x))
-    stops = series.log_lengths(terms)
+    length = min(_FORM_TERMS, series.most_terms)
+    left = null_residuals(as_basis(series.basis).design(x, length).T, z[:, 1:])
+    root = np.asarray(np.linalg.qr(left.T * series.term_sd(length), mode="r")) / math.sqrt(len(x))
+    stops = series.log_lengths(length)
     parts = []
     for last in np.flatnonzero(stops > -math.inf):
         variances = np.linalg.svdvals(root[:, : last + 1]) ** 2
@@ -104,8 +104,10 @@ def log_large_supremum(series: GaussianSeries, multiples: Array) -> Array:
     if infinite and series.basis == "legendre" and series.smoothness <= 0.5:
         # The variance of f diverges at both ends of [0, 1].
         return np.zeros(len(multiples))
-    terms = min(_SUP_TERMS, series.most_terms)
-    columns = as_basis(series.basis).design(np.linspace(0, 1, 1025), terms) * series.term_sd(terms)
+    length = min(_SUP_TERMS, series.most_terms)
+    columns = as_basis(series.basis).design(np.linspace(0, 1, 1025), length) * series.term_sd(
+        length
+    )
     typical = np.abs(columns).max(axis=0).sum() * math.sqrt(2 / math.pi)
     widest = np.sum(columns**2, axis=1).max()
     return -((np.maximum(multiples - 1, 0) * typical) ** 2) / (2 * widest)

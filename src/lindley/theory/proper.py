@@ -7,15 +7,19 @@ times their prior SDs. In M's singular vectors that is diagonal, which leaves on
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array, number
+from lindley.linear.root import Root
+from lindley.marginal import lattice
 from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
+from lindley.smooth.convergence import allowed_error, gain_per_error
 from lindley.theory.arguments import positions, vector, with_intercept
 from lindley.theory.series import GaussianSeries, as_series
 
@@ -26,6 +30,10 @@ if TYPE_CHECKING:
 _MOST_WORK = 1e11
 _MOST_STOPS = 512
 _TOLERANCE, _LOOSEST = 1e-4, 1e-2
+# Steps of at most 0.6 posterior SDs of log σ², at which the trapezoid rule is exact to rounding.
+_ACCURACY = lattice.Accuracy(depth=40, margin=8, limit=0.36, step=math.inf)
+# The sieve's lengths are integrated this many at a time.
+_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class ParametricPrior:
         number(self.noise_scale, "noise_scale", 0)
 
 
-def as_parametric(prior: Any) -> ParametricPrior:
+def as_parametric(prior: object) -> ParametricPrior:
     if prior is not None and not isinstance(prior, ParametricPrior):
         raise TypeError(f"parametric must be a theory.ParametricPrior, not {type(prior).__name__}")
     return prior or ParametricPrior()
@@ -105,18 +113,34 @@ def proper_log_bf(
 
 
 class _Model(NamedTuple):
-    """The first columns of M in their singular vectors, and each outcome's place among them."""
+    """The first columns of M as U diag(singular) directions, and the outcomes beside them.
+
+    `along` is U'y, with a column for each outcome, and `rss` is what U leaves of each y'y.
+    """
 
     singular: Array
     directions: Array
     along: Array
-    left: Array
+    rss: Array
+
+
+@dataclass(frozen=True)
+class _BasisColumns:
+    """The basis functions at x, laid out only for the rows that are asked for."""
+
+    x: Array
+    basis: str
+    length: int
+
+    def __getitem__(self, rows: slice) -> Array:
+        return as_basis(self.basis).design(self.x[rows], self.length)
 
 
 class ProperFit:
-    """Both models, for some outcomes that share a design, with the series cut at `terms`.
+    """Both models for outcomes y (n, t), with Z = (1, d) and the series in x cut at `length`.
 
-    The work is done in units that bring the outcomes near 1.
+    The work is done in units that bring the outcomes near 1. `log_parts[i]` is the log of prior
+    times marginal likelihood, for each outcome, if the series ends at `stops[i]`.
     """
 
     def __init__(
@@ -126,24 +150,26 @@ class ProperFit:
         x: Array,
         series: GaussianSeries,
         prior: ParametricPrior,
-        terms: int,
+        length: int,
     ) -> None:
-        self.z, self.x, self.series, self.prior, self.terms = z, x, series, prior, terms
+        self.z, self.basis = z, _BasisColumns(x, series.basis, length)
+        self.shape = prior.noise_shape
         self.unit = max(float(np.abs(y).max()), math.sqrt(prior.noise_scale))
-        self.sd = np.r_[np.full(z.shape[1], prior.coefficient_sd), _term_sd(series, terms, len(y))]
+        self.sd = np.r_[np.full(z.shape[1], prior.coefficient_sd), _term_sd(series, length, len(y))]
         self.scale = prior.noise_scale / self.unit / self.unit
         if self.scale < 1e-200 or self.sd.max() * max(np.abs(z).max(), 1) > 1e100 * self.unit:
             raise ValueError(
                 "y, the root of noise_scale, coefficient_sd and the series' sd are more than "
                 "1e100 apart; give them all in the units of y"
             )
-        self.r = np.empty((0, len(self.sd) + y.shape[1]))
-        for rows in spans(len(y), max(2 * terms, (1 << 20) // terms)):
-            block = np.column_stack([self._columns(rows), y[rows]]) / self.unit
-            self.r = np.asarray(np.linalg.qr(np.vstack([self.r, block]), mode="r"))
-        self.log_null_marginal = self._log_marginals(self._model(0))
-        self.stops, self.log_parts = map(np.array, zip(*self._parts()))
+        self.r = self._triangle(y / self.unit)
+        self.stops, self.log_parts = self._parts(series.log_lengths(length))
         self.log_marginal = np.logaddexp.reduce(self.log_parts, axis=0)
+
+    @cached_property
+    def log_null_marginal(self) -> Array:
+        """For each outcome, the log marginal likelihood without f."""
+        return self._log_marginals([self._model(0)])[0]
 
     def draws(self, outcome: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draws of the means at the design, a row each, and of σ, from the larger model."""
@@ -153,10 +179,8 @@ class ProperFit:
         chosen = rng.choice(self.stops, count, p=shares / shares.sum())
         for stop in np.unique(chosen).tolist():
             model, some = self._model(stop), chosen == stop
-            nodes, logs, step = self._noise_posterior(model, outcome, 0.1)
-            weights = np.exp(logs - logs.max())
-            t = rng.choice(nodes, some.sum(), p=weights / weights.sum())
-            noise = np.exp(t + step * (rng.random(len(t)) - 0.5))[:, None]
+            t = _draws_from(self._over_noise([model], outcome), some.sum(), rng)
+            noise = np.exp(t)[:, None]
             # A draw from the prior, moved along the directions that the data inform.
             free = rng.standard_normal((len(t), model.directions.shape[1]))
             total = noise + model.singular**2
@@ -164,86 +188,131 @@ class ProperFit:
             moved += (np.sqrt(noise / total) - 1) * (free @ model.directions.T)
             standard[some, : free.shape[1]] = free + moved @ model.directions
             variances[some] = noise[:, 0]
-        pieces = spans(len(self.x), max(1, (1 << 22) // width))
+        pieces = spans(len(self.z), max(1, (1 << 22) // width))
         means = np.hstack([standard @ self._columns(rows).T for rows in pieces])
         return means, np.sqrt(variances) * self.unit
 
     def _columns(self, rows: slice) -> Array:
-        terms = as_basis(self.series.basis).design(self.x[rows], self.terms)
-        return np.column_stack([self.z[rows], terms]) * self.sd
+        """Some rows of M."""
+        return np.column_stack([self.z[rows], self.basis[rows]]) * self.sd
 
-    def _model(self, terms: int) -> _Model:
-        width, outcomes = self.z.shape[1] + terms, self.r[:, len(self.sd) :]
+    def _triangle(self, y: Array) -> Array:
+        """The triangular factor of (M / unit, y), with no more rows than the data."""
+        sizes = np.r_[self.sd / self.unit, np.ones(y.shape[1])]
+        if len(y) <= 2 * len(sizes):
+            # So few rows are not worth streaming, and a Root would pad them to a square.
+            return np.asarray(np.linalg.qr(np.c_[self._columns(slice(None)) / self.unit, y], "r"))
+        root = Root.of([self.z[:, 1:], self.basis, y], ["a column"] * len(sizes), threads=1)
+        # The prior is on the columns as given, so put back their origins and units.
+        return (root.r + np.outer(root.r[:, 0], root.frame[1])) * (sizes / root.unit)
+
+    def _model(self, length: int) -> _Model:
+        width, outcomes = self.z.shape[1] + length, self.r[:, len(self.sd) :]
         vectors, singular, directions = np.linalg.svd(self.r[:width, :width], full_matrices=False)
-        left = np.sum(outcomes[width:] ** 2, axis=0)
-        return _Model(singular, directions, vectors.T @ outcomes[:width], left)
+        rss = np.sum(outcomes[width:] ** 2, axis=0)
+        return _Model(singular, directions, vectors.T @ outcomes[:width], rss)
 
-    def _parts(self) -> Iterator[tuple[int, Array]]:
-        """Each number of terms that matters, and its log prior times marginal likelihood."""
-        stops = self.series.log_lengths(self.terms)
-        longest = self._model(self.terms)
-        total = stops[-1] + self._log_marginals(longest)
-        yield self.terms, total
-        later = np.logaddexp.accumulate(stops[::-1])[::-1]
-        for stop in np.flatnonzero(stops[:-1] > -math.inf).tolist():
-            model = self._model(stop + 1)
+    def _parts(self, log_prior: Array) -> tuple[Array, Array]:
+        """`stops` and `log_parts`, for those that matter of the lengths 1, 2, ... of this prior."""
+        stops, longest = [len(log_prior)], self._model(len(log_prior))
+        parts = log_prior[-1] + self._log_marginals([longest])
+        later = np.logaddexp.accumulate(log_prior[::-1])[::-1]
+        possible = np.flatnonzero(log_prior[:-1] > -math.inf)
+        for batch in spans(len(possible), _BATCH):
+            some = possible[batch]
+            models = [self._model(place + 1) for place in some.tolist()]
+            stops += (some + 1).tolist()
+            parts = np.vstack([parts, self._log_marginals(models, log_prior[some])])
             # No longer model has a smaller determinant than this, or a closer fit than the longest.
-            if stop % 4 == 3 and all(
-                later[stop] + self._log_marginals(model, longest) < total - 25
-            ):
-                return
-            part = stops[stop] + self._log_marginals(model)
-            total = np.logaddexp(total, part)
-            yield stop + 1, part
+            most = later[some[-1] + 1] + self._log_marginals(models[-1:], closest=longest)
+            if np.all(most < np.logaddexp.reduce(parts, axis=0) - 25):
+                break
+        return np.array(stops), parts
 
-    def _log_marginals(self, model: _Model, fit: _Model | None = None) -> Array:
-        n, shape = len(self.x), self.prior.noise_shape
-        constant = shape * math.log(self.scale) - math.lgamma(shape)
-        constant -= n * (math.log(2 * math.pi) / 2 + math.log(self.unit))
-        grids = (self._noise_posterior(model, j, 0.6, fit) for j in range(len(model.left)))
-        return constant + np.array([np.logaddexp.reduce(f) + math.log(h) for _, f, h in grids])
+    def _log_marginals(
+        self, models: Sequence[_Model], log_prior: Array | float = 0, closest: _Model | None = None
+    ) -> Array:
+        """The log of prior times marginal likelihood, by model and outcome."""
+        constant = self.shape * math.log(self.scale) - math.lgamma(self.shape)
+        constant -= len(self.z) * (math.log(2 * math.pi) / 2 + math.log(self.unit))
+        outcomes = range(len(models[0].rss))
+        integrals = (self._over_noise(models, j, log_prior, closest) for j in outcomes)
+        logs = [i.log_total + lattice.log_sum_exp(i.log_share, axis=0) for i in integrals]
+        return constant + np.transpose(logs)
 
-    def _noise_posterior(
-        self, model: _Model, outcome: int, fineness: float, fit: _Model | None = None
-    ) -> tuple[Array, Array, float]:
-        """Nodes in t = log σ², the log integrand there, and a step of `fineness` posterior SDs.
+    def _over_noise(
+        self,
+        models: Sequence[_Model],
+        outcome: int,
+        log_prior: Array | float = 0,
+        closest: _Model | None = None,
+    ) -> lattice.Integral:
+        """The integral over t = log σ², with a term for each model, from shortest to longest.
 
-        A prior at odds with the data makes several modes, so no cell is dropped that could hide
-        one: at a mode the curvature is at most `power`.
+        With v = σ², singular values s and a = U'y, a term is its prior times
+
+            v^-power exp(-(rss / 2 + scale) / v) Π (1 + s² / v)^(-1/2) exp(-a² / (2 (v + s²))),
+
+        where power = n / 2 + shape. With `closest`, both exponentials are that model's. A prior
+        at odds with the data makes several modes, whose curvature is at most `power`.
         """
-        fit = fit or model
-        n, shape = len(self.x), self.prior.noise_shape
-        power, floor = n / 2 + shape, fit.left[outcome] / 2 + self.scale
-        squares = fit.along[:, outcome] ** 2
-        low = math.log(floor / power) - 6
-        high = math.log(floor + squares.sum() + model.singular[0] ** 2) + 5 + 50 / power
-        step, finest = (high - low) / 32, fineness / math.sqrt(power + 8)
-        t = low + step * (np.arange(32) + 0.5)
-        while True:
-            noise = np.exp(t)[:, None]
-            logs = -power * t - floor / noise[:, 0]
-            logs -= np.log1p(model.singular**2 / noise).sum(axis=1) / 2
-            logs -= 1 / (noise + fit.singular**2) @ squares / 2
-            if step <= finest:
-                return t, logs, step
-            parts = min(8, math.ceil(step / finest))
-            alive = t[logs > logs.max() - 40 - power * step**2]
-            step /= parts
-            t = (alive[:, None] + step * (np.arange(parts) - (parts - 1) / 2)).ravel()
+        fits = [closest] if closest else models
+        power = len(self.z) / 2 + self.shape
+        floors = np.array([fit.rss[outcome] / 2 + self.scale for fit in fits])
+        variances = _padded([model.singular**2 for model in models])
+        fitted = closest.singular[None] ** 2 if closest else variances
+        squares = _padded([fit.along[:, outcome] ** 2 for fit in fits])
+
+        def log_f(t: Array) -> Array:
+            noise = np.exp(t)[:, :, None]
+            log_det = np.log1p(variances / noise).sum(axis=2)
+            quadratic = (squares / (noise + fitted)).sum(axis=2)
+            return log_prior - power * t - floors / noise[:, 0] - (log_det + quadratic) / 2
+
+        # The log integrand's slope lies between those of two inverse gamma laws: one with `power`
+        # and the least floor, and one with `spare` and all of y'y. Their tails bound its own.
+        depth, spare = _ACCURACY.depth, self.shape + (len(self.z) - variances.shape[1]) / 2
+        whole = floors[0] + squares[0].sum() / 2
+        low = math.log(floors.min() / power) - min(math.sqrt(2 * depth / power), 6)
+        high = min(
+            math.log(whole / spare) + math.sqrt(2 * depth / spare) + depth / spare,
+            math.log(2 * whole + variances.max()) + 5 + 50 / power,
+        )
+        step = 0.999 * math.sqrt(_ACCURACY.limit / (power + _ACCURACY.margin))
+        step *= 2 ** max(math.ceil(math.log2((high - low) / step / 512)), 0)
+        return lattice.integrate(log_f, low, high, [step], _ACCURACY, sharpest=power)
 
 
-def _term_sd(series: GaussianSeries, terms: int, n: int) -> Array:
+def _padded(vectors: Sequence[Array]) -> Array:
+    """Vectors as the rows of a matrix, filled with zeros to the length of the last."""
+    matrix = np.zeros((len(vectors), len(vectors[-1])))
+    for row, values in zip(matrix, vectors):
+        row[: len(values)] = values
+    return matrix
+
+
+def _draws_from(integral: lattice.Integral, count: int, rng: np.random.Generator) -> Array:
+    """Draws from a density on one axis, whose log is interpolated on cells an eighth as wide."""
+    order = np.argsort(integral.nodes[:, 0])
+    nodes, logs = integral.nodes[order, 0], integral.log_share[order, 0]
+    width = np.diff(nodes).min() / 8
+    cells = (nodes[:, None] + width * np.arange(-3.5, 4)).ravel()
+    weights = np.exp(np.interp(cells, nodes, logs))
+    return rng.choice(cells, count, p=weights / weights.sum()) + width * (rng.random(count) - 0.5)
+
+
+def _term_sd(series: GaussianSeries, length: int, n: int) -> Array:
     """σ_k, with the rest of an infinite series folded into the last octave once it is past n.
 
     So fine a term looks like noise at the n rows, and only the total variance of such terms counts.
     """
     from scipy.special import zeta
 
-    sd, a = series.term_sd(terms), 2 * series.smoothness + 1
-    if series.n_basis is not None or series.truncation is not None or terms < 4 * n:
+    sd, a = series.term_sd(length), 2 * series.smoothness + 1
+    if series.n_basis is not None or series.truncation is not None or length < 4 * n:
         return sd
-    octave, first = slice(terms // 2 - 1, terms - 1), terms // 2
-    share = 1 - (2 ** (1 - a) if series.basis == "haar" else zeta(a, terms) / zeta(a, first))
+    octave, first = slice(length // 2 - 1, length - 1), length // 2
+    share = 1 - (2 ** (1 - a) if series.basis == "haar" else zeta(a, length) / zeta(a, first))
     sd[octave] /= math.sqrt(share)
     sd[-1] = 0.0
     return sd
@@ -252,12 +321,12 @@ def _term_sd(series: GaussianSeries, terms: int, n: int) -> Array:
 def settled_fit(
     y: Array, z: Array, x: Array, series: GaussianSeries, prior: ParametricPrior, tolerance: float
 ) -> ProperFit:
-    """The fit with all the series' terms, or with enough to be within tolerance (1 + |BF|/10)."""
+    """The fit with all the series' terms, or with enough to be within `allowed_error`."""
 
-    def affordable(terms: int) -> bool:
-        side = terms + z.shape[1]
+    def affordable(length: int) -> bool:
+        side = length + z.shape[1]
         work = 2 * min(len(y), side) ** 2 * (max(len(y), side) + 4 * side)
-        return work <= _MOST_WORK and terms <= series.most_terms
+        return work <= _MOST_WORK and length <= series.most_terms
 
     sieve = series.truncation is not None
     if series.n_basis is not None and not (sieve and series.n_basis > _MOST_STOPS):
@@ -271,27 +340,28 @@ def settled_fit(
     # the terms tried would be missed by each of them alike.
     noise = min(max(float(y.std(axis=0).min()), 1e-300), math.sqrt(prior.noise_scale) * 10)
     visible = (len(y) ** 0.5 * series.sd / noise + 1) ** (1 / (series.smoothness + 0.5))
-    terms, before, change, error = 32 if sieve else 16, None, math.inf, math.inf
-    # The share of the error that a doubling leaves, taken as a quarter at least.
-    kept = max(4**-series.smoothness, 0.25)
-    while terms < min(visible / 2, 128):
-        terms *= 2
-    while affordable(terms) and not (sieve and terms > _MOST_STOPS):
-        fit = ProperFit(y, z, x, series, prior, terms)
-        if series.log_stops(terms)[1] == -math.inf:
+    length, before, change, error = 32 if sieve else 16, None, math.inf, math.inf
+    gain = max(gain_per_error(2, series.smoothness), 1e-9)
+    while length < min(visible / 2, 128):
+        length *= 2
+    while affordable(length) and not (sieve and length > _MOST_STOPS):
+        fit = ProperFit(y, z, x, series, prior, length)
+        if series.log_stops(length)[1] == -math.inf:
             return fit
         if before is not None:
-            evidence = np.abs(fit.log_marginal - fit.log_null_marginal)
-            moved = np.abs(fit.log_marginal - before.log_marginal) / (1 + evidence / 10)
+            # The null does not depend on the length, so it is integrated once.
+            fit.log_null_marginal = before.log_null_marginal
+            allowed = [allowed_error(bf, 1) for bf in fit.log_marginal - fit.log_null_marginal]
+            moved = np.abs(fit.log_marginal - before.log_marginal) / allowed
             # One doubling can change nothing by luck, so the one before must agree with it.
             earlier, change = change, float(moved.max())
-            error = change if sieve else max(change, earlier * kept) * max(1, kept / (1 - kept))
+            error = change if sieve else max(change, earlier / (1 + gain)) / min(gain, 1)
             if error < tolerance:
                 return fit
-        before, terms = fit, 2 * terms
+        before, length = fit, 2 * length
     if before is None or error > max(_LOOSEST, tolerance):
         raise ValueError(
-            f"with {len(y):,} rows, the series does not settle within {terms // 2:,} terms; "
+            f"with {len(y):,} rows, the series does not settle within {length // 2:,} terms; "
             "give it an n_basis, or a higher smoothness"
         )
     return before

@@ -64,6 +64,7 @@ def _log1p(z: Array) -> Array:
 
 
 def finite_exponent(variances: Array) -> Exponent:
+    """ψ(s) = Σ log(1 + 2 s variance) / 2."""
     return lambda s: _log1p(2 * s[:, None] * variances).sum(axis=1) / 2
 
 

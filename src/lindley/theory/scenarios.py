@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,16 @@ from lindley.checks import Array, finite_array, number
 from lindley.theory.arguments import positions, vector, with_intercept
 from lindley.theory.distances import distance_to_null
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 # Gives Z = (1, d) and x for n rows.
-Design = Callable[[int, np.random.Generator], tuple[Array, Array]]
+RowSampler = Callable[[int, np.random.Generator], tuple[Array, Array]]
+# What users give: the rows (d, x), or a function of (n, rng) that draws them.
+GivenRows: TypeAlias = "tuple[ArrayLike | None, ArrayLike]"
+GivenDesign: TypeAlias = "GivenRows | Callable[[int, np.random.Generator], GivenRows] | None"
+OneTruth: TypeAlias = "Truth | Callable[[Array], ArrayLike] | None"
+Truths: TypeAlias = "OneTruth | Sequence[OneTruth] | Mapping[str, OneTruth]"
 # Rows that stand in for the design's law, where an integral over it is wanted.
 POPULATION = 50_000
 
@@ -38,7 +46,7 @@ class Truth:
     array([0.25, 1.  ])
     """
 
-    f: Callable[[Array], Any] | None = None
+    f: Callable[[Array], ArrayLike] | None = None
     intercept: float = 0.0
     slopes: float | Sequence[float] = 1.0
     sigma: float = 1.0
@@ -71,7 +79,7 @@ class Truth:
     def distance(self, z: Array, x: Array) -> float:
         """H(f) over these rows, which is 0 if only rounding parts f from the null."""
         values = self.f_values(x)
-        distance = distance_to_null(values, z[:, 1:])
+        distance = float(distance_to_null(values, z[:, 1:]))
         return distance if distance > 1e-24 * np.mean(values**2) else 0.0
 
 
@@ -91,7 +99,7 @@ DEFAULT_TRUTHS = {
 }
 
 
-def as_truths(truths: Any) -> dict[str, Truth]:
+def as_truths(truths: Truths) -> dict[str, Truth]:
     """Labelled truths, from one, a sequence or a mapping. A bare f or None stands for its Truth."""
     if truths is None:
         return dict(DEFAULT_TRUTHS)
@@ -106,14 +114,14 @@ def as_truths(truths: Any) -> dict[str, Truth]:
     return {str(name): t if isinstance(t, Truth) else Truth(t) for name, t in truths.items()}
 
 
-def _checked_rows(rows: Any) -> tuple[Array, Array]:
+def _checked_rows(rows: object) -> tuple[Array, Array]:
     if not isinstance(rows, tuple | list) or len(rows) != 2:
         raise TypeError("design must be a pair (d, x), or a function of (n, rng) that returns one")
     x = positions(rows[1], "the design's x")
     return with_intercept(rows[0], "the design's d", len(x), "x"), x
 
 
-def as_design(design: Any) -> Design:
+def as_design(design: GivenDesign) -> RowSampler:
     """A sampler of rows: the user's, one that resamples the rows given, or uniform d and x."""
     given = None if design is None or callable(design) else _checked_rows(design)
 
@@ -121,7 +129,8 @@ def as_design(design: Any) -> Design:
         if given is not None:
             rows = rng.integers(len(given[1]), size=n)
             return given[0][rows], given[1][rows]
-        z, x = _checked_rows(design(n, rng) if design else (rng.uniform(-1, 1, n), rng.random(n)))
+        drawn = design(n, rng) if callable(design) else (rng.uniform(-1, 1, n), rng.random(n))
+        z, x = _checked_rows(drawn)
         if len(x) != n:
             raise ValueError(f"design gave {len(x)} rows when asked for {n}")
         return z, x

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lindley.checks import Array, finite_array, generator, number, refuse, whole_number
+from lindley.memory import require_memory
 from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
 from lindley.smooth.priors import as_truncation, describe_truncation, truncation_log_pmf
-from lindley.theory.arguments import positions
+from lindley.theory.arguments import Seed, positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -68,8 +69,10 @@ class GaussianSeries:
 
     def __repr__(self) -> str:
         parts = [f"sd={self.sd:g}", f"smoothness={self.smoothness:g}"]
-        parts += [f"basis={self.basis!r}"] * (self.basis != "cosine")
-        parts += [f"n_basis={self.n_basis}"] * (self.n_basis is not None)
+        if self.basis != "cosine":
+            parts.append(f"basis={self.basis!r}")
+        if self.n_basis is not None:
+            parts.append(f"n_basis={self.n_basis}")
         if self.truncation is not None:
             parts.append(f"truncation={describe_truncation(self.truncation)}")
         return f"GaussianSeries({', '.join(parts)})"
@@ -99,7 +102,7 @@ class GaussianSeries:
         stops, beyond = self.log_stops(terms)
         return np.r_[stops[:-1], np.logaddexp(stops[-1], beyond)]
 
-    def draw(self, x: ArrayLike, size: int | None = None, *, rng: Any = None) -> Array:
+    def draw(self, x: ArrayLike, size: int | None = None, *, rng: Seed = None) -> Array:
         """Draw functions and evaluate them at points of [0, 1], one draw to a row.
 
         An infinite series stops where a millionth of its variance is left, or at 65,536 terms.
@@ -108,27 +111,28 @@ class GaussianSeries:
         count = 1 if size is None else whole_number(size, "size")
         if count * len(at) > _MOST_VALUES:
             raise ValueError(f"size times len(x) is past {_MOST_VALUES:g}; draw in batches")
-        terms = self.n_basis or math.ceil(math.exp(min(7 / self.smoothness, 12))) + 1
-        terms = min(terms, self.most_terms)
-        reached = np.cumsum(np.exp(self.log_stops(terms)[0]))
-        lengths = np.minimum(np.searchsorted(reached, source.random(count), "right") + 1, terms)
-        terms = int(lengths.max(initial=1))
-        basis, sd, out = as_basis(self.basis), self.term_sd(terms), np.empty((count, len(at)))
-        for some in spans(count, (1 << 22) // terms):
-            coefficients = source.standard_normal((some.stop - some.start, terms)) * sd
-            coefficients[np.arange(terms) >= lengths[some, None]] = 0.0
-            for rows in spans(len(at), (1 << 22) // terms):
-                out[some, rows] = coefficients @ basis.design(at[rows], terms).T
+        require_memory(8 * count * (len(at) + 3), f"{count:,} draws", "draw in batches")
+        length = self.n_basis or math.ceil(math.exp(min(7 / self.smoothness, 12))) + 1
+        length = min(length, self.most_terms)
+        reached = np.cumsum(np.exp(self.log_stops(length)[0]))
+        ends = np.minimum(np.searchsorted(reached, source.random(count), "right") + 1, length)
+        length = int(ends.max(initial=1))
+        basis, sd, out = as_basis(self.basis), self.term_sd(length), np.empty((count, len(at)))
+        for some in spans(count, (1 << 22) // length):
+            coefficients = source.standard_normal((some.stop - some.start, length)) * sd
+            coefficients[np.arange(length) >= ends[some, None]] = 0.0
+            for rows in spans(len(at), (1 << 22) // length):
+                out[some, rows] = coefficients @ basis.design(at[rows], length).T
         return out[0] if size is None else out
 
 
-def as_series(series: Any) -> GaussianSeries:
+def as_series(series: object) -> GaussianSeries:
     if not isinstance(series, GaussianSeries):
         raise TypeError(f"series must be a theory.GaussianSeries, not {type(series).__name__}")
     return series
 
 
-def rate(series: GaussianSeries, n: ArrayLike) -> Any:
+def rate(series: GaussianSeries, n: ArrayLike) -> float | Array:
     """The rate u_n at which the posterior contracts under the null.
 
     It is n^(-τ / (2τ + 1)) log n for (3.14), and √(log n / n) for the sieve (3.15).

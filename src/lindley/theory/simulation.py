@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from lindley.parallel import in_order, with_progress
 from lindley.smooth.priors import SeriesPrior, SievePrior
 from lindley.theory.distances import hellinger, null_residuals
 from lindley.theory.proper import ParametricPrior, settled_fit
-from lindley.theory.scenarios import Design, Truth
+from lindley.theory.scenarios import RowSampler, Truth
 from lindley.theory.series import GaussianSeries
+
+if TYPE_CHECKING:
+    from lindley import SmoothComparison
 
 MOST_ROWS = 10**6
 _MOST_OBSERVATIONS = 1e10
@@ -42,7 +45,7 @@ def simulate(
     prior: GaussianSeries | SeriesPrior | SievePrior,
     parametric: ParametricPrior,
     truths: Sequence[Truth],
-    design: Design,
+    design: RowSampler,
     sizes: Array,
     replicates: int,
     stream: Callable[[int], np.random.Generator],
@@ -57,13 +60,11 @@ def simulate(
             "a million replicates; use fewer"
         )
 
-    def work(task: int) -> Any:
+    def work(task: int) -> Array:
         rng, n = stream(task + 1), int(sizes[task % len(sizes)])
         z, x = design(n, rng)
-        means, sigmas = (
-            np.array([t.mean(z, x) for t in truths]),
-            np.array([t.sigma for t in truths]),
-        )
+        means = np.array([truth.mean(z, x) for truth in truths])
+        sigmas = np.array([truth.sigma for truth in truths])
         noise = rng.standard_normal(means.shape)
         y = means + sigmas[:, None] * noise
         if not isinstance(prior, GaussianSeries):
@@ -74,8 +75,9 @@ def simulate(
             for j in range(len(truths))
         ]
         at_truth = -n * np.log(math.sqrt(2 * math.pi) * sigmas) - np.sum(noise**2, axis=1) / 2
-        spread = np.sqrt(np.mean(np.square(distances), axis=1))
-        return fit.log_marginal - fit.log_null_marginal, spread, fit.log_marginal - at_truth
+        spread = np.sqrt(np.mean(np.array(distances) ** 2, axis=1))
+        log_bf10 = fit.log_marginal - fit.log_null_marginal
+        return np.array([log_bf10, spread, fit.log_marginal - at_truth])
 
     tasks = range(len(sizes) * replicates)
     done = list(with_progress(in_order(work, tasks, threads), len(tasks), "data sets", progress))
@@ -85,12 +87,13 @@ def simulate(
 def _compared(
     prior: SeriesPrior | SievePrior, z: Array, x: Array, y: Array, mean: Array, sigma: float
 ) -> tuple[float, float, float]:
+    """One data set's `Outcomes` under a prior of `compare`."""
     from lindley.arrays import compare
 
     d = z[:, 1:] if z.shape[1] > 1 else None
-    result: Any = compare(y, kept=d, curved=x, smooth=prior)
+    result = cast("SmoothComparison", compare(y, kept=d, curved=x, smooth=prior))
     # The curve is costly at every row, and the data resolve only about n^(1/3) wiggles.
     knots = np.unique(np.quantile(x, np.linspace(0, 1, 4 * round(len(x) ** (1 / 3)) + 9)))
     left = null_residuals(y - np.interp(x, knots, result.curve(at=knots).mean), d)
     distance = hellinger(y - left, math.sqrt(np.mean(left**2)), mean, sigma, threads=1)
-    return result.log_bf10, distance, math.nan
+    return result.log_bf10, float(distance), math.nan

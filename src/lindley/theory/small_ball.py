@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _NO_CENTRE = np.empty(0)
 
 def log_small_ball(
     series: GaussianSeries, radius: ArrayLike, *, centre: ArrayLike | None = None
-) -> Any:
+) -> float | Array:
     """log P(‖f - f₀‖ ≤ radius) in L²[0, 1], exactly, however far below 1e-300 the probability is.
 
     Parameters
@@ -49,17 +49,17 @@ def log_small_ball(
 
 def log_ball(variances: Array, square: float, centre: Array = _NO_CENTRE) -> float:
     """log P(Σ (σ_k ζ_k - centre_k)² ≤ square), where terms past the variances are 0."""
-    room = square - float(np.sum(centre[len(variances) :] ** 2))
-    if room <= 0:
+    remaining = square - float(np.sum(centre[len(variances) :] ** 2))
+    if remaining <= 0:
         return -math.inf
     exponent, inside = forms.finite_exponent(variances), centre[: len(variances)]
     if len(inside):
         exponent = forms.shifted_exponent(exponent, variances[: len(inside)], inside)
-    return forms.log_lower_tail(exponent, room)
+    return forms.log_lower_tail(exponent, remaining)
 
 
-def _variances(series: GaussianSeries, terms: int) -> Array:
-    return (series.term_sd(terms) / series.sd) ** 2
+def _variances(series: GaussianSeries, length: int) -> Array:
+    return (series.term_sd(length) / series.sd) ** 2
 
 
 def _one(series: GaussianSeries, radius: float, centre: Array) -> float:
@@ -87,20 +87,20 @@ def _sieve(series: GaussianSeries, square: float, centre: Array) -> float:
     """Mix over the last term K, until the larger K can no longer matter."""
     total, done = -math.inf, 0
     while done < _MOST_STOPS:
-        terms = min(done + max(4, done // 2), series.most_terms, _MOST_STOPS)
-        (stops, beyond), variances = series.log_stops(terms), _variances(series, terms)
-        for last in range(done, terms):
+        length = min(done + max(4, done // 2), series.most_terms, _MOST_STOPS)
+        (stops, beyond), variances = series.log_stops(length), _variances(series, length)
+        for last in range(done, length):
             if stops[last] > total - 40:
                 part = stops[last] + log_ball(variances[: last + 1], square, centre)
                 if math.isnan(part):
                     return part
                 total = float(np.logaddexp(total, part))
         # Further terms only add to the distance that these already make.
-        ceiling = beyond + log_ball(variances, square, centre[:terms])
+        ceiling = beyond + log_ball(variances, square, centre[:length])
         if beyond == -math.inf or ceiling < total + math.log(1e-14 * max(1, -total)):
             return min(total, 0.0)
-        done = terms
-        if terms >= 256 and not len(centre):
+        done = length
+        if length >= 256 and not len(centre):
             # A heavy tail of K: its terms lie between this ball and the whole series'.
             floor = beyond + _untruncated(series, square, centre)
             least, most = np.logaddexp(total, [floor, ceiling])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from lindley.display import theory_plots
 from lindley.display.evidence_plots import EVIDENCE
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.smooth.priors import SeriesPrior, SievePrior
-from lindley.theory.arguments import rising_sizes, streams
+from lindley.theory.arguments import Seed, rising_sizes, streams
 from lindley.theory.proper import ParametricPrior, as_parametric
-from lindley.theory.scenarios import POPULATION, as_design, as_truths
+from lindley.theory.scenarios import POPULATION, GivenDesign, Truths, as_design, as_truths
 from lindley.theory.series import GaussianSeries, rate
 from lindley.theory.simulation import MOST_ROWS, mean_and_error, simulate
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
 _PLOTS = ("evidence", "worst", "decay", "contraction")
@@ -93,7 +94,7 @@ class SmoothConsistency(TableResult):
     def _summary(self) -> Summary:
         wrong = f"the false model's Bayes factor is above {self.epsilon:g}"
         facts = [("prior", self.prior), ("replicates", f"{self.log_bf10.shape[2]:,}")]
-        worst: dict[str, Any] = {"n": self.n}
+        worst: dict[str, Array] = {"n": self.n}
         for name, (chance, error) in self._worst().items():
             worst |= {name: chance, f"{name}_error": error}
         names = ("distance_to_null", "decay", "decay_error", "decay_limit")
@@ -105,14 +106,14 @@ class SmoothConsistency(TableResult):
         title = "Consistency of the Bayes factor for f, by simulation"
         return Summary(title, [*facts, ("wrong", wrong)], [worst, decay, detail])
 
-    def plot(self, ax: Any = None, *, show: str = "evidence") -> Any:
+    def plot(self, ax: Axes | None = None, *, show: str = "evidence") -> Axes:
         """Plot "evidence", "worst", "decay" or "contraction" against n, with bands of 2 SE."""
 
-        def lines(values: Array, errors: Array) -> dict[str, tuple[Array, Array]]:
+        def by_truth(values: Array, errors: Array) -> dict[str, tuple[Array, Array]]:
             return dict(zip(self.truths, zip(values, errors)))
 
         if one_of(show, "show", _PLOTS) == "evidence":
-            evidence = lines(self.mean_log_bf, self.mean_log_bf_error)
+            evidence = by_truth(self.mean_log_bf, self.mean_log_bf_error)
             return theory_plots.curves(ax, self.n, evidence, ("rows", f"mean {EVIDENCE}"), "symlog")
         if show == "worst":
             worst = {name.replace("_", " "): line for name, line in self._worst().items()}
@@ -120,10 +121,10 @@ class SmoothConsistency(TableResult):
             ax.set_ylim(0, None)
             return ax
         if show == "contraction":
-            distances = lines(self.contraction, self.contraction_error)
+            distances = by_truth(self.contraction, self.contraction_error)
             distances["the rate u_n"] = self.rate, np.zeros(len(self.n))
             return theory_plots.curves(ax, self.n, distances, ("rows", "d_n from the truth"), "log")
-        per_row = lines(self.mean_log_bf / self.n, self.mean_log_bf_error / self.n)
+        per_row = by_truth(self.mean_log_bf / self.n, self.mean_log_bf_error / self.n)
         limits = {
             f"limit for {name}": np.full(len(self.n), limit)
             for name, limit in zip(self.truths, self.decay_limit)
@@ -133,14 +134,14 @@ class SmoothConsistency(TableResult):
 
 def smooth_consistency(
     prior: GaussianSeries | SeriesPrior | SievePrior | None = None,
-    truths: Any = None,
-    design: Any = None,
+    truths: Truths = None,
+    design: GivenDesign = None,
     *,
     n: ArrayLike = (25, 50, 100, 200, 400, 1600),
     replicates: int = 50,
     epsilon: float = 1.0,
     parametric: ParametricPrior | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     threads: int | None = None,
     progress: bool = True,
 ) -> SmoothConsistency:
@@ -178,9 +179,11 @@ def smooth_consistency(
     if isinstance(prior, SeriesPrior | SievePrior):
         if parametric is not None:
             raise ValueError("parametric goes with a GaussianSeries; compare's linear part is flat")
-        twin = GaussianSeries(1, prior.smoothness, truncation=getattr(prior, "truncation", None))
+        for_rate = GaussianSeries(
+            1, prior.smoothness, truncation=getattr(prior, "truncation", None)
+        )
     elif isinstance(prior, GaussianSeries):
-        twin = prior
+        for_rate = prior
     else:
         kinds = "a theory.GaussianSeries, a SeriesPrior or a SievePrior"
         raise TypeError(f"prior must be {kinds}, not {type(prior).__name__}")
@@ -224,7 +227,7 @@ def smooth_consistency(
         *mean_and_error(gains),
         np.log1p(gaps / np.array([truth.sigma for truth in models]) ** 2) / 2,
         *mean_and_error(found.distance),
-        rate(twin, sizes),
+        np.asarray(rate(for_rate, sizes)),
         float(epsilon),
         (caution,) if unsettled else (),
     )
