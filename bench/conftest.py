@@ -1,7 +1,8 @@
 """Times each job beside its peers on one thread, and prints the table at the end.
 
 Machines differ, so targets are ratios taken in the same run: to a peer, or to a tick, which is
-the time per element of exp(log(x)) on 4,096 float32 values.
+the time per element of exp(log(x)) on 4,096 float32 values. Where a peer answers the same question,
+the benchmark first asserts that the two agree.
 """
 
 import os
@@ -90,25 +91,40 @@ def rng():
 
 
 @pytest.fixture
-def in_r(tmp_path):
-    """Time an R expression on a table `d`, in seconds a unit; None without R or the package."""
+def from_r(tmp_path):
+    """The numbers that an R expression gives on a table `d`; None without R or the package."""
 
-    def run(package, expression, table=None, per=1, calls=1):
+    def run(package, expression, table=None):
         if shutil.which("Rscript") is None:
             return None
-        script = f"suppressMessages(library({package}));"
+        script = f"if (!suppressMessages(require({package}))) quit(status = 3);"
         if table is not None:
             pd.DataFrame(table).to_csv(tmp_path / "d.csv", index=False)
             script += "d <- read.csv('d.csv');"
-        script += (
-            f"f <- function() system.time(for (i in 1:{calls}) {expression})[['elapsed']];"
-            "t <- f(); if (t < 2) t <- min(t, f(), f()); cat('\\n', t)"
-        )
+        script += f"answer <- {{{expression}}}; cat('\\n', sprintf('%.17g', answer))"
         single = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         done = subprocess.run(
             ["Rscript", "-e", script], capture_output=True, text=True, cwd=tmp_path, env=single
         )
-        return None if done.returncode else float(done.stdout.split()[-1]) / calls / per
+        if done.returncode == 3:
+            return None
+        assert not done.returncode, done.stderr
+        return np.array(done.stdout.splitlines()[-1].split(), float)
+
+    return run
+
+
+@pytest.fixture
+def in_r(from_r):
+    """Time an R expression on a table `d`, in seconds a unit; None without R or the package."""
+
+    def run(package, expression, table=None, per=1, calls=1):
+        timing = (
+            f"f <- function() system.time(for (i in 1:{calls}) {expression})[['elapsed']];"
+            "t <- f(); if (t < 2) min(t, f(), f()) else t"
+        )
+        seconds = from_r(package, timing, table)
+        return None if seconds is None else seconds[0] / calls / per
 
     return run
 

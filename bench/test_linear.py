@@ -1,3 +1,4 @@
+import json
 import math
 import os
 import subprocess
@@ -10,6 +11,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
 from scipy.integrate import quad
 
 import lindley
@@ -20,14 +22,23 @@ STATES = Path(__file__).parent.parent / "examples" / "states.csv"
 
 
 def by_quad(ratio, n, k):
-    """Equation (1) by adaptive quadrature, scaled by its value at the upper end."""
+    """Equation (1) by adaptive quadrature, scaled by its peak."""
 
     def log_f(phi):
         g = n / ((k + 1) * math.sin(phi) ** 2)
         return (n - k) / 2 * math.log1p(g) - (n - 1) / 2 * math.log1p(g * ratio)
 
-    top = log_f(math.pi / 2)
-    return top + math.log(quad(lambda phi: math.exp(min(log_f(phi) - top, 700)), 0, math.pi / 2)[0])
+    best_g = ((n - k) - (n - 1) * ratio) / ((k - 1) * ratio)
+    top = log_f(math.asin(math.sqrt(n / max((k + 1) * best_g, n))))
+    area = quad(lambda phi: math.exp(log_f(phi) - top), 0, math.pi / 2)[0]
+    return top + math.log(area * 2 / math.pi)
+
+
+def assert_agrees_with_f_test(log_bf10, f_test, n, k):
+    """statsmodels gives (F, p, tested columns), from which the reference finds the evidence."""
+    f, _, tested = f_test
+    ratio = 1 / (1 + f * tested / (n - k))
+    assert log_bf10 == pytest.approx(reference.log_bf(ratio, n, k, k - tested), rel=1e-8, abs=1e-8)
 
 
 def differing(rng, count, under_null):
@@ -39,17 +50,22 @@ def differing(rng, count, under_null):
 
 
 @pytest.mark.parametrize("prior", NAMED)
-def test_differing_sizes(race, rng, in_r, prior):
+def test_differing_sizes(race, rng, in_r, from_r, prior):
     ratio, n, k = differing(rng, 100_000, under_null=False)
     few = [column[:30].tolist() for column in (ratio, n, k)]
     peers = {"reference": (lambda: reference.log_bf(*few, prior=prior), 30)}
+    found = lindley.log_bf(*few, prior=prior)
+    assert_allclose(found, reference.log_bf(*few, prior=prior), rtol=1e-10, atol=1e-10)
     if prior == "intrinsic":
         peers["quad"] = (lambda: list(map(by_quad, *few)), 30)
+        assert_allclose(found, list(map(by_quad, *few)), rtol=1e-8, atol=1e-6)
     if prior == "jzs":
         call = "mapply(linearReg.R2stat, d$n, d$k - 1, 1 - d$ratio)"
-        peers["BayesFactor"] = in_r(
-            "BayesFactor", call, dict(zip(("ratio", "n", "k"), few)), 30, 10
-        )
+        table = dict(zip(("ratio", "n", "k"), few))
+        peers["BayesFactor"] = in_r("BayesFactor", call, table, 30, 10)
+        if (theirs := from_r("BayesFactor", f"unlist({call}['bf', ])", table)) is not None:
+            # It uses R's integrate(), whose default tolerance is 1.2e-4.
+            assert_allclose(found, theirs, rtol=0, atol=2e-4)
     ours = lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1)  # noqa: E731
     race(f"log_bf, sizes differ, {prior}", ours, peers, per=len(n), ticks=250)
 
@@ -88,6 +104,8 @@ def test_other_statistics(race, rng, name):
 def test_one_call(race, name, arguments):
     function = getattr(lindley, name)
     peers = {"quad": lambda: by_quad(*arguments)} if name == "log_bf" else {}
+    for peer in peers.values():
+        assert function(*arguments) == pytest.approx(peer(), abs=1e-8)
     race(f"{name}, one call", lambda: function(*arguments), peers, ticks=2000)
 
 
@@ -99,6 +117,8 @@ def test_tall_arrays(race, rng, note, peak_bytes, shape):
     def ours():
         return lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2], threads=1)
 
+    full, null = (np.linalg.lstsq(c - c.mean(axis=0), y - y.mean())[1][0] for c in (x, x[:, :2]))
+    assert ours().rss_ratio == pytest.approx(full / null, rel=1e-11)
     job = f"arrays.compare, {shape[0]:,} × {shape[1]}"
     race(job, ours, {"lstsq": lambda: np.linalg.lstsq(x, y)}, speedup=3 if shape[1] == 18 else 2)
     note(f"{job}: {peak_bytes(ours) / 1e6:.2f} MB beyond an input of {x.nbytes / 1e6:.0f} MB")
@@ -115,6 +135,8 @@ def test_small_arrays(race, rng):
     peers = {
         "statsmodels": lambda: sm.OLS(y, full).fit().compare_f_test(sm.OLS(y, full[:, :3]).fit())
     }
+    found = lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2])
+    assert_agrees_with_f_test(found.log_bf10, peers["statsmodels"](), 120, 5)
     race(
         "arrays.compare, 120 × 4",
         lambda: lindley.arrays.compare(y, x[:, 2:], kept=x[:, :2]),
@@ -140,6 +162,8 @@ def test_formulas(race, rng, full, rows, library):
     peers = {
         "statsmodels": lambda: smf.ols(full, table).fit().compare_f_test(smf.ols(null, table).fit())
     }
+    found, k = lindley.compare(full, null, data), smf.ols(full, table).exog.shape[1]
+    assert_agrees_with_f_test(found.log_bf10, peers["statsmodels"](), rows, k)
     job = f"compare, `{full}`, {rows:,} rows, {library.__name__}"
     race(job, lambda: lindley.compare(full, null, data, threads=1), peers, speedup=3)
 
@@ -180,9 +204,13 @@ def test_command_line(race, rng, tmp_path, rows, arguments):
     pl.from_pandas(small_table(rng, rows)).write_csv(path)
     script = (
         f"import pandas, statsmodels.formula.api as f; d = pandas.read_csv({str(path)!r});"
-        "f.ols('y ~ a + b', d).fit().compare_f_test(f.ols('y ~ a', d).fit())"
+        "print(*f.ols('y ~ a + b', d).fit().compare_f_test(f.ols('y ~ a', d).fit()))"
     )
     peers = {"a statsmodels script": python("-c", script)} if arguments[0] == "compare" else {}
+    for peer in peers.values():
+        printed = python("-m", "lindley", "compare", path, *arguments[1:], "--json")().stdout
+        f_test = map(float, peer().stdout.split())
+        assert_agrees_with_f_test(json.loads(printed)["log_bf10"], f_test, rows, 3)
     race(
         f"lindley {arguments[0]}, {rows:,} rows",
         python("-m", "lindley", arguments[0], path, *arguments[1:]),

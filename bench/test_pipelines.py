@@ -35,6 +35,13 @@ def by_numpy(y, x, kept):
     return np.hstack(parts)
 
 
+def assert_agrees_with_numpy(y, x, kept):
+    """On the first candidates, where t = beta / se gives R² = t² / (t² + df)."""
+    result, df = lindley.scan(y, x[:, :600], kept=kept), len(y) - kept.shape[1] - 2
+    squares = np.square(result.beta / result.se).T.reshape(-1, 600)
+    np.testing.assert_allclose(squares / (squares + df), by_numpy(y, x[:, :600], kept), atol=1e-12)
+
+
 def scanning(y, x, kept, **options):
     return lambda: lindley.scan(y, x, kept=kept, threads=1, **options)
 
@@ -47,10 +54,13 @@ def test_scan(race, rng, dtype, ticks, order):
         rng.normal(size=ROWS),
         rng.normal(size=(ROWS, 5)),
     )
+    assert_agrees_with_numpy(y, x, kept)
     peers = {"NumPy": lambda: by_numpy(y, x, kept)}
     if (dtype, order) == ("float64", "C"):
         lists = y.tolist(), x.T[:3].tolist(), [[1.0] * ROWS, *kept.T.tolist()]
         peers["reference"] = (lambda: reference.scan(*lists), 3 * ROWS)
+        found = lindley.scan(y, x[:, :3], kept=kept).log_bf10
+        np.testing.assert_allclose(found, reference.scan(*lists), atol=1e-9)
     race(
         f"scan, a value, {dtype}, order {order}",
         scanning(y, x, kept),
@@ -80,6 +90,7 @@ def test_many_outcomes(race, rng, order):
         rng.normal(size=(ROWS, 100)),
         rng.normal(size=(ROWS, 5)),
     )
+    assert_agrees_with_numpy(y, x, kept)
     peers = {"NumPy": lambda: by_numpy(y, x, kept)}
     race(
         f"scan, a value, 100 outcomes, order {order}",
@@ -97,6 +108,7 @@ def test_other_shapes(race, rng, rows, count, kept):
         rng.normal(size=rows),
         rng.normal(size=(rows, kept)),
     )
+    assert_agrees_with_numpy(y, x, z)
     peers = {"NumPy": lambda: by_numpy(y, x, z)}
     race(f"scan, a value, int8, {rows:,} rows, {kept} kept", scanning(y, x, z), peers, per=x.size)
 

@@ -17,22 +17,35 @@ def curvature(x, y, **options):
     return lambda: lindley.arrays.compare(y, kept=x, curved=x, threads=1, **options)
 
 
+def assert_band_holds_mgcvs_curve(from_r, x, y):
+    """mgcv gives no Bayes factor and has another prior, but it estimates the same curve."""
+    at = np.arange(1, 10) / 10
+    call = f"predict({BAM}, data.frame(x = 1:9 / 10)) - mean(d$y)"
+    if (theirs := from_r("mgcv", call, {"x": x, "y": y})) is not None:
+        curve = curvature(x, y)().curve(at=at, level=0.99)
+        assert np.all((curve.lower < theirs) & (theirs < curve.upper))
+
+
 @pytest.mark.parametrize("amplitude", [0, 0.5, 2])
-def test_small(race, rng, in_r, amplitude):
+def test_small(race, rng, in_r, from_r, amplitude):
     x, y = data(rng, 200, amplitude)
+    assert_band_holds_mgcvs_curve(from_r, x, y)
     peers = {"mgcv": in_r("mgcv", BAM, {"x": x, "y": y}, calls=10)}
     if amplitude == 0.5:
         kept = [[1.0] * 200, x.tolist()]
         peers["reference"] = lambda: reference.smooth_log_bf(y.tolist(), kept[1], kept, n_basis=64)
+        same = curvature(x, y, domain=(0, 1), smooth=SeriesPrior(n_basis=64))()
+        assert same.log_bf10 == pytest.approx(peers["reference"](), rel=1e-8, abs=1e-8)
     race(f"curvature, 200 rows, amplitude {amplitude}", curvature(x, y), peers, ticks=3e6)
 
 
 @pytest.mark.parametrize(("n", "ticks"), [(5000, None), (10**5, 400), (2 * 10**6, 150)])
 @pytest.mark.parametrize("amplitude", [0, 0.5])
-def test_large(race, rng, in_r, note, peak_bytes, n, ticks, amplitude):
+def test_large(race, rng, in_r, from_r, note, peak_bytes, n, ticks, amplitude):
     x, y = data(rng, n, amplitude)
-    call = BAM
-    peers = {"mgcv": in_r("mgcv", call, {"x": x, "y": y}, n) if amplitude else None}
+    if amplitude:
+        assert_band_holds_mgcvs_curve(from_r, x, y)
+    peers = {"mgcv": in_r("mgcv", BAM, {"x": x, "y": y}, n) if amplitude else None}
     job = f"curvature, a row of {n:,}, amplitude {amplitude}"
     race(job, curvature(x, y), peers, per=n, ticks=ticks)
     if n > 10**6:

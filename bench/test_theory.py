@@ -45,6 +45,7 @@ def test_distance(race, rng, name, label, shape, ticks):
     few = a.ravel()[:2000].tolist(), 1.0, b.ravel()[:2000].tolist(), 1.5
     ours = getattr(theory, name)
     np.testing.assert_allclose(ours(a, 1.0, b, 1.5), numpy_distance(name, a, 1.0, b, 1.5))
+    np.testing.assert_allclose(ours(*few), getattr(reference, name)(*few), rtol=1e-12)
     peers = {
         "NumPy": lambda: numpy_distance(name, a, 1.0, b, 1.5),
         "reference": (lambda: getattr(reference, name)(*few), len(few[0])),
@@ -67,6 +68,10 @@ def test_kolmogorov_check(race, rng, size, n):
     def plainly():
         return reference.kolmogorov_frequencies(listed, n, deviations, few // 10)
 
+    found = theory.kolmogorov_check(values, n, deviations, rng=1).frequency
+    for peer, samples in ((with_numpy, few), (plainly, few // 10)):
+        error = np.sqrt(found * (1 - found) * (1 / samples + 1e-5))
+        assert np.all(np.abs(peer() - found) <= 4 * error + 1 / samples)
     race(
         f"kolmogorov_check, samples of {n:,} from {size:,} values, per draw",
         lambda: theory.kolmogorov_check(values, n, deviations, rng=1, threads=1),
@@ -84,6 +89,9 @@ def test_kolmogorov_log_bound(race, rng, count):
         "NumPy": lambda: np.where(t <= 0.5, -50 * t**2 * (1 - t), -12.5 * t),
         "reference": (lambda: reference.kolmogorov_log_bound(few, 100, 1, 2), len(few)),
     }
+    found = theory.kolmogorov_log_bound(t, 100, 1, 2)
+    np.testing.assert_allclose(found, peers["NumPy"](), rtol=1e-13)
+    np.testing.assert_allclose(found[:1000], peers["reference"][0](), rtol=1e-13)
     job = f"kolmogorov_log_bound, {count:,} at once, each"
     race(job, lambda: theory.kolmogorov_log_bound(t, 100, 1, 2, threads=1), peers, per=count)
 

@@ -1,17 +1,19 @@
 """Every public function, on odd shapes, strides, dtypes and extreme values.
 
 The same numbers in any container must give the same answer, and any numbers at all must give an
-answer without NaN or a ValueError with a message.
+answer without NaN, or else one of the REFUSALS, whose cause must then be in the data.
 """
+
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import lindley
-from lindley import arrays, theory
+from lindley import arrays, reference, theory
 
 SERIES = theory.GaussianSeries(n_basis=4)
 
@@ -107,16 +109,75 @@ SHAPES = st.tuples(st.integers(0, 40), st.integers(1, 4))
 EXTREMES = [0, -1, 5e-324, 1e-300, 1e-17, 1e17, 1e150, -1e300, 1.7e308, np.inf, -np.inf, np.nan]
 
 
+def flat(values):
+    """Whether rounding could be all that tells some values apart."""
+    return len(values) < 2 or np.ptp(values / 2) <= 1e-9 * np.abs(values).max()
+
+
+def causes(y, x):
+    """What is wrong with some data, found without the package."""
+    both = np.c_[y, x]
+    rows = both[~np.isnan(both).any(axis=1)]
+    sizes = np.log10(np.abs(both[np.isfinite(both) & (both != 0)]))
+    # A function may drop the rows that miss any column, or only those that miss one that it uses.
+    views = [rows, both[~np.isnan(both[:, :2]).any(axis=1), :2]]
+    with np.errstate(all="ignore"):
+        return {
+            "empty": not len(rows),
+            "few rows": len(rows) <= x.shape[1] + 2,
+            "missing": np.isnan(both).any(),
+            "infinite": np.isinf(both).any(),
+            "flat y": any(flat(view[:, 0]) for view in views),
+            "flat x": any(flat(column) for view in views for column in view.T[1:]),
+            "few values": any(len(np.unique(view[:, 1])) <= x.shape[1] + 2 for view in views),
+            "negative y": (y < 0).any(),
+            "negative x": (x < 0).any(),
+            "x above 1": (x > 1).any(),
+            "y above 1e12": (y > 1e12).any(),
+            "x is no rank": ((x % 1 > 0) | (x < 1) | (x > 200)).any(),
+            "huge or tiny": (np.abs(sizes) > 99).any(),
+            # Beside a value this large, the rest of its column is lost in rounding.
+            "outlier": (sizes > 12).any(),
+        }
+
+
+# Each message, and the causes of which one must be present.
+REFUSALS = {
+    r"no rows are left|no rows to fit|is empty|not empty|must be a vector, or": ["empty"],
+    r"is infinite at row|is -?inf, but": ["infinite"],
+    r"has missing values|is nan, but it must be a finite": ["missing"],
+    r"the outcome y is constant": ["flat y"],
+    r"the null model fits y exactly|the smooth fits y almost exactly": ["few rows", "outlier"],
+    r"no residual degrees of freedom": ["few rows"],
+    r"nothing is left to test|is constant, so s|has only two values": [
+        "flat x",
+        "few values",
+        "outlier",
+    ],
+    r"differ in size by a factor|1e100 apart|variance underflows|squares? overflows": [
+        "huge or tiny"
+    ],
+    r"^(f|rss_ratio)\[.* cannot be negative|^weights\[.* at least 0": ["negative x"],
+    r"^rss_ratio\[.* cannot exceed 1": ["x above 1"],
+    r"^r2\[.* from 0 to 1": ["negative x", "x above 1"],
+    r"^k\b.* (whole number|cannot exceed n|so is k_null)": ["x is no rank"],
+    r"^deviation\[.* 0 or more": ["negative y"],
+    r"^f2\[.* from 0 to 1e\+12": ["negative y", "y above 1e12"],
+}
+
+
 def outcome(name, y, x):
-    """The numbers, or None for a clear refusal."""
+    """The numbers, or None for a refusal that the data deserve."""
     try:
         return np.asarray(CALLS[name](y, x), float)
     except ValueError as error:
-        ours = error.__traceback__
-        while ours.tb_next:
-            ours = ours.tb_next
-        assert ours.tb_frame.f_globals["__name__"].startswith("lindley"), error  # noqa: PT017
-        return None
+        message = str(error)
+    y, x = np.asarray(y, float), np.asarray(x, float)
+    used = x[:, 0] != 0 if name == "weights" else slice(None)
+    present = causes(y[used], x[used])
+    needed = [c for pattern, some in REFUSALS.items() if re.search(pattern, message) for c in some]
+    assert any(present[cause] for cause in needed), message
+    return None
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -125,6 +186,8 @@ def outcome(name, y, x):
 def test_the_container_makes_no_difference(name, shape, form, seed):
     rng, top = np.random.default_rng(seed), 2 if "r2" in name or "ratios" in name else 100
     y, x = rng.integers(0, 100, shape[0]) * 1.0, rng.integers(0, top, shape) * 1.0
+    if name == "log_bf":
+        x += 1
     if form == "list" and not shape[0]:
         return
     given_y, given_x = FORMS[form](y), FORMS[form](x)
@@ -141,15 +204,53 @@ def test_the_container_makes_no_difference(name, shape, form, seed):
     extremes=st.lists(st.tuples(st.sampled_from(EXTREMES), st.integers(0, 3)), max_size=3),
     seed=st.integers(0, 999),
 )
-def test_extreme_values_give_numbers_or_a_clear_error(name, shape, extremes, seed):
+def test_extreme_values_give_numbers_or_the_right_refusal(name, shape, extremes, seed):
     rng = np.random.default_rng(seed)
     y, x = rng.random(shape[0]), rng.random(shape)
-    for value, how in extremes if shape[0] else ():
-        target = (y, x[:, 0])[how % 2]
-        with np.errstate(all="ignore"):
-            target[rng.integers(len(y)) if how < 2 else slice(None)] *= value
+    if name == "log_bf":
+        x = np.ceil(200 * x)
+    if shape[0]:
+        for value, how in extremes:
+            target = (y, x[:, 0])[how % 2]
+            with np.errstate(all="ignore"):
+                target[rng.integers(len(y)) if how < 2 else slice(None)] *= value
+    if name in ("arrays.select", "sampler", "select"):
+        # test_select_takes_subnormal_columns has this case.
+        assume(not any(0 < np.abs(values).max(initial=0) < 1e-307 for values in (y, x[:, 0])))
     found = outcome(name, y, x)
     nan_is_promised = (
         name.startswith(("log_bf", "posterior", "arrays.select")) and np.isnan(x).any()
     )
     assert found is None or nan_is_promised or not np.isnan(found).any()
+
+
+@pytest.mark.xfail(reason="select's units overflow, so its intervals are NaN", strict=True)
+def test_select_takes_subnormal_columns():
+    rng = np.random.default_rng(0)
+    y, x = rng.random(3), rng.random((3, 1))
+    for data in ((y * 5e-324, x), (y, x * 5e-324)):
+        found = outcome("arrays.select", *data)
+        assert found is None or not np.isnan(found).any()
+
+
+@given(
+    ratio=st.sampled_from([0, 1e-300, 1e-17, 0.3, 0.99, 1 - 1e-16, 1]),
+    tested=st.sampled_from([1, 2, 7, 1000]),
+    k_null=st.sampled_from([0, 1, 50]),
+    spare=st.sampled_from([0, 1, 2, 30, 10**4, 10**9]),
+    prior=st.sampled_from(["intrinsic", "g", "jzs", "hyper-g", "robust", "bic"]),
+)
+@settings(max_examples=150)
+def test_log_bf_answers_every_extreme_question_as_the_reference_does(
+    ratio, tested, k_null, spare, prior
+):
+    sizes = k_null + tested + spare, k_null + tested, k_null
+    found = lindley.log_bf(ratio, *sizes, prior=prior)
+    assert lindley.log_bf([ratio], *sizes, prior=prior) == pytest.approx([found], rel=1e-12)
+    # The reference's grid in log g ends at 256, so it cannot follow a ratio of 1e-300.
+    if ratio == 1e-300:
+        assert lindley.log_bf(1e-17, *sizes, prior=prior) - 1e-9 <= found < np.inf
+    else:
+        assert found == pytest.approx(
+            reference.log_bf(ratio, *sizes, prior=prior), rel=1e-9, abs=1e-9
+        )

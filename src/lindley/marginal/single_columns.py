@@ -82,6 +82,9 @@ class Tester:
         for j in np.flatnonzero(lengths <= noise * uncentred).tolist():
             own = [*names, outcome_names[j]]
             fit_nested(Root.of([kept[used], outcomes[used, j]], own), null, [], len(names), own)
+        if (too_long := np.log10(lengths) + np.log10(sizes) > 308).any():
+            name = outcome_names[too_long.argmax()]
+            raise ValueError(f"{name} is so large that its sum of squares overflows; rescale it")
         self.norms, self.width = lengths * sizes, self.k_null + count
         self.by_row = _aligned_zeros(len(used) + 1, self.width)
         self.by_row[np.flatnonzero(used), : self.width] = np.hstack([basis, left / lengths])
@@ -200,13 +203,15 @@ class Tester:
         along, rss = matrix[k - 1, own + 1 :], np.square(matrix[k:, own + 1 :]).sum(axis=0)
         null = root.reduce([*range(own), *range(own + 1, len(names))], own)
         tested = null.matrix[k - 1 :, own:].any(axis=0)
-        unit = root.unit[own] / root.unit[own + 1 :] / matrix[k - 1, own]
-        with np.errstate(divide="ignore", invalid="ignore"):
+        pivot, powers = matrix[k - 1, own], np.frexp(root.unit)[1]
+        # A slope beyond the range of a float is infinite, and does not stop the scan.
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             evidence = log_bfs(self.prior, along**2 / rss, root.n, k, k - 1)
+            in_root = along / pivot, np.sqrt(rss / (root.n - k)) / abs(pivot)
+            slopes = np.ldexp(in_root, powers[own] - powers[own + 1 :])
         out.status[:] = np.where(tested, OK, EXPLAINED)
         out.log_bf10[:] = np.where(tested, evidence, 0)
-        out.beta[:] = np.where(tested, along * unit, np.nan)
-        out.se[:] = np.where(tested, np.sqrt(rss / (root.n - k)) * np.abs(unit), np.nan)
+        out.beta[:], out.se[:] = np.where(tested, slopes, np.nan)
 
 
 def _centred(columns: Array) -> tuple[Array, Array, Array]:

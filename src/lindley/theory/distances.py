@@ -184,7 +184,7 @@ def _measure(
     a, b = _same_length(names[::2], *given)
     # One short pair needs none of what follows, which would cost ten times the distance itself.
     short = a.ndim == 1 == b.ndim and len(a) < 1 << 14 and threads is None
-    plain = [sd for sd in arguments[1::2] if isinstance(sd, (int, float)) and 0 < sd < 1e300]
+    plain = [float(sd) for sd in arguments[1::2] if isinstance(sd, (int, float)) and 0 < sd < 1e300]
     if short and len(plain) == 2 and (found := kernel.one(kind, a, plain[0], b, plain[1])):
         return found
     sd_a, sd_b = (_noise_sd(arguments[i], names[i]) for i in (1, 3))
