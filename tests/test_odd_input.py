@@ -173,10 +173,13 @@ def outcome(name, y, x):
     except ValueError as error:
         message = str(error)
     y, x = np.asarray(y, float), np.asarray(x, float)
-    used = x[:, 0] != 0 if name == "weights" else slice(None)
-    present = causes(y[used], x[used])
+    present = {cause for cause, holds in causes(y, x).items() if holds}
+    if name == "weights":
+        # Rows of no weight, or next to none, are as good as absent.
+        used = x[:, 0] > 1e-12 * np.nanmax(x[:, 0], initial=0)
+        present |= {cause for cause, holds in causes(y[used], x[used]).items() if holds}
     needed = [c for pattern, some in REFUSALS.items() if re.search(pattern, message) for c in some]
-    assert any(present[cause] for cause in needed), message
+    assert present.intersection(needed), message
     return None
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+
+from lindley.checks import Array
 
 # For threads, their buffers and libraries yet to load. A smaller result is not worth a check.
 _HEADROOM = 1 << 28
@@ -27,6 +30,12 @@ def require_memory(size: float, what: str, remedy: str) -> None:
     raise ValueError(
         f"{what} would take {size / 1e9:,.1f} GB, which is more memory than is free; {remedy}"
     )
+
+
+def require_memory_to_broadcast(shape: tuple[int, ...], arguments: Iterable[Array]) -> None:
+    """Space for floats of this shape, and for a copy of each argument that is stretched to it."""
+    copies = 1 + len([a for a in arguments if a.ndim and a.shape != shape])
+    require_memory(8 * copies * math.prod(shape), "the broadcast result", "go in batches")
 
 
 def _available() -> float:

@@ -1,11 +1,13 @@
 from lindley.checks import Array
-from lindley.priors import MixingLaw
+from lindley.priors import MixingLaw, Numbers
 
 MIXTURE: int
 FIXED: int
 SCHWARZ: int
 
-def one(law: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float) -> float: ...
+def one(
+    law: MixingLaw, f2: float, m: float, q: float, offset: Numbers, scale: Numbers
+) -> float: ...
 def many(
     law: MixingLaw,
     f2: Array,
@@ -17,7 +19,13 @@ def many(
     moments: Array | None = None,
 ) -> None: ...
 def posterior(
-    law: MixingLaw, f2: float, m: float, q: float, offset: float, scale: float, halvings: int = 0
+    law: MixingLaw,
+    f2: float,
+    m: float,
+    q: float,
+    offset: Numbers,
+    scale: Numbers,
+    halvings: int = 0,
 ) -> tuple[Array, Array]: ...
 
 class Tables:

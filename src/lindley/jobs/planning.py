@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, common_shape, finite_array, number, refuse, whole_number
 from lindley.display import theory_plots
@@ -21,7 +22,6 @@ from lindley.priors import Numbers, Prior, as_prior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 MOST_ROWS = 10**15
 LARGEST_F2 = 1e12

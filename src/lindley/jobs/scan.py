@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, real_array, refuse, whole_number
 from lindley.inputs import blocks
@@ -16,9 +17,6 @@ from lindley.memory import require_memory
 from lindley.parallel import in_order, per_thread, with_progress
 from lindley.priors import BIC, Prior, as_prior
 from lindley.results.scan import Part, Scan
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _MOST_TESTS = 2**31
 # The types of a test's fields, which come to 29 bytes.

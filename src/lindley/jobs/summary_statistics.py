@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from lindley.checks import Array, common_shape, real_array, refuse
 from lindley.marginal.integrals import log_bfs, one_log_bf
-from lindley.memory import require_memory
+from lindley.memory import require_memory_to_broadcast
 from lindley.parallel import thread_count
 from lindley.priors import Prior, as_prior
 
@@ -22,7 +22,8 @@ _ROUNDING = 1e-9
 # Only an exact fit has an infinite f2; what overflows is held here.
 _LARGEST_F2 = 1e308
 _MOST_ROWS = 1e18
-_PLAIN = frozenset({int, float, np.int64, np.float64})
+# Ordinary numbers, which need none of NumPy's slow checks.
+_PLAIN = cast("tuple[type[float], ...]", (float, int, np.int64))
 
 
 def log_bf(
@@ -60,8 +61,9 @@ def log_bf(
     array([-1.73,  2.89])
     """
     sizes = _plain_sizes(n, k, k_null, threads)
-    if sizes and _is_plain(rss_ratio) and 1e-300 < rss_ratio <= 1:
-        return one_log_bf(as_prior(prior), (1 - rss_ratio) / rss_ratio, *sizes)
+    if sizes and isinstance(rss_ratio, _PLAIN) and 1e-300 < rss_ratio <= 1:
+        n, k, k_null = sizes
+        return one_log_bf(as_prior(prior), (1 - rss_ratio) / rss_ratio, n, k, k_null)
     ratio, slack = _with_rounding(rss_ratio, "rss_ratio")
     if ratio.size and not (ratio.min() >= 0 and ratio.max() <= 1 + slack):
         refuse(ratio < 0, "rss_ratio", ratio, "a ratio of sums of squares cannot be negative")
@@ -90,7 +92,7 @@ def log_bf_from_r2(
     24.7559
     """
     sizes = _plain_sizes(n, k, k_null, threads)
-    if sizes and _is_plain(r2) and _is_plain(r2_null) and 0 <= r2_null <= r2 < 1:
+    if sizes and isinstance(r2, _PLAIN) and isinstance(r2_null, _PLAIN) and 0 <= r2_null <= r2 < 1:
         return one_log_bf(as_prior(prior), (r2 - r2_null) / (1 - r2), *sizes)
     full, slack = _with_rounding(r2, "r2")
     null, null_slack = _with_rounding(r2_null, "r2_null")
@@ -149,7 +151,7 @@ def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.
     0.451
     """
     x, p = log_bf10, prior_probability
-    if _is_plain(x) and _is_plain(p) and 0 < p < 1 and abs(x) < 600:
+    if isinstance(x, _PLAIN) and isinstance(p, _PLAIN) and 0 < p < 1 and abs(x) < 600:
         return float(p / (p + (1 - p) * math.exp(-x)))
     evidence = real_array(log_bf10, "log_bf10")
     before = real_array(prior_probability, "prior_probability")
@@ -164,18 +166,16 @@ def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.
     return after if after.ndim else float(after)
 
 
-def _is_plain(value: object) -> TypeGuard[float]:
-    """Whether this is an ordinary number, which needs none of NumPy's slow checks."""
-    return type(value) in _PLAIN
-
-
 def _plain_sizes(
     n: object, k: object, k_null: object, threads: int | None
 ) -> tuple[float, float, float] | None:
     """The sizes, if they are ordinary numbers that make a test and `threads` needs no check."""
-    if threads is None and _is_plain(n) and _is_plain(k) and _is_plain(k_null):
+    # Integers are the usual case, and skip the slower checks below.
+    if type(n) is int and type(k) is int and type(k_null) is int and threads is None:
+        return (n, k, k_null) if 0 <= k_null < k <= n <= _MOST_ROWS else None
+    if isinstance(n, _PLAIN) and isinstance(k, _PLAIN) and isinstance(k_null, _PLAIN):
         valid = 0 <= k_null < k <= n <= _MOST_ROWS and not (n % 1 or k % 1 or k_null % 1)
-        return (n, k, k_null) if valid else None
+        return (n, k, k_null) if valid and threads is None else None
     return None
 
 
@@ -205,11 +205,12 @@ def _from_test(
 ) -> float | Array:
     """The evidence from t or F, with each df after its name: f2 = F df_num / df_den, F = t²."""
     tested, left = numerator[1], denominator[1]
-    if _is_plain(statistic) and _is_plain(n) and _is_plain(tested) and _is_plain(left):
+    if isinstance(n, _PLAIN) and isinstance(tested, _PLAIN) and isinstance(left, _PLAIN):
         sizes = _plain_sizes(n, n - left, n - left - tested, threads)
-        if sizes and left > 0 and abs(statistic) < 1e100 and (name == "t" or statistic >= 0):
+        if sizes and left > 0 and isinstance(statistic, _PLAIN) and abs(statistic) < 1e100:
             f = float(statistic) ** 2 if name == "t" else statistic
-            return one_log_bf(as_prior(prior), f * tested / left, *sizes)
+            if f >= 0:
+                return one_log_bf(as_prior(prior), f * tested / left, *sizes)
     statistic, n = real_array(statistic, name), _counts(n, "n", 1)
     tested, left = _counts(tested, numerator[0], 1), _counts(left, denominator[0], 1)
     common_shape(**{name: statistic, numerator[0]: tested, denominator[0]: left, "n": n})
@@ -259,9 +260,7 @@ def _evaluate(
         "k_null": _counts(k_null, "k_null", 0),
     }
     shape = common_shape(**{name: statistic}, **sizes)
-    # The answers, and a copy of each argument that broadcasting makes longer.
-    copies = 1 + sum(v.ndim > 0 and v.shape != shape for v in (statistic, *sizes.values()))
-    require_memory(8 * copies * math.prod(shape), f"a result of shape {shape}", "go in batches")
+    require_memory_to_broadcast(shape, [statistic, *sizes.values()])
     n, k, k_null = map(_shared, sizes.values())
     refuse(k < k_null, "k", k, "it cannot be below k_null; both count the intercept")
     refuse(k > n, "k", k, "a rank cannot exceed n, the number of rows")

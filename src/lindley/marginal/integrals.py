@@ -33,7 +33,7 @@ def _problems(
 def one_log_bf(prior: Prior, f2: float, n: float, k: float, k_null: float) -> float:
     """One log Bayes factor."""
     law, offset, scale = prior.law(n, k)
-    return kernel.one(law, f2, (n - k_null) * 0.5, (k - k_null) * 0.5, float(offset), float(scale))
+    return kernel.one(law, f2, (n - k_null) * 0.5, (k - k_null) * 0.5, offset, scale)
 
 
 def log_bfs(
@@ -84,7 +84,7 @@ def posterior_nodes(
     """The posterior of u = 1 / (1 + g) as nodes and weights, at least `halvings` times refined."""
     law, offset, scale = prior.law(n, k)
     m, q = (n - k_null) * 0.5, (k - k_null) * 0.5
-    return kernel.posterior(law, f2, m, q, float(offset), float(scale), halvings)
+    return kernel.posterior(law, f2, m, q, offset, scale, halvings)
 
 
 def tables(

@@ -76,6 +76,10 @@ def integrate(
             nodes.append(corner + np.argwhere(wanted) * steps)
             terms.append(log_f(nodes[-1]))
             values[wanted] = log_sum_exp(terms[-1], axis=1)
+            # The first pass covers the whole lattice, so there are no neighbours to add.
+            if len(nodes) == 1:
+                wanted[:] = False
+                continue
         else:
             bends = sharpest * steps**2 if sharpest else _bends(values)
             rough = steps**2 * accuracy.margin + bends > accuracy.limit

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array, generator, refuse
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, number, one_of
 from lindley.display import theory_plots
@@ -31,7 +32,6 @@ from lindley.theory.small_ball import log_small_ball
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 VANISH, BOUNDED, POSITIVE = "tend to 0", "stay bounded", "stay above 0"
 AGREES, AGAINST, UNCLEAR, UNCHECKED = "agrees", "against", "unclear", "not checked"

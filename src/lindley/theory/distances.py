@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley._kernels import distances as kernel
 from lindley.checks import Array, finite_array, real_array, refuse
@@ -13,9 +14,6 @@ from lindley.linear.root import Root
 from lindley.memory import require_memory
 from lindley.parallel import in_order, spans
 from lindley.theory.arguments import with_intercept
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # Observations in one task: about a millisecond, which is worth a thread.
 _TASK = 1 << 20
@@ -184,8 +182,9 @@ def _measure(
     a, b = _same_length(names[::2], *given)
     # One short pair needs none of what follows, which would cost ten times the distance itself.
     short = a.ndim == 1 == b.ndim and len(a) < 1 << 14 and threads is None
-    plain = [float(sd) for sd in arguments[1::2] if isinstance(sd, (int, float)) and 0 < sd < 1e300]
-    if short and len(plain) == 2 and (found := kernel.one(kind, a, plain[0], b, plain[1])):
+    plain = short and all(isinstance(sd, (int, float)) and 0 < sd < 1e300 for sd in arguments[1::2])
+    sigma_a, sigma_b = cast("tuple[float, float]", arguments[1::2])
+    if plain and (found := kernel.one(kind, a, sigma_a, b, sigma_b)):
         return found
     sd_a, sd_b = (_noise_sd(arguments[i], names[i]) for i in (1, 3))
     leading = (a.shape[:-1], sd_a.shape, b.shape[:-1], sd_b.shape)

@@ -7,9 +7,9 @@ covariance (σ₀² + σ²) n / (k + 1) (X'X)⁻¹.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import (
     Array,
@@ -22,9 +22,6 @@ from lindley.checks import (
 )
 from lindley.memory import require_memory
 from lindley.theory.arguments import Seed, vector
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 def intrinsic_log_density(

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley._kernels import kolmogorov as kernel
 from lindley.checks import Array, common_shape, finite_array, number, refuse, whole_number
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
-from lindley.memory import require_memory
+from lindley.memory import require_memory_to_broadcast
 from lindley.parallel import in_order, spans, with_progress
 from lindley.theory.arguments import Seed, counts, streams, vector, with_intercept
 from lindley.theory.distances import null_residuals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 _TASK = 1 << 22
 _MOST_DRAWS, _MOST_PER_SAMPLE = 1e12, 2e7
@@ -118,8 +118,7 @@ def kolmogorov_log_bound(
     for name in ("variance", "bound"):
         refuse(named[name] <= 0, name, named[name], "it must be above 0")
     shape = common_shape(**named)
-    copies = 1 + sum(v.ndim > 0 and v.shape != shape for v in named.values())
-    require_memory(8 * copies * math.prod(shape), f"a result of shape {shape}", "go in batches")
+    require_memory_to_broadcast(shape, named.values())
     out = _log_bounds(shape, list(named.values()), threads)
     return out.reshape(shape) if shape else float(out[0])
 

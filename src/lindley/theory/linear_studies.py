@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array, number, refuse, whole_number
 from lindley.display import theory_plots
@@ -20,7 +21,6 @@ from lindley.theory.distances import distance_to_null
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 _SIZES = tuple(10**power for power in range(1, 10))
 # SciPy's beta law slows as the root of n near its centre.

@@ -10,9 +10,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, number
 from lindley.linear.root import Root
@@ -22,9 +23,6 @@ from lindley.smooth.bases import as_basis
 from lindley.smooth.convergence import allowed_error, gain_per_error
 from lindley.theory.arguments import positions, vector, with_intercept
 from lindley.theory.series import GaussianSeries, as_series
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # Floating-point operations in one factorisation: some seconds.
 _MOST_WORK = 1e11

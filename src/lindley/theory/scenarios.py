@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array, number
 from lindley.theory.arguments import positions, vector, with_intercept
 from lindley.theory.distances import distance_to_null
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # Gives Z = (1, d) and x for n rows.
 RowSampler = Callable[[int, np.random.Generator], tuple[Array, Array]]

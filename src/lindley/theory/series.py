@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array, generator, number, refuse, whole_number
 from lindley.memory import require_memory
@@ -14,9 +15,6 @@ from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
 from lindley.smooth.priors import as_truncation, describe_truncation, truncation_log_pmf
 from lindley.theory.arguments import Seed, positions
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 MOST_TERMS = 1 << 16
 _MOST_VALUES = 10**9

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, real_array, refuse
 from lindley.theory import quadratic_forms as forms
 from lindley.theory.arguments import vector
 from lindley.theory.series import GaussianSeries, as_series
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _MOST_STOPS = 4096
 _NO_CENTRE = np.empty(0)

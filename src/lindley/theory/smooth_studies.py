@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lindley.checks import Array, number, one_of
 from lindley.display import theory_plots
@@ -21,7 +22,6 @@ from lindley.theory.simulation import MOST_ROWS, mean_and_error, simulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import ArrayLike
 
 _PLOTS = ("evidence", "worst", "decay", "contraction")
 
