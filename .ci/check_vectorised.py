@@ -16,13 +16,18 @@ HOT = {
         "*= vexp(log_weight[j])",
         "_rising(s, p, i, x)",
         "from_bits(bits_of(2.0)",
+        "max(most, values[i])",
     ],
     "root.pyx": ["sa += pivot[i] * a[i]", "a[i] -= sa * pivot[i]"],
     "residuals.pyx": ["z[i] = z[i] * scale", "gained = tested[i]"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
     "sampler.pyx": ["vexp(-0.5 * fabs(odds[term]))", "row[j] -= factor * along[j]"],
-    "scan.pyx": ["_shifted(x[i], code, x_shift", "total[target] = out[target"],
+    "scan.pyx": [
+        "_shifted(x[i], code, x_shift",
+        "total[target] = out[target",
+        "least[i], greatest[i]",
+    ],
     "distances.pyx": ["vexpm1("],
 }
 
