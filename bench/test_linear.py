@@ -3,6 +3,7 @@ import math
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -166,6 +167,27 @@ def test_formulas(race, rng, full, rows, library):
     assert_agrees_with_f_test(found.log_bf10, peers["statsmodels"](), rows, k)
     job = f"compare, `{full}`, {rows:,} rows, {library.__name__}"
     race(job, lambda: lindley.compare(full, null, data, threads=1), peers, speedup=3)
+
+
+@pytest.mark.parametrize("kind", ["integers", "text"])
+def test_absorbed_factor(race, rng, kind):
+    firm = rng.integers(0, 50_000, 10**6)
+    table = small_table(rng, 10**6).assign(firm=firm if kind == "integers" else firm.astype(str))
+    table["firm"] = table.firm if kind == "integers" else "firm " + table.firm
+    formula = "y ~ a + C(firm)" if kind == "integers" else "y ~ a + firm"
+
+    def ours():
+        return lindley.compare(formula, table, test="a", threads=1)
+
+    peers = {}
+    if find_spec("pyfixest"):
+        import pyfixest
+
+        peers["pyfixest"] = lambda: pyfixest.feols(
+            "y ~ a | firm", table, vcov="iid", fixef_rm="none"
+        )
+        assert ours().f_statistic == pytest.approx(peers["pyfixest"]().tstat()["a"] ** 2, rel=1e-6)
+    race(f"compare, 1,000,000 rows beside 50,000 levels of {kind}", ours, peers, ticks=1e8)
 
 
 def test_printed_summary(race, rng):

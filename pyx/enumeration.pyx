@@ -503,7 +503,8 @@ cdef class Walker:
         walk.columns, walk.n_terms = columns, n_terms
         walk.max_size, walk.max_rank = max_size, max_rank
         walk.rss_floor, walk.noise_factor = floor[columns] ** 2, noise_factor
-        walk.log_count_prior, walk.lookup = &log_count_prior[0, 0, 0], lookup_of(tables)
+        walk.log_count_prior = &log_count_prior[0, 0, 0]
+        walk.lookup = lookup_of(tables, min(max_rank, columns), True)
         for depth in range(columns + 1):
             level, width = &walk.levels[depth], columns + 1 - depth
             free = _carve(&level.rows, free, width)

@@ -434,7 +434,7 @@ cdef class Tables:
         if self.contents.tables == NULL:
             raise MemoryError
         self.count = m.shape[0]
-        self.lookup = Lookup(&self.contents, _evaluate)
+        self.lookup = Lookup(&self.contents, self.count, moments, _evaluate)
         for i in range(self.count):
             table = &self.contents.tables[i]
             table.m, table.q, table.offset, table.scale = m[i], q[i], offset[i], scale[i]

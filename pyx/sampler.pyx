@@ -600,7 +600,7 @@ cdef class Sampler:
         c.logits, c.log_size_prior = &logits[0], &log_size_prior[0]
         c.log_order_prior = &log_order_prior[0, 0, 0] if c.n_orders else NULL
         c.max_size, c.max_rank, c.plain = max_size, max_rank, c.columns == c.n_terms
-        c.least_rate, c.lookup = least_rate, lookup_of(tables)
+        c.least_rate, c.lookup = least_rate, lookup_of(tables, min(max_rank, c.columns), False)
         c.slots = (min(c.rows, c.columns) + 15) & ~7
         cdef Py_ssize_t span = max(c.stride, c.rows, c.slots, c.n_orders) + 8
         c.t, c.dual = self._doubles(c.rows * c.stride), self._doubles(c.slots * c.slots)

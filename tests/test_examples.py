@@ -1,4 +1,7 @@
-"""The examples in the docstrings and in the manual run, and print what they show."""
+"""The examples in the docstrings and in the manual run, and print what they show.
+
+NumPy is set to raise on underflow meanwhile, which must make no difference.
+"""
 
 import doctest
 import importlib
@@ -27,7 +30,8 @@ def blocks(page, language):
 def test_docstring_examples_print_what_they_show(path):
     parts = path.relative_to(ROOT / "src").with_suffix("").parts
     module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    outcome = doctest.testmod(module, globs={"lindley": lindley, "np": np}, optionflags=FLAGS)
+    with np.errstate(all="raise"):
+        outcome = doctest.testmod(module, globs={"lindley": lindley, "np": np}, optionflags=FLAGS)
     assert outcome.attempted > 0
     assert outcome.failed == 0
 
@@ -37,7 +41,8 @@ def test_python_sessions_in_the_manual_print_what_they_show(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     text = "\n".join(re.sub(r"\n\n(?!>>>)", "\n<BLANKLINE>\n", b) for b in blocks(page, "pycon"))
     test = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
-    outcome = doctest.DocTestRunner(optionflags=FLAGS).run(test)
+    with np.errstate(all="raise"):
+        outcome = doctest.DocTestRunner(optionflags=FLAGS).run(test)
     assert outcome.attempted > 0
     assert outcome.failed == 0
 

@@ -1,7 +1,8 @@
 """Every public function, on odd shapes, strides, dtypes and extreme values.
 
 The same numbers in any container must give the same answer, and any numbers at all must give an
-answer without NaN, or else one of the REFUSALS, whose cause must then be in the data.
+answer without NaN, or else one of the REFUSALS, whose cause must then be in the data. The
+calls are made with NumPy set to raise on underflow, which must make no difference.
 """
 
 import re
@@ -9,7 +10,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lindley
@@ -40,6 +41,15 @@ def selected(result, new):
     ]
 
 
+def shapes(result):
+    """The one term's probabilities. A status stands for the refusal that compare would give."""
+    (status,) = result.status
+    if status != "ok":
+        fits = "exact" in status
+        raise ValueError("the null model fits y exactly" if fits else "nothing is left to test")
+    return result.probabilities
+
+
 def proper(y, x):
     u, priors = np.linspace(0, 1, len(y)), {"coefficient_sd": 1, "noise_shape": 2, "noise_scale": 1}
     return theory.proper_log_bf(y, x, u, SERIES, **priors)
@@ -58,7 +68,7 @@ CALLS = {
     "curved": lambda y, x: arrays.compare(y, kept=x, curved=first(x)).curve().upper,
     "sieve": lambda y, x: arrays.compare(y, curved=first(x), smooth=lindley.SievePrior()).log_bf10,
     "compare": lambda y, x: compared(lindley.compare("y ~ .", "y ~ 1", table(y, x))),
-    "nonlinearity": lambda y, x: lindley.nonlinearity("y ~ x0", table(y, x)).probabilities,
+    "nonlinearity": lambda y, x: shapes(lindley.nonlinearity("y ~ x0", table(y, x))),
     "arrays.select": lambda y, x: selected(arrays.select(y, x), x),
     "sampler": lambda y, x: arrays.select(y, x, method="sample", tolerance=0.1, rng=0).inclusion,
     "select": lambda y, x: lindley.select("y ~ .", table(y, x)).inclusion,
@@ -169,7 +179,8 @@ REFUSALS = {
 def outcome(name, y, x):
     """The numbers, or None for a refusal that the data deserve."""
     try:
-        return np.asarray(CALLS[name](y, x), float)
+        with np.errstate(all="raise"):
+            return np.asarray(CALLS[name](y, x), float)
     except ValueError as error:
         message = str(error)
     y, x = np.asarray(y, float), np.asarray(x, float)
@@ -217,9 +228,6 @@ def test_extreme_values_give_numbers_or_the_right_refusal(name, shape, extremes,
             target = (y, x[:, 0])[how % 2]
             with np.errstate(all="ignore"):
                 target[rng.integers(len(y)) if how < 2 else slice(None)] *= value
-    if name in ("arrays.select", "sampler", "select"):
-        # test_select_takes_subnormal_columns has this case.
-        assume(not any(0 < np.abs(values).max(initial=0) < 1e-307 for values in (y, x[:, 0])))
     found = outcome(name, y, x)
     nan_is_promised = (
         name.startswith(("log_bf", "posterior", "arrays.select")) and np.isnan(x).any()
@@ -227,7 +235,6 @@ def test_extreme_values_give_numbers_or_the_right_refusal(name, shape, extremes,
     assert found is None or nan_is_promised or not np.isnan(found).any()
 
 
-@pytest.mark.xfail(reason="select's units overflow, so its intervals are NaN", strict=True)
 def test_select_takes_subnormal_columns():
     rng = np.random.default_rng(0)
     y, x = rng.random(3), rng.random((3, 1))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
     from lindley.results.smooth_comparison import Curve, SmoothComparison
-    from lindley.search.model_priors import Bernoulli, BetaBinomial
+    from lindley.search.model_priors import Bernoulli, BetaBinomial, Hierarchical
     from lindley.smooth.priors import SeriesPrior, SievePrior
 
 # These load on first use, which keeps `import lindley` close to `import numpy`.
@@ -40,6 +40,7 @@ _HOMES = {
     "Curve": "results.smooth_comparison",
     "Discoveries": "results.scan",
     "EvidencePath": "results.path",
+    "Hierarchical": "search.model_priors",
     "Nonlinearity": "results.nonlinearity",
     "Power": "jobs.planning",
     "Scan": "results.scan",
@@ -67,6 +68,7 @@ __all__ = [
     "Discoveries",
     "EvidencePath",
     "GPrior",
+    "Hierarchical",
     "HyperG",
     "HyperGN",
     "Intrinsic",

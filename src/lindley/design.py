@@ -268,3 +268,16 @@ class Design(NamedTuple):
         if rows.groups is not None and absorbed is not None:
             rows.values[:, absorbed.columns] += absorbed.basis[rows.groups]
         return rows
+
+
+class Outcomes(NamedTuple):
+    """Some of a scan's outcomes, which are all known on the rows `used`, and so share a `design`.
+
+    That is the null model's, for the first of them. They are the columns `places` of the user's y.
+    """
+
+    design: Design
+    values: Array
+    names: list[str]
+    places: Array
+    used: Array

@@ -116,7 +116,9 @@ def test_small_models_among_many_terms_match_a_scan(rng):
 
 @pytest.mark.parametrize("prior", NAMED)
 def test_an_exact_fit_goes_to_the_smallest_model_that_has_it(engine, table, prior):
-    result = lindley.select("I(1 + a - 2 * c) ~ a + b + c + d", table, prior=prior)
+    result = lindley.select(
+        "exact ~ a + b + c + d", table.assign(exact=1 + table.a - 2 * table.c), prior=prior
+    )
     assert result.models[0].terms == ("a", "c")
     assert result.models[0].log_bf10 == lindley.log_bf(0, 40, 3, prior=prior)
     assert "exactly" in result.cautions[0]

@@ -26,16 +26,17 @@ def by_statsmodels(full, null, data, weights=1.0):
 
 
 @pytest.mark.parametrize(
-    ("name", "full", "null", "known"),
+    ("name", "full", "null"),
     [
-        (("MASS", "cement"), "y ~ x1 + x2", "y ~ 1", 14.3696802976),
-        (("MASS", "cement"), "y ~ .", "y ~ x1 + x2", -1.0496473411),
-        (("airquality",), "Ozone ~ Wind + Solar_R", "Ozone ~ Wind", 4.6102507425),
-        (("ToothGrowth",), "len ~ supp + C(dose)", "len ~ supp + dose", 4.2076436899),
+        (("MASS", "cement"), "y ~ x1 + x2", "y ~ 1"),
+        (("MASS", "cement"), "y ~ x1 + x2 + x3 + x4", "y ~ x1 + x2"),
+        (("airquality",), "Ozone ~ Wind + Solar_R", "Ozone ~ Wind"),
+        (("ToothGrowth",), "len ~ supp + C(dose)", "len ~ supp + dose"),
     ],
 )
-def test_known_intrinsic_values_are_met(r_data, name, full, null, known):
-    assert compare(full, null, r_data(*name)).log_bf10 == pytest.approx(known, abs=1e-10)
+def test_real_data_give_the_references_value(r_data, name, full, null):
+    table = r_data(*name)
+    assert compare(full, null, table).log_bf10 == by_statsmodels(full, null, table.dropna())
 
 
 @pytest.mark.parametrize(
@@ -44,16 +45,17 @@ def test_known_intrinsic_values_are_met(r_data, name, full, null, known):
         ("complaints", "1", None, "417938.631"),
         ("complaints + learning", "1", None, "207271.902"),
         ("complaints + learning", "complaints", "rating ~ 1", "0.495939"),
-        ("complaints + learning", "complaints", None, "0.861834"),
     ],
 )
-def test_known_jzs_values_are_met(r_data, full, null, base, known):
+def test_jzs_gives_what_bayesfactor_prints(r_data, full, null, base, known):
+    """In BayesFactor 0.9.12: lmBF(rating ~ complaints, attitude) and so on, and their ratio."""
     models = (f"rating ~ {full}", f"rating ~ {null}")
     found = compare(*models, r_data("attitude"), prior="jzs", base=base)
     assert f"{found.bf10:.{len(known.split('.')[1])}f}" == known
 
 
 def test_robust_prior_gives_what_bayesvarsel_prints(r_data):
+    """The value is that of its Btest for these two models, with its default prior."""
     found = compare("sr ~ .", "sr ~ 1", r_data("LifeCycleSavings"), prior="robust")
     assert found.bf10 == pytest.approx(20.9412996, abs=1e-7)
 

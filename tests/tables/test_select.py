@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,19 +16,24 @@ def data(rng):
 
 
 @pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({}, [0.975019, 0.755233, 0.269835, 0.421534]),
-        ({"model_prior": "uniform"}, [0.978987, 0.748288, 0.187910, 0.365362]),
-        ({"model_prior": "uniform", "prior": "hyper-g"}, [0.978530, 0.749805, 0.202535, 0.373439]),
-    ],
+    ("model_prior", "prior"),
+    [("auto", "intrinsic"), ("uniform", "intrinsic"), ("uniform", "hyper-g")],
 )
-def test_hald_cement_has_its_known_inclusion_probabilities(r_data, options, expected):
-    result = lindley.select("y ~ .", r_data("MASS", "cement"), **options)
-    assert_allclose(result.inclusion, expected, atol=5e-7)
+def test_hald_cement_has_the_references_inclusion_probabilities(r_data, model_prior, prior):
+    cement = r_data("MASS", "cement")
+    expected = lindley.reference.inclusion(
+        cement.y,
+        [[cement[name]] for name in cement.columns.drop("y")],
+        [np.ones(13)],
+        prior=prior,
+        model_prior=lambda model: 1 if model_prior == "uniform" else 1 / math.comb(4, len(model)),
+    )
+    result = lindley.select("y ~ .", cement, model_prior=model_prior, prior=prior)
+    assert_allclose(result.inclusion, expected, atol=1e-8)
 
 
 def test_attitude_matches_bms(r_data):
+    """In BMS 0.3.5: coef(bms(attitude, mprior = "uniform"), order.by.pip = FALSE)."""
     result = lindley.select("rating ~ .", r_data("attitude"), prior="g", model_prior="uniform")
     expected = [0.999635, 0.173766, 0.405639, 0.166585, 0.153589, 0.212933]
     assert_allclose(result.inclusion, expected, atol=5e-7)

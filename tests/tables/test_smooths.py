@@ -1,59 +1,113 @@
 """Smooth terms in formulas, and nonlinearity."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import signal, stats
+from scipy.interpolate import PchipInterpolator
+from scipy.linalg import eigh, null_space
+from scipy.special import logsumexp
 
 import lindley
 from lindley import SeriesPrior, SievePrior, compare, nonlinearity
 
 SHORT = SeriesPrior(n_basis=32)
-CARS, CRASH, PRESTIGE = ("cars",), ("MASS", "mcycle"), ("carData", "Prestige")
+CARS, CRASH, JOBS = ("cars",), ("MASS", "mcycle"), ("carData", "Prestige")
+
+
+def positions(x):
+    """Half range and half quantiles, as the manual defines them."""
+    levels = np.arange(17) / 16
+    knots, which = np.unique(np.quantile(x, levels), return_inverse=True)
+    means = np.bincount(which, levels) / np.bincount(which)
+    blend = sum((v - v[0]) / np.ptp(v) for v in (knots, means)) / 2
+    return PchipInterpolator(knots, blend)(x).clip(0, 1)
+
+
+def cosines(table, inputs, length):
+    """The columns of the default series in one input or two, times their prior SDs."""
+    k = np.indices((length + 1,) * len(inputs)).reshape(len(inputs), -1)
+    radius = np.linalg.norm(k, axis=0)
+    k, radius = k[:, (radius > 0) & (radius <= length)], radius[(radius > 0) & (radius <= length)]
+    factors = [
+        np.where(own, np.sqrt(2) * np.cos(np.pi * np.outer(positions(table[name]), own)), 1)
+        for name, own in zip(inputs, k)
+    ]
+    return np.prod(factors, axis=0) * radius ** -(1 + len(inputs) / 2)
+
+
+def dense_log_marginal(y, kept, tested, groups, step=0.25):
+    """A model against its kept columns, by n × n matrices on a grid with a log g for each group."""
+    away = null_space(np.column_stack([np.ones(len(y)), *kept]).T).T
+    e, columns = away @ y, away @ np.reshape(tested, (len(tested), len(y))).T
+    t = np.arange(-9, 22, step)
+    log_prior = stats.invgamma.logpdf(np.exp(t), 0.5, scale=0.125) + t + np.log(step)
+    covariances, logs = [away @ r @ r.T @ away.T for r in groups], []
+    for node in itertools.product(range(len(t)), repeat=len(groups) - 1):
+        # The other groups are whitened away, and the last is then diagonal for all of its g.
+        outer = np.eye(len(e)) + sum(np.exp(t[i]) * c for i, c in zip(node, covariances))
+        values, vectors = eigh(covariances[-1], outer)
+        grown = 1 + np.exp(t)[:, None] * np.maximum(values, 0)
+        z, w = vectors.T @ e / np.sqrt(grown), vectors.T @ columns / np.sqrt(grown)[:, :, None]
+        rss = np.square(z).sum(axis=1)
+        log = (
+            -(
+                np.linalg.slogdet(outer)[1]
+                + np.log(grown).sum(axis=1)
+                + len(e) * np.log(rss / (e @ e))
+            )
+            / 2
+        )
+        if tested:
+            left = [np.linalg.lstsq(a, b)[1][0] for a, b in zip(w, z)]
+            log += lindley.log_bf(left / rss, len(y), 1 + len(kept) + len(tested), 1 + len(kept))
+        logs.append(log + log_prior + log_prior[list(node)].sum())
+    return logsumexp(logs)
 
 
 @pytest.mark.parametrize(
-    ("data", "full", "null", "smooth", "expected", "digits"),
+    ("data", "full", "null", "kept", "tested", "shared", "curved"),
     [
-        (CARS, "dist ~ s(speed)", "speed", SHORT, -0.68116378, 8),
-        (CARS, "dist ~ s(speed)", "1", SHORT, 21.91942120, 8),
-        (CRASH, "accel ~ s(times)", "times", SHORT, 76.40560367, 8),
-        (CRASH, "accel ~ s(times)", "times", SeriesPrior(), 76.216, 3),
-        (CRASH, "accel ~ s(times)", "times", SievePrior(), 77.248305, 6),
-        (CRASH, "accel ~ s(times)", "times", SievePrior(stats.poisson(4)), 77.580904, 6),
-        (PRESTIGE, "prestige ~ education + s(income)", "education + income", SHORT, 3.85852758, 8),
-        (PRESTIGE, "prestige ~ education + s(income)", "s(income)", SHORT, 40.27976953, 8),
-        (
-            PRESTIGE,
-            "prestige ~ s(education) + s(income)",
-            "education + s(income)",
-            SHORT,
-            1.09377930,
-            8,
-        ),
-        (
-            PRESTIGE,
-            "prestige ~ s(education) + s(income)",
-            "education + income",
-            SHORT,
-            5.29479557,
-            8,
-        ),
-        (
-            PRESTIGE,
-            "prestige ~ s(income, education)",
-            "education + income",
-            SeriesPrior(n_basis=8),
-            5.82005579,
-            8,
-        ),
+        (CARS, "dist ~ s(speed)", "speed", "speed", "", "", "speed"),
+        (CARS, "dist ~ s(speed)", "1", "", "speed", "", "speed"),
+        (CRASH, "accel ~ s(times)", "times", "times", "", "", "times"),
+        (JOBS, "y ~ a + s(b)", "a + b", "a b", "", "", "b"),
+        (JOBS, "y ~ a + s(b)", "s(b)", "b", "a", "b", ""),
+        (JOBS, "y ~ s(a) + s(b)", "a + s(b)", "a b", "", "b", "a"),
+        (JOBS, "y ~ s(a) + s(b)", "a + b", "a b", "", "", "a b"),
+        (JOBS, "y ~ s(a, b)", "a + b", "a b", "", "", "a,b"),
     ],
 )
-def test_values_from_brute_force_on_real_data(r_data, data, full, null, smooth, expected, digits):
-    result = compare(full, f"{full.split()[0]} ~ {null}", r_data(*data), smooth=smooth)
-    assert result.log_bf10 == pytest.approx(expected, abs=10.0**-digits)
+def test_real_data_give_the_dense_integral(r_data, data, full, null, kept, tested, shared, curved):
+    table = r_data(*data).rename(columns={"prestige": "y", "education": "a", "income": "b"})
+    outcome, length = full.split()[0], 8 if "," in curved else 32
+    groups = [
+        np.hstack([cosines(table, inputs.split(","), length) for inputs in names.split()])
+        for names in (shared, curved)
+        if names
+    ]
+    y, kept, tested = table[outcome], *([table[c] for c in own.split()] for own in (kept, tested))
+    right = dense_log_marginal(y, kept, tested, groups)
+    if shared:
+        right -= dense_log_marginal(y, kept, [], groups[:1])
+    result = compare(full, f"{outcome} ~ {null}", table, smooth=SeriesPrior(n_basis=length))
+    assert result.log_bf10 == pytest.approx(right, abs=1e-8)
+
+
+@pytest.mark.parametrize("law", [None, stats.geom(0.25), stats.poisson(4)])
+def test_the_crash_data_give_the_dense_sum_over_lengths(r_data, law):
+    crash = r_data(*CRASH)
+    y, columns = crash.accel, cosines(crash, ["times"], 80 if law else 4000)
+    if law is None:
+        right = pytest.approx(dense_log_marginal(y, [crash.times], [], [columns]), abs=1e-3)
+    else:
+        logs = [dense_log_marginal(y, [crash.times], [], [columns[:, :k]]) for k in range(1, 81)]
+        right = pytest.approx(logsumexp(logs, b=law.pmf(range(1, 81)) / law.sf(0)), abs=1e-6)
+    smooth = SievePrior(law) if law else SeriesPrior()
+    assert compare("accel ~ s(times)", "accel ~ times", crash, smooth=smooth).log_bf10 == right
 
 
 @pytest.fixture

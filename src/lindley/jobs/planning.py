@@ -14,7 +14,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, common_shape, finite_array, number, refuse, whole_number
+from lindley.checks import (
+    Array,
+    common_shape,
+    entry_point,
+    finite_array,
+    number,
+    refuse,
+    whole_number,
+)
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.integrals import one_log_bf
@@ -73,6 +81,7 @@ class Power(TableResult):
         return theory_plots.verdicts(ax, sizes, {v: getattr(curve, v) for v in _VERDICTS}, n)
 
 
+@entry_point
 def power(
     f2: ArrayLike,
     n: ArrayLike,
@@ -123,6 +132,7 @@ def power(
     return Power(above, below, between, effect, rows, rank, null, float(threshold), law)
 
 
+@entry_point
 def sample_size(
     f2: float,
     k: int,

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, real_array, refuse, whole_number
+from lindley.checks import Array, entry_point, whole_number
 from lindley.inputs import blocks
-from lindley.inputs.arrays import column_block, column_names, own_names
+from lindley.inputs.arrays import own_names
+from lindley.inputs.outcomes import outcome_groups
 from lindley.marginal.single_columns import STATUSES, Tester, Tests, Workspace
 from lindley.memory import require_memory
 from lindley.parallel import in_order, per_thread, with_progress
@@ -23,6 +24,7 @@ _MOST_TESTS = 2**31
 _FIELDS = (float, float, float, np.int32, np.uint8)
 
 
+@entry_point
 def scan(
     y: ArrayLike,
     candidates: Any,
@@ -72,26 +74,22 @@ def scan(
             "scan does not take the prior 'bic', whose Bayes factors are not e-values, so that "
             "discoveries would have no guarantee; use 'intrinsic' or 'g'"
         )
-    values = real_array(y, "y", keep_single=True)
-    if values.ndim not in (1, 2) or not values.size:
-        raise ValueError(f"y must be a vector, or a column for each outcome, not {values.shape}")
-    refuse(np.isinf(values), "y", values, "it must be finite, or NaN if it is missing")
-    outcomes = values.reshape(len(values), -1)
-    names = column_names(y, "y", outcomes.shape[1]) if values.ndim == 2 else ["y"]
-    matrix = blocks.as_matrix(candidates, len(outcomes))
+    groups, is_one_outcome = outcome_groups(y, kept, candidates)
+    matrix = blocks.as_matrix(candidates, len(groups[0].values))
+    n_outcomes = sum(len(group.names) for group in groups)
     top = None if top is None else whole_number(top, "top", 1)
     on_dask = type(matrix).__module__.startswith("dask.")
-    _require_space(matrix.shape[1] * len(names), top, on_dask)
+    _require_space(matrix.shape[1] * n_outcomes, top, on_dask)
     job = _Job(
-        _testers(outcomes, names, _kept_columns(kept, len(outcomes)), law),
+        [(group.places, Tester(group, law)) for group in groups],
         blocks.missing_code(missing, matrix),
         missing is None,
         hasattr(matrix, "dtype") and matrix.dtype.kind in "iu",
-        len(names),
+        n_outcomes,
         top,
     )
     part = _on_dask(job, matrix) if on_dask else _in_threads(job, matrix, threads, progress)
-    return Scan.of(part, law, matrix.shape[1], values.ndim == 1, own_names(candidates))
+    return Scan.of(part, law, matrix.shape[1], is_one_outcome, own_names(candidates))
 
 
 def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
@@ -213,31 +211,3 @@ def _on_dask(job: _Job, matrix: Any) -> Part:
     while job.top and len(parts) > 1:
         parts = [shared.joined(parts[at : at + 8]) for at in range(0, len(parts), 8)]
     return job.joined(dask.compute(*parts))
-
-
-def _kept_columns(kept: Any, rows: int) -> Array:
-    if isinstance(kept, Mapping) or hasattr(kept, "columns") or hasattr(kept, "to_frame"):
-        from lindley.inputs.columns import Table
-
-        kept = Table(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept").matrix()
-    columns = column_block(kept, "kept", rows)[0]
-    refuse(np.isinf(columns), "kept", columns, "it must be finite, or NaN if it is missing")
-    return columns
-
-
-def _testers(
-    outcomes: Array, names: list[str], kept: Array, prior: Prior
-) -> list[tuple[Array, Tester]]:
-    """A tester for each set of outcomes that miss the same rows."""
-    used = ~np.isnan(outcomes.T) & ~np.isnan(kept).any(axis=1)
-    groups: dict[bytes, list[int]] = {}
-    for place, rows in enumerate(used):
-        if not rows.any():
-            raise ValueError(
-                f"no rows are left for {names[place]}: it or a kept column is missing in each"
-            )
-        groups.setdefault(np.packbits(rows).tobytes(), []).append(place)
-    return [
-        (np.array(at), Tester(outcomes[:, at], [names[j] for j in at], kept, used[at[0]], prior))
-        for at in groups.values()
-    ]

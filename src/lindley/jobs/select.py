@@ -54,9 +54,10 @@ def select(
         As in `compare`.
     kept : str or sequence of str
         The formula's terms that are in every model. With the intercept they are the null.
-    model_prior : {"auto", "beta-binomial", "uniform"}, BetaBinomial or Bernoulli
-        The prior over the free terms. "auto" is BetaBinomial(1, 1) until the candidate columns
-        exceed half of the rows, and then BetaBinomial(1, number of terms).
+    model_prior : str, Hierarchical, BetaBinomial or Bernoulli
+        The prior over the free terms: "auto", "hierarchical", "beta-binomial" or "uniform". "auto"
+        is BetaBinomial(1, 1) over the main effects, and then over the eligible terms of each higher
+        order. It turns to BetaBinomial(1, number of terms) once their rank exceeds half the rows.
     max_size : int, optional
         The most free terms in a model.
     method : {"auto", "enumerate", "sample"}

@@ -157,12 +157,12 @@ def posterior_probability(log_bf10: ArrayLike, prior_probability: ArrayLike = 0.
     before = real_array(prior_probability, "prior_probability")
     common_shape(log_bf10=evidence, prior_probability=before)
     refuse((before < 0) | (before > 1), "prior_probability", before, "it must be from 0 to 1")
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         log_odds = evidence + np.log(before) - np.log1p(-before)
-    # Certainty beforehand stands against any evidence.
-    certain = ((before == 0) | (before == 1)) & ~np.isnan(evidence)
-    odds = np.exp(-np.abs(log_odds))
-    after = np.where(certain, before, np.where(log_odds > 0, 1, odds) / (1 + odds))
+        # Certainty beforehand stands against any evidence.
+        certain = ((before == 0) | (before == 1)) & ~np.isnan(evidence)
+        odds = np.exp(-np.abs(log_odds))
+        after = np.where(certain, before, np.where(log_odds > 0, 1, odds) / (1 + odds))
     return after if after.ndim else float(after)
 
 
@@ -187,7 +187,7 @@ def _with_rounding(values: ArrayLike, name: str) -> tuple[Array, float]:
 
 def _f2(gain: Array, left: Array) -> Array:
     """The sum of squares that the tested columns gain, over that which is left."""
-    with np.errstate(divide="ignore", over="ignore"):
+    with np.errstate(divide="ignore", over="ignore", under="ignore"):
         f2 = np.asarray(np.maximum(gain, 0) / np.abs(left))
     if not np.isfinite(f2.max(initial=0)):
         np.minimum(f2, _LARGEST_F2, out=f2, where=left > 0)
@@ -218,7 +218,7 @@ def _from_test(
     refuse(tested + left > n, denominator[0], left, rule)
     if name == "f":
         refuse(statistic < 0, name, statistic, "an F statistic cannot be negative")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         f2 = np.asarray((statistic**2 if name == "t" else statistic) * (tested / left))
     np.minimum(f2, _LARGEST_F2, out=f2, where=np.isfinite(statistic))
     return _evaluate(name, f2, n, n - left, n - left - tested, prior, threads)

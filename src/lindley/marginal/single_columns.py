@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from lindley._kernels import scan as kernel
 from lindley._kernels.evidence import Tables
 from lindley.checks import Array
+from lindley.design import Outcomes
 from lindley.linear.nested import fit_nested
 from lindley.linear.root import CONSTANT, Root
 from lindley.marginal.integrals import log_bfs, tables
@@ -50,21 +50,20 @@ class Workspace:
 
 
 class Tester:
-    """Tests candidates against `outcomes` (n, t), beside `kept` (n, p), on the rows `used` (n,).
+    """Tests candidates against some outcomes (n, t), beside their design's kept columns.
 
     The targets are an orthonormal basis Q of the constant and the kept columns, and then each
     outcome's residual e at unit length. All are 0 on unused rows. A candidate x explains the share
     (x'e)² / (x'x - |Q'x|²) of e, so one pass over x gives all that its tests need.
     """
 
-    def __init__(
-        self, outcomes: Array, outcome_names: Sequence[str], kept: Array, used: Array, prior: Prior
-    ) -> None:
+    def __init__(self, group: Outcomes, prior: Prior) -> None:
+        design, outcomes, outcome_names, _, used = group
+        assert design.rows is not None
         self.outcomes, self.used, self.prior = outcomes, used, prior
-        self.n, count = int(used.sum()), outcomes.shape[1]
-        names = ["Intercept", *(f"kept[{j}]" for j in range(kept.shape[1]))]
-        null = list(range(len(names)))
-        root = Root.of([kept[used]], names)
+        self.n, count = design.root.n, outcomes.shape[1]
+        root, kept, null = design.root, design.rows.predictors[0][:], design.models[1].columns
+        names = design.names[:-1]
         matrix, pivots, floor = root.reduce(null)
         self.kept, self.k_null = kept[:, [place - 1 for place in pivots[1:]]], len(pivots)
         # How much of a residual the kept columns' own rounding could account for.
@@ -189,7 +188,7 @@ class Tester:
         return varying
 
     def _test_alone(self, values: Array, code: float, place: int, out: Tests) -> None:
-        """One candidate by its own triangular factor, as `arrays.compare` would test it."""
+        """One candidate by its own root, as `arrays.compare` would test it."""
         x = np.where(self.used & (values != code), values, np.nan)
         own, count = self.k_null, len(out.n)
         names = ["kept"] * own + [f"candidates[{place}]"] + ["y"] * count

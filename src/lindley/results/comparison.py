@@ -130,7 +130,7 @@ class Comparison(TableResult):
 
     def posterior_probability(self, prior_probability: float = 0.5) -> float:
         """The probability of the full model after the data."""
-        return posterior_probability(self.log_bf10, prior_probability)
+        return float(posterior_probability(self.log_bf10, prior_probability))
 
     @property
     def f_statistic(self) -> float | None:

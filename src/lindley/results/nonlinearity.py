@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -65,7 +64,7 @@ class Nonlinearity(TableResult):
         tested = marginal.effects(model).problem.tested[0]
         return Curve.of(marginal, model, tested, at, level, self.cautions)
 
-    def plot(self, ax: Axes | Sequence[Axes] | None = None) -> Array:
+    def plot(self, ax: Axes | Array | None = None) -> Array:
         """A panel for each term that can be curved. `ax` may be a sequence of as many axes."""
         panels = smooth_plots.panels(ax, len(self._curvature))
         for panel, name in zip(panels, self._curvature):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.checks import Array
+from lindley.marginal.posterior import Estimates
 from lindley.search.candidates import Candidates, Fits
 
 
@@ -75,13 +76,12 @@ def coefficient_moments(candidates: Candidates, fits: Fits, weight: Array) -> tu
     def total(values: Array) -> Array:
         return np.bincount(places, (weight[:, None] * values).ravel(), count)
 
-    location = (1 - fits.mean_u)[:, None] * fits.estimate
-    within = (fits.square_u - fits.mean_u**2)[:, None] * fits.estimate**2
-    within += (fits.noise() * candidates.noise_factor)[:, None] * fits.variance
+    estimates = Estimates(fits.estimate, fits.variance * candidates.noise_factor)
+    location, within, from_g = estimates.given(fits.f2, fits.mean_u, fits.square_u)
     mean = total(location)
     absent = np.maximum(weight.sum() - total(np.ones(location.shape)), 0)
     absent[absent < 1e-14] = 0
-    variance = total(within + (location - mean[fits.columns + 1]) ** 2) + absent * mean**2
+    variance = total(within + from_g + (location - mean[fits.columns + 1]) ** 2) + absent * mean**2
     return mean[1:], variance[1:]
 
 

@@ -38,11 +38,6 @@ class Fits(NamedTuple):
     estimate: Array
     variance: Array
 
-    def noise(self) -> Array:
-        """E[s (1 - s R²)]: the posterior's squared scale over the null's, for a `variance` of 1."""
-        u, uu = self.mean_u, self.square_u
-        return u - uu + (1 - 2 * u + uu) / (1 + self.f2)
-
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
@@ -50,7 +45,7 @@ class Candidates:
 
     A column whose residual is below its `floor` is redundant. Term t has the columns from
     starts[t] to starts[t + 1]. `along` holds each column's coordinates on the kept columns,
-    whose own triangle is `kept_triangle`, and `norms` turn both back into the factor's units.
+    whose own triangle is `kept_triangle`, and `norms` turn both back into the root's units.
     `k_null` is the rank of the kept terms, which exceeds len(kept) if one of them is absorbed.
     """
 
@@ -69,32 +64,32 @@ class Candidates:
     @classmethod
     def of(
         cls,
-        factor: Root,
+        data: Root,
         kept: list[int],
         terms: Sequence[Sequence[int]],
         names: Sequence[str],
         prior: Prior,
     ) -> Candidates:
-        null = fit_nested(factor, kept, [], len(names) - 1, names)
+        null = fit_nested(data, kept, [], len(names) - 1, names)
         columns, k = [column for term in terms for column in term], len(null.kept)
         order = [*null.kept, *columns, null.outcome]
         # With more columns than rows there is no triangle to be had, and no smaller root.
-        tall = len(order) <= factor.n
-        matrix, pivots, floor = factor.reduce(order, len(order) - 1 if tall else k)
+        tall = len(order) <= data.n
+        matrix, pivots, floor = data.reduce(order, len(order) - 1 if tall else k)
         root = matrix[k:, k:]
         if tall:
             last = np.r_[np.zeros(len(columns)), np.linalg.norm(matrix[len(pivots) :, -1])]
             root = np.vstack([matrix[k : len(pivots), k:], last])
             if len(pivots) < len(order) - 1:
                 # A column that the kept ones span leaves rounding in the earlier candidates' rows.
-                root[:, ~factor.reduce(order, k).matrix[k:, k:].any(axis=0)] = 0.0
+                root[:, ~data.reduce(order, k).matrix[k:, k:].any(axis=0)] = 0.0
         norms = np.sqrt(np.einsum("ij,ij->j", root, root))
         norms[norms == 0] = 1.0
         return cls(
             np.asfortranarray(root / norms),
             np.maximum(floor[k:] / norms, _LEAST_FLOOR),
             np.cumsum([0, *map(len, terms)], dtype=np.intc),
-            factor.n,
+            data.n,
             null.k,
             prior,
             null.kept,
@@ -152,14 +147,13 @@ class Candidates:
 
     @property
     def noise_factor(self) -> float:
-        """Turns `Fits.noise` into a variance. With 2 degrees of freedom or fewer there is none."""
+        """Turns the null's sum of squares into σ²'s mean. With 2 degrees of freedom or fewer there is none."""
         return 1 / max(self.df - 2, 1)
 
     def tables(self, moments: bool) -> Tables:
         """The Bayes factors for each rank, for one thread."""
-        return tables(
-            self.prior, self.n, self.k_null + np.arange(self.most_rank + 1), self.k_null, moments
-        )
+        ranks = self.k_null + np.arange(min(len(self.columns), self.df) + 1)
+        return tables(self.prior, self.n, ranks, self.k_null, moments)
 
     def _least_squares(self, models: Array, coefficients: bool) -> Sequence[Array]:
         models = np.ascontiguousarray(models, np.intc)

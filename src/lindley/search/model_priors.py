@@ -80,8 +80,7 @@ class Hierarchical:
 
     Examples
     --------
-    >>> from lindley.search.model_priors import Hierarchical
-    >>> Hierarchical(lindley.BetaBinomial(1, 1), lindley.BetaBinomial(1, 20))
+    >>> lindley.Hierarchical(lindley.BetaBinomial(1, 1), lindley.BetaBinomial(1, 20))
     Hierarchical(BetaBinomial(a=1, b=1), BetaBinomial(a=1, b=20))
     """
 

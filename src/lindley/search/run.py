@@ -18,8 +18,8 @@ from lindley.search.enumeration import enumerate_models, work_of
 from lindley.search.model_priors import ModelPrior, as_model_prior
 from lindley.search.prior_inclusion import count_models, prior_log_odds
 from lindley.search.sampling import FEWEST_STEPS, sample_models
-from lindley.words import shortened
 from lindley.search.space import Space, orders_of
+from lindley.words import shortened
 
 # "auto" enumerates up to the work of this many plain models, which takes under a second.
 _AUTO_WORK = 2**26

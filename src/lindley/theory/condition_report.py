@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, number, one_of
+from lindley.checks import Array, entry_point, number, one_of
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.theory import prior_masses as masses
@@ -128,6 +128,7 @@ class ConditionReport(TableResult):
         return theory_plots.trends(ax, quantities)
 
 
+@entry_point
 def conditions(
     series: GaussianSeries | None = None,
     truths: Truths = None,

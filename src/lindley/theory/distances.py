@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley._kernels import distances as kernel
-from lindley.checks import Array, finite_array, real_array, refuse
+from lindley.checks import Array, entry_point, finite_array, real_array, refuse
 from lindley.linear.root import Root
 from lindley.memory import require_memory
 from lindley.parallel import in_order, spans
@@ -112,6 +112,7 @@ def kl_variance(
     return _measure(kernel.KL_VARIANCE, _DIRECTED, (mean_0, sigma_0, mean, sigma), threads)[0]
 
 
+@entry_point
 def distance_to_null(f_values: ArrayLike, d: ArrayLike | None) -> float | Array:
     """H(f): the mean squared residual of f on an intercept and the linear columns.
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from lindley.checks import (
     Array,
     common_shape,
+    entry_point,
     finite_array,
     generator,
     number,
@@ -24,6 +25,7 @@ from lindley.memory import require_memory
 from lindley.theory.arguments import Seed, vector
 
 
+@entry_point
 def intrinsic_log_density(
     coefficients: ArrayLike,
     sigma: ArrayLike,
@@ -67,6 +69,7 @@ def intrinsic_log_density(
     return density if density.ndim else float(density)
 
 
+@entry_point
 def intrinsic_draws(
     design: ArrayLike,
     null_coefficients: ArrayLike,

@@ -11,7 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley._kernels import kolmogorov as kernel
-from lindley.checks import Array, common_shape, finite_array, number, refuse, whole_number
+from lindley.checks import (
+    Array,
+    common_shape,
+    entry_point,
+    finite_array,
+    number,
+    refuse,
+    whole_number,
+)
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.memory import require_memory_to_broadcast
@@ -123,6 +131,7 @@ def kolmogorov_log_bound(
     return out.reshape(shape) if shape else float(out[0])
 
 
+@entry_point
 def kolmogorov_check(
     values: ArrayLike,
     n: int,
@@ -194,6 +203,7 @@ def kolmogorov_check(
     return KolmogorovCheck(*table, float(population[0] + shift), variance, bound, n, replicates)
 
 
+@entry_point
 def kolmogorov_products(
     f_values: ArrayLike,
     d: ArrayLike | None,
@@ -218,6 +228,7 @@ def kolmogorov_products(
     return tuple(kolmogorov_check(column * f, n, deviations, **options) for column in z.T)
 
 
+@entry_point
 def kolmogorov_residuals(
     f_values: ArrayLike,
     d: ArrayLike | None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, finite_array, number, refuse, whole_number
+from lindley.checks import Array, entry_point, finite_array, number, refuse, whole_number
 from lindley.display import theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.jobs import planning
@@ -137,6 +137,7 @@ class Paradox(TableResult):
         return theory_plots.curves(ax, self.g, chances, ("g", "P(the false null is favoured)"))
 
 
+@entry_point
 def effect_size(
     tested: ArrayLike, coefficients: ArrayLike, *, kept: ArrayLike | None = None, sigma: float = 1
 ) -> float:
@@ -159,6 +160,7 @@ def effect_size(
     return float(distance_to_null(effect, others))
 
 
+@entry_point
 def linear_consistency(
     f2: float = 0.05,
     k: int = 3,
@@ -204,6 +206,7 @@ def linear_consistency(
     return LinearConsistency(labels, sizes, wrong[0], wrong[1], points[0], points[1], f2, k, k_null)
 
 
+@entry_point
 def g_prior_consistency(
     f2: float = 0.05,
     k: int = 3,
@@ -229,6 +232,7 @@ def g_prior_consistency(
     return linear_consistency(f2, k, k_null, prior=laws, n=n)
 
 
+@entry_point
 def jeffreys_lindley(
     f2: float = 0.25,
     n: int = 100,

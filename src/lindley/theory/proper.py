@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, number
+from lindley.checks import Array, entry_point, number
 from lindley.linear.root import Root
 from lindley.marginal import lattice
 from lindley.parallel import spans
@@ -67,6 +67,7 @@ def as_parametric(prior: object) -> ParametricPrior:
     return prior or ParametricPrior()
 
 
+@entry_point
 def proper_log_bf(
     y: ArrayLike,
     d: ArrayLike | None,
@@ -130,7 +131,10 @@ class _BasisColumns:
     basis: str
     length: int
 
-    def __getitem__(self, rows: slice) -> Array:
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
         return as_basis(self.basis).design(self.x[rows], self.length)
 
 
@@ -202,7 +206,7 @@ class ProperFit:
             return np.asarray(np.linalg.qr(np.c_[self._columns(slice(None)) / self.unit, y], "r"))
         root = Root.of([self.z[:, 1:], self.basis, y], ["a column"] * len(sizes), threads=1)
         # The prior is on the columns as given, so put back their origins and units.
-        return (root.r + np.outer(root.r[:, 0], root.frame[1])) * (sizes / root.unit)
+        return (root.r + np.outer(root.r[:, 0], root.shift)) * (sizes / root.unit)
 
     def _model(self, length: int) -> _Model:
         width, outcomes = self.z.shape[1] + length, self.r[:, len(self.sd) :]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, finite_array, generator, number, refuse, whole_number
+from lindley.checks import Array, entry_point, finite_array, generator, number, refuse, whole_number
 from lindley.memory import require_memory
 from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
@@ -130,6 +130,7 @@ def as_series(series: object) -> GaussianSeries:
     return series
 
 
+@entry_point
 def rate(series: GaussianSeries, n: ArrayLike) -> float | Array:
     """The rate u_n at which the posterior contracts under the null.
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, real_array, refuse
+from lindley.checks import Array, entry_point, real_array, refuse
 from lindley.theory import quadratic_forms as forms
 from lindley.theory.arguments import vector
 from lindley.theory.series import GaussianSeries, as_series
@@ -16,6 +16,7 @@ _MOST_STOPS = 4096
 _NO_CENTRE = np.empty(0)
 
 
+@entry_point
 def log_small_ball(
     series: GaussianSeries, radius: ArrayLike, *, centre: ArrayLike | None = None
 ) -> float | Array:

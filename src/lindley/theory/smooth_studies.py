@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, number, one_of
+from lindley.checks import Array, entry_point, number, one_of
 from lindley.display import theory_plots
 from lindley.display.evidence_plots import EVIDENCE
 from lindley.display.summary import Columns, Summary, TableResult
@@ -132,6 +132,7 @@ class SmoothConsistency(TableResult):
         return theory_plots.curves(ax, self.n, per_row, ("rows", f"{EVIDENCE} / n"), guides=limits)
 
 
+@entry_point
 def smooth_consistency(
     prior: GaussianSeries | SeriesPrior | SievePrior | None = None,
     truths: Truths = None,

@@ -25,6 +25,7 @@ from lindley.marginal.additive.problem import Problem, Projection
 from lindley.marginal.g_prior import log_bf_of
 from lindley.marginal.integrals import log_bfs
 from lindley.marginal.lattice import Accuracy, Integral
+from lindley.smooth.convergence import allowed_error
 from lindley.smooth.expansions import Expansion
 from lindley.smooth.priors import SmoothPrior, log_density_of_log_g
 
@@ -167,7 +168,7 @@ class Evidence:
     @property
     def tolerance(self) -> float:
         """What an infinite series may be off by."""
-        return 0.01 + 0.001 * abs(self.log_bf10)
+        return allowed_error(self.log_bf10)
 
 
 def weigh(

@@ -11,6 +11,7 @@ from lindley.checks import Array
 from lindley.marginal.additive.evidence import EPS, Evidence, Expanded, weigh
 from lindley.marginal.additive.problem import Problem, compressed
 from lindley.marginal.lattice import COARSE, FINE, log_sum_exp
+from lindley.smooth.convergence import gain_per_error
 from lindley.smooth.expansions import Collapsed, Expansion, Truncated, column_count, expand
 from lindley.smooth.priors import SeriesPrior
 from lindley.smooth.terms import SmoothTerm
@@ -61,10 +62,10 @@ class Series:
         needed = 1 if all(closed) else max(4 - inputs, 1)
         if len(history) < needed:
             return False
-        # What is left out falls like length^(-2τ), or a power slower for the other bases.
-        power = 2 * min(model.smooth.smoothness, 1) - (model.smooth.basis != "cosine")
-        values = [*history.values(), evidence.log_bf10][-needed - 1 :]
-        change = np.ptp(values) / max((model.length / max(history)) ** power - 1, 0.5)
+        # What is left out falls a power of the length more slowly for the other bases.
+        lost_power = 0 if model.smooth.basis == "cosine" else 1
+        gain = gain_per_error(model.length / max(history), model.smooth.smoothness, lost_power)
+        change = np.ptp([*history.values(), evidence.log_bf10][-needed - 1 :]) / max(gain, 0.5)
         if change > tolerance / (2 if model.smooth.basis == "cosine" else 3):
             return False
         # Two lengths can agree by chance, so ask too how much noise alone could add beyond them.

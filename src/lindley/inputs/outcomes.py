@@ -1,0 +1,45 @@
+"""From a scan's outcomes and kept columns to a `Design` for each set of rows that they leave."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lindley.checks import real_array, refuse
+from lindley.design import Outcomes
+from lindley.inputs.arrays import column_block, column_names, design_of_arrays, require_one_index
+
+_FINITE = "it must be finite, or NaN if it is missing"
+
+
+def outcome_groups(y: Any, kept: Any, candidates: Any) -> tuple[list[Outcomes], bool]:
+    """The sets of outcomes that miss the same rows, and whether y is one vector."""
+    require_one_index({"y": y, "kept": kept, "candidates": candidates})
+    values = real_array(y, "y", keep_single=True)
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"y must be a vector, or a column for each outcome, not {values.shape}")
+    refuse(np.isinf(values), "y", values, _FINITE)
+    outcomes = values.reshape(len(values), -1)
+    names = column_names(y, "y", outcomes.shape[1]) if values.ndim == 2 else ["y"]
+    if isinstance(kept, Mapping) or hasattr(kept, "columns") or hasattr(kept, "to_frame"):
+        from lindley.inputs.columns import Table
+
+        kept = Table(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept").matrix()
+    kept = column_block(kept, "kept", len(outcomes))[0]
+    refuse(np.isinf(kept), "kept", kept, _FINITE)
+    used = ~np.isnan(outcomes.T) & ~np.isnan(kept).any(axis=1)
+    places: dict[bytes, list[int]] = {}
+    for place, rows in enumerate(used):
+        if not rows.any():
+            raise ValueError(
+                f"no rows are left for {names[place]}: it or a kept column is missing in each"
+            )
+        places.setdefault(np.packbits(rows).tobytes(), []).append(place)
+    groups = []
+    for at in places.values():
+        design = design_of_arrays(outcomes[:, at[0]], {"kept": kept, "tested": None}, True, None)
+        own = [names[place] for place in at]
+        groups.append(Outcomes(design, outcomes[:, at], own, np.array(at), used[at[0]]))
+    return groups, values.ndim == 1
