@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lindley.jobs.summary_statistics import (
+from lindley.marginal.summary_statistics import (
     log_bf,
     log_bf_from_f,
     log_bf_from_r2,

@@ -22,8 +22,8 @@ from lindley.display.summary import (
     rows_used,
     strength,
 )
-from lindley.jobs.summary_statistics import posterior_probability
 from lindley.marginal.interface import Marginal
+from lindley.marginal.summary_statistics import posterior_probability
 from lindley.marginal.targets import Coefficients, predictions
 from lindley.priors import Prior
 from lindley.words import printable, shortened

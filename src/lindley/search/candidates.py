@@ -147,7 +147,7 @@ class Candidates:
 
     @property
     def noise_factor(self) -> float:
-        """Turns the null's sum of squares into σ²'s mean. With 2 degrees of freedom or fewer there is none."""
+        """Turns the null's sum of squares into the mean of σ², which needs a df above 2."""
         return 1 / max(self.df - 2, 1)
 
     def tables(self, moments: bool) -> Tables:
