@@ -33,6 +33,7 @@ kernels = {
   'root': reordered_sums,
   'residuals': reordered_sums,
   'groups': [],
+  'kalman': [],
   'series': [],
   'distances': [],
   'kolmogorov': [],

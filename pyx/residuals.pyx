@@ -1,13 +1,31 @@
-"""A second pass over the rows of a nested fit: what each row's absence would do to it."""
+"""Second passes over the rows of a nested fit, which see each row's residual and leverages.
+
+With X = QR, the null's columns first, a row's leverage is the squared length of its row of Q. The
+part of that in the tested columns is its tested leverage.
+"""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from dispatch cimport aligned, dispatched, unaliased
-from householder cimport subtract
+from householder cimport dot, subtract
 from reader cimport Column, block_height, columns_of, load, per_row
+
+import numpy as np
+
+# A row whose leverage is within this of 1 has no residual.
+cdef double _LEAST_SLACK = 1e-6
+LEAST_SLACK = _LEAST_SLACK
+
+cdef enum:
+    # After its k columns of Q, a block has these, and one column to work in.
+    RESIDUAL, NULL_LEVERAGE, TESTED_LEVERAGE, GAP, WORK, BEYOND_Q
+
+cdef enum:
+    # The sums of `moments`: 8 of their own, and then 3 for each of 3 features.
+    N_MOMENTS = 17
 
 
 cdef struct Fit:
@@ -19,22 +37,23 @@ cdef struct Fit:
     const double* root_weights
     # Their triangle, k by k + 1 in Fortran order, whose first `kept` columns are the null's.
     const double* triangle
-    Py_ssize_t k, kept
-    double explained, rss
+    Py_ssize_t height, k, kept
+    # With an absorbed factor: each row's level; for each level, the leverage of a row of weight 1
+    # beyond Q, and whether that is tested; and unless NULL, the means to take from each column.
+    const Py_ssize_t* groups
+    const double* level_leverage
+    const double* level_means
+    bint levels_are_tested
 
 
-cdef struct Extremes:
-    double lowest, highest
-    Py_ssize_t lowest_row, highest_row
-
-
-cdef inline void _orthonormalise(const Fit* fit, Py_ssize_t first, Py_ssize_t count,
-                                 double* block, Py_ssize_t stride) noexcept nogil:
-    """Fill block with some rows of Q, where X = QR, and then of the full model's residuals."""
+cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* block,
+                       Py_ssize_t stride) noexcept nogil:
+    """Fill a block for some rows. Its GAP is the full model's fitted value less the null's."""
     cdef double* z
+    cdef const double* means
     cdef double scale, shift
-    cdef Py_ssize_t i, j, earlier, column
-    for j in range(fit.k + 1):
+    cdef Py_ssize_t i, j, earlier, column, k = fit.k
+    for j in range(k + 1):
         z, column = block + j * stride, fit.order[j]
         if column == 0:
             for i in range(count):
@@ -44,15 +63,62 @@ cdef inline void _orthonormalise(const Fit* fit, Py_ssize_t first, Py_ssize_t co
             scale, shift = fit.unit[column], fit.shift[column]
             for i in range(count):
                 z[i] = z[i] * scale - shift
+    if fit.level_means != NULL:
+        for i in range(count):
+            means = fit.level_means + fit.groups[first + i] * (k + 1)
+            for j in range(k + 1):
+                block[j * stride + i] -= means[j]
+    for j in range(k + 1):
+        z = block + j * stride
         if fit.root_weights != NULL:
             for i in range(count):
                 z[i] *= fit.root_weights[first + i]
-        for earlier in range(j):
-            subtract(z, fit.triangle[j * fit.k + earlier], block + earlier * stride, count)
-        if j < fit.k:
-            scale = 1.0 / fit.triangle[j * fit.k + j]
+        earlier = 0
+        while earlier + 4 <= j:
+            _subtract_four(z, fit.triangle + j * k + earlier, block + earlier * stride, stride,
+                           count)
+            earlier += 4
+        while earlier < j:
+            subtract(z, fit.triangle[j * k + earlier], block + earlier * stride, count)
+            earlier += 1
+        if j < k:
+            scale = 1.0 / fit.triangle[j * k + j]
             for i in range(count):
                 z[i] *= scale
+    _fill_leverages(fit, first, count, block, stride)
+
+
+cdef inline void _subtract_four(unaliased z, const double* factors, const double* columns,
+                                Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    cdef double a = factors[0], b = factors[1], c = factors[2], d = factors[3]
+    cdef Py_ssize_t i
+    for i in range(count):
+        z[i] -= (a * columns[i] + b * columns[stride + i]
+                 + c * columns[2 * stride + i] + d * columns[3 * stride + i])
+
+
+cdef inline void _fill_leverages(const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* block,
+                                 Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t i, j, k = fit.k
+    cdef double* null = block + (k + NULL_LEVERAGE) * stride
+    cdef double* tested = block + (k + TESTED_LEVERAGE) * stride
+    cdef double* gap = block + (k + GAP) * stride
+    cdef double* of_levels = tested if fit.levels_are_tested else null
+    memset(null, 0, count * sizeof(double))
+    memset(tested, 0, count * sizeof(double))
+    memset(gap, 0, count * sizeof(double))
+    if fit.groups != NULL:
+        for i in range(count):
+            of_levels[i] = fit.level_leverage[fit.groups[first + i]] * _weight(fit, first + i)
+    for j in range(fit.kept):
+        _add_squares(null, block + j * stride, count)
+    for j in range(fit.kept, k):
+        _add_squares(tested, block + j * stride, count)
+        subtract(gap, -fit.triangle[k * k + j], block + j * stride, count)
+
+
+cdef inline double _weight(const Fit* fit, Py_ssize_t row) noexcept nogil:
+    return 1.0 if fit.root_weights == NULL else fit.root_weights[row] * fit.root_weights[row]
 
 
 cdef inline void _add_squares(unaliased total, const double* z, Py_ssize_t count) noexcept nogil:
@@ -61,22 +127,34 @@ cdef inline void _add_squares(unaliased total, const double* z, Py_ssize_t count
         total[i] += z[i] * z[i]
 
 
-cdef inline void _leave_out(const Fit* fit, const double* residual, const double* null_leverage,
-                            const double* tested, unaliased gap, Py_ssize_t count) noexcept nogil:
-    """Turn `gap`, the full model's fit less the null's, into f2 without each row.
+cdef dispatched _project(const Fit* fit, double* block, Py_ssize_t stride,
+                         double* out) noexcept nogil:
+    cdef Py_ssize_t j, count, first = 0
+    while first < fit.height:
+        count = min(stride, fit.height - first)
+        _fill(fit, first, count, block, stride)
+        for j in range(fit.k + WORK):
+            memcpy(out + j * fit.height + first, block + j * stride, count * sizeof(double))
+        first += count
 
-    Without a row, a residual sum of squares falls by e² / (1 - h), or by 0 if h is 1.
-    """
-    cdef double gained, null_slack, slack, null_fall, fall
+
+cdef struct Extremes:
+    double lowest, highest
+    Py_ssize_t lowest_row, highest_row
+
+
+cdef inline void _leave_out(const double* own, Py_ssize_t stride, Py_ssize_t count,
+                            double explained, double rss, unaliased f2) noexcept nogil:
+    """f2 without each row. A residual sum of squares then falls by e² / (1 - h), or 0 if h is 1."""
+    cdef double null_residual, null_slack, slack, fall
     cdef Py_ssize_t i
     for i in range(count):
-        gained = tested[i]
-        null_slack = max(1.0 - null_leverage[i], 1e-10)
-        slack = max(null_slack - gained, 1e-10)
-        null_fall = (residual[i] + gap[i]) * (residual[i] + gap[i]) / null_slack
-        fall = residual[i] * residual[i] / slack
-        gap[i] = (max(fit.explained - null_fall + fall, 1e-300)
-                  / max(fit.rss - fall, 1e-14 * fit.rss))
+        null_residual = own[i] + own[GAP * stride + i]
+        null_slack = max(1.0 - own[NULL_LEVERAGE * stride + i], 1e-10)
+        slack = max(null_slack - own[TESTED_LEVERAGE * stride + i], 1e-10)
+        fall = own[i] * own[i] / slack
+        f2[i] = (max(explained - null_residual * null_residual / null_slack + fall, 1e-300)
+                 / max(rss - fall, 1e-14 * rss))
 
 
 cdef inline void _track(Extremes* found, const double* f2, Py_ssize_t first,
@@ -99,62 +177,198 @@ cdef inline void _track(Extremes* found, const double* f2, Py_ssize_t first,
             found.highest, found.highest_row = f2[i], first + i
 
 
-cdef dispatched _extremes(const Fit* fit, Py_ssize_t height, const double* hidden,
-                          bint hidden_is_tested, double* block, Py_ssize_t stride,
-                          Extremes* found) noexcept nogil:
-    cdef double* null_leverage = block + (fit.k + 1) * stride
-    cdef double* tested = null_leverage + stride
-    cdef double* gap = tested + stride
-    cdef Py_ssize_t j, count, first = 0
-    while first < height:
-        count = min(stride, height - first)
-        _orthonormalise(fit, first, count, block, stride)
-        memset(null_leverage, 0, 3 * stride * sizeof(double))
-        if hidden != NULL:
-            memcpy(tested if hidden_is_tested else null_leverage, hidden + first,
-                   count * sizeof(double))
-        for j in range(fit.kept):
-            _add_squares(null_leverage, block + j * stride, count)
-        for j in range(fit.kept, fit.k):
-            _add_squares(tested, block + j * stride, count)
-            subtract(gap, -fit.triangle[fit.k * fit.k + j], block + j * stride, count)
-        _leave_out(fit, block + fit.k * stride, null_leverage, tested, gap, count)
-        _track(found, gap, first, count)
+cdef dispatched _extremes(const Fit* fit, double* block, Py_ssize_t stride, double explained,
+                          double rss, Extremes* found) noexcept nogil:
+    cdef double* own = block + fit.k * stride
+    cdef Py_ssize_t count, first = 0
+    while first < fit.height:
+        count = min(stride, fit.height - first)
+        _fill(fit, first, count, block, stride)
+        _leave_out(own, stride, count, explained, rss, own + WORK * stride)
+        _track(found, own + WORK * stride, first, count)
         first += count
 
 
-def extremes(list arrays, const double[::1] root_weights, const Py_ssize_t[::1] order,
-             const double[:, ::1] scaling, const double[::1, :] triangle, Py_ssize_t kept,
-             double rss, const double[::1] hidden, bint hidden_is_tested):
-    """The lowest and highest f2 that leaving out one row gives, each as (f2, row).
+cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t count,
+                              const double* typical, unaliased share, double* sums) noexcept nogil:
+    """Add a block to the sums of `moments`, and leave each row's D in `share`."""
+    cdef double spread = 0, pooled = 0, alone = 0, self_pairs = 0, rows = 0, r1 = 0, r2 = 0, r4 = 0
+    cdef double a1 = 0, a2 = 0, ar = 0, b1 = 0, b2 = 0, br = 0, c1 = 0, c2 = 0, cr = 0
+    cdef double tested, h, has_residual, inverse, d, square, size, gap, a, b, c
+    cdef double sigma = typical[0], usual_gap = typical[1], usual_tested = typical[2]
+    cdef double usual_leverage = typical[3], least = _LEAST_SLACK
+    cdef Py_ssize_t i
+    for i in range(count):
+        tested = own[TESTED_LEVERAGE * stride + i]
+        h = own[NULL_LEVERAGE * stride + i] + tested
+        has_residual = 1.0 if 1.0 - h > least else 0.0
+        inverse = has_residual / max(1.0 - h, least)
+        share[i] = d = tested * inverse
+        square = own[i] * own[i] * inverse * (1.0 / (sigma * sigma))
+        size, gap = sqrt(square), own[GAP * stride + i]
+        spread += tested * square
+        pooled += tested * (1.0 - has_residual)
+        alone += d * d * (1.0 - 2.0 * h)
+        self_pairs += d * d * h * h
+        rows += has_residual
+        r1 += size
+        r2 += square
+        r4 += square * square
+        a = has_residual * gap / (fabs(gap) + usual_gap)
+        b = has_residual * tested / (tested + usual_tested)
+        c = has_residual * h / (h + usual_leverage)
+        a1, a2, ar = a1 + a, a2 + a * a, ar + a * size
+        b1, b2, br = b1 + b, b2 + b * b, br + b * size
+        c1, c2, cr = c1 + c, c2 + c * c, cr + c * size
+    cdef double[N_MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
+                                    a1, a2, ar, b1, b2, br, c1, c2, cr]
+    for i in range(N_MOMENTS):
+        sums[i] += added[i]
 
-    `triangle` is that of the root's columns `order` in their `scaling`, less its last row, whose
-    square is `rss`. `hidden` is None, or each row's leverage on columns that are not listed.
+
+cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const double* typical,
+                         double* sums, double* pairs, double* by_level) noexcept nogil:
+    cdef double* own = block + fit.k * stride
+    cdef double* share = own + WORK * stride
+    # The gaps have been read by the time that this is needed.
+    cdef double* weighted = own + GAP * stride
+    cdef Py_ssize_t i, j, later, count, first = 0, k = fit.k
+    while first < fit.height:
+        count = min(stride, fit.height - first)
+        _fill(fit, first, count, block, stride)
+        _add_moments(own, stride, count, typical, share, sums)
+        if by_level != NULL:
+            for i in range(count):
+                by_level[fit.groups[first + i]] += share[i] * _weight(fit, first + i)
+        if pairs != NULL:
+            for j in range(k):
+                for i in range(count):
+                    weighted[i] = share[i] * block[j * stride + i]
+                for later in range(j, k):
+                    pairs[j * k + later] += dot(weighted, block + later * stride, count)
+                    pairs[later * k + j] = pairs[j * k + later]
+        first += count
+
+
+cdef class Pass:
+    """Some rows, and the triangle of their fit: that of the root's columns `order`, in `scaling`.
+
+    `levels` is None, or an absorbed factor's (groups, level_leverage, level_means,
+    levels_are_tested), as the struct Fit has them.
     """
-    cdef Py_ssize_t j, width, height = len(arrays[0]), k = triangle.shape[0]
-    cdef Py_ssize_t stride = block_height(k + 4)
-    cdef Extremes found = Extremes(INFINITY, 0.0, 0, 0)
-    cdef const double* extra = per_row(hidden, height)
-    cdef Fit fit = Fit(&order[0], NULL, &scaling[0, 0], &scaling[1, 0],
-                       per_row(root_weights, height), &triangle[0, 0], k, kept, 0.0, rss)
-    if not 0 <= kept <= k == triangle.shape[1] - 1 == order.shape[0] - 1:
-        raise ValueError("triangle must be k by k + 1, with a column for each one in order")
-    cdef Column* sources = columns_of(arrays, height, &width)
-    cdef char* memory = <char*>PyMem_Malloc(stride * (k + 4) * sizeof(double) + 64)
-    try:
-        if memory == NULL:
-            raise MemoryError
+
+    cdef Fit fit
+    cdef tuple held
+    cdef char* memory
+    cdef Py_ssize_t stride, n_levels
+
+    def __cinit__(self, list arrays, const double[::1] root_weights, list order,
+                  const double[:, ::1] scaling, const double[::1, :] triangle, Py_ssize_t kept,
+                  tuple levels):
+        cdef Fit* fit = &self.fit
+        cdef Py_ssize_t j, width, k = triangle.shape[0]
+        if not 0 <= kept <= k == triangle.shape[1] - 1 == len(order) - 1:
+            raise ValueError("triangle must be k by k + 1, with a column for each one in order")
+        self.held = (tuple(arrays), root_weights, scaling, triangle, levels)
+        fit.height, fit.k, fit.kept = len(arrays[0]), k, kept
+        fit.sources = columns_of(arrays, fit.height, &width)
+        fit.root_weights = per_row(root_weights, fit.height)
         if scaling.shape[0] != 2 or scaling.shape[1] != width:
             raise ValueError("scaling must be 2 by the number of columns, with the constant")
+        fit.unit, fit.shift, fit.triangle = &scaling[0, 0], &scaling[1, 0], &triangle[0, 0]
+        self.stride = block_height(k + BEYOND_Q)
+        self.memory = <char*>PyMem_Malloc(self.stride * (k + BEYOND_Q) * sizeof(double) + 64)
+        cdef Py_ssize_t* places = <Py_ssize_t*>PyMem_Malloc((k + 1) * sizeof(Py_ssize_t))
+        fit.order = places
+        if self.memory == NULL or places == NULL:
+            raise MemoryError
         for j in range(k + 1):
-            if not 0 <= order[j] < width:
+            places[j] = order[j]
+            if not 0 <= places[j] < width:
                 raise ValueError(f"there is no column {order[j]}")
-        fit.sources = sources
-        for j in range(kept, k):
-            fit.explained += triangle[j, k] * triangle[j, k]
+        if levels is not None:
+            self._take_levels(levels[0], levels[1], levels[2])
+            fit.levels_are_tested = levels[3]
+
+    cdef int _take_levels(self, const Py_ssize_t[::1] groups, const double[::1] leverage,
+                          const double[:, ::1] means) except -1:
+        cdef Py_ssize_t i
+        self.n_levels = leverage.shape[0]
+        if groups.shape[0] != self.fit.height:
+            raise ValueError("there must be one level for each row")
+        for i in range(groups.shape[0]):
+            if not 0 <= groups[i] < self.n_levels:
+                raise ValueError(f"there is no level {groups[i]}")
+        if means is not None:
+            if means.shape[0] != self.n_levels or means.shape[1] != self.fit.k + 1:
+                raise ValueError("level_means must have a row for each level, as long as order")
+            self.fit.level_means = &means[0, 0]
+        self.fit.groups, self.fit.level_leverage = &groups[0], &leverage[0]
+        return 0
+
+    def __dealloc__(self):
+        PyMem_Free(self.memory)
+        PyMem_Free(<void*>self.fit.order)
+        PyMem_Free(<void*>self.fit.sources)
+
+    def project(self):
+        """A row for each column of Q, then the residuals, both leverages and the gaps."""
+        result = np.empty((self.fit.k + WORK, self.fit.height))
+        cdef double[:, ::1] out = result
         with nogil:
-            _extremes(&fit, height, extra, hidden_is_tested, aligned(memory), stride, &found)
+            _project(&self.fit, aligned(self.memory), self.stride, &out[0, 0])
+        return result
+
+    def extremes(self, double explained, double rss):
+        """The lowest and highest f2 that leaving out one row gives, each as (f2, row)."""
+        cdef Extremes found = Extremes(INFINITY, 0.0, 0, 0)
+        with nogil:
+            _extremes(&self.fit, aligned(self.memory), self.stride, explained, rss, &found)
         return (found.lowest, found.lowest_row), (found.highest, found.highest_row)
-    finally:
-        PyMem_Free(memory)
-        PyMem_Free(sources)
+
+    def moments(self, double sigma, double gap, double tested, double leverage, bint with_pairs):
+        """The sums that tell whether the noise is iid, given typical sizes of a row's values.
+
+        With t the tested leverage, D = t / (1 - h) and r = e / (sigma √(1 - h)), the result has
+        Σ t r², Σ t over the rows that have no residual, Σ D² (1 - 2h), Σ D² h², Σ 1, Σ |r|, Σ r²
+        and Σ r⁴. Then, for f each of the gap, t and h squashed into [-1, 1]: Σ f, Σ f², Σ f |r|.
+        Then Q' diag(D) Q if `with_pairs`; and last each level's sum of D times the weight.
+        """
+        cdef double[4] typical = [sigma, gap, tested, leverage]
+        cdef Py_ssize_t n_pairs = self.fit.k * self.fit.k if with_pairs else 0
+        result = np.zeros(N_MOMENTS + n_pairs + self.n_levels)
+        cdef double[::1] out = result
+        cdef double* pairs = &out[0] + N_MOMENTS
+        with nogil:
+            _moments(&self.fit, aligned(self.memory), self.stride, typical, &out[0],
+                     pairs if with_pairs else NULL, pairs + n_pairs if self.n_levels else NULL)
+        return result
+
+
+cdef dispatched _scatter(const double* left, Py_ssize_t n_left, const double* right,
+                         Py_ssize_t n_right, Py_ssize_t count, const Py_ssize_t* groups,
+                         double* row, double* out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(count):
+        if groups[i] >= 0:
+            for j in range(n_right):
+                row[j] = right[j * count + i]
+            for j in range(n_left):
+                subtract(out + (groups[i] * n_left + j) * n_right, -left[j * count + i], row,
+                         n_right)
+
+
+def add_by_group(const double[:, ::1] left, const double[:, ::1] right,
+                 const Py_ssize_t[::1] groups, double[:, :, ::1] out):
+    """out[g] += the outer product of left[:, i] and right[:, i], for each i whose group g is ≥ 0."""
+    cdef Py_ssize_t i, count = groups.shape[0]
+    if not (left.shape[1] == right.shape[1] == count and out.shape[1] == left.shape[0]
+            and out.shape[2] == right.shape[0]):
+        raise ValueError("out must be (groups, a, b), for left (a, rows) and right (b, rows)")
+    for i in range(count):
+        if groups[i] >= out.shape[0]:
+            raise ValueError(f"there is no group {groups[i]}")
+    cdef double[::1] row = np.empty(right.shape[0] + 1)
+    with nogil:
+        _scatter(&left[0, 0], left.shape[0], &right[0, 0], right.shape[0], count, &groups[0],
+                 &row[0], &out[0, 0, 0])

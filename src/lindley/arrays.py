@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from lindley.checks import Seed, entry_point
 from lindley.inputs.arrays import design_of_arrays, with_curve
 from lindley.jobs.compare import compare_models
+from lindley.noise.request import NoiseRequest
 from lindley.priors import Prior, as_prior
 from lindley.results.comparison import Comparison
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
@@ -29,6 +30,9 @@ def compare(
     curved: ArrayLike | None = None,
     domain: ArrayLike | None = None,
     intercept: bool = True,
+    noise: str = "auto",
+    cluster: ArrayLike | None = None,
+    time: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: ArrayLike | None = None,
@@ -51,7 +55,7 @@ def compare(
         The range that the smooth term's basis spans.
     intercept : bool
         Whether both models have a constant.
-    prior, smooth, weights, threads, progress
+    noise, cluster, time, prior, smooth, weights, threads, progress
         As in `lindley.compare`.
 
     Examples
@@ -68,7 +72,8 @@ def compare(
     if domain is not None and curved is None:
         raise ValueError("domain is the range of a smooth term's inputs, so it needs curved=")
     blocks = {"kept": kept, "tested": tested, "curved": curved}
-    design = design_of_arrays(y, blocks, intercept, weights, threads, progress)
+    request = NoiseRequest.of(noise, cluster, time)
+    design = design_of_arrays(y, blocks, intercept, weights, threads, progress, request)
     if curved is not None:
         design, smooth = with_curve(design, domain), as_smooth_prior(smooth)
     return compare_models(design, law, smooth, diagnose=False)

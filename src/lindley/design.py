@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # A product of variables, each with its power: x:g is {("x", 1), ("g", 1)}.
 Powers = frozenset[tuple[str, int]]
+# Some results read the rows again on request. Up to this many values they do so from a copy.
+_OWNED = 1 << 18
 
 
 class Term(NamedTuple):
@@ -77,10 +80,17 @@ class Model:
 
 
 class Groups(NamedTuple):
-    """An absorbed factor: each row's place among its `n_levels` levels."""
+    """An absorbed factor or the clusters: each row's place among `n_levels` levels."""
 
     codes: Array
     n_levels: int
+
+
+class Time(NamedTuple):
+    """A distinct moment for each row, and what the user knows those by."""
+
+    name: str
+    values: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +121,8 @@ class Rows(NamedTuple):
     groups: Groups | None = None
     places: Array | None = None
     labels: Sequence[object] | None = None
+    clusters: Groups | None = None
+    time: Time | None = None
 
     def root(
         self, names: Sequence[str], threads: int | None = None, progress: bool = False
@@ -137,7 +149,13 @@ class Rows(NamedTuple):
             weights=None if self.weights is None else self.weights[rows],
             groups=self.groups and self.groups._replace(codes=self.groups.codes[rows]),
             places=rows if self.places is None else self.places[rows],
+            clusters=self.clusters and self.clusters._replace(codes=self.clusters.codes[rows]),
+            time=self.time and self.time._replace(values=self.time.values[rows]),
         )
+
+    def reweighted(self, factors: Callable[[Rows], Array]) -> Rows:
+        own = factors(self)
+        return self._replace(weights=own if self.weights is None else own * self.weights)
 
     def name(self, row: int) -> str:
         return row_name(self.labels, row if self.places is None else int(self.places[row]))
@@ -189,12 +207,31 @@ class Coding(Protocol):
         """Whether the absorbed factor's first level has no dummy."""
 
 
+class Sums(tuple[Array, ...]):
+    """Arrays that add up, one by one, over the parts of a table."""
+
+    def __add__(self, other: tuple[Any, ...]) -> Sums:
+        return Sums(map(operator.add, self, other))
+
+
+class Partitions(Protocol):
+    """Rows that lie in parts on other workers, to which functions are sent."""
+
+    @property
+    def n_clusters(self) -> int: ...
+    def gather(self, function: Callable[[Rows], Any]) -> list[Any]: ...
+    def total(self, function: Callable[[Rows], Any]) -> Any: ...
+    def reweighted(self, factors: Callable[[Rows], Array]) -> Partitions: ...
+    def root(self) -> Root: ...
+
+
 class Design(NamedTuple):
     """Some `models` for one outcome, and their data.
 
     Columns are numbered as in `names`, with the constant first and the outcome last. The `root`
-    is all that a linear model needs of the data. `rows` is None if they are not in this process.
-    `notes` and `cautions` are what the input itself gives rise to.
+    is all that a linear model needs of the data. `rows` is None if they are not in this process,
+    and they may then be in `partitions`. `noise` is what the user asked for, and `notes` are what
+    the input itself gives rise to.
     """
 
     names: Sequence[str]
@@ -204,7 +241,10 @@ class Design(NamedTuple):
     encoder: Encoder
     coding: Coding | None = None
     notes: tuple[str, ...] = ()
-    cautions: tuple[str, ...] = ()
+    noise: str = "iid"
+    partitions: Partitions | None = None
+    # The design under the user's own weights, once the rows have others as well.
+    original: Design | None = None
 
     @property
     def outcome(self) -> int:
@@ -217,7 +257,69 @@ class Design(NamedTuple):
         return [term for term in terms if not wanted.isdisjoint(term.columns)]
 
     def without_rows(self) -> Design:
-        return Design(self.names, self.models, self.root, None, self.encoder, self.coding)
+        parts = self.names, self.models, self.root, None, self.encoder, self.coding
+        return Design(*parts, original=self.original and self.original.without_rows())
+
+    def with_own_rows(self) -> Design:
+        """The same design, safe from changes to the user's arrays unless those are large."""
+        rows = self.rows
+        if rows is None or self.root.n * len(self.names) > _OWNED:
+            return self
+        copies = [np.array(block[:]) for block in rows.predictors]
+        return self._replace(rows=rows._replace(predictors=copies, outcome=rows.outcome.copy()))
+
+    def require_unchanged(self) -> None:
+        """Large data are not copied, so make sure that they are still those that were fitted."""
+        assert self.rows is not None
+        root, again = self.root, Root.of(self.blocks(), self.names, self.rows.weights)
+        before, after = (
+            np.linalg.norm(part.r[1:] / part.r[0, 0], axis=0) * (root.unit / part.unit)
+            for part in (root, again)
+        )
+        if again.n != root.n or not np.allclose(before, after, rtol=1e-9, atol=1e-13):
+            raise ValueError("the data have been modified since this comparison; run it again")
+
+    @property
+    def n_clusters(self) -> int:
+        if self.rows is not None:
+            return 0 if self.rows.clusters is None else self.rows.clusters.n_levels
+        return 0 if self.partitions is None else self.partitions.n_clusters
+
+    @property
+    def mean_weight(self) -> float:
+        """That of the user's own weights, in the root's units."""
+        own = (self.original or self).root
+        return float((own.r[0, 0] * (self.root.root_unit / own.root_unit)) ** 2 / own.n)
+
+    def mean(self, column: int) -> float:
+        """A column's mean under the user's own weights."""
+        own = (self.original or self).root
+        return float((own.r[0, column] / own.r[0, 0] + own.shift[column]) / own.unit[column])
+
+    def gather(self, function: Callable[[Rows], Any]) -> list[Any]:
+        """A function's value on each part of the rows, which must be complete."""
+        if self.partitions is not None:
+            return self.partitions.gather(function)
+        assert self.rows is not None
+        return [function(self.rows)]
+
+    def total(self, function: Callable[[Rows], Any]) -> Any:
+        """The sum of those values."""
+        if self.partitions is not None:
+            return self.partitions.total(function)
+        assert self.rows is not None
+        return function(self.rows)
+
+    def reweighted(self, factors: Callable[[Rows], Array]) -> Design:
+        """The same design, with each row's weight multiplied by a factor."""
+        design = self._replace(original=self.original or self)
+        if self.partitions is not None:
+            partitions = self.partitions.reweighted(factors)
+            return design._replace(partitions=partitions, root=partitions.root())
+        assert self.rows is not None
+        rows = self.rows.reweighted(factors)
+        root = replace(rows.root(self.names), n_dropped=self.root.n_dropped)
+        return design._replace(rows=rows, root=root)
 
     def take(self, rows: Array) -> Design:
         """The same models on the rows at some places."""

@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
-from scipy.special import chdtrc, fdtrc
+from scipy.special import fdtrc
 
 from lindley.checks import Array
-from lindley.design import INTERCEPT, Design, Model, Term
+from lindley.design import INTERCEPT, Design, Groups, Model, Term
 from lindley.display.summary import bayes_factor
-from lindley.linear.influence import extreme_rows, f2_bounds
-from lindley.linear.nested import NestedFit, fit_nested
-from lindley.linear.root import CONSTANT, Root
-from lindley.marginal.g_prior import log_bf_of
+from lindley.linear.nested import NestedFit
+from lindley.marginal.g_prior import GPriorMarginal, log_bf_of
 from lindley.marginal.integrals import one_log_bf
 from lindley.marginal.nesting import absorbers, listing, may_be_lost
+from lindley.noise.choose import changes_verdict, choose_noise
+from lindley.noise.influence import extreme_rows, f2_bounds
+from lindley.parallel import spans
 from lindley.priors import NAMED, Prior
 
 if TYPE_CHECKING:
-    from lindley.marginal.additive.marginal import AdditiveMarginal
+    from lindley.marginal.interface import Marginal
     from lindley.results.comparison import Hypotheses
 
 # The checks on residuals look at no more rows than this, evenly spread.
 _MOST_ROWS = 20_000
+_FEWEST_CLUSTERS = 10
 _IDENTIFIERS = set("id pid subject subj participant patient respondent code zip zipcode".split())
 
 
@@ -39,7 +42,7 @@ class Case:
 
     `fit` has the linear columns whose residuals are checked, and `largest` is the largest linear
     test, if the answer rests on one. `verdicts` are the linear tests that the answer reports, by
-    what they are evidence for. `curves` are the smooth tests, of which the first has the residuals.
+    what they are evidence for. A comparison has one of the iid `tests`, and reports `log_bf10`.
     """
 
     design: Design
@@ -47,20 +50,19 @@ class Case:
     fit: NestedFit
     largest: NestedFit | None = None
     verdicts: Sequence[tuple[str, NestedFit]] = ()
-    curves: Sequence[tuple[AdditiveMarginal, Model]] = ()
+    tests: Sequence[tuple[Marginal, Model, Model]] = ()
+    log_bf10: float = 0.0
+    has_curves: bool = False
 
     @classmethod
-    def of_comparison(cls, design: Design, prior: Prior, hypotheses: Hypotheses) -> Case:
+    def of_comparison(cls, design: Design, hypotheses: Hypotheses, log_bf10: float) -> Case:
         marginal, full, null = hypotheses[:3]
-        fit, is_direct = marginal.least_squares(full), null is marginal.base
-        if full.smooths:
-            largest = fit if is_direct and len(full.smooths) == len(null.smooths) else None
-            return cls(
-                design, prior, fit, largest, curves=[(cast("AdditiveMarginal", marginal), full)]
-            )
-        if is_direct:
-            return cls(design, prior, fit, fit, [("the full model", fit)])
-        return cls(design, prior, fit)
+        fit = marginal.least_squares(full)
+        is_linear = null is marginal.base and len(full.smooths) == len(null.smooths)
+        verdicts = [("the full model", fit)] if is_linear and not full.smooths else []
+        largest = fit if is_linear else None
+        tests, has_curves = [(marginal, full, null)], bool(full.smooths)
+        return cls(design, marginal.prior, fit, largest, verdicts, tests, log_bf10, has_curves)
 
     @property
     def has_residuals(self) -> bool:
@@ -78,13 +80,9 @@ class Case:
     @cached_property
     def residuals(self) -> Array:
         """Those of the sample, times the roots of their weights, in some unit."""
-        if self.curves:
-            marginal, model = self.curves[0]
-            residuals = marginal.effects(model).residuals(self.sample)
-        else:
-            (triangle, scaling), order = self.fit.shifted(self.design.root), self.fit.order
-            columns = (self.values.T * scaling[0] - scaling[1]).T.take(order, axis=0)
-            residuals = columns[-1] - dtrtrs(triangle[:, :-1], triangle[:, -1])[0] @ columns[:-1]
+        (triangle, scaling), order = self.fit.shifted(self.design.root), self.fit.order
+        columns = (self.values.T * scaling[0] - scaling[1]).T.take(order, axis=0)
+        residuals = columns[-1] - dtrtrs(triangle[:, :-1], triangle[:, -1])[0] @ columns[:-1]
         assert self.design.rows is not None
         if (weights := self.design.rows.weights) is not None:
             residuals *= np.sqrt(weights[self.sample] / weights.max())
@@ -95,8 +93,15 @@ def cautions(case: Case) -> tuple[str, ...]:
     """Each thing that undermines a job's answer, with its remedy."""
     checks = [_reach, _lost_products, _other_prior]
     if case.has_residuals and case.fit.k:
-        checks[1:1] = [_unequal_variance, _serial_correlation, _one_row, _identifiers]
-    return (*case.design.cautions, *(caution for check in checks for caution in check(case)))
+        checks[1:1] = [_one_row, _identifiers]
+        # Dependence fakes evidence, and the user has said nothing that rules it out.
+        if (
+            case.log_bf10 > math.log(10)
+            and case.design.noise == "auto"
+            and not case.design.n_clusters
+        ):
+            checks[1:1] = [_hidden_dependence]
+    return tuple(caution for check in checks for caution in check(case))
 
 
 def notes(design: Design, prior: Prior) -> tuple[str, ...]:
@@ -120,50 +125,29 @@ def _reach(case: Case) -> Iterator[str]:
         )
 
 
-def _unequal_variance(case: Case) -> Iterator[str]:
-    """Koenker's form of the Breusch-Pagan test, at the 1% level."""
-    fit, absorbed = case.fit, case.design.root.absorbed
-    skipped = {CONSTANT, *(absorbed.columns if absorbed else ())}
-    predictors = [case.values[[c for c in fit.order[:-1] if c not in skipped]].T]
-    for _, model in case.curves[:1]:
-        # A smooth absorbs the noise at a skewed input's far end, so look along its positions too.
-        predictors += [u[case.sample] for smooth in model.smooths for u in smooth.u]
-    width = 1 + predictors[0].shape[1] + len(predictors)
-    root = Root.of([*predictors, np.square(case.residuals)], ["a predictor"] * width)
-    reduction = root.reduce(range(width), width - 1)
-    rank, parts = len(reduction.pivots), np.square(reduction.matrix[:, -1])
-    if rank < 2 or not parts[1:].any():
-        return
-    # Fitting makes residuals alike, as within a subject's pair of rows, so fewer of them count.
-    statistic = root.n * (1 - fit.k / fit.n) * parts[1:rank].sum() / parts[1:].sum()
-    if (p_value := chdtrc(rank - 1, statistic)) < 0.01:
-        yield (
-            f"The residual variance changes with the predictors (Breusch-Pagan p = {p_value:.1g}), "
-            "which can fake evidence. Give weights=, or model the log of the outcome."
-        )
-
-
 def _one_row(case: Case) -> Iterator[str]:
     """Whether a row alone takes a Bayes factor between below 3 and above 10, by a factor of 30."""
 
     def disagree(a: float, b: float) -> bool:
-        return max(a, b) > math.log(10) and min(a, b) < math.log(3) and abs(a - b) > math.log(30)
+        return changes_verdict(a, b) and abs(a - b) > math.log(30)
 
     design, rows = case.design, case.design.rows
     assert rows is not None
     for subject, fit in case.verdicts:
         if not fit.rss or fit.n <= fit.k + 1 or not fit.tested:
             continue
-        whole, groups = log_bf_of(fit, case.prior), rows.groups.codes if rows.groups else None
+        # Suspects are found as if the noise were iid, and are then tried under the real noise.
+        as_iid = log_bf_of(fit, case.prior)
         log_bf_at = partial(one_log_bf, case.prior, n=fit.n - 1, k=fit.k, k_null=fit.k_null)
         if fit.n > _MOST_ROWS:
             bounds = map(log_bf_at, f2_bounds(design.root, fit))
-            if not any(disagree(whole, bound) for bound in bounds):
+            if not any(disagree(as_iid, bound) for bound in bounds):
                 continue
-        for f2, row in extreme_rows(design.root, fit, design.blocks(), rows.weights, groups):
-            if not disagree(whole, log_bf_at(f2)):
+        for f2, row in extreme_rows(design.root, fit, rows):
+            if not disagree(as_iid, log_bf_at(f2)):
                 continue
-            without = _without_row(design, fit, row, case.prior)
+            rest = design.take(np.delete(np.arange(fit.n), row))
+            whole, without = (_evidence(own, fit, case.prior) for own in (design, rest))
             if disagree(whole, without):
                 yield (
                     f"One row decides the verdict: without {rows.name(row)}, the Bayes factor for "
@@ -171,20 +155,101 @@ def _one_row(case: Case) -> Iterator[str]:
                     "that row's values, and report both answers if they are right."
                 )
                 return
+            without = _evidence(rest._replace(noise="iid"), fit, case.prior)
+            if disagree(as_iid, without):
+                yield (
+                    f"One row decides the papers' value: without {rows.name(row)}, their Bayes "
+                    f"factor for {subject} is {bayes_factor(without)} and not "
+                    f"{bayes_factor(as_iid)}. The answer above withstands that row, but check it."
+                )
+                return
 
 
-def _without_row(design: Design, fit: NestedFit, row: int, prior: Prior) -> float:
-    rest, absorbed = design.take(np.delete(np.arange(fit.n), row)), design.root.absorbed
-    null, added = fit.kept, fit.tested
-    if absorbed is not None and fit.k_null > len(null):
-        null = list(dict.fromkeys([*null, *absorbed.columns]))
+def _evidence(design: Design, fit: NestedFit, prior: Prior) -> float:
+    """The log Bayes factor of a fit's two models on another design that has the same columns."""
+    kept, added, absorbed = fit.kept, fit.tested, design.root.absorbed
+    if absorbed is not None and fit.k_null > len(kept):
+        kept = list(dict.fromkeys([*kept, *absorbed.columns]))
     elif absorbed is not None and fit.k > len(fit.triangle):
         added = list(dict.fromkeys([*added, *absorbed.columns]))
+    null, full = (Model([Term("", range(c, c + 1)) for c in own]) for own in (kept, kept + added))
     try:
-        return log_bf_of(fit_nested(rest.root, null, added, fit.outcome, design.names), prior)
+        return choose_noise(design, GPriorMarginal(design, null, prior), full, null).marginal.score(
+            full
+        )
     except ValueError:
-        # The null fits the other rows exactly, so they are no evidence at all.
+        # The null fits these rows exactly, so they are no evidence at all.
         return 0.0
+
+
+def _hidden_dependence(case: Case) -> Iterator[str]:
+    return itertools.islice(itertools.chain(_kept_clusters(case), _row_order(case)), 1)
+
+
+def _row_order(case: Case) -> Iterator[str]:
+    """Residuals and tested columns that both drift down the table, where no time can be seen."""
+    from lindley.noise.in_time import both_residuals, lag_one
+    from lindley.noise.serial import SerialMarginal, Timeline
+
+    design, (plain, full, null) = case.design, case.tests[0]
+    assert design.rows is not None
+    n, steps = design.root.n, np.diff(design.rows.outcome[:_MOST_ROWS])
+    # A table that is sorted by its outcome has such residuals whatever its noise.
+    if design.rows.time or n > _MOST_ROWS or steps.min() >= 0 or steps.max() <= 0:
+        return
+    residuals, of_base = both_residuals(design, plain, full)
+    own, tested = lag_one(residuals), lag_one(of_base - residuals)
+    if min(own, tested) * math.sqrt(n) < 3.5 or design.root.absorbed or case.fit.k > 100:
+        return
+    fit, slow = case.fit, (1 + own) / (1 - own)
+    # Not even noise that was far slower than it looks would undo a large effect.
+    if not full.smooths and one_log_bf(case.prior, fit.f2 / (10 * slow), n, fit.k, fit.k_null) > 2:
+        return
+    serial = SerialMarginal(design, plain, Timeline.of(np.arange(n, dtype=np.float64)))
+    other = serial.score(full) - serial.score(null)
+    if changes_verdict(case.log_bf10, other):
+        yield (
+            f"Neighbouring rows have similar residuals (correlation {own:.2f}). If the rows are in "
+            f"time order, BF10 is {bayes_factor(other)}: give time=, or noise='serial'. If they "
+            "come in groups, such as subjects, give cluster=."
+        )
+
+
+def _kept_clusters(case: Case) -> Iterator[str]:
+    """A factor of many levels in both models, within which the noise turns out to be dependent."""
+    design, fit, (plain, full, null) = case.design, case.fit, case.tests[0]
+    assert design.rows is not None
+    if full.smooths or null is not plain.base or not fit.tested:
+        return
+    factors = [t for t in null.terms if len(t.n_levels) == len(t.powers) == 1]
+    for term in sorted(factors, key=lambda term: -term.n_levels[0])[:2]:
+        size = fit.n / term.n_levels[0]
+        # Clusters multiply a variance by their size at most.
+        least = one_log_bf(case.prior, fit.f2 / (2 * size), fit.n, fit.k, fit.k_null)
+        if term.n_levels[0] < _FEWEST_CLUSTERS or size < 3 or least > math.log(3):
+            continue
+        rows = design.rows._replace(clusters=_levels(design, term))
+        other = _evidence(design._replace(rows=rows), fit, case.prior)
+        if other and changes_verdict(case.log_bf10, other):
+            yield (
+                f"If rows with the same {term.name} are dependent, BF10 is {bayes_factor(other)}. "
+                "To allow for that, give that factor as cluster=."
+            )
+            return
+
+
+def _levels(design: Design, factor: Term) -> Groups:
+    assert design.rows is not None
+    absorbed = design.root.absorbed
+    if design.rows.groups is not None and absorbed and absorbed.columns == factor.columns:
+        return design.rows.groups
+    # However a factor is coded, each level has its own row of values.
+    mixture = np.sqrt(np.arange(2, len(factor.columns) + 2) + math.pi)
+    parts = [
+        mixture @ design.values(span)[factor.columns] for span in spans(design.root.n, 1 << 14)
+    ]
+    levels, codes = np.unique(np.concatenate(parts).round(9), return_inverse=True)
+    return Groups(codes, len(levels))
 
 
 def _identifiers(case: Case) -> Iterator[str]:
@@ -214,7 +279,7 @@ def _jumps_between(groups: Array, counts: Array, case: Case) -> bool:
     The first is an F test at 0.01%, and the second von Neumann's ratio, which a curve keeps low.
     """
     residuals, spare = case.residuals, len(groups) - len(counts) - case.fit.k
-    if len(counts) < 6 or spare < 1 or case.curves:
+    if len(counts) < 6 or spare < 1 or case.has_curves:
         return False
     z = np.bincount(groups, residuals) / np.sqrt(counts)
     between, within = z @ z, max(residuals @ residuals - z @ z, 1e-300)
@@ -255,52 +320,3 @@ def _balanced_levels(design: Design) -> int:
     """
     terms = {term for model in design.models for term in model.terms} - {INTERCEPT}
     return terms.pop().n_levels[0] if len(terms) == 1 and next(iter(terms)).is_balanced else 0
-
-
-def _serial_correlation(case: Case) -> Iterator[str]:
-    """A smooth of time absorbs serial correlation, so only a second test can reveal it."""
-    for marginal, model in case.curves:
-        for term in model.terms:
-            if term.smooth is None or term in marginal.base.terms or len(term.smooth.u) > 1:
-                continue
-            if marginal.score(model) <= math.log(10):
-                continue
-            x = marginal.design.column(term.smooth.columns[0])
-            steps = np.diff(x) * np.sign(x[-1] - x[0])
-            # Dropped rows leave gaps, and months in decimal years are not quite even.
-            usual = np.median(steps)
-            even = steps.min() > 0 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.7
-            if (even or term.is_date) and _with_lag(
-                marginal, model, np.argsort(x, stable=True)
-            ) < 0:
-                yield (
-                    f"The evidence for {term.name} vanishes once the previous outcome joins both "
-                    "models, so it may be serial correlation. Add lag(outcome) to both formulas, "
-                    "with the rows in order."
-                )
-
-
-def _with_lag(marginal: AdditiveMarginal, model: Model, order: Array) -> float:
-    """The log Bayes factor once the previous row's outcome is in both models."""
-    design, later = marginal.design, order[1:]
-    assert design.rows is not None
-    if design.root.absorbed is not None:
-        return math.inf
-    rows = design.rows.take(later)
-    rows = rows._replace(predictors=[*rows.predictors, design.rows.outcome[order[:-1]]])
-    names = [*design.names[:-1], "the previous outcome", design.names[-1]]
-    previous = Term(names[-2], range(design.outcome, design.outcome + 1))
-    moved = {
-        term: term._replace(smooth=replace(term.smooth, u=tuple(u[later] for u in term.smooth.u)))
-        for term in model.terms
-        if term.smooth
-    }
-    full, base = (
-        Model([*(moved.get(t, t) for t in m.terms), previous]) for m in (model, marginal.base)
-    )
-    lagged = design._replace(names=names, models=(full, base), rows=rows, root=rows.root(names))
-    try:
-        return type(marginal)(lagged, base, marginal.prior, marginal.smooth).score(full)
-    except ValueError:
-        # Too few rows or too little noise are left for this side question to have an answer.
-        return math.inf

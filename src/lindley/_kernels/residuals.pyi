@@ -1,13 +1,24 @@
 from lindley.checks import Array
 
-def extremes(
-    arrays: list[Array],
-    root_weights: Array | None,
-    order: Array,
-    scaling: Array,
-    triangle: Array,
-    kept: int,
-    rss: float,
-    hidden: Array | None,
-    hidden_is_tested: bool,
-) -> tuple[tuple[float, int], tuple[float, int]]: ...
+LEAST_SLACK: float
+
+class Pass:
+    def __init__(
+        self,
+        arrays: list[Array],
+        root_weights: Array | None,
+        order: list[int],
+        scaling: Array,
+        triangle: Array,
+        kept: int,
+        levels: tuple[Array, Array, Array | None, bool] | None,
+    ) -> None: ...
+    def project(self) -> Array: ...
+    def extremes(
+        self, explained: float, rss: float
+    ) -> tuple[tuple[float, int], tuple[float, int]]: ...
+    def moments(
+        self, sigma: float, gap: float, tested: float, leverage: float, with_pairs: bool
+    ) -> Array: ...
+
+def add_by_group(left: Array, right: Array, groups: Array, out: Array) -> None: ...

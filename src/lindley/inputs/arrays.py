@@ -11,6 +11,7 @@ import numpy as np
 from lindley.checks import Array, precision_weights, real_array, refuse
 from lindley.design import INTERCEPT, Design, Model, NewData, NewRows, Rows, Term
 from lindley.linear.nested import require_rows
+from lindley.noise.request import IID, NoiseRequest
 
 
 def design_of_arrays(
@@ -20,11 +21,12 @@ def design_of_arrays(
     weights: Any,
     threads: int | None = 1,
     progress: bool = False,
+    noise: NoiseRequest = IID,
 ) -> Design:
     """The design whose columns are some vectors or matrices, keyed by their arguments' names.
 
     Each column is a term. The first model has the first two blocks, and the second only the first.
-    Float input is not copied, so the design's rows may still hold those that its root dropped.
+    Float input is not copied, so under iid noise the rows may still hold those that were dropped.
     """
     outcome, index = outcome_vector(y), require_one_index({"y": y, **blocks, "weights": weights})
     arrays: list[Array] = []
@@ -44,7 +46,39 @@ def design_of_arrays(
     rows = Rows(arrays, outcome, precision, single, None, None, index)
     root = rows.root(names, threads, progress)
     require_rows(root.n, root.n_dropped)
-    return Design(names, models, root, rows, encoder)
+    design = Design(names, models, root, rows, encoder, None, (), noise.kind)
+    if noise.kind != "iid":
+        design = design.complete()
+    has_curve = blocks.get("curved") is not None and len(labels[-1]) == 1
+    may_see_time = noise.looks_for_time and (has_curve or index is not None)
+    if may_see_time or noise.is_in_time or noise.cluster is not None:
+        return with_array_dependence(design, noise, has_curve, len(outcome))
+    return design
+
+
+def with_array_dependence(
+    design: Design, noise: NoiseRequest, has_curve: bool, height: int
+) -> Design:
+    """Arrays show their time by an index of dates, or by the even steps of a smooth's one input."""
+    from lindley.inputs.dependence import visible_time, with_dependence
+
+    rows, seen = design.complete().rows, None
+    assert rows is not None
+    if noise.looks_for_time:
+        place = design.outcome - 1
+        inputs = (
+            {design.names[place]: (rows.predictors[-1][:][:, 0], False, True)} if has_curve else {}
+        )
+        seen = visible_time(rows.labels, rows.places, inputs, iter(()))
+    if noise.cluster is not None or noise.time is not None:
+        from lindley.inputs.columns import Table
+
+        table = Table({})
+        table.rows, table.index = height, rows.labels
+        if isinstance(noise.cluster, str) or isinstance(noise.time, str):
+            raise TypeError("with arrays, cluster= and time= take a value for each row, not a name")
+        noise = noise.read_from(table.variable)
+    return design._replace(rows=with_dependence(rows, noise, seen))
 
 
 # A pipeline makes the same call many times, and small ones would spend a fifth of their time here.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -78,6 +78,37 @@ class Table:
             raise ValueError(f"the {argument} column {given!r} must hold numbers")
         return column.values
 
+    def variable(self, given: Any, argument: str) -> tuple[str, Variable]:
+        """An argument that has any value for each row, or names a column; and what to call it."""
+        if not isinstance(given, str):
+            if isinstance(given, list | tuple) and given and all(self._has(name) for name in given):
+                raise ValueError(f"{argument}= takes one column; combine these into one")
+            self.require_aligned(f"{argument}=", given)
+            return argument, _converted(_from_foreign(given), f"{argument}=")
+        if given not in self._keys and self.index is not None and given in self.index.names:
+            return given, as_variable(self.index.get_level_values(given), f"{argument}=")
+        if given not in self._keys:
+            raise ValueError(f"{argument}=: {unknown_column(given, self.names)}")
+        return given, self[given]
+
+    def dates(self) -> Iterator[tuple[str, Array]]:
+        """The columns whose type is one of dates, as days."""
+        if isinstance(self._data, pd.DataFrame):
+            types = self._data.dtypes.tolist()
+            pairs = zip(map(str, self._data.columns.tolist()), types)
+            names = [n for n, t in pairs if t.kind == "M" or isinstance(t, pd.PeriodDtype)]
+        elif isinstance(self._data, Mapping):
+            columns = ((name, self._data[key]) for name, key in self._keys.items())
+            names = [n for n, own in columns if _holds_dates(own) and len(own) == self.rows]
+        else:
+            names = [n for n, t in self._data.schema.items() if str(t).startswith("Date")]
+        for name in names:
+            if self._copies.get(name, 1) == 1 and isinstance(column := self[name], Numbers):
+                yield name, column.values
+
+    def _has(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._keys
+
     def matrix(self) -> Array:
         """Every column, with a dummy for each of a factor's levels but its first."""
         columns = []
@@ -141,6 +172,10 @@ def unknown_column(name: str, names: Sequence[str]) -> ValueError:
         return ValueError(f"there is no column {name!r}; the columns are {shortened(names, 12)}")
     quoted = "" if re.fullmatch(r"[\w.]+", guess) else f" (write it `{guess}` in a formula)"
     return ValueError(f"there is no column {name!r}; did you mean {guess!r}{quoted}?")
+
+
+def _holds_dates(column: Any) -> bool:
+    return str(getattr(column, "dtype", "")).lower().startswith(("date", "period", "timestamp"))
 
 
 def _converted(column: Any, what: str) -> Variable:

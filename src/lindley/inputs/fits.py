@@ -11,10 +11,12 @@ import numpy as np
 
 from lindley.checks import Array, real_array
 from lindley.design import INTERCEPT, Design, Model, NewData, NewRows, Rows, Term
+from lindley.inputs.arrays import with_array_dependence
 from lindley.inputs.code import multiplies
+from lindley.noise.request import NoiseRequest
 
 
-def design_of_fits(fits: Mapping[str, Any], threads: int | None) -> Design:
+def design_of_fits(fits: Mapping[str, Any], threads: int | None, noise: NoiseRequest) -> Design:
     """Every model's columns once, on the rows that all of them used. `fits` are keyed by role."""
     models = [_model(fit, role) for role, fit in fits.items()]
     rows, n_dropped = _common_rows(models)
@@ -51,7 +53,9 @@ def design_of_fits(fits: Mapping[str, Any], threads: int | None) -> Design:
     )
     root = data.root(names, threads)
     root = replace(root, n_dropped=root.n_dropped + n_dropped)
-    return Design(names, shared, root, data, _NoEncoder(), cautions=_about_errors(fits))
+    noise = _noise_of(fits, rows, noise)
+    design = Design(names, shared, root, data, _NoEncoder(), noise=noise.kind)
+    return with_array_dependence(design, noise, False, len(outcomes[0]))
 
 
 class _NoEncoder:
@@ -61,13 +65,25 @@ class _NoEncoder:
         )
 
 
-def _about_errors(fits: Mapping[str, Any]) -> tuple[str, ...]:
-    robust = [fit.cov_type for fit in fits.values() if fit.cov_type != "nonrobust"]
-    if not robust:
-        return ()
-    return (
-        f"The fit's cov_type {robust[0]!r} is not used: this Bayes factor assumes independent "
-        "noise of one variance. Give weights, or analyse the clusters' means.",
+def _noise_of(
+    fits: Mapping[str, Any], rows: list[slice | Array], asked: NoiseRequest
+) -> NoiseRequest:
+    """What the user asked for, or else what the first fit with a robust cov_type stands for."""
+    robust = [(f, at) for f, at in zip(fits.values(), rows) if f.cov_type != "nonrobust"]
+    if not robust or asked.kind != "auto" or asked.cluster is not None or asked.time is not None:
+        return asked
+    fit, used = robust[0]
+    if fit.cov_type.upper() in ("HC0", "HC1", "HC2", "HC3"):
+        return NoiseRequest("unequal")
+    if fit.cov_type.upper() == "HAC":
+        return NoiseRequest("serial")
+    groups = np.asarray(fit.cov_kwds.get("groups", ()))
+    if fit.cov_type.lower() == "cluster" and groups.size == len(fit.model.endog):
+        return NoiseRequest("auto", groups.ravel()[used])
+    ways = " in two ways" if fit.cov_type.lower() == "cluster" else ""
+    raise ValueError(
+        f"a fit has cov_type {fit.cov_type!r}{ways}, which has no Bayes factor here; give cluster= "
+        "with one label for each row, or noise='iid'"
     )
 
 

@@ -3,23 +3,103 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask
+import numpy as np
+import pandas as pd
 
+from lindley.checks import Array
+from lindley.design import Groups, Rows
 from lindley.inputs.columns import Table, unknown_column
+from lindley.inputs.dependence import require_clusters, used_values
 from lindley.inputs.expressions import complete_rows
 from lindley.inputs.layout import Layout, Request
 from lindley.inputs.programs import Outside
 from lindley.inputs.survey import Survey
-from lindley.inputs.variables import refuse_disguised
+from lindley.inputs.variables import as_variable, refuse_disguised
 from lindley.linear.groups import WithinGroups
 from lindley.linear.root import Root
 
 
-def read_partitions(frame: Any, request: Request, weights: object) -> tuple[Layout, Root]:
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Turns one part into its rows, on a worker. `clusters` lists the labels in the `cluster` column."""
+
+    layout: Layout
+    weights: str | None
+    cluster: str | None = None
+    clusters: pd.Index | None = None
+    factors: Callable[[Rows], Array] | None = None
+
+    def rows(self, part: Any) -> tuple[Rows, int]:
+        """Its complete rows, and the number of the others."""
+        evaluated = complete_rows(self.layout.request.programs, Table(part), self.weights)
+        rows = self.layout.rows(evaluated)
+        if self.clusters is not None:
+            codes = self.clusters.get_indexer(self._labels(part, rows))
+            rows = rows._replace(clusters=Groups(codes, len(self.clusters)))
+        return rows if self.factors is None else rows.reweighted(self.factors), evaluated.n_dropped
+
+    def apply(self, part: Any, function: Callable[[Rows], Any]) -> Any:
+        return function(self.rows(part)[0])
+
+    def summary(self, part: Any) -> Root | WithinGroups:
+        rows, n_dropped = self.rows(part)
+        if self.layout.absorbed is None:
+            return replace(rows.root(self.layout.names, threads=1), n_dropped=n_dropped)
+        split = rows.within_groups(self.layout.names)
+        return replace(split, within=replace(split.within, n_dropped=n_dropped))
+
+    def cluster_labels(self, part: Any) -> Array:
+        return pd.unique(self._labels(part, self.rows(part)[0]))
+
+    def _labels(self, part: Any, rows: Rows) -> Array:
+        column = part[next(key for key in part.columns if str(key) == self.cluster)]
+        used_values(as_variable(column, "cluster="), "cluster", rows)
+        return column.to_numpy()[slice(None) if rows.places is None else rows.places]
+
+
+@dataclass(frozen=True, eq=False)
+class DaskPartitions:
+    """A design's `Partitions`, as delayed pandas DataFrames."""
+
+    parts: list[Any]
+    reader: _Reader
+
+    @property
+    def n_clusters(self) -> int:
+        return 0 if self.reader.clusters is None else len(self.reader.clusters)
+
+    def gather(self, function: Callable[[Rows], Any]) -> list[Any]:
+        return list(dask.compute(*self.each(partial(self.reader.apply, function=function))))
+
+    def total(self, function: Callable[[Rows], Any]) -> Any:
+        return _total(self.each(partial(self.reader.apply, function=function)))
+
+    def reweighted(self, factors: Callable[[Rows], Array]) -> DaskPartitions:
+        return replace(self, reader=replace(self.reader, factors=factors))
+
+    def root(self) -> Root:
+        total = _total(self.each(self.reader.summary))
+        return total if isinstance(total, Root) else total.root()
+
+    def each(self, function: Callable[[Any], Any]) -> list[Any]:
+        """A delayed value for each part. The function is sent to a worker once."""
+        shared = dask.delayed([function], traverse=False)
+        return [dask.delayed(_call)(shared, part) for part in self.parts]
+
+
+def _call(function: list[Callable[[Any], Any]], part: Any) -> Any:
+    return function[0](part)
+
+
+def read_partitions(
+    frame: Any, request: Request, weights: Any, cluster: Any
+) -> tuple[Layout, Root, DaskPartitions]:
     """One pass settles the factors' levels, if there is any need, and another reads the rows."""
     programs = request.programs
     for program in programs.values():
@@ -31,12 +111,16 @@ def read_partitions(frame: Any, request: Request, weights: object) -> tuple[Layo
                 f"{program.text} uses {unsure[0]}, which may need the whole column and so cannot "
                 "be done a partition at a time; compute it as a column of the DataFrame"
             )
-    if weights is not None and not isinstance(weights, str):
-        raise TypeError("with a dask DataFrame, weights must be the name of one of its columns")
     keys = {str(key): key for key in frame.columns}
-    if weights is not None and weights not in keys:
-        raise unknown_column(weights, list(keys))
-    used = {name for program in programs.values() for name in program.columns()} | {weights}
+    for argument, name in (("weights", weights), ("cluster", cluster)):
+        if name is not None and not isinstance(name, str):
+            raise TypeError(
+                f"with a dask DataFrame, {argument} must be the name of one of its columns"
+            )
+        if name is not None and name not in keys:
+            raise unknown_column(name, list(keys))
+    used = {name for program in programs.values() for name in program.columns()}
+    used |= {weights, cluster}
     parts = frame[[key for name, key in keys.items() if name in used]].to_delayed()
     is_plain = all(e.is_column and frame.dtypes[keys[e.text]].kind in "fiub" for e in programs)
     if is_plain and not request.multiplied():
@@ -48,22 +132,18 @@ def read_partitions(frame: Any, request: Request, weights: object) -> tuple[Layo
         if expression.is_column and not factor.declared:
             refuse_disguised(expression.text, factor.levels, counts)
     layout = Layout(request, survey)
-    plan = dask.delayed(layout, traverse=False)
-    total = _total(dask.delayed(_read)(part, plan, weights) for part in parts)
-    return layout, total if layout.absorbed is None else total.root()
+    partitions = DaskPartitions(parts, _Reader(layout, weights, cluster))
+    root = partitions.root()
+    if cluster is not None and root.n:
+        found = dask.compute(*partitions.each(partitions.reader.cluster_labels))
+        labels = pd.Index(pd.unique(np.concatenate(found)))
+        require_clusters(len(labels))
+        partitions = replace(partitions, reader=replace(partitions.reader, clusters=labels))
+    return layout, root, partitions
 
 
 def _survey(part: Any, request: Request, weights: str | None) -> Survey:
     return Survey.of(complete_rows(request.programs, Table(part), weights), request.multiplied())
-
-
-def _read(part: Any, layout: Layout, weights: str | None) -> Root | WithinGroups:
-    evaluated = complete_rows(layout.request.programs, Table(part), weights)
-    rows = layout.rows(evaluated)
-    if layout.absorbed is None:
-        return replace(rows.root(layout.names, threads=1), n_dropped=evaluated.n_dropped)
-    split = rows.within_groups(layout.names)
-    return replace(split, within=replace(split.within, n_dropped=evaluated.n_dropped))
 
 
 def _total(parts: Iterable[Any]) -> Any:

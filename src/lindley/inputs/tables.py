@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lindley.design import Design, Model, Powers, Rows, Term, lower_powers
+from lindley.design import Design, Model, Partitions, Powers, Rows, Term, Time, lower_powers
 from lindley.inputs.code import Expression
 from lindley.inputs.columns import Table, unknown_column
+from lindley.inputs.dependence import visible_time, with_dependence
 from lindley.inputs.expressions import Evaluated, complete_rows
 from lindley.inputs.formula import Formula, Smooth, parse, term_name
 from lindley.inputs.layout import Layout, Request
@@ -21,7 +22,10 @@ from lindley.inputs.survey import Survey
 from lindley.inputs.variables import Numbers, days
 from lindley.linear.nested import require_rows
 from lindley.linear.root import Root
+from lindley.noise.request import IID, NoiseRequest
 from lindley.words import shortened
+
+_MOST_WHITENED = 400
 
 
 class Source(NamedTuple):
@@ -32,6 +36,7 @@ class Source(NamedTuple):
     scope: Mapping[str, object]
     threads: int | None = None
     progress: bool = True
+    noise: NoiseRequest = IID
 
 
 class TableReader:
@@ -49,8 +54,10 @@ class TableReader:
         self.programs: dict[Expression, Program] = {}
 
     def parse(self, text: object, role: str) -> Formula:
-        weights = self.source.weights if isinstance(self.source.weights, str) else None
-        formula = parse(text, role, [name for name in self.columns if name != weights])
+        # A dot leaves out the columns that have another role.
+        given = (self.source.weights, self.source.noise.cluster, self.source.noise.time)
+        taken = [name for name in given if isinstance(name, str)]
+        formula = parse(text, role, [name for name in self.columns if name not in taken])
         for name in formula.named:
             if name not in self.columns:
                 raise unknown_column(name, list(self.columns))
@@ -98,8 +105,12 @@ class TableReader:
         formulas: Sequence[Formula],
         absorbable: Iterable[Product] | None = None,
         averaged: Sequence[str] = (),
+        smooths_all: bool = False,
     ) -> Design:
-        """By default, only a factor that is in all of the formulas may be absorbed."""
+        """By default, only a factor that is in all of the formulas may be absorbed.
+
+        `smooths_all` says that the job will give every numeric variable a smooth.
+        """
         outcome = formulas[0].outcome
         if others := [formula.outcome.text for formula in formulas if formula.outcome != outcome]:
             raise ValueError(
@@ -110,8 +121,9 @@ class TableReader:
             absorbable = set(formulas[0].products).intersection(*(f.products for f in formulas))
         request = Request(formulas, self.programs, set(absorbable), averaged)
         smooths = [smooth for formula in formulas for smooth in formula.smooths]
+        rows = partitions = None
         if self.table is not None:
-            layout, root, rows, evaluated = self._read_table(request, self.table)
+            layout, root, rows, evaluated = self._read_table(request, self.table, smooths_all)
             made = self._smooth_terms(smooths, layout, evaluated)
         elif smooths:
             raise ValueError(
@@ -119,13 +131,23 @@ class TableReader:
                 "DataFrame or SufficientStatistics; bring the columns into memory"
             )
         else:
-            (layout, root), rows, made = self._read_summary(request), None, {}
+            (layout, root, partitions), made = self._read_summary(request), {}
             require_rows(root.n, root.n_dropped)
         models = [
             Model([*linear, *(made[smooth] for smooth in formula.smooths)], formula.text)
             for formula, linear in zip(formulas, layout.models)
         ]
-        return Design(layout.names, models, root, rows, layout, layout, _notes(layout))
+        return Design(
+            layout.names,
+            models,
+            root,
+            rows,
+            layout,
+            layout,
+            _notes(layout),
+            self.source.noise.kind,
+            partitions,
+        )
 
     @property
     def _height(self) -> int | None:
@@ -147,7 +169,9 @@ class TableReader:
                 "use its earlier value, as in lag(y)"
             )
 
-    def _read_table(self, request: Request, table: Table) -> tuple[Layout, Root, Rows, Evaluated]:
+    def _read_table(
+        self, request: Request, table: Table, smooths_all: bool
+    ) -> tuple[Layout, Root, Rows, Evaluated]:
         for expression in self.programs:
             if expression.is_column:
                 table.refuse_disguised(expression.text)
@@ -157,19 +181,59 @@ class TableReader:
                 if evaluated.n_dropped and table[name].missing().all():
                     raise ValueError(f"no rows are left: column {name!r} is empty; leave it out")
             require_rows(0, evaluated.n_dropped)
-        layout = Layout(request, Survey.of(evaluated, request.multiplied()))
+        survey, noise = Survey.of(evaluated, request.multiplied()), self.source.noise
+        seen = self._visible_time(request, evaluated, smooths_all) if noise.looks_for_time else None
+        if seen is not None or noise.is_in_time:
+            # Serial noise whitens each dummy, so a factor is absorbed only if those are too many.
+            many = [(p,) for p, f in survey.factors.items() if len(f.counts) > _MOST_WHITENED]
+            request = request._replace(absorbable=set(request.absorbable).intersection(many))
+        layout = Layout(request, survey)
         rows = layout.rows(evaluated)
+        if layout.absorbed is not None and noise.is_in_time:
+            raise ValueError(
+                f"serial noise allows a factor {_MOST_WHITENED} levels, and "
+                f"{layout.absorbed.expression.text} has more; pool them, or give cluster= instead"
+            )
+        rows = with_dependence(rows, noise.read_from(table.variable), None if rows.groups else seen)
         root = rows.root(layout.names, self.source.threads, self.source.progress)
         if evaluated.n_dropped:
             root = replace(root, n_dropped=evaluated.n_dropped)
         return layout, root, rows, evaluated
 
-    def _read_summary(self, request: Request) -> tuple[Layout, Root]:
-        data, weights = self.source.data, self.source.weights
+    def _visible_time(
+        self, request: Request, evaluated: Evaluated, smooths_all: bool
+    ) -> Time | None:
+        formulas, table, inputs = request.formulas, evaluated.table, {}
+        smoothed = {p for f in formulas for s in f.smooths if len(s.inputs) == 1 for p in s.inputs}
+        for part, program in self.programs.items():
+            if part == formulas[0].outcome:
+                continue
+            # A column counts even if it is used only through a function, as in log(time).
+            named = {name: table[name] for name in program.columns()}
+            if evaluated.places is not None:
+                named = {name: own.take(evaluated.places) for name, own in named.items()}
+            for name, own in (named | {part.text: evaluated.variables[part]}).items():
+                if isinstance(own, Numbers) and not own.labels and name != formulas[0].outcome.text:
+                    is_smoothed = (smooths_all or part in smoothed) and (
+                        name == part.text or len(named) == 1
+                    )
+                    if is_smoothed or name not in inputs:
+                        inputs[name] = (own.values, own.is_date, is_smoothed)
+        return visible_time(table.index, evaluated.places, inputs, table.dates())
+
+    def _read_summary(self, request: Request) -> tuple[Layout, Root, Partitions | None]:
+        data, weights, noise = self.source.data, self.source.weights, self.source.noise
+        if noise.is_in_time or (noise.cluster is not None and not self.is_partitioned):
+            asked = "serial noise" if noise.is_in_time else "cluster="
+            raise ValueError(
+                f"{asked} needs the rows themselves, so it does not work on "
+                f"{'a dask DataFrame' if self.is_partitioned else 'SufficientStatistics'}; bring "
+                "the columns into memory"
+            )
         if self.is_partitioned:
             from lindley.inputs.partitions import read_partitions
 
-            return read_partitions(data, request, weights)
+            return read_partitions(data, request, weights, noise.cluster)
         if weights is not None:
             raise ValueError("statistics cannot be weighted afterwards; give weights to their of()")
         for formula in request.formulas:
@@ -180,7 +244,7 @@ class TableReader:
                         "keep no rows to compute it from; add it to the table as a column"
                     )
         layout = Layout(request, Survey(dict.fromkeys(self.programs, ())))
-        return layout, data.root_of(layout.names[1:])
+        return layout, data.root_of(layout.names[1:]), None
 
     def _smooth_terms(
         self, smooths: Sequence[Smooth], layout: Layout, rows: Evaluated

@@ -10,6 +10,8 @@ from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit, fit_nested, redundant_columns
 from lindley.marginal import nesting
 from lindley.marginal.interface import marginal_of
+from lindley.noise.choose import choose_noise
+from lindley.noise.request import NoiseRequest
 from lindley.priors import Prior, as_prior
 from lindley.results.comparison import Comparison, Hypotheses
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
@@ -34,6 +36,9 @@ def compare(
     data: Any = None,
     *,
     test: str | Iterable[str] | None = None,
+    noise: str = "auto",
+    cluster: Any = None,
+    time: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: Any = None,
@@ -54,6 +59,13 @@ def compare(
     test : str or sequence of str, optional
         Terms to leave out of `full`, in place of `null`; the data may then come second. A term is
         tested under its interactions with their other variables coded to sum to zero (type III).
+    noise : {"auto", "iid", "unequal", "serial"}
+        "auto" gives the papers' Bayes factor unless the data contradict their iid normal noise, and
+        then one that holds. "iid" always gives the papers'. The other two force that model.
+    cluster : str or array_like, optional
+        A column, or a label for each row. Rows within a cluster may be dependent in any way.
+    time : str or array_like, optional
+        A column, or a number or date for each row, for a series whose order cannot be seen.
     prior : str or Prior
         The prior on g, as in `log_bf`.
     smooth : SeriesPrior or SievePrior
@@ -84,12 +96,14 @@ def compare(
 
     law, series = as_prior(prior), as_smooth_prior(smooth)
     models, data = given_models(full, null, base, data, test)
+    request = NoiseRequest.of(noise, cluster, time)
     if isinstance(full, str):
-        design = read_models(models, test, Source(data, weights, caller_scope(), threads, progress))
+        source = Source(data, weights, caller_scope(), threads, progress, request)
+        design = read_models(models, test, source, absorb_tested=cluster is None)
     elif test is not None:
         raise TypeError("test= needs a formula; with fitted models, give the null model's fit")
     else:
-        design = design_of_fits(models, threads)
+        design = design_of_fits(models, threads, request)
         if data is not None or weights is not None:
             raise ValueError(
                 "fitted models bring their own data and weights; leave those arguments out"
@@ -169,21 +183,27 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
     """Compare a design's first model with its second, through its third if it has one."""
     hypotheses = hypotheses_of(design, prior, smooth)
     marginal, full, null = hypotheses[:3]
-    fit, log_bf10 = marginal.least_squares(full), hypotheses.log_bf10(marginal)
+    fit, log_bf10_iid = marginal.least_squares(full), hypotheses.log_bf10(marginal)
     k_null, rss_ratio, is_direct = fit.k_null, 1 / (1 + fit.f2), null is marginal.base
     if not is_direct:
         null_fit = marginal.least_squares(null)
         k_null, rss_ratio = null_fit.k, fit.rss / null_fit.rss
-    cautions: tuple[str, ...] = ()
+    noise, chosen, cautions, _ = choose_noise(design, marginal, full, null)
+    log_bf10 = log_bf10_iid if chosen is marginal else hypotheses.log_bf10(chosen)
     if not fit.rss:
         cautions = (SATURATED if fit.n == fit.k else EXACT_FIT,)
     if diagnose:
         from lindley import diagnostics
 
-        cautions += diagnostics.cautions(diagnostics.Case.of_comparison(design, prior, hypotheses))
+        case = diagnostics.Case.of_comparison(design, hypotheses, log_bf10)
+        cautions += diagnostics.cautions(case)
         hypotheses = hypotheses._replace(notes=diagnostics.notes(design, prior))
+    if chosen is not marginal:
+        hypotheses = hypotheses._replace(marginal=chosen)
     result = Comparison(
         log_bf10=log_bf10,
+        log_bf10_iid=log_bf10_iid,
+        noise=noise.kind,
         n=fit.n,
         n_dropped=design.root.n_dropped,
         k=fit.k,
@@ -197,6 +217,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         null=null.text,
         base=None if is_direct else marginal.base.text,
         _hypotheses=hypotheses,
+        _noise=noise,
     )
     if not full.smooths:
         return result

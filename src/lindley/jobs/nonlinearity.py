@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from lindley.linear.root import CONSTANT
 from lindley.marginal import nesting
 from lindley.marginal.additive.convergence import NoAnswer
 from lindley.marginal.additive.marginal import AdditiveMarginal
+from lindley.marginal.g_prior import GPriorMarginal
+from lindley.marginal.interface import Marginal, SmoothMarginal
+from lindley.noise.choose import Choice, choose_noise
+from lindley.noise.request import PLAIN, NoiseRequest
 from lindley.parallel import with_progress
 from lindley.priors import Prior, as_prior
 from lindley.results.nonlinearity import Nonlinearity
@@ -29,6 +33,9 @@ def nonlinearity(
     formula: str,
     data: Any,
     *,
+    noise: str = "auto",
+    cluster: Any = None,
+    time: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: Any = None,
@@ -49,8 +56,14 @@ def nonlinearity(
     array([2, 1, 0])
     """
     law, series = as_prior(prior), as_smooth_prior(smooth)
-    reader = TableReader(Source(data, weights, caller_scope(), progress=progress))
-    design = reader.design([reader.parse(formula, "formula")])
+    if cluster is not None:
+        raise ValueError(
+            "cluster= does not go with smooth terms, and so not with nonlinearity; use compare, "
+            "with a spline basis such as bs(x, df=5) against x"
+        )
+    request = NoiseRequest.of(noise, None, time)
+    reader = TableReader(Source(data, weights, caller_scope(), None, progress, request))
+    design = reader.design([reader.parse(formula, "formula")], smooths_all=True)
     if design.rows is None:
         raise ValueError(
             "nonlinearity needs the rows themselves, so it does not work on a dask DataFrame or "
@@ -60,35 +73,91 @@ def nonlinearity(
     linear_terms = [term for term in design.models[0].terms if term.smooth is None]
     full = Model([*linear_terms, *filter(None, smooths.values())])
     fit = fit_nested(design.root, [], full.columns, design.outcome, design.names)
-    linear, curved, statuses, curvature = [], [], [], {}
-    for term, own_smooth in with_progress(smooths.items(), len(smooths), "terms", progress):
+    lines, curves = {}, {}
+    for term, own_smooth in smooths.items():
         straight = full.without([own_smooth] if own_smooth else [])
         absent = straight.without([term, *_interactions(full, term)])
-        log_bf, status = _evidence(AdditiveMarginal(design, absent, law, series), straight)
-        linear.append(log_bf)
-        log_bf, curve_status = -math.inf, "ok"
+        lines[term.name] = _Test(AdditiveMarginal(design, absent, law, series), straight)
         if own_smooth is not None:
-            marginal = AdditiveMarginal(design, straight, law, series)
-            log_bf, curve_status = _evidence(marginal, full)
-            if curve_status == "ok":
-                curvature[term.name] = marginal, full
-        curved.append(log_bf)
-        statuses.append(curve_status if status == "ok" else status)
-    curves = sorted(curvature.values(), key=lambda test: -test[0].score(full))
+            curves[term.name] = _Test(AdditiveMarginal(design, straight, law, series), full)
+    as_iid = shapes = _Shapes.of(lines, curves, progress)
+    choice = _common_noise(design, list(as_iid.answered(curves).values()))
+    found = [PLAIN if choice is None else choice.noise]
+    if choice is not None and choice.adapt is not None:
+        lines, curves = (
+            {name: _Test(choice.adapt(plain), model) for name, (plain, model) in own.items()}
+            for own in (lines, curves)
+        )
+    for name, (plain, model) in as_iid.answered(lines, of_lines=True).items():
+        # A test that has no smooth in it is decided by itself, as in compare.
+        if not model.smooths and found[0].kind != "serial":
+            linear = GPriorMarginal(design, plain.base, law)
+            own = choose_noise(design, linear, model, plain.base)
+            lines[name] = _Test(own.marginal, model)
+            found.append(own.noise)
+    used = next((own for own in found if own.kind != "iid"), PLAIN)
+    if used is not PLAIN:
+        shapes = _Shapes.of(lines, curves, progress)
+    case = diagnostics.Case(design, law, fit, has_curves=bool(curves))
     return Nonlinearity(
         formula=design.models[0].text,
-        terms=np.array([term.name for term in smooths], dtype=object),
-        log_bf_linear=np.array(linear),
-        log_bf_curved=np.array(curved),
-        probabilities=_probabilities(np.array(linear), np.array(curved)),
-        status=np.array(statuses, dtype=object),
+        terms=np.array(list(lines), dtype=object),
+        log_bf_linear=shapes.linear,
+        log_bf_curved=shapes.curved,
+        probabilities=_probabilities(shapes.linear, shapes.curved),
+        status=shapes.status,
+        noise=used.kind,
+        log_bf_linear_iid=as_iid.linear,
+        log_bf_curved_iid=as_iid.curved,
         n=design.root.n,
         n_dropped=design.root.n_dropped,
         prior=law,
         smooth=series,
-        cautions=diagnostics.cautions(diagnostics.Case(design, law, fit, curves=curves)),
-        _curvature=curvature,
+        cautions=(*(choice.cautions if choice else ()), *diagnostics.cautions(case)),
+        _noise=used,
+        _curvature={
+            name: (cast("SmoothMarginal", marginal), model)
+            for name, (marginal, model) in shapes.answered(curves).items()
+        },
     )
+
+
+class _Test(NamedTuple):
+    """A model against the base of a marginal."""
+
+    marginal: Marginal
+    model: Model
+
+
+class _Shapes(NamedTuple):
+    """For each of the `terms`, its two log Bayes factors and its status."""
+
+    terms: list[str]
+    linear: Array
+    curved: Array
+    status: Array
+
+    @classmethod
+    def of(cls, lines: dict[str, _Test], curves: dict[str, _Test], progress: bool) -> _Shapes:
+        rows = []
+        for name in with_progress(lines, len(lines), "terms", progress):
+            linear, status = _evidence(*lines[name])
+            curved, curve_status = _evidence(*curves[name]) if name in curves else (-math.inf, "ok")
+            rows.append((linear, curved, curve_status if status == "ok" else status))
+        columns = (np.array(own, kind) for own, kind in zip(zip(*rows), (float, float, object)))
+        return cls(list(lines), *columns)
+
+    def answered(self, tests: dict[str, _Test], of_lines: bool = False) -> dict[str, _Test]:
+        values = dict(zip(self.terms, self.linear if of_lines else self.curved))
+        return {name: test for name, test in tests.items() if not math.isnan(values[name])}
+
+
+def _common_noise(design: Design, curves: list[_Test]) -> Choice | None:
+    """The noise that the most strongly curved term's test has, which then serves for them all."""
+    if not curves:
+        return None
+    marginal, full = max(curves, key=lambda test: test.marginal.score(test.model))
+    return choose_noise(design, marginal, full, marginal.base)
 
 
 def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
@@ -121,7 +190,7 @@ def _interactions(model: Model, term: Term) -> list[Term]:
     return [other for other in products if term.powers in lower_powers(other.powers)]
 
 
-def _evidence(marginal: AdditiveMarginal, model: Model) -> tuple[float, str]:
+def _evidence(marginal: Marginal, model: Model) -> tuple[float, str]:
     """A model's log Bayes factor against the marginal's base and "ok", or else NaN and why."""
     design, base = marginal.design, marginal.base
     if not outside(design.root, base.columns, [design.outcome]):

@@ -76,7 +76,7 @@ def sequential(
         prior=law,
         full=design.models[0].text,
         null=design.models[1].text,
-        cautions=diagnostics.cautions(diagnostics.Case.of_comparison(design, law, hypotheses)),
+        cautions=diagnostics.cautions(diagnostics.Case.of_comparison(design, hypotheses, 0.0)),
     )
 
 

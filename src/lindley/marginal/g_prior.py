@@ -15,7 +15,7 @@ from lindley.priors import NAMED, Prior, ZellnerSiow
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
-    from lindley.marginal.posterior import Posterior
+    from lindley.marginal.posterior import Estimates, Posterior
 
 
 class GPriorMarginal:
@@ -37,29 +37,15 @@ class GPriorMarginal:
         return 0.0 if model is self.base else log_bf_of(self.least_squares(model), self.prior)
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
-        """With X = QR, a quantity a'β is estimated by (R⁻ᵀa)'Q'y, whose parts are independent."""
-        from scipy.linalg import solve_triangular
-
-        from lindley.marginal.posterior import Estimates, Posterior
+        from lindley.marginal.posterior import Posterior
 
         fit = self.least_squares(model)
-        kept, along = len(fit.kept), fit.triangle[:, -1]
-        loadings = solve_triangular(
-            fit.triangle[:, :-1], targets.linear[fit.order[:-1]], trans="T", check_finite=False
-        )
-        flat_variance = np.square(loadings[:kept]).sum(axis=0) + targets.noise
-        shrunk_variance = np.square(loadings[kept:]).sum(axis=0)
-        if fit.k_null > kept:
-            flat_variance += targets.hidden
-        elif fit.k > len(along):
-            shrunk_variance += targets.hidden
-        null_variance = (along[kept:] @ along[kept:] + fit.rss) / (fit.n - fit.k_null)
-        parts: list[Array] = [
-            along[kept:] @ loadings[kept:],
-            shrunk_variance * null_variance,
-            along[:kept] @ loadings[:kept],
-            flat_variance * null_variance,
-        ]
+        kept, df = len(fit.kept), fit.n - fit.k_null
+        # An absorbed factor's hidden directions go with the part that has the factor.
+        hidden_flat = targets.hidden if fit.k_null > kept else 0.0
+        hidden_tested = targets.hidden if fit.k - fit.k_null > len(fit.tested) else 0.0
+        added = (targets.noise + hidden_flat, hidden_tested)
+        wanted = targets.linear[fit.order[:-1]]
         return Posterior(
             prior=self.prior,
             n=fit.n,
@@ -67,17 +53,50 @@ class GPriorMarginal:
             k_null=fit.k_null,
             weight=np.ones(1),
             f2=np.array([fit.f2]),
-            estimates=Estimates._make(part[None] for part in parts),
+            estimates=estimates_of(fit.triangle, fit.rss, kept, df, wanted, added),
             unit=targets.unit,
             exact=targets.are_coefficients,
         )
 
     def alternatives(self) -> dict[str, Marginal]:
-        priors = [self.prior, *NAMED.values(), *map(ZellnerSiow, (0.1, 0.5, 2.0))]
-        others = {str(prior): GPriorMarginal(self.design, self.base, prior) for prior in priors}
-        for other in others.values():
+        others = [GPriorMarginal(self.design, self.base, p) for p in other_priors(self.prior)]
+        for other in others:
             other._fits = self._fits
-        return dict(others)
+        return {str(other.prior): other for other in others}
+
+
+def other_priors(prior: Prior) -> list[Prior]:
+    """A prior, and others that are reasonable."""
+    return [prior, *NAMED.values(), *map(ZellnerSiow, (0.1, 0.5, 2.0))]
+
+
+def loadings_of(triangle: Array, wanted: Array) -> Array:
+    """With X = QR, a quantity a'β is estimated by (R⁻ᵀa)'Q'y, whose parts are independent."""
+    from scipy.linalg import solve_triangular
+
+    return solve_triangular(triangle[:, :-1], wanted, trans="T", check_finite=False)
+
+
+def estimates_of(
+    triangle: Array,
+    rss: float,
+    n_flat: int,
+    df: int,
+    wanted: Array,
+    added: tuple[Array | float, Array | float],
+) -> Estimates:
+    """Those of one fit. The flat and the shrunk variance each get something `added`, over σ²."""
+    from lindley.marginal.posterior import Estimates
+
+    along, loadings = triangle[:, -1], loadings_of(triangle, wanted)
+    null_variance = (along[n_flat:] @ along[n_flat:] + rss) / df
+    parts = [
+        along[n_flat:] @ loadings[n_flat:],
+        (np.square(loadings[n_flat:]).sum(axis=0) + added[1]) * null_variance,
+        along[:n_flat] @ loadings[:n_flat],
+        (np.square(loadings[:n_flat]).sum(axis=0) + added[0]) * null_variance,
+    ]
+    return Estimates._make(part[None] for part in parts)
 
 
 def log_bf_of(fit: NestedFit, prior: Prior) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol
 
+from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal
@@ -23,6 +24,7 @@ class Marginal(Protocol):
 
     design: Design
     base: Model
+    prior: Prior
 
     def score(self, model: Model) -> float:
         """log p(y | model) - log p(y | base)."""
@@ -35,6 +37,15 @@ class Marginal(Protocol):
 
     def alternatives(self) -> dict[str, Marginal]:
         """The same under this prior and other reasonable ones, by their descriptions."""
+
+
+class SmoothMarginal(Marginal, Protocol):
+    """A `Marginal` whose models may have smooth terms."""
+
+    smooth: SmoothPrior
+
+    def series_length(self, model: Model) -> tuple[int, Array | None]:
+        """The length of series that was computed, and for a sieve the posterior of its length."""
 
 
 def marginal_of(design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> Marginal:

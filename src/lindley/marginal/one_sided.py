@@ -49,12 +49,14 @@ def _log_bf_against(posterior: Posterior, fit: int) -> float:
     # Shares of the null's residual sum of squares: left over, explained, and by this column alone.
     left = 1 / (1 + f2)
     explained = 1 - left if left < 0.5 else f2 * left
-    own = min(estimate[fit, 0] ** 2 / (posterior.df * variance[fit, 0]), explained)
-    f2_without = (explained - own) / (left + own) if k - k_null > 1 else 0.0
+    own = explained
+    if k - k_null > 1:
+        own = min(estimate[fit, 0] ** 2 / ((n - k_null) * variance[fit, 0]), explained)
+    f2_without = (explained - own) / (left + own)
     u, weight = posterior_nodes(prior, f2_without, n, k, k_null, 4)
     with np.errstate(divide="ignore"):
         log_z = -np.log1p((1 - u) * own / (u + (1 - u) * left))
-    log_tail = student.log_scaled_tail(log_z, posterior.df)
+    log_tail = student.log_scaled_tail(log_z, n - k_null)
     if isinstance(prior, BIC) and k_null:
         # BIC raises the ratio to the power n / 2, not (n - k_null) / 2.
         log_tail -= k_null / 2 * log_z

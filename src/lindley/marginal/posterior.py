@@ -68,7 +68,8 @@ class Posterior:
 
     If `exact`, every node of the integral over g is a component. Otherwise a fit has one, with the
     right mean and nearly the right variance, which serves where there are thousands of quantities
-    or fits. The estimates are in multiples of `unit`.
+    or fits. The estimates are in multiples of `unit`. If their variances come from a sandwich,
+    those have `robust_df` degrees of freedom.
     """
 
     prior: Prior
@@ -80,10 +81,11 @@ class Posterior:
     estimates: Estimates
     unit: float | Array = 1.0
     exact: bool = False
+    robust_df: float | None = None
 
     @property
-    def df(self) -> int:
-        return self.n - self.k_null
+    def df(self) -> float:
+        return self.n - self.k_null if self.robust_df is None else self.robust_df
 
     @cached_property
     def components(self) -> Components:

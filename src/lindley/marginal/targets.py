@@ -169,8 +169,7 @@ def curve_targets(design: Design, term: SmoothTerm, x: list[Array]) -> Targets:
     """A smooth's whole effect at some points, with its straight part, centred over the data."""
     root, linear = design.root, np.zeros((design.outcome, len(x[0])))
     for column, values in zip(term.columns, x):
-        mean = root.r[0, column] / root.r[0, 0]
-        linear[column] = values * root.unit[column] - root.shift[column] - mean
+        linear[column] = (values - design.mean(column)) * root.unit[column]
     return Targets(linear, 1 / root.unit[-1], {term: x}, centred=True)
 
 
@@ -219,7 +218,7 @@ def _noise_variance(design: Design, weights: Array | None, count: int) -> float 
     """That of each new row over σ², in the root's units. By default rows have the mean weight."""
     root = design.root
     if weights is None:
-        return float(root.n / root.r[0, 0] ** 2)
+        return 1 / design.mean_weight
     if weights.shape not in ((), (count,)):
         raise ValueError(f"weights has shape {weights.shape}, but there are {count} rows")
     refuse(weights <= 0, "weights", weights, "a new row's weight must be above 0")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from lindley.display.summary import (
 from lindley.marginal.interface import Marginal
 from lindley.marginal.summary_statistics import posterior_probability
 from lindley.marginal.targets import Coefficients, predictions
+from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.words import printable, shortened
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from lindley.marginal.posterior import Posterior
+    from lindley.noise.sandwich import SandwichMarginal
 
 
 class Hypotheses(NamedTuple):
@@ -87,6 +89,10 @@ class Comparison(TableResult):
     ----------
     log_bf10 : float
         The natural log of the Bayes factor for the full model.
+    noise : str
+        The model of the noise that it is under: "iid", "unequal", "clustered" or "serial".
+    log_bf10_iid : float
+        The papers' value, which is under iid normal noise.
     n, n_dropped : int
         The rows used, and those dropped for a missing value.
     k, k_null : int
@@ -104,6 +110,8 @@ class Comparison(TableResult):
     """
 
     log_bf10: float
+    noise: str
+    log_bf10_iid: float
     n: int
     n_dropped: int
     k: int
@@ -117,6 +125,7 @@ class Comparison(TableResult):
     null: str
     base: str | None
     _hypotheses: Hypotheses
+    _noise: Noise
 
     @property
     def bf10(self) -> float:
@@ -133,24 +142,33 @@ class Comparison(TableResult):
         return float(posterior_probability(self.log_bf10, prior_probability))
 
     @property
-    def f_statistic(self) -> float | None:
-        """The classical F statistic, or None where there is no F test."""
+    def _f_test(self) -> tuple[float, float, float] | None:
+        """F, and its two degrees of freedom."""
         marginal, full, null, is_nested, *_ = self._hypotheses
-        if not is_nested or self.n == self.k:
+        if not is_nested or self.n == self.k or full.smooths or self.noise == "serial":
             return None
-        f2 = marginal.least_squares(full).f2
+        if self.noise != "iid":
+            test = cast("SandwichMarginal", marginal).tests[full]
+            return (test.f, test.df_num, test.df_den) if null is marginal.base else None
+        f2, df_num, df_den = marginal.least_squares(full).f2, self.k - self.k_null, self.n - self.k
         if null is not marginal.base:
             null_f2 = marginal.least_squares(null).f2
             f2 = max(f2 - null_f2, 0.0) / (1 + null_f2)
-        return f2 * (self.n - self.k) / (self.k - self.k_null)
+        return f2 * df_den / df_num, df_num, df_den
+
+    @property
+    def f_statistic(self) -> float | None:
+        """The F statistic, which is robust unless the noise is iid; or None if there is no F test."""
+        test = self._f_test
+        return None if test is None else test[0]
 
     @property
     def p_value(self) -> float | None:
         """The p-value of the F test, for comparison."""
         from scipy.special import fdtrc
 
-        f = self.f_statistic
-        return None if f is None else float(fdtrc(self.k - self.k_null, self.n - self.k, f))
+        test = self._f_test
+        return None if test is None else float(fdtrc(test[1], test[2], test[0]))
 
     @cached_property
     def _posterior(self) -> Posterior:
@@ -250,7 +268,7 @@ class Comparison(TableResult):
         return printable(
             f"The data (n = {self.n:,}) give {amount} for {winner} over {loser}{through} "
             f"(BF{subscript} = {bayes_factor(abs(self.log_bf10))}, "
-            f"log BF10 = {self.log_bf10:.2f}; {self._prior_in_words()})."
+            f"log BF10 = {self.log_bf10:.2f}; {self._prior_in_words()}{self._noise.in_words()})."
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -291,19 +309,24 @@ class Comparison(TableResult):
         side = "full" if self.log_bf10 > 0 else "null"
         verdict = f"{strength(self.log_bf10)} evidence for the {side} model"
         inverse = f" (BF01 {bayes_factor(-self.log_bf10)})" if self.log_bf10 < 0 else ""
+        as_iid = (
+            "" if self.noise == "iid" else f" (the papers' value, as iid: {self.log_bf10_iid:.4f})"
+        )
         facts = [
             ("BF10", f"{bayes_factor(self.log_bf10)}{inverse}: "
                      f"{verdict if self.log_bf10 else 'no evidence either way'}"),
-            ("log BF10", f"{self.log_bf10:.4f}"),
+            ("log BF10", f"{self.log_bf10:.4f}{as_iid}"),
+            *self._noise.facts(),
             ("prior", self._prior_in_words().replace(" prior", "", 1)),
             ("rows", rows_used(self.n, self.n_dropped)),
             ("rank", f"{self.k} against {self.k_null}"),
         ]  # fmt: skip
         if self.base:
             facts.append(("base", self.base))
-        if self.f_statistic is not None:
-            test = f"F({self.k - self.k_null}, {self.n - self.k}) = {figure(self.f_statistic)}"
-            facts.append(("classical", f"{test}, p = {self.p_value:.3g}"))
+        if (test := self._f_test) is not None:
+            df = ", ".join(f"{df:.0f}" if df % 1 == 0 else f"{df:.1f}" for df in test[1:])
+            label = "classical" if self.noise == "iid" else "robust"
+            facts.append((label, f"F({df}) = {figure(test[0])}, p = {self.p_value:.3g}"))
         if self.log_bf_positive is not None:
             sides = f"{self.log_bf_positive:.4f} for > 0, {self.log_bf_negative:.4f} for < 0"
             facts.append(("one-sided", f"{self.tested[0]}: log BF {sides}"))

@@ -12,7 +12,8 @@ from lindley.checks import Array
 from lindley.design import Model
 from lindley.display import smooth_plots
 from lindley.display.summary import Columns, Summary, TableResult, rows_used
-from lindley.marginal.additive.marginal import AdditiveMarginal
+from lindley.marginal.interface import SmoothMarginal
+from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.results.smooth_comparison import Curve
 from lindley.smooth.priors import SmoothPrior
@@ -39,6 +40,10 @@ class Nonlinearity(TableResult):
         Of absent, linear and curved, from a third each beforehand.
     status : ndarray of str
         "ok", or why one of a term's Bayes factors, and so its probabilities, are NaN.
+    noise : str
+        The model of the noise, as in `Comparison`.
+    log_bf_linear_iid, log_bf_curved_iid : ndarray
+        The papers' values, which are under iid normal noise.
     """
 
     formula: str
@@ -47,13 +52,17 @@ class Nonlinearity(TableResult):
     log_bf_curved: Array
     probabilities: Array
     status: Array
+    noise: str
+    log_bf_linear_iid: Array
+    log_bf_curved_iid: Array
     n: int
     n_dropped: int
     prior: Prior
     smooth: SmoothPrior
     cautions: tuple[str, ...]
+    _noise: Noise
     # For each term that can be curved, the marginal and the model in which it is.
-    _curvature: dict[str, tuple[AdditiveMarginal, Model]]
+    _curvature: dict[str, tuple[SmoothMarginal, Model]]
 
     def curve(self, term: str, at: ArrayLike | None = None, level: float = 0.95) -> Curve:
         """The posterior of one term's effect, given that it may be curved."""
@@ -61,7 +70,7 @@ class Nonlinearity(TableResult):
             known = shortened([repr(name) for name in self._curvature]) or "none"
             raise ValueError(f"{term!r} is not a term that can be curved; those are {known}")
         marginal, model = self._curvature[term]
-        tested = marginal.effects(model).problem.tested[0]
+        tested = next(smooth for smooth in model.smooths if smooth not in marginal.base.smooths)
         return Curve.of(marginal, model, tested, at, level, self.cautions)
 
     def plot(self, ax: Axes | Array | None = None) -> Array:
@@ -87,10 +96,13 @@ class Nonlinearity(TableResult):
 
     def _summary(self) -> Summary:
         facts = [
+            *self._noise.facts(),
             ("prior", f"{self.prior}, and {self.smooth}"),
             ("rows", rows_used(self.n, self.n_dropped)),
         ]
         table = {**self._columns(), **dict(zip(SHAPES, self.probabilities.T.round(3)))}
         if (self.status == "ok").all():
             del table["status"]
+        if self.noise != "iid":
+            table |= {"linear_iid": self.log_bf_linear_iid, "curved_iid": self.log_bf_curved_iid}
         return Summary(f"Shape of each effect in {self.formula}", facts, [table])

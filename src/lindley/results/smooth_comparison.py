@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array
-from lindley.design import Model
+from lindley.design import Model, NewRows
 from lindley.display import smooth_plots
 from lindley.display.summary import Columns, Summary, TableResult, figure
-from lindley.marginal.additive.marginal import AdditiveMarginal
-from lindley.marginal.targets import curve_targets
+from lindley.marginal.interface import SmoothMarginal
+from lindley.marginal.targets import curve_targets, predictions
 from lindley.results.comparison import Comparison
 from lindley.smooth.priors import SmoothPrior
 from lindley.smooth.terms import Position, SmoothTerm
@@ -42,14 +43,14 @@ class Curve(TableResult):
     upper: Array
     level: float
     cautions: tuple[str, ...]
-    _marginal: AdditiveMarginal
+    _marginal: SmoothMarginal
     _model: Model
     _term: SmoothTerm
 
     @classmethod
     def of(
         cls,
-        marginal: AdditiveMarginal,
+        marginal: SmoothMarginal,
         model: Model,
         term: SmoothTerm,
         at: ArrayLike | None,
@@ -94,12 +95,23 @@ class Curve(TableResult):
         """The curve and its band over the partial residuals, or a surface's contours."""
         if len(self.inputs) > 2:
             raise ValueError("only a smooth of one or two inputs can be plotted; use to_frame()")
-        self._marginal.require_unchanged()
-        points = self._marginal.effects(self._model).partial_residuals(self._term, _MOST_POINTS)
+        points = self._partial_residuals()
         if len(self.inputs) == 2:
             return smooth_plots.surface(ax, self.inputs, self.outcome, self.x, self.mean, points)
         band = (self.x, self.mean, self.lower, self.upper)
         return smooth_plots.curve(ax, self.inputs[0], self.outcome, band, points)
+
+    def _partial_residuals(self) -> tuple[Array, Array]:
+        """The inputs, and the effect plus the residual, on evenly spread rows."""
+        design, posterior_of = self._marginal.design, partial(self._marginal.posterior, self._model)
+        design.require_unchanged()
+        assert design.rows is not None
+        span, groups = slice(None, None, -(-design.root.n // _MOST_POINTS)), design.rows.groups
+        values = design.values(span)
+        rows = NewRows(values[:-1].T, None, None if groups is None else groups.codes[span])
+        residuals = values[-1] - predictions(design, rows, self._model.smooths, posterior_of)[0]
+        x = values[list(self._term.columns)]
+        return x.T, residuals + posterior_of(curve_targets(design, self._term, list(x))).mean()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,27 +136,22 @@ class SmoothComparison(Comparison):
     smooth_terms: tuple[str, ...]
     n_basis: int
     truncation_posterior: Array | None
-    _marginal: AdditiveMarginal
+    _marginal: SmoothMarginal
 
     @classmethod
     def of(cls, comparison: Comparison) -> SmoothComparison:
         """A comparison of models that have smooth terms, with what it found out about those."""
-        marginal, full = comparison._hypotheses[:2]
-        assert isinstance(marginal, AdditiveMarginal)
-        evidence = marginal.effects(full).evidence
+        hypotheses = comparison._hypotheses
+        marginal = cast("SmoothMarginal", hypotheses.marginal)
+        n_basis, truncation_posterior = marginal.series_length(hypotheses.full)
         return cls(
             **vars(comparison),
             smooth=marginal.smooth,
-            smooth_terms=tuple(term.name for term in evidence.model.problem.terms),
-            n_basis=evidence.model.length,
-            truncation_posterior=marginal.method(full).length_posterior(evidence),
+            smooth_terms=tuple(term.name for term in _smooths(marginal, hypotheses.full)),
+            n_basis=n_basis,
+            truncation_posterior=truncation_posterior,
             _marginal=marginal,
         )
-
-    @property
-    def f_statistic(self) -> None:
-        """None: with smooth terms there is no F test."""
-        return None
 
     def curve(
         self, term: str | int | None = None, at: ArrayLike | None = None, level: float = 0.95
@@ -161,12 +168,12 @@ class SmoothComparison(Comparison):
             The band's probability.
         """
         full = self._hypotheses.full
-        smooth = self._marginal.effects(full).problem.terms[self._place(term)]
+        smooth = _smooths(self._marginal, full)[self._place(term)]
         return Curve.of(self._marginal, full, smooth, at, level, self.cautions)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The tested smooth's curve; or the coefficients, if only linear columns are tested."""
-        tests_a_curve = self._marginal.effects(self._hypotheses.full).problem.tested
+        tests_a_curve = len(self.smooth_terms) > len(self._marginal.base.smooths)
         return self.curve().plot(ax) if tests_a_curve else super().plot(ax)
 
     def _place(self, term: str | int | None) -> int:
@@ -193,6 +200,11 @@ class SmoothComparison(Comparison):
             likeliest = f"{best + 1} (probability {figure(round(posterior[best], 2))})"
             facts.append(("terms K", f"most likely {likeliest}; 95% from {low} to {high}"))
         return facts
+
+
+def _smooths(marginal: SmoothMarginal, model: Model) -> list[SmoothTerm]:
+    """A model's smooths, with the base's first."""
+    return sorted(model.smooths, key=lambda term: term not in marginal.base.smooths)
 
 
 def _grid(positions: Sequence[Position]) -> Array:

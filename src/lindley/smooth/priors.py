@@ -117,6 +117,17 @@ def truncation_log_pmf(truncation: Any, most: int) -> tuple[Array, float]:
         return truncation.logpmf(np.arange(1, most + 1)) - start, float(beyond - start)
 
 
+def chance_of_reaching(prior: SmoothPrior, radius: Array) -> Array | float:
+    """The prior probability that a series has the terms at each radius."""
+    if isinstance(prior, SeriesPrior):
+        return 1.0
+    return np.asarray(prior.truncation.sf(np.ceil(radius) - 1) / prior.truncation.sf(0))
+
+
+def fixed_length(prior: SmoothPrior) -> int | None:
+    return prior.n_basis if isinstance(prior, SeriesPrior) else None
+
+
 def describe_truncation(truncation: Any) -> str:
     arguments = [*map(str, getattr(truncation, "args", ()))]
     arguments += [f"{name}={value}" for name, value in getattr(truncation, "kwds", {}).items()]

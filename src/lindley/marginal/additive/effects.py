@@ -14,8 +14,9 @@ from lindley.linear.root import CONSTANT
 from lindley.marginal.additive.evidence import Evidence, Ridge
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
-from lindley.marginal.targets import Targets, curve_targets
-from lindley.smooth.terms import SmoothTerm
+from lindley.marginal.targets import Targets
+
+_MOST_WORK = 3e8
 
 
 class PointFit(NamedTuple):
@@ -65,13 +66,18 @@ class Effects:
             triangles = self.model.triangles(self._ridge.remaining(root, stops))
             yield _Node(node, root, weight[rows == row], stops, triangles)
 
+    @property
+    def _mode(self) -> tuple[Array, int]:
+        """The most probable node, and the place of its length among the stops."""
+        share = self.integral.log_share
+        node, place = np.unravel_index(np.argmax(share), share.shape)
+        return self.integral.nodes[node], int(place)
+
     @cached_property
     def point_fit(self) -> PointFit:
         fit, linear, kept = self.problem.fit, self.projection.linear, self.model.n_kept
-        node, place = np.unravel_index(
-            np.argmax(self.integral.log_share), self.integral.log_share.shape
-        )
-        root, stop = self._ridge.at(self.integral.nodes[node]), self.model.stops[[place]]
+        node, place = self._mode
+        root, stop = self._ridge.at(node), self.model.stops[[place]]
         triangle = self.model.triangles(self._ridge.remaining(root, stop))[0]
         slopes = np.r_[-_solve(triangle[:-1, :-1], triangle[:-1, -1]), 1.0]
         # From here on, what is left of y once the tested columns are taken out.
@@ -92,16 +98,25 @@ class Effects:
             left += hidden[self.problem.groups(span)] @ np.concatenate(fit.smooth)
         return left
 
-    def partial_residuals(self, term: SmoothTerm, most: int) -> tuple[Array, Array]:
-        """A term's inputs, and its effect plus the residual in y's units, on evenly spread rows."""
-        design, place = self.problem.design, self.problem.terms.index(term)
-        span = slice(None, None, -(-self.problem.fit.n // most))
-        x = design.values(span)[list(term.columns)]
-        part, coefficients = self.model.expansions[place], self.point_fit.smooth[place]
-        mean = self.projection.means[slice(*self.edges[place : place + 2])] @ coefficients
-        centred = curve_targets(design, term, list(x)).linear[self.problem.fit.order[:-1]]
-        effect = part.total(span, coefficients) - mean - self.point_fit.linear[:-1] @ centred
-        return x.T, (self.residuals(span) + effect) / design.root.unit[-1]
+    def leverages(self) -> Array:
+        """Each row's leverage in the point fit, or 0 where rows are so many that all are small."""
+        problem, kept, n = self.problem, self.model.n_kept, self.problem.fit.n
+        if n * int(self.edges[-1]) ** 2 > _MOST_WORK:
+            return np.zeros(n)
+        node, place = self._mode
+        root, head = self._ridge.at(node), kept + self.model.stops[place]
+        linear = problem.orthonormal(slice(None))
+        smooth = np.concatenate([part.rows(slice(None)).T for part in self.model.expansions])
+        leverages = np.zeros(n)
+        if (absorbed := problem.design.root.absorbed) and self.projection.hidden is not None:
+            groups = problem.groups(slice(None))
+            smooth -= self.projection.hidden[groups].T
+            leverages += absorbed.hidden_variance()[groups] / problem.weight_unit
+        columns = np.vstack([linear[:kept], smooth[self.model.by_radius[: head - kept]]])
+        loadings = _solve(root[:head, :head], columns, transposed=True)
+        # The tested columns are few, and their overlap with the smooths' is left in.
+        leverages += np.square(loadings).sum(axis=0) + np.square(linear[kept:-1]).sum(axis=0)
+        return leverages if problem.weights is None else leverages * problem.weights
 
     def posterior(self, targets: Targets) -> Posterior:
         """Given g, the smooths' coefficients are those of a ridge regression, like flat ones."""
@@ -150,6 +165,18 @@ class Effects:
             exact=targets.are_coefficients,
         )
 
+    @cached_property
+    def _means(self) -> Array:
+        """The smooth columns' means, under the user's own weights."""
+        original = self.problem.design.original
+        if original is None or original.rows is None:
+            return self.projection.means
+        given, total = original.rows.weights, np.zeros(self.edges[-1])
+        weights = np.ones(original.root.n) if given is None else given / given.max()
+        for span in self.problem.chunks(len(total)):
+            total += np.concatenate([weights[span] @ e.rows(span) for e in self.model.expansions])
+        return total / weights.sum()
+
     def _smooth_columns(self, targets: Targets) -> tuple[Array, Array]:
         """The smooth columns at the targets, and for each g the prior variance that they omit."""
         count = targets.linear.shape[1]
@@ -160,7 +187,7 @@ class Effects:
             own = slice(*self.edges[place : place + 2])
             u = [position(values) for position, values in zip(term.positions, x)]
             rows, omitted = self.model.expansions[place].at(u)
-            basis[own] = (rows - self.projection.means[own] if targets.centred else rows).T
+            basis[own] = (rows - self._means[own] if targets.centred else rows).T
             beyond[self.model.groups[own.start]] += omitted
         if self.projection.hidden is not None and targets.groups is not None:
             basis -= self.projection.hidden[targets.groups].T

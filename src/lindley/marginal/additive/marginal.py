@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
-from lindley.linear.root import Root
 from lindley.marginal.additive.convergence import Method, method_for, solve
 from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.problem import Problem
@@ -22,29 +20,28 @@ from lindley.smooth.priors import SmoothPrior
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
 
-# Results read the rows again on request. Up to this many values they do so from a copy.
-_OWNED = 1 << 18
-
 
 class AdditiveMarginal:
-    """A `Marginal` in which the base's smooths share one variance, and the others another."""
+    """A `Marginal` in which the base's smooths share one variance, and the others another.
 
-    def __init__(self, design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> None:
-        rows = design.rows
-        assert rows is not None
-        if design.root.n * len(design.names) <= _OWNED:
-            copies = [np.array(block[:]) for block in rows.predictors]
-            design = design._replace(
-                rows=rows._replace(predictors=copies, outcome=rows.outcome.copy())
-            )
-        self.design, self.base, self.prior, self.smooth = design, base, prior, smooth
+    Their prior's scale is multiplied by `stretch`, which allows for weights that were fitted.
+    """
+
+    def __init__(
+        self, design: Design, base: Model, prior: Prior, smooth: SmoothPrior, stretch: float = 1.0
+    ) -> None:
+        self.design, self.base = design.with_own_rows(), base
+        self.prior, self.smooth, self.stretch = prior, smooth, stretch
         self._problems: dict[Model, Problem] = {}
         self._effects: dict[Model, Effects] = {}
 
     def method(self, model: Model) -> Method:
         if model not in self._problems:
             self._problems[model] = Problem.of(self.design, model, self.base, self.prior)
-        return method_for(self._problems[model], self.smooth)
+        smooth = self.smooth
+        if self.stretch != 1:
+            smooth = replace(smooth, scale=min(smooth.scale * self.stretch, 1e8))
+        return method_for(self._problems[model], smooth)
 
     def effects(self, model: Model) -> Effects:
         if model not in self._effects:
@@ -68,25 +65,17 @@ class AdditiveMarginal:
         return self.effects(model).posterior(targets)
 
     def alternatives(self) -> dict[str, Marginal]:
-        self.require_unchanged()
+        self.design.require_unchanged()
         own, rougher = self.smooth, 0.75 if self.smooth.basis == "legendre" else 0.5
         priors = [replace(own, scale=own.scale * ratio) for ratio in (1, 0.25, 0.5, 2, 4)]
         priors += [replace(own, smoothness=value) for value in (rougher, 1, 1.5, 2)]
         others: dict[str, Marginal] = {}
         for prior in priors:
-            other = AdditiveMarginal(self.design, self.base, self.prior, prior)
+            other = AdditiveMarginal(self.design, self.base, self.prior, prior, self.stretch)
             other._problems = self._problems
             others[f"scale {prior.scale:g}, smoothness {prior.smoothness:g}"] = other
         return others
 
-    def require_unchanged(self) -> None:
-        """Large data are not copied, so make sure that they are still those that were fitted."""
-        design, root = self.design, self.design.root
-        assert design.rows is not None
-        again = Root.of(design.blocks(), design.names, design.rows.weights)
-        before, after = (
-            np.linalg.norm(part.r[1:] / part.r[0, 0], axis=0) * (root.unit / part.unit)
-            for part in (root, again)
-        )
-        if again.n != root.n or not np.allclose(before, after, rtol=1e-9, atol=1e-13):
-            raise ValueError("the data have been modified since this comparison; run it again")
+    def series_length(self, model: Model) -> tuple[int, Array | None]:
+        evidence = self.effects(model).evidence
+        return evidence.model.length, self.method(model).length_posterior(evidence)

@@ -119,6 +119,10 @@ class Problem:
         values[1:] -= self.shift[1:, None]
         return spread.T @ values
 
+    def orthonormal(self, span: slice) -> Array:
+        """The linear columns and y on some rows, made orthonormal under the weights."""
+        return self.combined(span, self._orthonormaliser)
+
     def groups(self, span: slice) -> Array:
         """The absorbed factor's level on some rows."""
         rows = self.design.rows
@@ -152,7 +156,7 @@ class Problem:
         columns = np.concatenate([part.rows(everything).T for part in expansions])
         if hidden is not None:
             columns -= hidden[self.groups(everything)].T
-        basis = self.combined(everything, self._orthonormaliser)
+        basis = self.orthonormal(everything)
         means = (
             columns.mean(axis=1) if self.weights is None else columns @ self.weights / self.fit.n
         )
@@ -183,7 +187,7 @@ class Problem:
     def _weighted(self, width: int) -> Iterator[tuple[slice, Array]]:
         """Slices of the rows, each with its weights and the weighted orthonormal columns."""
         for span in self.chunks(width):
-            basis = self.combined(span, self._orthonormaliser)
+            basis = self.orthonormal(span)
             values = np.concatenate([np.ones((1, basis.shape[1])), basis])
             yield span, values if self.weights is None else values * self.weights[span]
 

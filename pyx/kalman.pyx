@@ -1,0 +1,138 @@
+"""Whitening by AR(1) plus white noise, for many values of its parameters at once.
+
+The noise has variance 1, of which a share s is a process whose correlation at a lag j is ρ^j. A
+Kalman filter gives each row's innovation v and its variance F, so that Z'V⁻¹Z = Σ v v' / F and
+log |V| = Σ log F. The filter is sequential in the rows, so the vector lanes hold different (ρ, s).
+"""
+
+from libc.math cimport fabs, fmod, rint
+
+from dispatch cimport dispatched, unaliased
+from vecmath cimport vexpm1, vlog
+
+import numpy as np
+
+cdef enum:
+    LANES = 16
+    # The product of this many variances cannot underflow, as each is above 1e-18.
+    ROWS = 16
+
+
+cdef struct Noise:
+    double[LANES] log_size, sign, share, white
+    # Over a gap of one step: ρ, and s (1 - ρ²).
+    double[LANES] carry, fresh
+    # The variance of the process given the earlier rows, and log |V| so far.
+    double[LANES] unknown, log_det
+
+
+cdef inline void _transition(const Noise* noise, double gap, unaliased carry,
+                             unaliased fresh) noexcept nogil:
+    """ρ^gap, and the variance that the process gains over the gap."""
+    cdef bint is_odd = fmod(max(rint(gap), 1.0), 2.0) == 1.0
+    cdef double fall
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        fall = vexpm1(max(gap * noise.log_size[lane], -700.0))
+        carry[lane] = (1.0 + fall) * (noise.sign[lane] if is_odd else 1.0)
+        fresh[lane] = -noise.share[lane] * fall * (2.0 + fall)
+
+
+cdef inline void _innovate(double value, const double* carry, const double* gain,
+                           const double* precision, unaliased state, unaliased innovation,
+                           unaliased weighted) noexcept nogil:
+    cdef double expected, surprise
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        expected = carry[lane] * state[lane]
+        surprise = value - expected
+        state[lane] = expected + gain[lane] * surprise
+        innovation[lane], weighted[lane] = surprise, surprise * precision[lane]
+
+
+cdef inline void _add_products(unaliased total, const double* a, const double* b) noexcept nogil:
+    cdef Py_ssize_t i, lane
+    cdef double own
+    for lane in range(LANES):
+        own = total[lane]
+        for i in range(ROWS):
+            own += a[i * LANES + lane] * b[i * LANES + lane]
+        total[lane] = own
+
+
+cdef dispatched _filter(const double* rows, Py_ssize_t n, Py_ssize_t width, const double* gaps,
+                        Noise* noise, double* states, double* innovations, double* weighted,
+                        double* products) noexcept nogil:
+    cdef double[LANES] carry, fresh, gain, precision, variances
+    cdef const double* step
+    cdef const double* gained
+    cdef double predicted, variance
+    cdef Py_ssize_t first = 0, i, j, later, lane, at
+    _transition(noise, 1.0, noise.carry, noise.fresh)
+    while first < n:
+        for lane in range(LANES):
+            variances[lane] = 1.0
+        for i in range(min(ROWS, n - first)):
+            step, gained = noise.carry, noise.fresh
+            if gaps[first + i] != 1.0:
+                _transition(noise, gaps[first + i], carry, fresh)
+                step, gained = carry, fresh
+            for lane in range(LANES):
+                predicted = step[lane] * step[lane] * noise.unknown[lane] + gained[lane]
+                variance = max(predicted + noise.white[lane], 1e-18)
+                precision[lane] = 1.0 / variance
+                gain[lane] = predicted * precision[lane]
+                noise.unknown[lane] = gain[lane] * noise.white[lane]
+                variances[lane] *= variance
+            for j in range(width):
+                at = (j * ROWS + i) * LANES
+                _innovate(rows[(first + i) * width + j], step, gain, precision,
+                          states + j * LANES, innovations + at, weighted + at)
+        # The last block may be short, and the rest of it must add nothing.
+        for j in range(width):
+            for at in range((j * ROWS + min(ROWS, n - first)) * LANES, (j + 1) * ROWS * LANES):
+                weighted[at] = 0.0
+        for lane in range(LANES):
+            noise.log_det[lane] += vlog(variances[lane])
+        for j in range(width):
+            for later in range(j, width):
+                _add_products(products + (j * width + later) * LANES, weighted + j * ROWS * LANES,
+                              innovations + later * ROWS * LANES)
+        first += ROWS
+
+
+def whitened_products(const double[:, ::1] rows, const double[::1] gaps,
+                      const double[::1] log_size, const double[::1] sign,
+                      const double[::1] white):
+    """Z'V⁻¹Z (nodes, width, width) and log |V| (nodes,), for the `rows` Z in time order.
+
+    `gaps` has the steps from each row's predecessor. A node has log |ρ|, the sign of ρ, and 1 - s.
+    """
+    cdef Py_ssize_t n = rows.shape[0], width = rows.shape[1], count = log_size.shape[0]
+    cdef Py_ssize_t first = 0, lane, node, j, later
+    cdef Noise noise
+    if gaps.shape[0] != n or sign.shape[0] != count or white.shape[0] != count:
+        raise ValueError("there must be a gap for each row, and three numbers for each node")
+    results = np.empty((count, width, width)), np.empty(count)
+    cdef double[:, :, ::1] grams = results[0]
+    cdef double[::1] log_dets = results[1]
+    cdef double[::1] states = np.empty(width * LANES), products = np.empty(width * width * LANES)
+    cdef double[:, ::1] block = np.zeros((2, width * ROWS * LANES))
+    with nogil:
+        while first < count:
+            for lane in range(LANES):
+                node = min(first + lane, count - 1)
+                noise.log_size[lane], noise.sign[lane] = -fabs(log_size[node]), sign[node]
+                noise.white[lane], noise.share[lane] = white[node], 1.0 - white[node]
+                noise.unknown[lane], noise.log_det[lane] = noise.share[lane], 0.0
+            states[:], products[:] = 0.0, 0.0
+            _filter(&rows[0, 0], n, width, &gaps[0], &noise, &states[0], &block[0, 0],
+                    &block[1, 0], &products[0])
+            for lane in range(min(LANES, count - first)):
+                log_dets[first + lane] = noise.log_det[lane]
+                for j in range(width):
+                    for later in range(j, width):
+                        grams[first + lane, j, later] = products[(j * width + later) * LANES + lane]
+                        grams[first + lane, later, j] = grams[first + lane, j, later]
+            first += LANES
+    return results

@@ -1,0 +1,5 @@
+from lindley.checks import Array
+
+def whitened_products(
+    rows: Array, gaps: Array, log_size: Array, sign: Array, white: Array
+) -> tuple[Array, Array]: ...

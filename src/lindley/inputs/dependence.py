@@ -1,0 +1,160 @@
+"""How rows may depend on each other: the clusters that they fall in, or their order in time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.design import Groups, Rows, Time
+from lindley.noise.request import NoiseRequest
+
+if TYPE_CHECKING:
+    from lindley.inputs.variables import Variable
+
+_TIME_WORDS = set(
+    "time t date year yr quarter qtr month week day hour minute second period trend epoch "
+    "timestamp years quarters months weeks days hours minutes seconds".split()
+)
+
+
+def with_dependence(rows: Rows, request: NoiseRequest, seen: Time | None) -> Rows:
+    """Complete rows with the clusters or the time that a request has values for, or that is `seen`."""
+    if request.cluster is not None:
+        return rows._replace(clusters=_clusters(request.cluster, rows))
+    if request.time is not None:
+        return rows._replace(time=_given_time(request.time, rows))
+    if seen is None and request.kind == "serial":
+        seen = Time("row order", _places(rows).astype(np.float64))
+    return rows if seen is None else rows._replace(time=seen)
+
+
+def require_clusters(count: int) -> None:
+    if count < 2:
+        raise ValueError(
+            "cluster= puts every row in one cluster, and it takes several to measure the noise; "
+            "give the subjects, firms or other units that are independent of each other"
+        )
+
+
+def _places(rows: Rows) -> Array:
+    return np.arange(len(rows.outcome)) if rows.places is None else rows.places
+
+
+def used_values(variable: Variable, argument: str, rows: Rows) -> Variable:
+    """An argument's values on the rows that count, none of which may be missing."""
+    own = variable if rows.places is None else variable.take(rows.places)
+    if not own.is_finite and (missing := own.missing()).any():
+        raise ValueError(
+            f"{argument}= is missing in {rows.name(int(np.argmax(missing)))}; fill it in, or drop "
+            "the row"
+        )
+    return own
+
+
+def _clusters(given: tuple[str, Variable], rows: Rows) -> Groups:
+    import pandas as pd
+
+    codes, levels = pd.factorize(identities(used_values(given[1], "cluster", rows)))
+    require_clusters(len(levels))
+    return Groups(codes, len(levels))
+
+
+def identities(variable: Variable) -> Array:
+    """Numbers that are equal where a variable's values are."""
+    from lindley.inputs.variables import Labels
+
+    if isinstance(variable, Labels):
+        return variable.codes
+    return variable.values if variable.integers is None else np.asarray(variable.integers)
+
+
+def _given_time(given: tuple[str, Variable], rows: Rows) -> Time:
+    from lindley.inputs.variables import Labels
+
+    name, variable = given[0], used_values(given[1], "time", rows)
+    if isinstance(variable, Labels) and not variable.is_ordinal:
+        raise ValueError("time= must hold numbers or dates, not text; convert it first")
+    exact = identities(variable)
+    # Whole numbers, such as nanoseconds, may be too large for a float to tell apart.
+    values = (exact - exact.min()).astype(np.float64)
+    if not np.isfinite(values).all():
+        raise ValueError("time= has an infinite value; fix it, or drop the row")
+    order = np.argsort(values, kind="stable")
+    if len(repeats := np.flatnonzero(np.diff(values[order]) == 0)):
+        first, second = map(rows.name, order[repeats[0] :][:2].tolist())
+        raise ValueError(
+            f"time= has repeats: {first} and {second} have the same. It is for one series; for "
+            "several subjects or firms over time, give cluster= instead"
+        )
+    return Time(name, values)
+
+
+def visible_time(
+    index: Any,
+    places: Array | None,
+    inputs: Mapping[str, tuple[Array, bool, bool]],
+    dates: Iterator[tuple[str, Array]],
+) -> Time | None:
+    """The order in time that some rows plainly have, if any.
+
+    `inputs` has each numeric predictor's values, whether those are dates and whether a smooth takes
+    them. `dates` are the table's date columns. Only they and the `index` have all of its rows.
+    """
+    used = slice(None) if places is None else places
+    if getattr(getattr(index, "dtype", None), "kind", "") == "M" or hasattr(index, "to_timestamp"):
+        from lindley.inputs.variables import as_variable
+
+        values = identities(as_variable(index, "the index"))[used]
+        if _are_distinct(values):
+            return Time("the index", values)
+    for name, (values, is_date, _) in inputs.items():
+        if is_date and _are_distinct(values):
+            return Time(name, values)
+    for name, values in dates:
+        steps = np.diff(values[used])
+        if len(steps) and (steps.min() > 0 or steps.max() < 0):
+            return Time(name, values[used])
+    for name, (values, _, is_smoothed) in inputs.items():
+        if (is_smoothed or _is_named_as_time(name) or _are_years(values)) and _are_even(values):
+            return Time(name, values.astype(np.float64))
+    return None
+
+
+def _is_named_as_time(name: str) -> bool:
+    words: Sequence[str] = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return any(word.lower() in _TIME_WORDS for word in words)
+
+
+def _are_years(values: Array) -> bool:
+    """Whether they could be calendar years, with a row for each year or for parts of one."""
+    if not 1500 <= values[0] <= 2200:
+        return False
+    return bool(
+        values.min() >= 1500 and values.max() <= min(2200, values.min() + 1.5 * len(values))
+    )
+
+
+def _are_distinct(values: Array) -> bool:
+    return len(values) > 1 and bool(np.diff(np.sort(values)).min() > 0)
+
+
+def _are_even(values: Array) -> bool:
+    """Whether they are distinct and mostly one step apart, as in a series that has gaps."""
+    if len(values) < 3:
+        return False
+    # Two rows of a grid are at least a step apart, so most long inputs need no sorting.
+    if len(values) > 10_000:
+        some = np.sort(values[:10_000])
+        if np.diff(some).min() <= (some[-1] - some[0]) / (20 * len(values)):
+            return False
+    steps = np.diff(np.sort(values))
+    # Months in decimal years are not quite even.
+    usual = np.partition(steps, len(steps) // 2)[len(steps) // 2]
+    return bool(
+        steps.min() > 0
+        and np.count_nonzero(np.abs(steps - usual) < 0.12 * usual) > 0.7 * len(steps)
+    )

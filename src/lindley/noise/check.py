@@ -1,0 +1,87 @@
+"""Whether a linear fit's residuals contradict iid normal noise in a way that matters to its test.
+
+What matters is d, the noise's variance in the tested directions over its average. Under iid noise
+d has mean 1 and a known variance. Where few rows decide the test, d is too rough to show a fault,
+so heavy tails and spreads that follow the design count too.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from lindley.checks import Array
+from lindley.design import Design, Rows
+from lindley.linear.nested import NestedFit
+from lindley.noise.projection import Projector
+
+# Normal deviates for: d too high (4%) or too low (0.5%), heavy tails (1%), and each of three
+# related trends (2% in all).
+_HIGH, _LOW, HEAVY, _TREND = 1.751, -2.576, 2.326, 2.65
+# Below this many degrees of freedom, the test on d has little power.
+_FEW_DF = 40
+# Beyond this many rows a column, the pairs of different rows add under 0.1% to the variance of d.
+_ROWS_FOR_PAIRS = 1000
+_N_MOMENTS = 17
+
+
+def why_not_iid(design: Design, fit: NestedFit) -> str:
+    """What the residuals show, in words; or nothing if they look iid normal."""
+    n, q, df = fit.n, fit.k - fit.k_null, fit.n - fit.k
+    if df < 3 or not fit.rss or not q:
+        return ""
+    projector = Projector.of(design.root, fit)
+    with_pairs = n < _ROWS_FOR_PAIRS * len(projector.order) and not projector.tests_levels
+    # A gap below the rounding of the residuals has no direction.
+    gap = math.sqrt(max(fit.f2, 1e-20) * fit.rss / n)
+    typical = (math.sqrt(fit.rss / df), gap, q / n, fit.k / n, with_pairs)
+    sums = design.total(partial(_moments, projector, typical))
+    spread, pooled, alone, self_pairs, count, r1, r2, r4, *trends = sums[:_N_MOMENTS].tolist()
+    # Under iid noise the variance of Σ t r² is 2 Σ D_i D_j M_ij², with M the residual maker.
+    rest = sums[_N_MOMENTS:]
+    if projector.absorbed is not None and projector.level_leverage is not None:
+        rest[-len(projector.absorbed.mass) :] /= projector.absorbed.mass
+    squares = alone + max(float(rest.dot(rest)), self_pairs)
+    d = (spread + pooled) / q
+    z = chi_square_deviate(d, 2 * (squares - (q - pooled) ** 2 / df) / q**2 * df / (df + 2))
+    if not _LOW < z < _HIGH:
+        return f"in the tested directions it has {d:.2g} times its average variance"
+    if q * (q + 1) >= 2 * _FEW_DF * squares or count < 3:
+        return ""
+    if kurtosis_deviate(count * r4 / r2**2, df) > HEAVY:
+        return "it has heavy tails, and few rows decide the test"
+    for total, total_squares, with_size in zip(trends[::3], trends[1::3], trends[2::3]):
+        variation = (total_squares - total**2 / count) * (r2 - r1**2 / count)
+        covariation = with_size - total * r1 / count
+        if variation > 1e-10 * count**2 and df * covariation**2 > _TREND**2 * variation:
+            return "its spread changes with the predictors, and few rows decide the test"
+    return ""
+
+
+def _moments(
+    projector: Projector, typical: tuple[float, float, float, float, bool], rows: Rows
+) -> Array | int:
+    return sum(kernel.moments(*typical) for _, kernel in projector.passes(rows))
+
+
+def chi_square_deviate(ratio: float, variance: float) -> float:
+    """The normal deviate of a scaled χ² of mean 1, by Wilson and Hilferty's cube root.
+
+    A variance of 0, as in a balanced design, says that the ratio can only be 1.
+    """
+    if variance < 1e-12:
+        return 0.0
+    return (ratio ** (1 / 3) - 1 + variance / 9) / math.sqrt(variance / 9)
+
+
+def kurtosis_deviate(kurtosis: float, n: float) -> float:
+    """The normal deviate of a sample's kurtosis, by Anscombe and Glynn (1983)."""
+    if n < 8:
+        return 0.0
+    variance = 24 * n * (n - 2) * (n - 3) / ((n + 1) ** 2 * (n + 3) * (n + 5))
+    standard = (kurtosis - 3 * (n - 1) / (n + 1)) / math.sqrt(variance)
+    skew = 6 * (n * n - 5 * n + 2) / ((n + 7) * (n + 9))
+    skew *= math.sqrt(6 * (n + 3) * (n + 5) / (n * (n - 2) * (n - 3)))
+    a = 6 + 8 / skew * (2 / skew + math.sqrt(1 + 4 / skew**2))
+    ratio = (1 - 2 / a) / max(1 + standard * math.sqrt(2 / (a - 4)), 1e-9)
+    return (1 - 2 / (9 * a) - ratio ** (1 / 3)) / math.sqrt(2 / (9 * a))

@@ -1,0 +1,130 @@
+"""The noise model that a comparison gets: the papers' own, unless the data contradict it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from lindley.design import Design, Model
+from lindley.display.summary import bayes_factor
+from lindley.marginal.g_prior import GPriorMarginal
+from lindley.noise.check import why_not_iid
+from lindley.noise.request import ASKED, PLAIN, Noise, assumed
+
+if TYPE_CHECKING:
+    from lindley.marginal.additive.marginal import AdditiveMarginal
+    from lindley.marginal.interface import Marginal
+
+# In fewer rows than this, the data often cannot tell which noise they have.
+_SHORT_SERIES = 100
+
+
+class Choice(NamedTuple):
+    """A noise model, and the marginal under it.
+
+    If the noise was fitted to the rows as a whole, `adapt` gives any other iid marginal that noise.
+    """
+
+    noise: Noise
+    marginal: Marginal
+    cautions: tuple[str, ...] = ()
+    adapt: Callable[[Any], Marginal] | None = None
+
+
+def choose_noise(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
+    """`plain` is the iid marginal. `design` is its design, with complete rows if it has any."""
+    if design.noise == "iid" or not plain.least_squares(full).rss:
+        return Choice(PLAIN, plain)
+    if design.rows is None and design.partitions is None:
+        return Choice(assumed(design.noise), plain)
+    if design.n_clusters:
+        return _clustered(design, plain, full, null)
+    if design.noise == "unequal" or design.rows is None or design.rows.time is None:
+        return _unequal(design, plain, full, null)
+    serial = _serial(design, plain, full, null)
+    if design.noise == "serial":
+        return serial
+    unequal = _unequal(design, plain, full, null)
+    if serial.marginal is plain:
+        return unequal._replace(cautions=serial.cautions if unequal.marginal is plain else ())
+    if unequal.marginal is plain:
+        return serial
+    # No model here has both, so the evidence is that which survives each.
+    return min(serial, unequal, key=lambda choice: _log_bf(choice.marginal, full, null))
+
+
+def changes_verdict(log_bf: float, other: float) -> bool:
+    """Whether one Bayes factor is above 10 and the other below 3."""
+    return max(log_bf, other) > math.log(10) and min(log_bf, other) < math.log(3)
+
+
+def _log_bf(marginal: Marginal, full: Model, null: Model) -> float:
+    return marginal.score(full) - marginal.score(null)
+
+
+def _clustered(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
+    from lindley.noise.sandwich import SandwichMarginal
+
+    if not isinstance(plain, GPriorMarginal):
+        raise ValueError(
+            "cluster= does not go with smooth terms; use a spline basis such as bs(x, df=5) in "
+            "place of s(x)"
+        )
+    marginal = SandwichMarginal.of(design, plain, [full] if null is plain.base else [full, null])
+    inflation = marginal.tests[full].inflation if full in marginal.tests else 1.0
+    why = f"{design.n_clusters:,} clusters, which give the test {inflation:.2g} times its variance"
+    return Choice(Noise("clustered", why), marginal)
+
+
+def _unequal(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
+    forced = design.noise == "unequal"
+    if not isinstance(plain, GPriorMarginal):
+        from lindley.noise.variance_function import fitted_weights
+
+        additive = cast("AdditiveMarginal", plain)
+        weighting = fitted_weights(additive, full, forced)
+        if weighting is None:
+            return Choice(PLAIN, plain)
+        noise = Noise(
+            "unequal", ASKED if forced else f"its variance changes with {weighting.cause}"
+        )
+        return Choice(noise, weighting.applied_to(additive), adapt=weighting.applied_to)
+    models, why = [full] if null is plain.base else [full, null], ASKED if forced else ""
+    for model in models:
+        why = why or why_not_iid(design, plain.least_squares(model))
+    if not why:
+        return Choice(PLAIN, plain)
+    from lindley.noise.sandwich import SandwichMarginal
+
+    return Choice(Noise("unequal", why), SandwichMarginal.of(design, plain, models))
+
+
+def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
+    from lindley.noise import in_time
+    from lindley.noise.serial import SerialMarginal, Timeline
+
+    assert design.rows is not None
+    assert design.rows.time is not None
+    name, cautions = design.rows.time.name, []
+    if design.noise == "serial":
+        serial = SerialMarginal(design, plain, Timeline.of(design.rows.time.values))
+    else:
+        found = in_time.contest(design, plain, full, null)
+        if found is None:
+            return Choice(PLAIN, plain)
+        serial = found.serial
+        as_iid, as_serial = _log_bf(plain, full, null), _log_bf(serial, full, null)
+        is_close = design.root.n < _SHORT_SERIES and abs(found.log_odds) < math.log(10)
+        if is_close and changes_verdict(as_iid, as_serial):
+            cautions.append(
+                f"So short a series cannot tell iid noise, under which BF10 is "
+                f"{bayes_factor(as_iid)}, from serial noise, under which it is "
+                f"{bayes_factor(as_serial)}. If you know which it has, give noise='iid' or 'serial'."
+            )
+        if found.log_odds <= 0:
+            return Choice(PLAIN, plain, tuple(cautions))
+    noise = Noise("serial", in_time.in_words(serial, full, name))
+    adapt = partial(SerialMarginal, design, timeline=serial.timeline)
+    return Choice(noise, serial, tuple(cautions), adapt)

@@ -1,0 +1,57 @@
+"""The upper tail of the F distribution and its inverse, in logs, however far out."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import special
+
+_LAGUERRE = np.polynomial.laguerre.laggauss(24)
+_LARGEST_LOG_F2 = 700.0
+
+
+def log_tail(f2: float, df_num: float, df_den: float) -> float:
+    """log P(F > f2 df_den / df_num), which is log I_x(a, b) at x = 1 / (1 + f2)."""
+    a, b = df_den / 2, df_num / 2
+    if f2 == math.inf:
+        return -math.inf
+    below = special.betainc(b, a, f2 / (1 + f2))
+    if below < 0.5:
+        return math.log1p(-below)
+    tail = special.betaincc(b, a, f2 / (1 + f2)) if f2 < 1 else special.betainc(a, b, 1 / (1 + f2))
+    if tail > 1e-200:
+        return math.log(tail)
+    # I_x = x^a / (a B(a, b)) ∫ e^-w (1 - x e^(-w/a))^(b - 1) dw, which falls off at about `rate`.
+    log_x, rate = -math.log1p(f2), 1 - max(b - 1, 0) / (a * f2)
+    nodes, weights = _LAGUERRE
+    w = nodes / rate
+    logs = (b - 1) * np.log(-np.expm1(log_x - w / a)) + nodes - w
+    log_integral = logs.max() + math.log(weights @ np.exp(logs - logs.max()) / rate)
+    return float(a * log_x - math.log(a) - special.betaln(a, b) + log_integral)
+
+
+def f2_at(log_p: float, df_num: float, df_den: float) -> float:
+    """The inverse of `log_tail`."""
+    a, b = df_den / 2, df_num / 2
+    if log_p > -400:
+        p = math.exp(log_p)
+        share = (
+            special.betaincinv(b, a, -math.expm1(log_p))
+            if p > 0.5
+            else special.betainccinv(b, a, p)
+        )
+        if share < 0.5:
+            return float(share / (1 - share))
+    # Here the log tail is nearly straight in log(1 + f2), and Newton's method converges at once.
+    t = max(-log_p / a, math.log1p(2 * b / a))
+    for _ in range(100):
+        if t >= _LARGEST_LOG_F2:
+            return math.exp(_LARGEST_LOG_F2)
+        value = log_tail(math.expm1(t), df_num, df_den)
+        log_density = -a * t + (b - 1) * math.log(-math.expm1(-t)) - special.betaln(a, b)
+        step = (value - log_p) / math.exp(max(log_density - value, -600))
+        t, before = min(max(t + step, t / 2), 2 * t + 1), t
+        if abs(t - before) < 1e-13 * t:
+            break
+    return math.expm1(t)

@@ -1,0 +1,98 @@
+"""Whether residuals in some order are serially correlated, and which noise then fits better."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.design import Design, Model
+from lindley.marginal.additive.convergence import NoAnswer
+from lindley.marginal.additive.marginal import AdditiveMarginal
+from lindley.noise.check import chi_square_deviate
+from lindley.noise.projection import Projector
+from lindley.noise.serial import WHITE, SerialMarginal, Timeline, correlations
+
+if TYPE_CHECKING:
+    from lindley.marginal.interface import Marginal
+
+# Beyond this many rows, a full model's white residuals settle the matter.
+_MANY_ROWS = 20_000
+# Fewer rows than this beyond the model's rank say nothing about their own correlation.
+_FEWEST_DF = 4
+
+
+class Contest(NamedTuple):
+    """The `serial` marginal, and the log odds of its noise against iid noise, over both models."""
+
+    serial: SerialMarginal
+    log_odds: float
+
+
+def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contest | None:
+    """Serial against iid noise along the design's time, or None if the residuals look white."""
+    rows, fit = design.rows, plain.least_squares(full)
+    assert rows is not None
+    assert rows.time is not None
+    if fit.n - fit.k < _FEWEST_DF:
+        return None
+    timeline = Timeline.of(rows.time.values)
+    of_full, of_base = (e[timeline.order] for e in both_residuals(design, plain, full))
+    # The odds need about this much, as serial noise pays for its parameters.
+    least = math.sqrt(max(2, math.log(fit.n) - 3))
+    is_white = correlation_deviate(of_full, fit.k) < least
+    if is_white and (fit.n > _MANY_ROWS or correlation_deviate(of_base, fit.k_null) < least):
+        return None
+    serial = SerialMarginal(design, plain, timeline)
+    base_iid = serial.whitening(plain.base).log_marginal_at(WHITE)
+    full_iid, null_iid = (base_iid + plain.score(model) for model in (full, null))
+    try:
+        if is_white and serial.log_marginal(null) < full_iid - 3:
+            return None
+        # The two marginals cut a series short in different ways, which must not favour either.
+        full_iid = max(full_iid, serial.whitening(full).log_marginal_at(WHITE))
+        both = np.logaddexp(serial.log_marginal(full), serial.log_marginal(null))
+    except NoAnswer:
+        return None
+    return Contest(serial, float(both - np.logaddexp(full_iid, null_iid)))
+
+
+def both_residuals(design: Design, plain: Marginal, model: Model) -> tuple[Array, Array]:
+    """The weighted residuals of a model and of the base's linear part, in the root's units."""
+    assert design.rows is not None
+    full, base = np.empty((2, design.root.n))
+    for part in Projector.of(design.root, plain.least_squares(model)).chunks(design.rows):
+        full[part.span], base[part.span] = part.residuals, part.residuals + part.gap
+        if isinstance(plain, AdditiveMarginal) and model.smooths:
+            full[part.span] = plain.effects(model).residuals(part.span) * np.sqrt(part.weights)
+    return full, base
+
+
+def lag_one(values: Array) -> float:
+    """The correlation of neighbours, among values whose mean is 0."""
+    return float(values[1:] @ values[:-1] / (values @ values or 1.0))
+
+
+def correlation_deviate(residuals: Array, rank: int) -> float:
+    """The larger of two normal deviates: for neighbours, and for the means of √n blocks.
+
+    The second sees a slow drift that is too faint to make neighbours alike.
+    """
+    n, total = len(residuals), float(residuals @ residuals) or 1.0
+    size = math.isqrt(n)
+    sums = residuals[: n - n % size].reshape(-1, size).sum(axis=1)
+    # A fit takes the most from slow directions, so allow for that as far as half of them.
+    df = max(len(sums) - rank, len(sums) / 2)
+    slow = chi_square_deviate(float(sums @ sums) / (size * df) / (total / n), 2 / df)
+    near = lag_one(residuals)
+    return max(abs(near) * math.sqrt(n), (near + min(rank, 4) / n) * math.sqrt(n), slow)
+
+
+def in_words(serial: SerialMarginal, model: Model, name: str) -> str:
+    """The posterior mean correlation of neighbours under a model."""
+    _, nodes, share = serial.whitening(model).integrated
+    log_size, sign, white = correlations(nodes)
+    mean = (sign * np.exp(log_size) * (1 - white)) @ share.sum(axis=1)
+    return f"neighbours in {name} have a correlation of {mean:.2f}"

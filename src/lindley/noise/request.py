@@ -1,0 +1,88 @@
+"""What the user says about the noise, and what a result says about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from lindley.checks import one_of
+
+KINDS = ("auto", "iid", "unequal", "serial")
+
+
+class NoiseRequest(NamedTuple):
+    """One of KINDS; and the `cluster` and `time`, each a column's name or a value for each row."""
+
+    kind: str = "auto"
+    cluster: Any = None
+    time: Any = None
+
+    @classmethod
+    def of(cls, noise: str, cluster: Any = None, time: Any = None) -> NoiseRequest:
+        if noise == "clustered":
+            raise ValueError("for clustered noise, give cluster= and leave noise as it is")
+        one_of(noise, "noise", KINDS)
+        if cluster is not None and (time is not None or noise == "serial"):
+            raise ValueError(
+                "cluster= cannot be combined with time= or noise='serial'; rows within a cluster "
+                "may already be dependent in any way, so give cluster= alone"
+            )
+        if time is not None and noise == "unequal":
+            raise ValueError("time= is for serial noise, so it does not go with noise='unequal'")
+        return cls(noise, cluster, time)
+
+    @property
+    def looks_for_time(self) -> bool:
+        return self.kind in ("auto", "serial") and self.cluster is None and self.time is None
+
+    @property
+    def is_in_time(self) -> bool:
+        return self.kind == "serial" or self.time is not None
+
+    def read_from(self, read: Callable[[Any, str], Any]) -> NoiseRequest:
+        """The same, with the cluster or the time as `read` gives it from its value and its name."""
+        if self.cluster is not None:
+            return self._replace(cluster=read(self.cluster, "cluster"))
+        return self if self.time is None else self._replace(time=read(self.time, "time"))
+
+    def require_independent_rows(self, job: str) -> None:
+        """Refuse dependent rows, for a job that allows only for unequal variances."""
+        asked = {"cluster=": self.cluster, "time=": self.time}
+        named = [name for name, value in asked.items() if value is not None]
+        if named or self.kind == "serial":
+            raise ValueError(
+                f"{job} does not take {named[0] if named else 'noise=' + repr(self.kind)}, as it "
+                "needs independent rows; use compare, or analyse the clusters' means"
+            )
+
+
+IID = NoiseRequest("iid")
+
+
+class Noise(NamedTuple):
+    """The model that was used: "iid", "unequal", "clustered" or "serial"; and why, if notable."""
+
+    kind: str
+    why: str = ""
+
+    def facts(self) -> list[tuple[str, str]]:
+        return [("noise", f"{self.kind}: {self.why}")] if self.why else []
+
+    def in_words(self) -> str:
+        """A phrase for a report, which is empty for the papers' own noise."""
+        names = {"unequal": "unequal variances", "serial": "serial correlation"}
+        return "" if self.kind == "iid" else f"; allowing for {names.get(self.kind, 'clusters')}"
+
+
+PLAIN = Noise("iid")
+ASKED = "as you asked"
+
+
+def assumed(kind: str) -> Noise:
+    """The noise of SufficientStatistics."""
+    if kind != "auto":
+        raise ValueError(
+            f"noise={kind!r} needs the rows, which SufficientStatistics do not keep; give the "
+            "table itself, or a dask DataFrame"
+        )
+    return Noise("iid", "assumed, as SufficientStatistics keep no rows to check")

@@ -1,0 +1,115 @@
+"""The sandwich for independent rows of any variances (HC2), and its degrees of freedom.
+
+Let u_i be row i of the tested columns of Q, and a_i = u_i / √(1 - h_i). Then S = Σ e_i² a_i a_i'
+estimates the covariance of U'y. Under iid noise its own variance comes from the sums over pairs of
+rows of (a_i'a_j)² M_ij², where M = I - H is the residual maker. As H_ij = q_i'q_j, the part in H is
+a sum of squares of small matrices, and no n × n one is needed.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley._kernels.residuals import LEAST_SLACK, add_by_group
+from lindley.checks import Array
+from lindley.design import Design, Rows, Sums
+from lindley.linear.nested import NestedFit
+from lindley.noise.projection import Projected, Projector
+
+# Past this much arithmetic, a_i'a_j is replaced by its bound |a_i| |a_j|. That is exact for
+# factors, and otherwise lowers the degrees of freedom by a share of about k / n.
+_MOST_WORK, _MOST_VALUES = 3e8, 4e6
+
+
+class Spread(NamedTuple):
+    """S, the estimated covariance of U'y, with its trace and the trace of its square.
+
+    S is near a Wishart matrix on `eta` degrees of freedom, and its trace near a χ² on `nu`. It is
+    None if it is too large to form, as the tested factor is absorbed.
+    """
+
+    covariance: Array | None
+    trace: float
+    trace_of_square: float
+    eta: float
+    nu: float
+
+    @classmethod
+    def of(cls, covariance: Array, all_pairs: float, trace_pairs: float) -> Spread:
+        """From the iid sums Σ tr(P²) + tr(P)² and Σ |P|², over the covariances P of pairs of scores."""
+        q, trace = len(covariance), float(np.trace(covariance))
+        eta, nu = q * (q + 1) / max(all_pairs, 1e-300), q * q / max(trace_pairs, 1e-300)
+        return cls(covariance, trace, float(np.square(covariance).sum()), eta, nu)
+
+
+def row_spread(design: Design, fit: NestedFit) -> Spread:
+    projector, q = Projector.of(design.root, fit), fit.k - fit.k_null
+    variance, k = fit.rss / (fit.n - fit.k), len(projector.triangle)
+    if projector.absorbed is not None and projector.tests_levels:
+        trace, alone, variances, shares = design.total(partial(_level_sums, projector, variance))
+        mass = projector.absorbed.mass
+        nu = q * q / (alone + np.square(shares / mass).sum())
+        return Spread(None, float(trace), float(np.square(variances / mass).sum()), 0.0, float(nu))
+    n_levels = 0 if projector.level_leverage is None else len(projector.level_leverage)
+    exact = fit.n * (q * k) ** 2 <= _MOST_WORK and q * q * k * (k + n_levels) <= _MOST_VALUES
+    covariance, alone, pairs, by_level = design.total(partial(_sums, projector, variance, exact))
+
+    def pair_sum(pairs: Array, by_level: Array) -> float:
+        total = alone + np.square(pairs).sum()
+        if projector.level_leverage is not None:
+            # An absorbed factor adds √(w_i w_j) / mass to H_ij within each level.
+            inverse = projector.level_leverage
+            total += np.square(by_level[..., 0].T * inverse).sum()
+            total += 2 * (np.square(by_level[..., 1:]).sum(axis=-1).T * inverse).sum()
+        return float(total)
+
+    diagonal = slice(None, None, q + 1) if exact else slice(None)
+    traces = pair_sum(pairs[diagonal].sum(axis=0), by_level[:, diagonal].sum(axis=1))
+    return Spread.of(covariance, 2 * pair_sum(pairs, by_level), traces)
+
+
+def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array, Array]:
+    """Each row's own variance e² / (1 - h)^power, and 1 / (1 - h). A row with h = 1 gets `pooled`, 0."""
+    has_residual = 1 - part.leverage > LEAST_SLACK
+    inverse = has_residual / np.maximum(1 - part.leverage, LEAST_SLACK)
+    return np.where(has_residual, np.square(part.residuals) * inverse**power, pooled), inverse
+
+
+def _sums(projector: Projector, pooled: float, exact: bool, rows: Rows) -> Sums:
+    """S; Σ |a|⁴ (1 - 2h); Σ (a a') ⊗ (q q'); and by level, Σ (a a') ⊗ (w, √w q)."""
+    k, q = len(projector.triangle), len(projector.triangle) - projector.n_kept
+    n_levels = 0 if projector.level_leverage is None else len(projector.level_leverage)
+    width = q * q if exact else 1
+    covariance, alone = np.zeros((q, q)), np.zeros(())
+    pairs, by_level = np.zeros((width, k, k)), np.zeros((n_levels, width, k + 1))
+    for part in projector.chunks(rows, width * k):
+        variances, inverse = row_variances(part, pooled)
+        u, shares = part.q[projector.n_kept :], part.tested * inverse
+        covariance += (u * variances) @ u.T
+        alone += np.square(shares) @ (1 - 2 * part.leverage)
+        products = (u[:, None] * (u * inverse)).reshape(width, -1) if exact else shares[None]
+        pairs += ((products[:, None] * part.q).reshape(width * k, -1) @ part.q.T).reshape(
+            pairs.shape
+        )
+        if rows.groups is not None and n_levels:
+            weights = np.broadcast_to(part.weights, len(shares))
+            right = np.vstack([weights, np.sqrt(weights) * part.q])
+            add_by_group(products, right, rows.groups.codes[part.span], by_level)
+    return Sums((covariance, alone, pairs, by_level))
+
+
+def _level_sums(projector: Projector, pooled: float, rows: Rows) -> Sums:
+    """For a tested factor that is absorbed: tr S, Σ |a|⁴ (1 - 2h), and two weighted level sums."""
+    assert rows.groups is not None
+    trace, alone, by_level = np.zeros(()), np.zeros(()), np.zeros((rows.groups.n_levels, 1, 2))
+    for part in projector.chunks(rows):
+        variances, inverse = row_variances(part, pooled)
+        trace += variances @ part.tested
+        alone += np.square(part.tested * inverse) @ (1 - 2 * part.leverage)
+        weights = np.full((1, len(inverse)), part.weights)
+        right = np.array([variances, part.tested * inverse])
+        add_by_group(weights, right, rows.groups.codes[part.span], by_level)
+    return Sums((trace, alone, by_level[:, 0, 0], by_level[:, 0, 1]))

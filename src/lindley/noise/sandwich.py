@@ -1,0 +1,179 @@
+"""The marginal likelihood of linear models under unequal variances or clusters.
+
+The tested columns get a robust F test. The Bayes factor is the usual one at the ratio of sums of
+squares whose classical F test has that same p-value, so under the null it has the papers' own law.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.design import Design, Model, Rows
+from lindley.linear.nested import NestedFit
+from lindley.marginal.g_prior import GPriorMarginal, loadings_of, other_priors
+from lindley.marginal.integrals import one_log_bf
+from lindley.marginal.posterior import Posterior
+from lindley.marginal.targets import Targets
+from lindley.noise import f_tails
+from lindley.noise.clusters import cluster_spread
+from lindley.noise.projection import Projector
+from lindley.noise.rows import Spread, row_spread
+from lindley.priors import MixingLaw, Numbers, Prior
+
+if TYPE_CHECKING:
+    from lindley.marginal.interface import Marginal
+
+# Below this many degrees of freedom a few rows of high leverage may be weighted down, if that
+# raises the number by half. The cap is twice the tenth largest tested leverage.
+_FEW_DF, _WORTHWHILE, _UNCAPPED = 15, 1.5, 10
+
+
+class RobustTest(NamedTuple):
+    """An F test from a sandwich. The classical test has its p-value at `f2`.
+
+    `inflation` is the variance in the tested directions over that which iid noise would have.
+    """
+
+    spread: Spread
+    f: float
+    df_num: float
+    df_den: float
+    log_p: float
+    f2: float
+    inflation: float
+
+    @classmethod
+    def of(cls, fit: NestedFit, spread: Spread) -> RobustTest:
+        q, df, along = fit.k - fit.k_null, fit.n - fit.k, fit.triangle[len(fit.kept) :, -1]
+        eta, inflation = min(spread.eta, 1e15), spread.trace / (q * fit.rss / df)
+        # No direction is known better than to rounding, even if its rows are all fitted exactly.
+        least = 1e-12 * fit.rss / df
+        if spread.covariance is not None and (eta >= 2 * q or q == 1):
+            # Hotelling's test, with the Wald statistic y'U S⁻¹ U'y.
+            wald = along @ np.linalg.solve(spread.covariance + least * np.eye(q), along)
+            df_num, df_den = float(q), eta - q + 1
+            f = wald * df_den / (eta * q)
+        else:
+            # Box's test, as S is too rough to invert.
+            df_num = min(max(spread.trace**2 / (spread.trace_of_square + 1e-300), 1), q)
+            f, df_den = along @ along / (spread.trace + least), min(spread.nu, 1e15)
+        df_den = min(df_den, df)
+        log_p = f_tails.log_tail(f * df_num / df_den, df_num, df_den)
+        return cls(spread, float(f), df_num, df_den, log_p, f_tails.f2_at(log_p, q, df), inflation)
+
+
+@dataclass(frozen=True)
+class _AtSize(Prior):
+    """A prior on g as it would be for `size` rows."""
+
+    prior: Prior
+    size: float
+
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
+        # Not every prior is defined for fewer rows than columns.
+        law, offset, scale = self.prior.law(self.size, k)
+        return law, np.maximum(offset, 0), scale
+
+
+class SandwichMarginal:
+    """A `Marginal` for some models, whose robust `tests` against the base were made beforehand."""
+
+    def __init__(
+        self, plain: GPriorMarginal, tests: dict[Model, RobustTest], prior: Prior, n_clusters: int
+    ) -> None:
+        self.plain, self.tests, self.prior, self.n_clusters = plain, tests, prior, n_clusters
+        self.design, self.base = plain.design, plain.base
+
+    @classmethod
+    def of(cls, design: Design, plain: GPriorMarginal, models: list[Model]) -> SandwichMarginal:
+        """`plain` is the iid marginal of the same design, which still has its rows here."""
+        spread_of = cluster_spread if design.n_clusters else row_spread
+        fits = {model: plain.least_squares(model) for model in models}
+        spreads = {model: spread_of(design, fit) for model, fit in fits.items() if fit.tested}
+        first = models[0]
+        may_cap = len(models) == 1 and not design.n_clusters and fits[first].n > 2 * _UNCAPPED
+        if may_cap and 0 < spreads[first].eta < _FEW_DF:
+            capped = _with_capped_leverage(design, fits[first])
+            weighted = GPriorMarginal(capped, plain.base, plain.prior)
+            fit = weighted.least_squares(first)
+            if fit.k == fits[first].k and fit.rss:
+                spread = row_spread(capped, fit)
+                if spread.eta > _WORTHWHILE * spreads[first].eta:
+                    plain, fits, spreads = weighted, {first: fit}, {first: spread}
+        tests = {model: RobustTest.of(fits[model], spread) for model, spread in spreads.items()}
+        return cls(plain, tests, plain.prior, design.n_clusters)
+
+    def least_squares(self, model: Model) -> NestedFit:
+        return self.plain.least_squares(model)
+
+    def score(self, model: Model) -> float:
+        if model not in self.tests:
+            return 0.0
+        fit = self.least_squares(model)
+        return one_log_bf(self._prior(model), self.tests[model].f2, fit.n, fit.k, fit.k_null)
+
+    def posterior(self, model: Model, targets: Targets) -> Posterior:
+        """The estimates are those of least squares, and the tested part's variance comes from S."""
+        fit, test = self.least_squares(model), self.tests[model]
+        posterior, spread = self.plain.posterior(model, targets), test.spread
+        estimates, q = posterior.estimates, fit.k - fit.k_null
+        if spread.covariance is None:
+            iid = fit.rss * (1 + fit.f2) / (fit.n - fit.k_null)
+            variance = estimates.shrunk_variance * (spread.trace / q / iid)
+        else:
+            loadings = loadings_of(fit.triangle, targets.linear[fit.order[:-1]])[len(fit.kept) :]
+            variance = np.einsum("ip,ip->p", loadings, spread.covariance @ loadings)[None]
+        # A posterior's variances are the null's, which the fit then brings down by 1 + f2.
+        assert estimates.flat_variance is not None
+        estimates = estimates._replace(
+            shrunk_variance=variance * (1 + test.f2),
+            flat_variance=estimates.flat_variance * ((1 + test.f2) / (1 + fit.f2)),
+        )
+        # One contrast among many groups rests on two of them.
+        df = min(spread.eta or math.inf, 2 * spread.nu / q, fit.n - fit.k)
+        return replace(
+            posterior,
+            prior=self._prior(model),
+            f2=np.array([test.f2]),
+            estimates=estimates,
+            robust_df=df if targets.are_coefficients else None,
+        )
+
+    def alternatives(self) -> dict[str, Marginal]:
+        return {
+            str(prior): SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
+            for prior in other_priors(self.prior)
+        }
+
+    def _prior(self, model: Model) -> Prior:
+        """With clusters, the prior is that of as many independent rows as the data are worth."""
+        if not self.n_clusters:
+            return self.prior
+        n = self.design.root.n
+        return _AtSize(
+            self.prior, min(max(n / (self.tests[model].inflation or 1), self.n_clusters), n)
+        )
+
+
+def _with_capped_leverage(design: Design, fit: NestedFit) -> Design:
+    """The weights depend on the predictors alone, so a test with them is as valid as one without."""
+    projector = Projector.of(design.root, fit)
+    largest = np.sort(np.concatenate(design.gather(partial(_largest_leverages, projector))))
+    cap = max(2 * largest[-_UNCAPPED], 1e-8 * largest[-1])
+    return design.reweighted(partial(_capping_weights, projector, cap))
+
+
+def _largest_leverages(projector: Projector, rows: Rows) -> Array:
+    tops = [np.sort(part.tested)[-_UNCAPPED:] for part in projector.chunks(rows)]
+    return np.concatenate([np.empty(0), *tops])
+
+
+def _capping_weights(projector: Projector, cap: float, rows: Rows) -> Array:
+    parts = [cap / np.maximum(part.tested, cap) for part in projector.chunks(rows)]
+    return np.concatenate([np.empty(0), *parts])
