@@ -86,6 +86,9 @@ def select(
     *,
     kept: ArrayLike | None = None,
     intercept: bool = True,
+    noise: str = "auto",
+    cluster: ArrayLike | None = None,
+    time: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     model_prior: str | ModelPrior = "auto",
     max_size: int | None = None,
@@ -117,5 +120,6 @@ def select(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
     blocks = {"kept": kept, "candidates": candidates}
-    design = design_of_arrays(y, blocks, intercept, weights, threads, progress)
+    request = NoiseRequest.of(noise, cluster, time)
+    design = design_of_arrays(y, blocks, intercept, weights, threads, progress, request)
     return select_terms(design, design.models[1], options, diagnose=False)

@@ -87,10 +87,11 @@ class Groups(NamedTuple):
 
 
 class Time(NamedTuple):
-    """A distinct moment for each row, and what the user knows those by."""
+    """A distinct moment for each row, what the user knows those by, and whether they said so."""
 
     name: str
     values: Array
+    is_given: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    prior, model_prior, max_size, method, tolerance
+    noise, prior, model_prior, max_size, method, tolerance
         As in `lindley.select`.
     threshold : float
         `transform` keeps the features whose inclusion probability is at least this.
@@ -58,6 +58,7 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        noise: str = "auto",
         prior: str | Prior = "intrinsic",
         model_prior: str | ModelPrior = "auto",
         max_size: int | None = None,
@@ -67,6 +68,7 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
+        self.noise = noise
         self.prior = prior
         self.model_prior = model_prior
         self.max_size = max_size
@@ -84,6 +86,7 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
         self.selection_ = arrays.select(
             y,
             X if names is None else pd.DataFrame(X, columns=names, copy=False),
+            noise=self.noise,
             prior=self.prior,
             model_prior=self.model_prior,
             max_size=self.max_size,

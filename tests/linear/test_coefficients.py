@@ -91,7 +91,7 @@ def log_tail(t, df):
 def test_one_sided_tests_hold_far_into_the_tail(prior, n, slope, rng):
     x, z = rng.normal(size=(2, n))
     y = slope * x + z + rng.normal(size=n)
-    found = compare(y, x, kept=z, prior=prior)
+    found = compare(y, x, kept=z, noise="iid", prior=prior)
     log_weight, location, scale, df = mixture(y, x, z, prior)
     t = (location / scale).ravel()
     against = special.logsumexp(log_weight + [log_tail(abs(one), df) for one in t])

@@ -21,7 +21,7 @@ LOG_PRIOR = 0.5 * math.log(0.125 / math.pi) - T / 2 - 0.125 * np.exp(-T) + math.
 
 
 def curvature(x, y, **options):
-    return lindley.arrays.compare(y, kept=x, curved=x, **options)
+    return lindley.arrays.compare(y, kept=x, curved=x, noise="iid", **options)
 
 
 def positions(x):

@@ -70,7 +70,7 @@ def assert_same(ours, theirs, *names, atol=1e-8):
 def test_comparison_is_that_of_the_dummies(data, both, full, null, base, weights):
     base = base and f"y ~ {base}"
     ours, theirs = both(
-        lindley.compare, f"y ~ {full}", f"y ~ {null}", data, base=base, weights=weights
+        lindley.compare, f"y ~ {full}", f"y ~ {null}", data, noise="iid", base=base, weights=weights
     )
     for name in ("n", "n_dropped", "k", "k_null", "tested"):
         assert getattr(ours, name) == getattr(theirs, name)

@@ -17,15 +17,6 @@ def test_clean_data_is_seldom_cautioned(n, rng):
     assert np.mean([cautioned() for _ in range(200)]) <= 0.05
 
 
-def test_changing_variance_is_cautioned_until_it_is_weighted(rng):
-    x = rng.lognormal(size=300)
-    data = pd.DataFrame({"x": x, "y": x + x * rng.normal(size=300)})
-    assert "weights=" in compare("y ~ x", "y ~ 1", data).cautions[0]
-    assert "weights=" in repr(compare(*(smf.ols(f, data).fit() for f in ("y ~ x", "y ~ 1"))))
-    assert compare("y ~ x", "y ~ 1", data, weights=x**-2).cautions == ()
-    assert lindley.arrays.compare(data["y"], x).cautions == ()
-
-
 def test_dummy_per_subject_cannot_favour_the_null(rng):
     data = {"y": rng.normal(size=80), "id": np.arange(80) // 2, "after": np.arange(80) % 2}
     models = ("y ~ C(id) + after", "y ~ C(id)")

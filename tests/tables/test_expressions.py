@@ -36,7 +36,7 @@ def data(rng):
 
 def assert_is_the_column(term, table, y, values):
     values = pd.Series(values).astype(float)
-    found = compare(f"y ~ {term}", "y ~ 1", table)
+    found = compare(f"y ~ {term}", "y ~ 1", table, noise="iid")
     assert found.n == values.count()
     assert found.log_bf10 == pytest.approx(reference.compare(y, [values], [np.ones(len(y))]))
 
@@ -274,7 +274,7 @@ def test_a_formula_of_too_many_terms_is_refused_and_a_long_one_is_answered(rng):
     assert compare("y ~ .", "y ~ 1", table).k == 200
 
 
-def test_a_penalised_fit_is_refused_and_robust_errors_are_cautioned_about(data):
+def test_a_penalised_fit_is_refused(data):
     full, null = (smf.ols(formula, data) for formula in ("y ~ h", "y ~ 1"))
     for penalised in (
         full.fit_regularized(alpha=0.1),
@@ -283,4 +283,3 @@ def test_a_penalised_fit_is_refused_and_robust_errors_are_cautioned_about(data):
     ):
         with pytest.raises(ValueError, match="fit_regularized"):
             compare(penalised, null.fit())
-    assert "HC3" in compare(full.fit(cov_type="HC3"), null.fit()).cautions[0]

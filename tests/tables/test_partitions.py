@@ -23,7 +23,7 @@ FORMULAS = [
 @pytest.fixture
 def data(rng):
     a, noise = rng.normal(size=(2, 120))
-    table = pd.DataFrame({"a": a, "t": 1.7e9 + np.arange(120.0), "w": rng.uniform(1, 9, 120)})
+    table = pd.DataFrame({"a": a, "t": 1.7e9 + np.arange(120.0) // 2, "w": rng.uniform(1, 9, 120)})
     # Sorted, so that most partitions lack some level.
     table["g"], table["dose"] = np.repeat(list("rqp"), 40), np.repeat([10, 2, 1, 5], 30)
     table["declared"] = pd.Categorical(table.g, ["q", "unused", "r", "p"])

@@ -116,7 +116,9 @@ def winsorised(x):
     ],
 )
 def test_a_row_alone_is_predicted_as_it_was_fitted(data, term):
-    found = pickle.loads(pickle.dumps(compare(f"y ~ {term}", "y ~ 1", data, prior="bic")))
+    found = pickle.loads(
+        pickle.dumps(compare(f"y ~ {term}", "y ~ 1", data, noise="iid", prior="bic"))
+    )
     alone = np.array([found.predict(data[row : row + 1])[0] for row in range(80)])
     rss = np.square(data.y - alone).sum()
     assert rss / np.square(data.y - data.y.mean()).sum() == pytest.approx(found.rss_ratio)

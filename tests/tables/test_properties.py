@@ -96,7 +96,7 @@ def test_the_table_library_and_the_order_of_rows_change_nothing(draw):
 
 
 def test_select_agrees_with_compare_model_by_model(draw):
-    options = {"data": draw.table, "weights": draw.weights}
+    options = {"data": draw.table, "weights": draw.weights, "noise": "iid"}
     selection = lindley.select(draw.formula(), kept=draw.kept, top=1000, **options)
     null, averaged = draw.formula(draw.kept), np.zeros(ROWS)
     for terms, log_bf10, probability in selection.models:

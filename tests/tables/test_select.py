@@ -72,13 +72,6 @@ def test_a_power_of_timestamps_that_cannot_be_centred_is_cautioned_about(data):
     assert "centre" in " ".join(lindley.select("y ~ t + I((t / 60)**2)", data).cautions)
 
 
-def test_unequal_variances_get_a_caution_whichever_terms_are_chosen(data, rng):
-    data["y"] = data.a + np.exp(data.b.clip(-1, 1)) * rng.normal(size=120)
-    result = lindley.select("y ~ a + b + c", data)
-    assert result.models[0].terms == ("a",)
-    assert "variance" in result.cautions[0]
-
-
 def test_a_dummy_per_subject_gets_a_caution(rng):
     data = {"id": np.repeat(np.arange(30), 2), "a": np.tile([0, 1], 30), "y": rng.normal(size=60)}
     result = lindley.select("y ~ C(id) + a", data, kept="C(id)")
@@ -119,8 +112,8 @@ def test_bad_requests_are_refused_by_name(data, formula, options, message):
 
 def test_a_term_that_a_kept_one_absorbs_takes_nothing_from_the_others(r_data):
     children = r_data("nlme", "Orthodont")
-    result = lindley.select("distance ~ age + Sex + Subject", children, kept="Subject")
-    alone = lindley.compare("distance ~ age + Subject", children, test="age")
+    result = lindley.select("distance ~ age + Sex + Subject", children, kept="Subject", noise="iid")
+    alone = lindley.compare("distance ~ age + Subject", children, test="age", noise="iid")
     assert_allclose(result.coef, [alone.coef[0], 0])
     assert (result.inclusion[0], result.duplicates) == (pytest.approx(1), ())
     assert "Sex is absorbed by Subject" in repr(result)

@@ -26,10 +26,11 @@ def test_any_partition_merges_to_the_one_shot_answer(cuts, weights):
     merged = sum(SufficientStatistics.of(part, weights=weights) for part in parts)
     formula = "y ~ a + b + c + late"
     ours = lindley.compare(formula, "y ~ c", merged)
-    theirs = lindley.compare(formula, "y ~ c", data, weights=weights)
+    theirs = lindley.compare(formula, "y ~ c", data, noise="iid", weights=weights)
     assert ours.log_bf10 == pytest.approx(theirs.log_bf10, abs=1e-8)
     assert_allclose(ours.coef, theirs.coef, rtol=1e-8)
-    ours, theirs = lindley.select(formula, merged), lindley.select(formula, data, weights=weights)
+    ours = lindley.select(formula, merged)
+    theirs = lindley.select(formula, data, noise="iid", weights=weights)
     assert_allclose(ours.inclusion, theirs.inclusion, atol=1e-8)
     assert_allclose(ours.predict_interval(data), theirs.predict_interval(data), atol=1e-8)
 

@@ -63,7 +63,7 @@ def test_a_term_under_its_interactions_gets_the_type_three_test(data, terms, tes
 
     centred = data.assign(x=data.x - data.x.mean(), z=data.z - data.z.mean())
     right = anova_lm(smf.ols(f"y ~ {summed(terms)}", centred).fit(), typ=3).loc[summed(test)]
-    found = compare(f"y ~ {terms}", data, test=test)
+    found = compare(f"y ~ {terms}", data, test=test, noise="iid")
     assert (found.k - found.k_null, found.f_statistic) == pytest.approx((right.df, right.F))
     assert "type III" in repr(found)
 
@@ -83,8 +83,8 @@ def test_the_coefficient_is_the_effect_averaged_over_the_other_factor(data):
 def test_it_combines_with_a_base_and_with_sequential(data):
     through = compare("y ~ x + z", data, test="z", base="y ~ 1").log_bf10
     assert through == compare("y ~ x + z", "y ~ x", data, base="y ~ 1").log_bf10
-    path = lindley.sequential("y ~ a * b", data, test="b")
-    assert path.log_bf10[-1] == pytest.approx(compare("y ~ a * b", data, test="b").log_bf10)
+    path = lindley.sequential("y ~ a * b", data, test="b", noise="iid")
+    assert path.log_bf10[-1] == pytest.approx(compare("y ~ a * b", data, test="b").log_bf10_iid)
 
 
 @pytest.mark.parametrize(

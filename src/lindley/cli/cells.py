@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from lindley.inputs.columns import starts_as_dates
+
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # Each column's kind is judged on this many rows, and then applied to all.
 _SAMPLE = 20_000
@@ -32,6 +34,9 @@ def typed_columns(
         raise ValueError("the file has no rows below its header")
     texts = [set(values) - {None} for values in zip(*sample)]
     mark = decimal or _decimal_mark(texts, {at: names[at] for at in used})
+    # Dates by which the table is sorted give its order in time, even if no formula has them.
+    starts = enumerate(zip(*sample[:3]))
+    used = sorted({*used, *(at for at, first in starts if names[at] and starts_as_dates(first))})
     parts = [f"coalesce(regexp_full_match({columns[0]}, '{_TOTAL}'), false) AS total"]
     for at in used:
         reading = _reading(columns[at], texts[at], mark, decimal is not None)

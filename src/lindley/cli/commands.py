@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import lindley
 from lindley.cli.output import as_json
 from lindley.display.canvas import pyplot
+from lindley.noise.request import KINDS, NoiseRequest
 from lindley.priors import NAMED, as_prior
 from lindley.words import printable
 
@@ -25,6 +26,9 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
     shared.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
     shared.add_argument("--weights", metavar="COLUMN", help="precision weights")
+    shared.add_argument("--noise", default="auto", metavar="NAME", help=", ".join(KINDS))
+    shared.add_argument("--cluster", metavar="COLUMN", help="rows that share it may be dependent")
+    shared.add_argument("--time", metavar="COLUMN", help="the order of a series")
     shared.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_argument("--plot", metavar="OUT.png", help="also save the result's plot")
     reading = shared.add_argument_group("reading the file")
@@ -96,6 +100,7 @@ def _run(options: dict[str, Any]) -> str:
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
     as_prior(options["prior"])
+    NoiseRequest.of(options["noise"], options.get("cluster"), options.get("time"))
     try:
         "".encode(reading["encoding"])
     except LookupError:
@@ -109,8 +114,9 @@ def _run(options: dict[str, Any]) -> str:
     if plot:
         pyplot().switch_backend("agg")
     formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
-    if "weights" in options:
-        formulas += f" `{options['weights']}`"
+    for role in ("weights", "cluster", "time"):
+        if role in options:
+            formulas += f" `{options[role]}`"
     result = _answer(command, data=read_table(path, formulas, **reading), **options)
     if plot:
         result.plot()

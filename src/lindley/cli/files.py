@@ -92,7 +92,9 @@ def _parquet_columns(source: BinaryIO, path: str, formulas: str) -> tuple[pd.Dat
     try:
         file = pq.ParquetFile(source if source.seekable() else io.BytesIO(source.read()))
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        table = file.read([names[at] for at in _used(names, formulas)])
+        dates = [field.name for field in file.schema_arrow if pa.types.is_temporal(field.type)]
+        used = {*dates, *(names[at] for at in _used(names, formulas))}
+        table = file.read([name for name in names if name in used])
     except (pa.ArrowException, OSError):
         raise ValueError(f"{path} is a damaged Parquet file; write it again") from None
     return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True), names

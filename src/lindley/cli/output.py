@@ -12,7 +12,7 @@ import numpy as np
 # What results work out on request, beside their fields.
 _DERIVED = (
     *("bf10", "bf01", "f_statistic", "p_value", "log_bf_positive", "log_bf_negative"),
-    *("coef", "coef_sd", "prob_positive", "prob_negative"),
+    *("coef", "coef_sd", "prob_positive", "prob_negative", "inclusion_iid", "log_bf_inclusion_iid"),
 )
 
 

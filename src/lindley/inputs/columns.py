@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,8 @@ from lindley.inputs.variables import (
 )
 from lindley.linear.root import MOST_COLUMNS
 from lindley.words import nearest, shortened
+
+_ISO_DATE = re.compile(r"\d{4}(-[01]\d(-[0-3]\d|$)|Q[1-4]$)")
 
 
 class Table:
@@ -91,20 +93,26 @@ class Table:
             raise ValueError(f"{argument}=: {unknown_column(given, self.names)}")
         return given, self[given]
 
-    def dates(self) -> Iterator[tuple[str, Array]]:
-        """The columns whose type is one of dates, as days."""
+    def sorted_dates(self) -> Iterator[tuple[str, Array]]:
+        """The columns of dates, or of text such as 2024-01-31, that start in order; as days."""
         if isinstance(self._data, pd.DataFrame):
-            types = self._data.dtypes.tolist()
-            pairs = zip(map(str, self._data.columns.tolist()), types)
-            names = [n for n, t in pairs if t.kind == "M" or isinstance(t, pd.PeriodDtype)]
+            types = zip(map(str, self._data.columns.tolist()), self._data.dtypes.tolist())
+            names = [name for name, dtype in types if dtype.kind in "MOU"]
         elif isinstance(self._data, Mapping):
-            columns = ((name, self._data[key]) for name, key in self._keys.items())
-            names = [n for n, own in columns if _holds_dates(own) and len(own) == self.rows]
+            names = [
+                name for name, key in self._keys.items() if _is_column(self._data[key], self.rows)
+            ]
         else:
-            names = [n for n, t in self._data.schema.items() if str(t).startswith("Date")]
-        for name in names:
-            if self._copies.get(name, 1) == 1 and isinstance(column := self[name], Numbers):
-                yield name, column.values
+            types = self._data.schema.items()
+            names = [name for name, dtype in types if str(dtype).startswith(("Date", "String"))]
+        for name in (name for name in names if self._copies.get(name, 1) == 1):
+            column = self._data[self._keys[name]]
+            if starts_as_dates(getattr(column, "array", column)[:3]):
+                moments = pd.Series(_from_foreign(column))
+                if kind_of(moments) != "M":
+                    moments = pd.to_datetime(moments, errors="coerce", utc=True, format="ISO8601")
+                if isinstance(dates := as_variable(moments, name), Numbers):
+                    yield name, dates.values
 
     def _has(self, name: object) -> bool:
         return isinstance(name, str) and name in self._keys
@@ -174,8 +182,16 @@ def unknown_column(name: str, names: Sequence[str]) -> ValueError:
     return ValueError(f"there is no column {name!r}; did you mean {guess!r}{quoted}?")
 
 
-def _holds_dates(column: Any) -> bool:
-    return str(getattr(column, "dtype", "")).lower().startswith(("date", "period", "timestamp"))
+def starts_as_dates(cells: Iterable[object]) -> bool:
+    """Whether a column's first cells are distinct dates, or are written like them."""
+    texts = [str(cell) for cell in cells]
+    return len(set(texts)) == len(texts) > 1 and all(map(_ISO_DATE.match, texts))
+
+
+def _is_column(values: Any, rows: int | None) -> bool:
+    return (
+        len(values) == rows if isinstance(values, list) else getattr(values, "shape", ()) == (rows,)
+    )
 
 
 def _converted(column: Any, what: str) -> Variable:

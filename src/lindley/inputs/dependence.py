@@ -27,8 +27,8 @@ def with_dependence(rows: Rows, request: NoiseRequest, seen: Time | None) -> Row
         return rows._replace(clusters=_clusters(request.cluster, rows))
     if request.time is not None:
         return rows._replace(time=_given_time(request.time, rows))
-    if seen is None and request.kind == "serial":
-        seen = Time("row order", _places(rows).astype(np.float64))
+    if request.kind == "serial":
+        seen = (seen or Time("row order", _places(rows).astype(np.float64)))._replace(is_given=True)
     return rows if seen is None else rows._replace(time=seen)
 
 
@@ -90,7 +90,7 @@ def _given_time(given: tuple[str, Variable], rows: Rows) -> Time:
             f"time= has repeats: {first} and {second} have the same. It is for one series; for "
             "several subjects or firms over time, give cluster= instead"
         )
-    return Time(name, values)
+    return Time(name, values, is_given=True)
 
 
 def visible_time(

@@ -219,7 +219,7 @@ class TableReader:
                     )
                     if is_smoothed or name not in inputs:
                         inputs[name] = (own.values, own.is_date, is_smoothed)
-        return visible_time(table.index, evaluated.places, inputs, table.dates())
+        return visible_time(table.index, evaluated.places, inputs, table.sorted_dates())
 
     def _read_summary(self, request: Request) -> tuple[Layout, Root, Partitions | None]:
         data, weights, noise = self.source.data, self.source.weights, self.source.noise

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,8 @@ from lindley.checks import Seed, entry_point
 from lindley.design import INTERCEPT, Design, Model, Powers, Term, lower_powers
 from lindley.linear.nested import NestedFit, fit_nested
 from lindley.marginal import nesting
+from lindley.noise.request import PLAIN, Noise, NoiseRequest
+from lindley.noise.selection import selection_noise
 from lindley.priors import Prior, as_prior
 from lindley.results.selection import Selection
 from lindley.search.candidates import Candidates
@@ -22,6 +27,7 @@ from lindley.search.run import ModelWeights, Options, weigh_models
 
 # Listing this many margins takes a second or two.
 _MOST_MARGINS = 1_000_000
+_LIKELY = 0.1
 
 
 @entry_point
@@ -30,6 +36,9 @@ def select(
     data: Any,
     *,
     kept: str | Iterable[str] = (),
+    noise: str = "auto",
+    cluster: Any = None,
+    time: Any = None,
     prior: str | Prior = "intrinsic",
     model_prior: str | ModelPrior = "auto",
     max_size: int | None = None,
@@ -50,7 +59,7 @@ def select(
     ----------
     formula : str
         The largest model. ``"y ~ ."`` takes every other column.
-    data, prior, weights, threads, progress
+    data, noise, cluster, time, prior, weights, threads, progress
         As in `compare`.
     kept : str or sequence of str
         The formula's terms that are in every model. With the intercept they are the null.
@@ -86,7 +95,8 @@ def select(
     options = Options(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
-    reader = TableReader(Source(data, weights, caller_scope(), threads, progress))
+    request = NoiseRequest.of(noise, cluster, time)
+    reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request))
     parsed = reader.parse(formula, "formula")
     if parsed.smooths:
         raise ValueError(
@@ -114,7 +124,8 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
         raise ValueError("there are no free terms to choose among")
     names, columns = [term.name for term in free], [term.columns for term in free]
     candidates = Candidates.of(design.root, base.columns, columns, design.names, prior)
-    weighed = weigh_models(candidates, names, _margins(free), options)
+    search = partial(weigh_models, names=names, margins=_margins(free))
+    noise, candidates, weighed, as_iid = _search(design, base, free, candidates, search, options)
     averaged = Averaged.of(design, base, candidates, weighed)
     terms, inclusion = np.array(names, dtype=object), expit(weighed.log_odds)
     absorbed = np.array(candidates.columns)[~candidates.usable].tolist()
@@ -130,6 +141,7 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
         inclusion_error=weighed.error,
         prior_inclusion=expit(weighed.prior_log_odds),
         log_bf_inclusion=weighed.log_odds - weighed.prior_log_odds,
+        noise=noise.kind,
         columns=np.array(design.names, dtype=object)[candidates.columns],
         coef=averaged.coef,
         coef_sd=averaged.coef_sd,
@@ -148,10 +160,63 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
         redundant=(*redundant, *(design.coding.unused_levels if design.coding else ())),
         cautions=cautions,
         _absorbed=nesting.why_redundant(design, base.columns, absorbed) if absorbed else "",
+        _noise=noise,
+        _as_iid=as_iid,
         _effort=weighed.effort,
         _joint=weighed.found.averages.joint,
         _averaged=averaged,
     )
+
+
+def _search(
+    design: Design,
+    base: Model,
+    free: Sequence[Term],
+    plain: Candidates,
+    search: Callable[..., ModelWeights],
+    options: Options,
+) -> tuple[Noise, Candidates, ModelWeights, Callable[[], ModelWeights] | None]:
+    """The noise, the candidates and weights under it, and the iid search if that is another."""
+    if design.noise == "iid":
+        return PLAIN, plain, search(plain, options=options), None
+    # The papers' own answer is worked out on request, as it would have been now.
+    again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
+    first, large = None, free
+    if 2 * plain.widths.sum() > plain.df:
+        design, first = _without_time(design), search(plain, options=options)
+        large = _likely_terms(design, free, plain, first)
+    noise, fit, change = selection_noise(design, base, Model([*base.terms, *large]), plain.prior)
+    if change is None:
+        return noise, plain, first or search(plain, options=options), None
+    candidates = plain.transformed(fit, change)
+    as_iid = partial(search, plain, options=again)
+    return noise, candidates, search(candidates, options=options), as_iid
+
+
+def _likely_terms(
+    design: Design, free: Sequence[Term], candidates: Candidates, weighed: ModelWeights
+) -> list[Term]:
+    """Where the rows are too few to fit every term, those that a first search found likely."""
+    order = np.argsort(-weighed.log_odds, stable=True)
+    is_likely = expit(weighed.log_odds[order]) > _LIKELY
+    is_likely[0] = True
+    most = max(candidates.df // 2, candidates.widths[order[0]])
+    if design.n_clusters:
+        most = min(most, max(design.n_clusters // 2 - 1, candidates.widths[order[0]]))
+    chosen = order[is_likely & (np.cumsum(candidates.widths[order]) <= most)]
+    return [free[place] for place in np.sort(chosen)]
+
+
+def _without_time(design: Design) -> Design:
+    """Serial noise whitens every candidate, which takes a fit of them all."""
+    if design.rows is None or design.rows.time is None:
+        return design
+    if design.rows.time.is_given:
+        raise ValueError(
+            "under serial noise, select needs at least twice as many rows as candidate columns; "
+            "use fewer candidates"
+        )
+    return design._replace(rows=design.rows._replace(time=None))
 
 
 def _margins(terms: Sequence[Term]) -> list[tuple[int, ...]]:
@@ -181,7 +246,7 @@ def _cautions(
 
     n, best = design.root.n, [term for term in free if term.name in weighed.best[0].terms]
     largest, verdicts = fit_of(base.terms, free) if len(design.names) <= n else None, []
-    # The variance may follow a term that the mean does not, so check all if the rows allow.
+    # Labels may be among the terms that the mean does not follow, so check all if the rows allow.
     fit = largest if largest and 2 * len(design.names) <= n else fit_of(base.terms, best)
     # Each verdict costs a pass over the rows, and one row seldom decides among very many.
     if fit.rss and n * len(best) * len(design.names) ** 2 <= 1e7:

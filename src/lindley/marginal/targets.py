@@ -34,7 +34,7 @@ class Targets(NamedTuple):
     noise: float | Array = 0.0
     hidden: float | Array = 0.0
     are_coefficients: bool = False
-    # Each quantity's level of the absorbed factor, if they are predictions.
+    # Each quantity's level of the absorbed factor, or -1 for a coefficient that has none.
     groups: Array | None = None
 
 
@@ -116,7 +116,8 @@ class Coefficients(NamedTuple):
         unit = np.maximum(np.abs(self.matrix).max(axis=1), self.hidden_sd)
         linear = np.zeros((design.outcome, len(unit)))
         linear[self.columns] = self.matrix.T / unit
-        return Targets(linear, unit, {}, hidden=(self.hidden_sd / unit) ** 2, are_coefficients=True)
+        hidden = (self.hidden_sd / unit) ** 2
+        return Targets(linear, unit, {}, hidden=hidden, are_coefficients=True, groups=self.level)
 
 
 def _by_level(

@@ -98,33 +98,32 @@ def _unequal(design: Design, plain: Marginal, full: Model, null: Model) -> Choic
         return Choice(PLAIN, plain)
     from lindley.noise.sandwich import SandwichMarginal
 
-    return Choice(Noise("unequal", why), SandwichMarginal.of(design, plain, models))
+    marginal = SandwichMarginal.of(design, plain, models)
+    if marginal.design.original is not None:
+        why += "; a few rows of high leverage are weighted down"
+    return Choice(Noise("unequal", why), marginal)
 
 
 def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
     from lindley.noise import in_time
-    from lindley.noise.serial import SerialMarginal, Timeline
+    from lindley.noise.serial import SerialMarginal
 
     assert design.rows is not None
     assert design.rows.time is not None
-    name, cautions = design.rows.time.name, []
-    if design.noise == "serial":
-        serial = SerialMarginal(design, plain, Timeline.of(design.rows.time.values))
-    else:
-        found = in_time.contest(design, plain, full, null)
-        if found is None:
-            return Choice(PLAIN, plain)
-        serial = found.serial
-        as_iid, as_serial = _log_bf(plain, full, null), _log_bf(serial, full, null)
-        is_close = design.root.n < _SHORT_SERIES and abs(found.log_odds) < math.log(10)
-        if is_close and changes_verdict(as_iid, as_serial):
-            cautions.append(
-                f"So short a series cannot tell iid noise, under which BF10 is "
-                f"{bayes_factor(as_iid)}, from serial noise, under which it is "
-                f"{bayes_factor(as_serial)}. If you know which it has, give noise='iid' or 'serial'."
-            )
-        if found.log_odds <= 0:
-            return Choice(PLAIN, plain, tuple(cautions))
+    found, cautions = in_time.contest(design, plain, full, null), []
+    if found is None:
+        return Choice(PLAIN, plain)
+    serial, name = found.serial, design.rows.time.name
+    as_iid, as_serial = _log_bf(plain, full, null), _log_bf(serial, full, null)
+    is_close = design.root.n < _SHORT_SERIES and abs(found.log_odds) < math.log(10)
+    if is_close and changes_verdict(as_iid, as_serial):
+        cautions.append(
+            f"So short a series cannot tell iid noise, under which BF10 is {bayes_factor(as_iid)}, "
+            f"from serial noise, under which it is {bayes_factor(as_serial)}. If you know which it "
+            "has, give noise='iid' or noise='serial'."
+        )
+    if found.log_odds <= 0:
+        return Choice(PLAIN, plain, tuple(cautions))
     noise = Noise("serial", in_time.in_words(serial, full, name))
     adapt = partial(SerialMarginal, design, timeline=serial.timeline)
     return Choice(noise, serial, tuple(cautions), adapt)

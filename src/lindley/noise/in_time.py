@@ -36,9 +36,11 @@ def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contes
     rows, fit = design.rows, plain.least_squares(full)
     assert rows is not None
     assert rows.time is not None
+    timeline = Timeline.of(rows.time.values)
+    if design.noise == "serial":
+        return Contest(SerialMarginal(design, plain, timeline), math.inf)
     if fit.n - fit.k < _FEWEST_DF:
         return None
-    timeline = Timeline.of(rows.time.values)
     of_full, of_base = (e[timeline.order] for e in both_residuals(design, plain, full))
     # The odds need about this much, as serial noise pays for its parameters.
     least = math.sqrt(max(2, math.log(fit.n) - 3))
@@ -49,7 +51,7 @@ def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contes
     base_iid = serial.whitening(plain.base).log_marginal_at(WHITE)
     full_iid, null_iid = (base_iid + plain.score(model) for model in (full, null))
     try:
-        if is_white and serial.log_marginal(null) < full_iid - 3:
+        if is_white and serial.log_marginal(plain.base) < full_iid - 3:
             return None
         # The two marginals cut a series short in different ways, which must not favour either.
         full_iid = max(full_iid, serial.whitening(full).log_marginal_at(WHITE))

@@ -90,7 +90,9 @@ class Projector(NamedTuple):
             order = [*order[:-1], self.absorbed.columns.start]
             scaling = np.ascontiguousarray(np.delete(scaling, self.absorbed.columns, axis=1))
         for span in spans(len(rows.outcome), height or chunk_height(scaling.shape[1])):
-            roots = None if rows.weights is None else np.sqrt(rows.weights[span]) * self.root_unit
+            roots = None
+            if rows.weights is not None or self.root_unit != 1:
+                roots = np.sqrt(self._weights(rows, span)) * np.ones(len(rows.outcome[span]))
             levels = None
             if self.level_leverage is not None and rows.groups is not None:
                 codes = rows.groups.codes[span]
@@ -102,7 +104,7 @@ class Projector(NamedTuple):
         """The rows of Q, few enough at a time for them and `width` more columns to stay in cache."""
         height = max(256, (1 << 17) // (len(self.order) + 4 + width))
         for span, kernel in self.passes(rows, height):
-            weights = 1.0 if rows.weights is None else rows.weights[span] * self.root_unit**2
+            weights = self._weights(rows, span)
             values = kernel.project()
             residuals, null_leverage, tested, gap = values[-4:]
             yield Projected(
@@ -115,6 +117,9 @@ class Projector(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         q, *others = (np.concatenate([part[at] for part in parts], axis=-1) for at in range(1, 6))
-        weights = 1.0 if rows.weights is None else rows.weights * self.root_unit**2
+        weights = self._weights(rows, slice(None))
         residuals, leverage, tested, gap = others
         return Projected(slice(None), q, residuals, leverage, tested, gap, weights)
+
+    def _weights(self, rows: Rows, span: slice) -> Array | float:
+        return (1.0 if rows.weights is None else rows.weights[span]) * self.root_unit**2

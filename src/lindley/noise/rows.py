@@ -8,6 +8,7 @@ a sum of squares of small matrices, and no n × n one is needed.
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -25,10 +26,11 @@ _MOST_WORK, _MOST_VALUES = 3e8, 4e6
 
 
 class Spread(NamedTuple):
-    """S, the estimated covariance of U'y, with its trace and the trace of its square.
+    """S, the estimated covariance of U'y, with estimates of its trace and that of its square.
 
     S is near a Wishart matrix on `eta` degrees of freedom, and its trace near a χ² on `nu`. It is
-    None if it is too large to form, as the tested factor is absorbed.
+    None if it is too large to form, as the tested factor is absorbed; `by_level` then has the
+    variance of each level's mean.
     """
 
     covariance: Array | None
@@ -36,6 +38,8 @@ class Spread(NamedTuple):
     trace_of_square: float
     eta: float
     nu: float
+    by_level: Array | None = None
+    nu_observed: float = math.inf
 
     @classmethod
     def of(cls, covariance: Array, all_pairs: float, trace_pairs: float) -> Spread:
@@ -49,13 +53,19 @@ def row_spread(design: Design, fit: NestedFit) -> Spread:
     projector, q = Projector.of(design.root, fit), fit.k - fit.k_null
     variance, k = fit.rss / (fit.n - fit.k), len(projector.triangle)
     if projector.absorbed is not None and projector.tests_levels:
-        trace, alone, variances, shares = design.total(partial(_level_sums, projector, variance))
+        trace, alone, fourths, variances, shares = design.total(
+            partial(_level_sums, projector, variance)
+        )
         mass = projector.absorbed.mass
         nu = q * q / (alone + np.square(shares / mass).sum())
-        return Spread(None, float(trace), float(np.square(variances / mass).sum()), 0.0, float(nu))
+        squares = float(np.square(variances / mass).sum())
+        spread = Spread(None, float(trace), squares, 0.0, float(nu), variances / mass**2)
+        return _allowing_for_noise(spread, fourths)
     n_levels = 0 if projector.level_leverage is None else len(projector.level_leverage)
     exact = fit.n * (q * k) ** 2 <= _MOST_WORK and q * q * k * (k + n_levels) <= _MOST_VALUES
-    covariance, alone, pairs, by_level = design.total(partial(_sums, projector, variance, exact))
+    covariance, alone, fourths, pairs, by_level = design.total(
+        partial(_sums, projector, variance, exact)
+    )
 
     def pair_sum(pairs: Array, by_level: Array) -> float:
         total = alone + np.square(pairs).sum()
@@ -68,7 +78,21 @@ def row_spread(design: Design, fit: NestedFit) -> Spread:
 
     diagonal = slice(None, None, q + 1) if exact else slice(None)
     traces = pair_sum(pairs[diagonal].sum(axis=0), by_level[:, diagonal].sum(axis=1))
-    return Spread.of(covariance, 2 * pair_sum(pairs, by_level), traces)
+    spread = Spread.of(covariance, 2 * pair_sum(pairs, by_level), traces)
+    return _allowing_for_noise(spread, fourths)
+
+
+def _allowing_for_noise(spread: Spread, fourth_powers: Array) -> Spread:
+    """Correct Box's degrees of freedom, given Σ |a|⁴ e⁴ / (1 - h), by E z⁴ = 3 (E z²)².
+
+    Two thirds of that sum is noise in tr S². One third is half the variance of tr S, which exceeds
+    that under iid noise if a few rows are very noisy.
+    """
+    third = max(float(fourth_powers) / 3, 1e-300)
+    return spread._replace(
+        trace_of_square=max(spread.trace_of_square - 2 * third, spread.trace_of_square / 3),
+        nu_observed=min(spread.nu, max(spread.trace**2 / third, 1.0)),
+    )
 
 
 def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array, Array]:
@@ -79,17 +103,18 @@ def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array
 
 
 def _sums(projector: Projector, pooled: float, exact: bool, rows: Rows) -> Sums:
-    """S; Σ |a|⁴ (1 - 2h); Σ (a a') ⊗ (q q'); and by level, Σ (a a') ⊗ (w, √w q)."""
+    """S; Σ |a|⁴ (1 - 2h); Σ |a|⁴ e⁴ / (1 - h); Σ (a a') ⊗ (q q'); and by level, Σ (a a') ⊗ (w, √w q)."""
     k, q = len(projector.triangle), len(projector.triangle) - projector.n_kept
     n_levels = 0 if projector.level_leverage is None else len(projector.level_leverage)
     width = q * q if exact else 1
-    covariance, alone = np.zeros((q, q)), np.zeros(())
+    covariance, alone, fourths = np.zeros((q, q)), np.zeros(()), np.zeros(())
     pairs, by_level = np.zeros((width, k, k)), np.zeros((n_levels, width, k + 1))
     for part in projector.chunks(rows, width * k):
         variances, inverse = row_variances(part, pooled)
         u, shares = part.q[projector.n_kept :], part.tested * inverse
         covariance += (u * variances) @ u.T
         alone += np.square(shares) @ (1 - 2 * part.leverage)
+        fourths += np.square(part.tested * variances) @ inverse
         products = (u[:, None] * (u * inverse)).reshape(width, -1) if exact else shares[None]
         pairs += ((products[:, None] * part.q).reshape(width * k, -1) @ part.q.T).reshape(
             pairs.shape
@@ -98,18 +123,20 @@ def _sums(projector: Projector, pooled: float, exact: bool, rows: Rows) -> Sums:
             weights = np.broadcast_to(part.weights, len(shares))
             right = np.vstack([weights, np.sqrt(weights) * part.q])
             add_by_group(products, right, rows.groups.codes[part.span], by_level)
-    return Sums((covariance, alone, pairs, by_level))
+    return Sums((covariance, alone, fourths, pairs, by_level))
 
 
 def _level_sums(projector: Projector, pooled: float, rows: Rows) -> Sums:
-    """For a tested factor that is absorbed: tr S, Σ |a|⁴ (1 - 2h), and two weighted level sums."""
+    """For a tested factor that is absorbed: tr S, the next two of `_sums`, and two sums by level."""
     assert rows.groups is not None
-    trace, alone, by_level = np.zeros(()), np.zeros(()), np.zeros((rows.groups.n_levels, 1, 2))
+    trace, alone, fourths = np.zeros(()), np.zeros(()), np.zeros(())
+    by_level = np.zeros((rows.groups.n_levels, 1, 2))
     for part in projector.chunks(rows):
         variances, inverse = row_variances(part, pooled)
         trace += variances @ part.tested
         alone += np.square(part.tested * inverse) @ (1 - 2 * part.leverage)
+        fourths += np.square(part.tested * variances) @ inverse
         weights = np.full((1, len(inverse)), part.weights)
         right = np.array([variances, part.tested * inverse])
         add_by_group(weights, right, rows.groups.codes[part.span], by_level)
-    return Sums((trace, alone, by_level[:, 0, 0], by_level[:, 0, 1]))
+    return Sums((trace, alone, fourths, by_level[:, 0, 0], by_level[:, 0, 1]))

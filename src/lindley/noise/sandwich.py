@@ -62,7 +62,10 @@ class RobustTest(NamedTuple):
         else:
             # Box's test, as S is too rough to invert.
             df_num = min(max(spread.trace**2 / (spread.trace_of_square + 1e-300), 1), q)
-            f, df_den = along @ along / (spread.trace + least), min(spread.nu, 1e15)
+            f, df_den = (
+                along @ along / (spread.trace + least),
+                min(spread.nu, spread.nu_observed, 1e15),
+            )
         df_den = min(df_den, df)
         log_p = f_tails.log_tail(f * df_num / df_den, df_num, df_den)
         return cls(spread, float(f), df_num, df_den, log_p, f_tails.f2_at(log_p, q, df), inflation)
@@ -125,7 +128,7 @@ class SandwichMarginal:
         estimates, q = posterior.estimates, fit.k - fit.k_null
         if spread.covariance is None:
             iid = fit.rss * (1 + fit.f2) / (fit.n - fit.k_null)
-            variance = estimates.shrunk_variance * (spread.trace / q / iid)
+            variance = estimates.shrunk_variance * (self._level_variance(spread, q, targets) / iid)
         else:
             loadings = loadings_of(fit.triangle, targets.linear[fit.order[:-1]])[len(fit.kept) :]
             variance = np.einsum("ip,ip->p", loadings, spread.covariance @ loadings)[None]
@@ -150,6 +153,16 @@ class SandwichMarginal:
             str(prior): SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
             for prior in other_priors(self.prior)
         }
+
+    def _level_variance(self, spread: Spread, q: int, targets: Targets) -> Array | float:
+        """The noise's variance in the levels of an absorbed factor that each quantity rests on."""
+        absorbed, coding, levels = self.design.root.absorbed, self.design.coding, targets.groups
+        if levels is None or absorbed is None or coding is None or spread.by_level is None:
+            return spread.trace / q
+        robust, as_iid = spread.by_level[levels], 1 / absorbed.mass[levels]
+        if targets.are_coefficients and coding.has_reference_level:
+            robust, as_iid = robust + spread.by_level[0], as_iid + 1 / absorbed.mass[0]
+        return np.where(levels >= 0, robust / as_iid, spread.trace / q)
 
     def _prior(self, model: Model) -> Prior:
         """With clusters, the prior is that of as many independent rows as the data are worth."""

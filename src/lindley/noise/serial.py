@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from scipy.special import expit
@@ -41,7 +41,7 @@ from lindley.smooth.priors import (
 )
 
 if TYPE_CHECKING:
-    from lindley.marginal.interface import Marginal
+    from lindley.marginal.interface import Marginal, SmoothMarginal
     from lindley.smooth.expansions import Truncated
     from lindley.smooth.terms import SmoothTerm
 
@@ -237,22 +237,28 @@ class SerialMarginal:
         return self.whitening(model).integrated.log_total
 
     def whitening(self, model: Model) -> Whitening:
-        """A model's columns, with series that are long enough at the most probable noise."""
         if model not in self._whitenings:
-            length = fixed_length(self.smooth)
-            whitening, stretch = self._lay_out(model, 1), 1
-            while length is None and len(model.smooths) > len(self.base.smooths):
-                mode, now = whitening.mode(), whitening.log_marginal_at(whitening.mode())
-                longer = self._lay_out(model, 2 * stretch)
-                if len(longer.triangle) > _MOST_COLUMNS:
-                    break
-                if abs(longer.log_marginal_at(mode) - now) < _TOLERANCE + 0.005 * abs(
-                    now - self.log_marginal(self.base)
-                ):
-                    break
-                whitening, stretch = longer, 2 * stretch
-            self._whitenings[model] = whitening
+            self._whitenings[model] = self._long_enough(model)
         return self._whitenings[model]
+
+    def _long_enough(self, model: Model) -> Whitening:
+        """A model's columns, with series that are long enough at the most probable noise."""
+        whitening = self._lay_out(model, 1)
+        if fixed_length(self.smooth) or len(model.smooths) == len(self.base.smooths):
+            return whitening
+        # A fast wave, such as the seasons, can lie beyond terms that add nothing. No series need
+        # be longer than under iid noise, where it has to take up the correlation as well.
+        longest, stretch = cast("SmoothMarginal", self.plain).series_length(model)[0], 1
+        longer, now = whitening, whitening.log_marginal_at(whitening.mode())
+        while longer.series[-1].length < min(max(longest, 64), self.design.root.n):
+            stretch *= 2
+            if sum(self._series(term, stretch).width for term in model.smooths) > _MOST_COLUMNS:
+                break
+            longer = self._lay_out(model, stretch)
+            gain = longer.log_marginal_at(whitening.mode()) - now
+            if abs(gain) > _TOLERANCE + 0.005 * abs(now - self.log_marginal(self.base)):
+                whitening, now = longer, longer.log_marginal_at(longer.mode())
+        return whitening
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         whitening = self.whitening(model)

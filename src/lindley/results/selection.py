@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit
 
 from lindley.checks import Array, number, one_of
 from lindley.design import NewData
 from lindley.display import evidence_plots, selection_plots
 from lindley.display.summary import Columns, Summary, TableResult, rows_used
+from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.search.averages import joint_inclusion
 from lindley.search.coefficients import Averaged
 from lindley.search.ensemble import Ensemble
 from lindley.search.model_priors import ModelPrior
-from lindley.search.run import Model
+from lindley.search.run import Model, ModelWeights
 from lindley.words import shortened
 
 if TYPE_CHECKING:
@@ -41,6 +44,8 @@ class Selection(TableResult):
         Their prior probabilities, over the allowed models.
     log_bf_inclusion : ndarray
         Log posterior odds minus log prior odds.
+    noise : str
+        The model of the noise that all of these are under, as in `Comparison`.
     columns : ndarray of str
         The free terms' columns, to which the next two and `prob_positive` belong.
     coef, coef_sd : ndarray
@@ -66,6 +71,7 @@ class Selection(TableResult):
     inclusion_error: Array
     prior_inclusion: Array
     log_bf_inclusion: Array
+    noise: str
     columns: Array
     coef: Array
     coef_sd: Array
@@ -88,6 +94,24 @@ class Selection(TableResult):
     _effort: str
     _joint: Array | None
     _averaged: Averaged
+    _noise: Noise
+    _as_iid: Callable[[], ModelWeights] | None
+
+    @cached_property
+    def log_bf_inclusion_iid(self) -> Array:
+        """The papers' value of `log_bf_inclusion`. Unless the noise is iid, it takes a new search."""
+        return self.log_bf_inclusion if self._as_iid is None else self._iid[1]
+
+    @cached_property
+    def inclusion_iid(self) -> Array:
+        """The papers' value of `inclusion`, from the same search."""
+        return self.inclusion if self._as_iid is None else self._iid[0]
+
+    @cached_property
+    def _iid(self) -> tuple[Array, Array]:
+        assert self._as_iid is not None
+        weighed = self._as_iid()
+        return expit(weighed.log_odds), weighed.log_odds - weighed.prior_log_odds
 
     @property
     def _ensemble(self) -> Ensemble:
@@ -189,6 +213,7 @@ class Selection(TableResult):
         facts = [
             ("search", self._effort),
             ("priors", f"{self.prior} on g, and {self.model_prior} on models"),
+            *self._noise.facts(),
             ("rows", rows_used(self.n, self.n_dropped)),
             ("kept", shortened(list(self.kept_columns))),
             ("median model", shortened(self.median_model, 20) or "no free terms"),
@@ -202,6 +227,8 @@ class Selection(TableResult):
         table = {"term": self.terms[order], "inclusion": self.inclusion[order].round(4)}
         if self.method == "sample":
             table["error"] = self.inclusion_error[order].round(4)
+        if self.noise != "iid":
+            table["inclusion_iid"] = self.inclusion_iid[order].round(4)
         table["log_bf_inclusion"] = self.log_bf_inclusion[order]
         for name, values in (("coef", self.coef), ("coef_sd", self.coef_sd)):
             table[name] = np.where(single, values[starts[order]], np.array(None))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from lindley._kernels import models as kernel
 from lindley._kernels.evidence import Tables
 from lindley.checks import Array
-from lindley.linear.nested import fit_nested
+from lindley.linear.nested import NestedFit, fit_nested
 from lindley.linear.root import Root
 from lindley.marginal.integrals import tables, with_moments
 from lindley.parallel import spans
@@ -97,6 +97,31 @@ class Candidates:
             matrix[:k, :k].copy(),
             matrix[:k, k:] / norms,
             norms,
+        )
+
+    def transformed(self, fit: NestedFit, change: Array) -> Candidates:
+        """The candidates in which a fit's triangle, with its last row, is multiplied by `change`.
+
+        That is triangular too. Directions that the fit's columns do not span stay as they are.
+        """
+        k, place = len(self.kept), {column: at for at, column in enumerate(self.columns)}
+        whole = np.block(
+            [[self.kept_triangle, self.along], [np.zeros((len(self.root), k)), self.root]]
+        )
+        basis, own = np.linalg.qr(whole[:, [*range(k), *(k + place[c] for c in fit.tested), -1]])
+        basis *= np.sign(own.diagonal() * np.r_[fit.triangle.diagonal(), 1.0])
+        whole += basis @ ((change - np.eye(len(change))) @ (basis.T @ whole))
+        root = np.where(self.root.any(axis=0), whole[k:, k:], 0.0)
+        if len(self.root) <= len(self.columns) + 1 and not np.tril(self.root, -1).any():
+            root = np.triu(root)
+        lengths = np.sqrt(np.einsum("ij,ij->j", root, root))
+        lengths[lengths == 0] = 1.0
+        return replace(
+            self,
+            root=np.asfortranarray(root / lengths),
+            kept_triangle=whole[:k, :k].copy(),
+            along=whole[:k, k:] / lengths,
+            norms=self.norms * lengths,
         )
 
     @property

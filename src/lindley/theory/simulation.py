@@ -91,7 +91,7 @@ def _compared(
     from lindley.arrays import compare
 
     d = z[:, 1:] if z.shape[1] > 1 else None
-    result = cast("SmoothComparison", compare(y, kept=d, curved=x, smooth=prior))
+    result = cast("SmoothComparison", compare(y, kept=d, curved=x, noise="iid", smooth=prior))
     # The curve is costly at every row, and the data resolve only about n^(1/3) wiggles.
     knots = np.unique(np.quantile(x, np.linspace(0, 1, 4 * round(len(x) ** (1 / 3)) + 9)))
     left = null_residuals(y - np.interp(x, knots, result.curve(at=knots).mean), d)

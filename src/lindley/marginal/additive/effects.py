@@ -189,7 +189,11 @@ class Effects:
             rows, omitted = self.model.expansions[place].at(u)
             basis[own] = (rows - self._means[own] if targets.centred else rows).T
             beyond[self.model.groups[own.start]] += omitted
-        if self.projection.hidden is not None and targets.groups is not None:
+        if (
+            self.projection.hidden is not None
+            and not targets.are_coefficients
+            and targets.groups is not None
+        ):
             basis -= self.projection.hidden[targets.groups].T
         return basis, beyond
 

@@ -1,0 +1,147 @@
+"""Selection under noise that is not iid. The search stays as it is, and reads other coordinates.
+
+Let X = QR be a large model's columns. If Q'y has the covariance σ²A, then A^(-1/2) Q'y has that of
+iid noise, so the search gets the root A^(-1/2) R. That model keeps its coefficients and its RSS.
+Serial noise whitens the kept columns and the residual too, at its most probable parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from lindley.checks import Array
+from lindley.design import Design, Model, Powers, Rows, Sums, Term, lower_powers
+from lindley.linear.nested import NestedFit
+from lindley.marginal.g_prior import GPriorMarginal
+from lindley.noise.check import HEAVY, chi_square_deviate, kurtosis_deviate
+from lindley.noise.projection import Projector
+from lindley.noise.request import ASKED, PLAIN, Noise, assumed
+from lindley.noise.rows import row_variances
+from lindley.priors import Prior
+
+# The chance that some term's variance looks too large under iid noise.
+_FALSE_ALARMS = 0.04
+
+
+def selection_noise(
+    design: Design, base: Model, large: Model, prior: Prior
+) -> tuple[Noise, NestedFit, Array | None]:
+    """The noise around a large model; that model's fit; and what multiplies its triangle, if any."""
+    plain = GPriorMarginal(design, base, prior)
+    fit = plain.least_squares(large)
+    if design.rows is None and design.partitions is None:
+        return assumed(design.noise), fit, None
+    if not fit.rss or not fit.tested:
+        return PLAIN, fit, None
+    if design.n_clusters:
+        return _clustered(design, fit)
+    if design.noise != "unequal" and design.rows is not None and design.rows.time is not None:
+        from lindley.noise import in_time
+
+        found = in_time.contest(design, plain, large, large)
+        if found is not None and found.log_odds > 0:
+            whitening = found.serial.whitening(large)
+            change = np.linalg.cholesky(whitening.products(whitening.mode())[0][0]).T
+            why = in_time.in_words(found.serial, large, design.rows.time.name)
+            return Noise("serial", why), fit, change
+    return _unequal(design, fit, large.terms)
+
+
+def _clustered(design: Design, fit: NestedFit) -> tuple[Noise, NestedFit, Array]:
+    from lindley.noise.clusters import cluster_spread
+
+    count, q = design.n_clusters, len(fit.tested)
+    if count < 2 * q + 2:
+        raise ValueError(
+            f"{count} clusters are too few to measure the noise of {q} candidate columns, which "
+            f"takes {2 * q + 2}; use fewer candidates, or test terms one at a time with compare"
+        )
+    covariance = cluster_spread(design, fit).covariance
+    assert covariance is not None
+    # The inverse of such an estimate is too large on average, by this factor.
+    change = _deflation(fit, covariance * (count / (count - q - 1)))
+    return Noise("clustered", f"{count:,} clusters"), fit, change
+
+
+def _unequal(
+    design: Design, fit: NestedFit, terms: Sequence[Term]
+) -> tuple[Noise, NestedFit, Array | None]:
+    projector, df = Projector.of(design.root, fit), fit.n - fit.k
+    why, pooled = ASKED, fit.rss / df
+    if design.noise != "unequal":
+        names, starts, directions = _own_directions(fit, terms)
+        checks = partial(_checks, projector, directions, starts, pooled)
+        (totals, squares, powers), q = design.total(checks), np.diff(starts, append=len(directions))
+        ratios, variances = totals / q, 2 * (squares / q**2 - 1 / df) * df / (df + 2)
+        deviates = list(map(chi_square_deviate, ratios.tolist(), variances.tolist()))
+        worst = int(np.argmax(deviates))
+        if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):
+            why = f"along {names[worst]} it has {ratios[worst]:.2g} times its average variance"
+        elif kurtosis_deviate(powers[0] * powers[2] / powers[1] ** 2, df) > HEAVY:
+            why = "it has heavy tails"
+        else:
+            return PLAIN, fit, None
+    covariance = design.total(partial(_jackknife, projector, pooled))
+    return Noise("unequal", why), fit, _deflation(fit, covariance)
+
+
+def _own_directions(fit: NestedFit, terms: Sequence[Term]) -> tuple[list[str], Array, Array]:
+    """What each term has beyond all that it is not a margin of, however they are coded.
+
+    The result has the terms' names, the first row of each, and orthonormal rows in Q's coordinates.
+    """
+    kept, place = len(fit.kept), {column: at for at, column in enumerate(fit.tested)}
+    # A row of R⁻¹ is orthogonal to every column but its own.
+    duals = np.linalg.inv(fit.triangle[kept:, kept:-1])
+    duals /= np.linalg.norm(duals, axis=1, keepdims=True)
+    places = {term: [place[c] for c in term.columns if c in place] for term in terms}
+    above: dict[Powers, list[int]] = {}
+    for term, own in places.items():
+        for margin in lower_powers(term.powers) if term.powers else ():
+            above.setdefault(margin, []).extend(own)
+    names, blocks = [], []
+    for term, own in places.items():
+        if own:
+            rows = duals[[*above.get(term.powers, ()), *own]]
+            blocks.append(rows if len(rows) == 1 else np.linalg.qr(rows.T)[0].T[-len(own) :])
+            names.append(term.name)
+    return names, np.cumsum([0, *map(len, blocks[:-1])]), np.concatenate(blocks)
+
+
+def _checks(
+    projector: Projector, directions: Array, starts: Array, pooled: float, rows: Rows
+) -> Sums:
+    """For each term's leverages t, Σ t r² and Σ t² / (1 - h); and then Σ 1, Σ r² and Σ r⁴."""
+    totals, squares, powers = np.zeros(len(starts)), np.zeros(len(starts)), np.zeros(3)
+    for part in projector.chunks(rows, len(directions)):
+        variances, inverse = row_variances(part, pooled)
+        variances /= pooled
+        shares = directions @ part.q[projector.n_kept :]
+        np.square(shares, out=shares)
+        if len(starts) < len(shares):
+            shares = np.add.reduceat(shares, starts)
+        totals += shares @ variances
+        squares += np.square(shares, out=shares) @ inverse
+        powers += len(variances), variances.sum(), variances @ variances
+    return Sums((totals, squares, powers))
+
+
+def _jackknife(projector: Projector, pooled: float, rows: Rows) -> Array:
+    """Q' diag(e² / (1 - h)²) Q, over the tested columns (HC3)."""
+    covariance = np.zeros((len(projector.triangle) - projector.n_kept,) * 2)
+    for part in projector.chunks(rows):
+        scores = part.q[projector.n_kept :] * np.sqrt(row_variances(part, pooled, 2)[0])
+        covariance += scores @ scores.T
+    return covariance
+
+
+def _deflation(fit: NestedFit, covariance: Array) -> Array:
+    """A triangular A^(-1/2) in the tested rows. No direction is trusted more than under iid."""
+    ratios, vectors = np.linalg.eigh(covariance / (fit.rss / (fit.n - fit.k)))
+    change, tested = np.eye(len(fit.order)), slice(len(fit.kept), -1)
+    change[tested, tested] = np.linalg.qr((vectors / np.sqrt(np.maximum(ratios, 1))).T, mode="r")
+    return change
