@@ -20,13 +20,15 @@ class Accuracy(NamedTuple):
 
     Nodes count down to exp(-depth) of the peak. Steps are halved until step² (curvature + margin)
     ≤ limit, for the log integrand's curvature at its peak. While they are longer than `step`,
-    lower peaks are followed up too.
+    lower peaks are followed up too. If `in_turn`, an axis is refined only once the earlier ones are
+    fine, which keeps a narrow ridge from being followed in needlessly short steps.
     """
 
     depth: float
     margin: float
     limit: float
     step: float
+    in_turn: bool = False
 
 
 # On gamma densities, these are good to 1e-9 and to 1e-3.
@@ -85,6 +87,8 @@ def integrate(
             rough = steps**2 * accuracy.margin + bends > accuracy.limit
             if not (rough & (steps > shortest)).any():
                 break
+            if accuracy.in_turn:
+                rough = np.arange(len(steps)) == np.argmax(rough & (steps > shortest))
             finer = np.full(np.where(rough, 2 * np.array(values.shape) - 1, values.shape), np.nan)
             finer[tuple(slice(None, None, 1 + split) for split in rough)] = values
             values, steps = finer, steps / (1 + rough)

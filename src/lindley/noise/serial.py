@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from lindley.smooth.expansions import Truncated
     from lindley.smooth.terms import SmoothTerm
 
-_ACCURACY = lattice.Accuracy(depth=9.0, margin=1.0, limit=2.4, step=2.0)
+_ACCURACY = lattice.Accuracy(depth=9.0, margin=1.0, limit=2.4, step=2.0, in_turn=True)
 _REACH = 14.0
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
 _TOLERANCE = 0.05

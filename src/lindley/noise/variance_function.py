@@ -85,15 +85,15 @@ def _squares(effects: Effects, design: Design) -> tuple[Array, Array]:
 
 def _feature_blocks(design: Design, model: Model, effects: Effects) -> Iterator[tuple[str, Array]]:
     """Features with a row for each, by the name of what they are functions of."""
-    smoothed = set()
+    covered = set(effects.problem.fit.redundant)
     sizes = np.arange(1.0, _COSINES + 1) ** -1.5
     for smooth in model.smooths:
-        smoothed.update(smooth.columns)
+        covered.update(smooth.columns)
         for position, u in zip(smooth.positions, smooth.u):
             waves = as_basis("cosine").design(u, _COSINES).T * sizes[:, None]
             yield position.name, np.vstack([(u - u.mean()) / u.std(), waves])
     others = [
-        t for t in model.terms if t.columns and smoothed.isdisjoint([*t.columns]) and t.columns[0]
+        t for t in model.terms if t.columns and covered.isdisjoint([*t.columns]) and t.columns[0]
     ]
     for term in others:
         if len(term.columns) <= _MOST_COLUMNS and (
@@ -101,7 +101,7 @@ def _feature_blocks(design: Design, model: Model, effects: Effects) -> Iterator[
         ):
             columns = np.array([design.column(column) for column in term.columns], np.float64)
             yield term.name, _position(columns[0]) if len(columns) == 1 else _sphered(columns)
-    if others or len(smoothed) > 1:
+    if others or sum(len(smooth.u) for smooth in model.smooths) > 1:
         assert design.rows is not None
         residuals = effects.residuals(slice(None)) / design.root.unit[-1]
         yield "the fitted mean", _position(design.rows.outcome - residuals)
