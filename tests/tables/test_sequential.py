@@ -40,11 +40,11 @@ def data(rng):
     ],
 )
 def test_each_step_equals_compare_on_the_rows_so_far(data, full, null, weights):
-    path = lindley.sequential(full, null, data, weights=weights)
+    path = lindley.sequential(full, null, data, weights=weights, noise="iid")
     refusals = []
     for n, row, log_bf10 in zip(path.n, path.row, path.log_bf10):
         try:
-            result = lindley.compare(full, null, data.iloc[: row + 1], weights=weights)
+            result = lindley.compare(full, null, data.iloc[: row + 1], weights=weights, noise="iid")
         except ValueError:
             refusals.append(log_bf10)
         else:
@@ -55,16 +55,16 @@ def test_each_step_equals_compare_on_the_rows_so_far(data, full, null, weights):
 
 @pytest.mark.parametrize("prior", NAMED)
 def test_each_prior_equals_the_reference(data, prior):
-    path = lindley.sequential("y ~ a", "y ~ 1", data[:12], prior=prior)
+    path = lindley.sequential("y ~ a", "y ~ 1", data[:12], prior=prior, noise="iid")
     expected = lindley.reference.sequential(data.y[:12], [data.a], [np.ones(40)], prior)
     assert_allclose(path.log_bf10, expected, atol=1e-9)
 
 
 def test_a_long_path_does_not_drift(rng):
     data = pd.DataFrame({"x": 1e6 + rng.normal(size=140_000), "y": rng.normal(size=140_000)})
-    path = lindley.sequential("y ~ x", "y ~ 1", data)
+    path = lindley.sequential("y ~ x", "y ~ 1", data, noise="iid")
     for n in (131_072, 131_073, 140_000):
-        expected = lindley.compare("y ~ x", "y ~ 1", data[:n]).log_bf10
+        expected = lindley.compare("y ~ x", "y ~ 1", data[:n], noise="iid").log_bf10
         assert path.log_bf10[n - 1] == pytest.approx(expected, abs=1e-8)
 
 

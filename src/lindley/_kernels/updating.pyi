@@ -1,5 +1,8 @@
 from lindley.checks import Array
 
+class RunningNoise:
+    def __init__(self, q: int) -> None: ...
+
 def update(
     r: Array,
     sizes: Array,
@@ -9,4 +12,5 @@ def update(
     roots: Array,
     null: int,
     out: Array,
+    noise: RunningNoise | None = None,
 ) -> None: ...

@@ -66,10 +66,14 @@ def density(ax: Axes | None, name: str, at: Array, height: Array, at_zero: float
     return ax
 
 
-def path(ax: Axes | None, n: Array, log_bf10: Array) -> Axes:
+def path(ax: Axes | None, n: Array, log_bf10: Array, log_bf10_iid: Array | None = None) -> Axes:
     ax = axes(ax)
     mark_undecided(ax.axhspan, ax.axhline)
-    ax.plot(n, log_bf10, color=BLUE)
+    (line,) = ax.plot(n, log_bf10, color=BLUE)
+    if log_bf10_iid is not None:
+        line.set_label("allowing for unequal variances")
+        ax.plot(n, log_bf10_iid, color=ORANGE, linewidth=0.8, zorder=1.9, label="the papers' value")
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     ax.set(xlabel="rows", ylabel=EVIDENCE)
     return ax
 

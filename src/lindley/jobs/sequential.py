@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from lindley.linear.groups import RunningMeans
 from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT
 from lindley.marginal.integrals import log_bfs
+from lindley.noise.request import NoiseRequest
+from lindley.noise.sequences import RunningFit, allow_for_noise, noise_of
 from lindley.parallel import spans, with_progress
 from lindley.priors import Prior, as_prior
 from lindley.results.path import EvidencePath
@@ -34,14 +37,20 @@ def sequential(
     data: Any = None,
     *,
     test: str | Iterable[str] | None = None,
+    noise: str = "auto",
+    cluster: Any = None,
+    time: Any = None,
     prior: str | Prior = "intrinsic",
     weights: Any = None,
     threads: int | None = None,
     progress: bool = True,
 ) -> EvidencePath:
-    """`compare` on the first n rows of a table, for every n, in one pass.
+    """The Bayes factor on the first n rows of a table, for every n, in one pass.
 
-    The arguments are those of `compare`, for linear terms and a table in memory.
+    The arguments are those of `compare`, for linear terms, independent rows and a table in memory.
+    With ``noise="iid"`` each value is the papers', and `compare`'s on those rows. "unequal" gives a
+    self-normalised path, which holds under unequal variances and skewed or discrete outcomes.
+    "auto" gives that only where the rows so far cast doubt on the papers' value.
 
     Examples
     --------
@@ -51,6 +60,7 @@ def sequential(
     >>> path.n[[0, -1]], bool(path.log_bf10[-1] > path.log_bf10[99] > 10)
     (array([  1, 300]), True)
     """
+    NoiseRequest.of(noise, cluster, time).require_independent_rows("sequential")
     law = as_prior(prior)
     texts, data = given_models(full, null, None, data, test)
     source = Source(data, weights, caller_scope(), threads, progress)
@@ -63,25 +73,41 @@ def sequential(
         raise ValueError("sequential needs the rows in order, so the table must be in memory")
     hypotheses = hypotheses_of(design, law, DEFAULT)
     fit = hypotheses.marginal.least_squares(hypotheses.full)
-    n, log_bf10 = np.arange(1, fit.n + 1), np.empty(fit.n)
+    n, as_iid, log_bf10 = np.arange(1, fit.n + 1), np.empty(fit.n), np.empty(fit.n)
+    reasons, score = np.zeros(fit.n, np.int8), partial(log_bfs, law, threads=threads)
+    watch_noise = noise != "iid" and bool(fit.tested)
     chunks = spans(fit.n, max(16, min(1 << 17, (1 << 26) // len(design.names) ** 2)))
-    fits = zip(chunks, _running_fits(design, fit, chunks))
-    for span, (f2, k, k_null) in with_progress(fits, len(chunks), "rows", progress):
-        log_bf10[span] = log_bfs(law, f2, n[span], k, k_null, threads)
+    fits = zip(chunks, _running_fits(design, fit, chunks, watch_noise))
+    for span, found in with_progress(fits, len(chunks), "rows", progress):
+        f2, k, k_null = found[:3]
+        log_bf10[span] = as_iid[span] = score(f2, n[span], k, k_null)
+        if watch_noise:
+            log_bf10[span], reasons[span] = allow_for_noise(
+                noise, RunningFit(n[span], *found), as_iid[span], design.rows.outcome, score
+            )
+    used = noise_of(reasons)
     return EvidencePath(
         n=n,
         log_bf10=log_bf10,
+        noise=used.kind,
+        log_bf10_iid=as_iid,
         row=n - 1 if design.rows.places is None else design.rows.places,
         n_dropped=design.root.n_dropped,
         prior=law,
         full=design.models[0].text,
         null=design.models[1].text,
+        _noise=used,
         cautions=diagnostics.cautions(diagnostics.Case.of_comparison(design, hypotheses, 0.0)),
     )
 
 
-def _running_fits(design: Design, fit: NestedFit, chunks: list[slice]) -> Iterator[Array]:
-    """For each chunk of rows, the rows f2, k and k_null of the fit to all rows up to each."""
+def _running_fits(
+    design: Design, fit: NestedFit, chunks: list[slice], watch_noise: bool
+) -> Iterator[Array]:
+    """For each chunk of rows, the rows f2, k and k_null of the fit to all rows up to each.
+
+    With `watch_noise` the rest of a `RunningFit` follows them.
+    """
     root, rows, order = design.root, design.rows, fit.order
     assert rows is not None
     if root.absorbed is not None:
@@ -93,6 +119,7 @@ def _running_fits(design: Design, fit: NestedFit, chunks: list[slice]) -> Iterat
     matrix, _, floor = root.reduce(order, 0)
     tolerance = floor / np.maximum(np.linalg.norm(matrix, axis=0), floor + 1e-300)
     r, sizes, shift = np.zeros((len(order), len(order))), np.zeros(len(order)), np.zeros(len(order))
+    noise = kernel.RunningNoise(len(fit.tested)) if watch_noise else None
     for span in chunks:
         block = np.ascontiguousarray(design.values(span)[order].T)
         block *= root.unit[order]
@@ -108,7 +135,7 @@ def _running_fits(design: Design, fit: NestedFit, chunks: list[slice]) -> Iterat
         elif span.start == 0 and CONSTANT in fit.kept:
             shift[1:] = block[0, 1:]
         root_weights = np.ones(len(block)) if weights is None else np.sqrt(weights) * root.root_unit
-        fits = np.empty((3, len(block)))
-        kernel.update(r, sizes, block, shift, tolerance, root_weights, n_kept, fits)
-        fits[1:] += levels_seen
+        fits = np.empty((len(RunningFit._fields[1:]) if watch_noise else 3, len(block)))
+        kernel.update(r, sizes, block, shift, tolerance, root_weights, n_kept, fits, noise)
+        fits[1:3] += levels_seen
         yield fits

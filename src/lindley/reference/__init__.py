@@ -14,6 +14,7 @@ from lindley.reference.distances import (
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.selection import inclusion
+from lindley.reference.sequences import self_normalised
 from lindley.reference.smooth import smooth_log_bf
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "log_bf",
     "rss",
     "scan",
+    "self_normalised",
     "sequential",
     "smooth_log_bf",
 ]
