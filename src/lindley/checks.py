@@ -18,6 +18,14 @@ Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
 
+class NoAnswer(ValueError):
+    """A smooth test that these data cannot answer, with the `status` that sums up why."""
+
+    def __init__(self, message: str, status: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+
+
 def entry_point(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
     """Mark a function that users call.
 

@@ -10,7 +10,7 @@ from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit, fit_nested, redundant_columns
 from lindley.marginal import nesting
 from lindley.marginal.interface import marginal_of
-from lindley.noise.choose import choose_noise
+from lindley.noise.choose import as_iid, choose_noise
 from lindley.noise.request import NoiseRequest
 from lindley.priors import Prior, as_prior
 from lindley.results.comparison import Comparison, Hypotheses
@@ -183,13 +183,13 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
     """Compare a design's first model with its second, through its third if it has one."""
     hypotheses = hypotheses_of(design, prior, smooth)
     marginal, full, null = hypotheses[:3]
-    fit, log_bf10_iid = marginal.least_squares(full), hypotheses.log_bf10(marginal)
+    fit = marginal.least_squares(full)
     k_null, rss_ratio, is_direct = fit.k_null, 1 / (1 + fit.f2), null is marginal.base
     if not is_direct:
         null_fit = marginal.least_squares(null)
         k_null, rss_ratio = null_fit.k, fit.rss / null_fit.rss
     noise, chosen, cautions, _ = choose_noise(design, marginal, full, null)
-    log_bf10 = log_bf10_iid if chosen is marginal else hypotheses.log_bf10(chosen)
+    log_bf10 = hypotheses.log_bf10(chosen)
     if not fit.rss:
         cautions = (SATURATED if fit.n == fit.k else EXACT_FIT,)
     if diagnose:
@@ -202,7 +202,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         hypotheses = hypotheses._replace(marginal=chosen)
     result = Comparison(
         log_bf10=log_bf10,
-        log_bf10_iid=log_bf10_iid,
+        log_bf10_iid=log_bf10 if chosen is marginal else as_iid(marginal, full, null),
         noise=noise.kind,
         n=fit.n,
         n_dropped=design.root.n_dropped,

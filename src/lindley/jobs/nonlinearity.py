@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from lindley import diagnostics
-from lindley.checks import Array, entry_point
+from lindley.checks import Array, NoAnswer, entry_point
 from lindley.design import Design, Model, Term, lower_powers
 from lindley.inputs.formulaic_adapter import caller_scope
 from lindley.inputs.tables import Source, TableReader
 from lindley.linear.nested import fit_nested, outside
 from lindley.linear.root import CONSTANT
 from lindley.marginal import nesting
-from lindley.marginal.additive.convergence import NoAnswer
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.marginal.g_prior import GPriorMarginal
 from lindley.marginal.interface import Marginal, SmoothMarginal
@@ -81,7 +80,7 @@ def nonlinearity(
         if own_smooth is not None:
             curves[term.name] = _Test(AdditiveMarginal(design, straight, law, series), full)
     as_iid = shapes = _Shapes.of(lines, curves, progress)
-    choice = _common_noise(design, list(as_iid.answered(curves).values()))
+    choice = _common_noise(design, curves, as_iid)
     found = [PLAIN if choice is None else choice.noise]
     if choice is not None and choice.adapt is not None:
         lines, curves = (
@@ -152,12 +151,22 @@ class _Shapes(NamedTuple):
         return {name: test for name, test in tests.items() if not math.isnan(values[name])}
 
 
-def _common_noise(design: Design, curves: list[_Test]) -> Choice | None:
-    """The noise that the most strongly curved term's test has, which then serves for them all."""
-    if not curves:
+def _common_noise(design: Design, curves: dict[str, _Test], as_iid: _Shapes) -> Choice | None:
+    """The noise that one term's test has, which then serves for them all.
+
+    That term is the time, if there is one, and otherwise the one that is most strongly curved.
+    """
+    assert design.rows is not None
+    time, answered = design.rows.time, as_iid.answered(curves).values()
+    test = max(answered, key=lambda test: test.marginal.score(test.model), default=None)
+    if time is not None:
+        test = curves.get(time.name, test or next(iter(curves.values()), None))
+    if test is None:
         return None
-    marginal, full = max(curves, key=lambda test: test.marginal.score(test.model))
-    return choose_noise(design, marginal, full, marginal.base)
+    try:
+        return choose_noise(design, test.marginal, test.model, test.marginal.base)
+    except NoAnswer:
+        return None
 
 
 def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:

@@ -19,7 +19,7 @@ from lindley.noise.projection import Projector
 # related trends (2% in all).
 _HIGH, _LOW, HEAVY, _TREND = 1.751, -2.576, 2.326, 2.65
 # Below this many degrees of freedom, the test on d has little power.
-_FEW_DF = 40
+FEW_DF = 40
 # Beyond this many rows a column, the pairs of different rows add under 0.1% to the variance of d.
 _ROWS_FOR_PAIRS = 1000
 _N_MOMENTS = 17
@@ -46,7 +46,7 @@ def why_not_iid(design: Design, fit: NestedFit) -> str:
     z = chi_square_deviate(d, 2 * (squares - (q - pooled) ** 2 / df) / q**2 * df / (df + 2))
     if not _LOW < z < _HIGH:
         return f"in the tested directions it has {d:.2g} times its average variance"
-    if q * (q + 1) >= 2 * _FEW_DF * squares or count < 3:
+    if q * (q + 1) >= 2 * FEW_DF * squares or count < 3:
         return ""
     if kurtosis_deviate(count * r4 / r2**2, df) > HEAVY:
         return "it has heavy tails, and few rows decide the test"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from lindley.checks import NoAnswer
 from lindley.design import Design, Model
 from lindley.display.summary import bayes_factor
 from lindley.marginal.g_prior import GPriorMarginal
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
 
 # In fewer rows than this, the data often cannot tell which noise they have.
-_SHORT_SERIES = 100
+_SHORT_SERIES = 150
 
 
 class Choice(NamedTuple):
@@ -44,7 +45,9 @@ def choose_noise(design: Design, plain: Marginal, full: Model, null: Model) -> C
     if design.noise == "unequal" or design.rows is None or design.rows.time is None:
         return _unequal(design, plain, full, null)
     serial = _serial(design, plain, full, null)
-    if design.noise == "serial":
+    if design.noise == "serial" or (
+        serial.marginal is not plain and math.isnan(as_iid(plain, full, null))
+    ):
         return serial
     unequal = _unequal(design, plain, full, null)
     if serial.marginal is plain:
@@ -58,6 +61,14 @@ def choose_noise(design: Design, plain: Marginal, full: Model, null: Model) -> C
 def changes_verdict(log_bf: float, other: float) -> bool:
     """Whether one Bayes factor is above 10 and the other below 3."""
     return max(log_bf, other) > math.log(10) and min(log_bf, other) < math.log(3)
+
+
+def as_iid(plain: Marginal, full: Model, null: Model) -> float:
+    """The papers' log Bayes factor, or NaN where a smooth's series does not converge."""
+    try:
+        return _log_bf(plain, full, null)
+    except NoAnswer:
+        return math.nan
 
 
 def _log_bf(marginal: Marginal, full: Model, null: Model) -> float:
@@ -114,11 +125,11 @@ def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice
     if found is None:
         return Choice(PLAIN, plain)
     serial, name = found.serial, design.rows.time.name
-    as_iid, as_serial = _log_bf(plain, full, null), _log_bf(serial, full, null)
+    papers, as_serial = as_iid(plain, full, null), _log_bf(serial, full, null)
     is_close = design.root.n < _SHORT_SERIES and abs(found.log_odds) < math.log(10)
-    if is_close and changes_verdict(as_iid, as_serial):
+    if is_close and (changes_verdict(papers, as_serial) or as_serial < math.log(30) < papers - 10):
         cautions.append(
-            f"So short a series cannot tell iid noise, under which BF10 is {bayes_factor(as_iid)}, "
+            f"So short a series cannot tell iid noise, under which BF10 is {bayes_factor(papers)}, "
             f"from serial noise, under which it is {bayes_factor(as_serial)}. If you know which it "
             "has, give noise='iid' or noise='serial'."
         )

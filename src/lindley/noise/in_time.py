@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
-from lindley.marginal.additive.convergence import NoAnswer
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.noise.check import chi_square_deviate
+from lindley.noise.correlation import WHITE, Timeline, correlations
 from lindley.noise.projection import Projector
-from lindley.noise.serial import WHITE, SerialMarginal, Timeline, correlations
+from lindley.noise.serial import SerialMarginal
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
@@ -41,6 +41,11 @@ def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contes
         return Contest(SerialMarginal(design, plain, timeline), math.inf)
     if fit.n - fit.k < _FEWEST_DF:
         return None
+    try:
+        plain.score(full), plain.score(null)
+    except NoAnswer:
+        # No series is long enough to pass for this noise.
+        return Contest(SerialMarginal(design, plain, timeline), math.inf)
     of_full, of_base = (e[timeline.order] for e in both_residuals(design, plain, full))
     # The odds need about this much, as serial noise pays for its parameters.
     least = math.sqrt(max(2, math.log(fit.n) - 3))
@@ -50,14 +55,12 @@ def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contes
     serial = SerialMarginal(design, plain, timeline)
     base_iid = serial.whitening(plain.base).log_marginal_at(WHITE)
     full_iid, null_iid = (base_iid + plain.score(model) for model in (full, null))
-    try:
-        if is_white and serial.log_marginal(plain.base) < full_iid - 3:
-            return None
-        # The two marginals cut a series short in different ways, which must not favour either.
-        full_iid = max(full_iid, serial.whitening(full).log_marginal_at(WHITE))
-        both = np.logaddexp(serial.log_marginal(full), serial.log_marginal(null))
-    except NoAnswer:
+    if is_white and serial.log_marginal(plain.base) < full_iid - 3:
         return None
+    # The two marginals cut a series short in different ways, which must not favour either.
+    if full.smooths:
+        full_iid = max(full_iid, serial.whitening(full).log_marginal_at(WHITE))
+    both = np.logaddexp(serial.log_marginal(full), serial.log_marginal(null))
     return Contest(serial, float(both - np.logaddexp(full_iid, null_iid)))
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.checks import Array
-from lindley.noise.check import _FEW_DF
+from lindley.noise.check import FEW_DF
 from lindley.noise.request import ASKED, PLAIN, Noise
 
 # The variance ratio is tested after every row. Under iid noise about 2% of paths ever pass this.
@@ -80,7 +80,7 @@ def allow_for_noise(
     rows = rows[is_lower]
     own = log_bfs(f2[is_lower], fit.n[rows], fit.k[rows], fit.k_null[rows])
     # On few rows the test is too weak to turn evidence for an effect into evidence for the null.
-    is_weak = part.deciding_rows[is_lower] < _FEW_DF
+    is_weak = part.deciding_rows[is_lower] < FEW_DF
     own[is_weak] = np.maximum(own, np.minimum(as_iid[rows], 0.0))[is_weak]
     stands = (reasons[rows] == _UNCHECKED) & ((own > _CONVINCING) | (own > as_iid[rows] - _NEARLY))
     log_bf10[rows[~stands]] = own[~stands]
@@ -115,7 +115,7 @@ def _self_normalised_f2(fit: RunningFit) -> Array:
 def _suspicions(fit: RunningFit, as_iid: Array, outcome: Array) -> Array:
     """Each row's reason to doubt the papers' value, from the rows up to it."""
     reasons = np.zeros(len(fit.n), np.int8)
-    reasons[(fit.deciding_rows < _FEW_DF) & (as_iid > _STRONG)] = _UNCHECKED
+    reasons[(fit.deciding_rows < FEW_DF) & (as_iid > _STRONG)] = _UNCHECKED
     reasons[_variance_is_high(fit)] = _UNEQUAL
     exact = np.flatnonzero(np.isinf(fit.f2))
     if len(exact):

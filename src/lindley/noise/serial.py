@@ -1,43 +1,29 @@
-"""The marginal likelihood under serial noise: an AR(1) process plus white noise.
-
-The correlation at a lag j is s ρ^j. ρ = cos θ with θ uniform on (0, π), and s is 1 with probability
-a half and otherwise uniform. Given these, the data are whitened and a model has its usual marginal,
-
-    |V|^(-1/2) |Z'V⁻¹Z|^(-1/2) RSS0^(-(n - k0)/2) BF10,
-
-where Z has the base's columns. Each model is integrated over (ρ, s) separately, in the variables
-t = log tan(θ/2) and logit s.
-"""
+"""The marginal likelihood under an AR(1) process plus white noise, integrated model by model."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-from scipy.special import expit
 
-from lindley._kernels.kalman import whitened_products
-from lindley.checks import Array
+from lindley.checks import NoAnswer
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
 from lindley.marginal import lattice
 from lindley.marginal.g_prior import estimates_of
-from lindley.marginal.integrals import log_bfs
 from lindley.marginal.posterior import Estimates, Posterior
-from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
+from lindley.noise.correlation import Timeline, without_white
 from lindley.noise.projection import Projector
-from lindley.parallel import spans
-from lindley.priors import Prior
+from lindley.noise.whitening import Whitening
 from lindley.smooth.priors import (
     DEFAULT,
     SmoothPrior,
     chance_of_reaching,
     fixed_length,
-    log_density_of_log_g,
 )
 
 if TYPE_CHECKING:
@@ -45,177 +31,11 @@ if TYPE_CHECKING:
     from lindley.smooth.expansions import Truncated
     from lindley.smooth.terms import SmoothTerm
 
-_ACCURACY = lattice.Accuracy(depth=9.0, margin=1.0, limit=2.4, step=2.0, in_turn=True)
-_REACH = 14.0
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
 _TOLERANCE = 0.05
 _MOST_COLUMNS = 512
 # Shared smooths of more columns than this have their variance fixed at its most probable value.
 _MOST_INTEGRATED = 64
-# (t, logit s) at which the noise is iid.
-WHITE = np.array([[0.0, math.inf]])
-
-
-class Timeline(NamedTuple):
-    """The rows' `order` in time, and each one's gap from the one before, in usual steps."""
-
-    order: Array
-    gaps: Array
-
-    @classmethod
-    def of(cls, times: Array) -> Timeline:
-        order = np.argsort(times, kind="stable")
-        gaps = np.diff(times[order])
-        gaps /= np.median(gaps)
-        # Months and years are even steps, although their days are not.
-        whole = np.rint(gaps)
-        is_even = (np.abs(gaps - whole) < 0.15 * whole).all()
-        return cls(order, np.r_[1.0, whole if is_even else gaps])
-
-
-def correlations(nodes: Array) -> tuple[Array, Array, Array]:
-    """log |ρ|, the sign of ρ and 1 - s, at nodes of (t, logit s). ρ is -tanh t."""
-    size = np.exp(-2 * np.maximum(np.abs(nodes[:, 0]), 1e-15))
-    return (
-        np.log1p(-size) - np.log1p(size),
-        np.where(nodes[:, 0] > 0, -1.0, 1.0),
-        expit(-nodes[:, 1]),
-    )
-
-
-class Integrated(NamedTuple):
-    """A log marginal, its nodes of (t, logit s), and the share of each node and value of g in it."""
-
-    log_total: float
-    nodes: Array
-    share: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Whitening:
-    """One model's columns in time order: the kept, the smooth and the tested ones, and y's residual.
-
-    The linear columns and the residual are orthonormal, and `triangle` turns all of them back. The
-    first `n_fixed` smooth columns have the variance `fixed_g`, and the others one that is integrated.
-    """
-
-    fit: NestedFit
-    prior: Prior
-    smooth: SmoothPrior
-    series: list[Truncated]
-    columns: Array
-    gaps: Array
-    triangle: Array
-    n_fixed: int = 0
-    fixed_g: float = 1.0
-
-    @property
-    def n_flat(self) -> int:
-        """The number of columns before the tested ones."""
-        return len(self.triangle) - len(self.fit.tested) - 1
-
-    @cached_property
-    def log_g(self) -> Array:
-        """An even grid, as fine as the posterior of log g could be narrow."""
-        width = self.n_flat - len(self.fit.kept) - self.n_fixed
-        if not width:
-            return np.zeros(1)
-        middle = math.log(self.smooth.scale**2 / 2)
-        low = middle - math.log(width / 2 + 1) - 4
-        return np.arange(low, max(middle, 0) + 20, min(0.5, 1.7 / math.sqrt(width)))
-
-    def products(self, nodes: Array) -> tuple[Array, Array]:
-        """Z'V⁻¹Z with the fixed smooths' prior added, and log |V|."""
-        grams, log_det = whitened_products(self.columns, self.gaps, *correlations(nodes))
-        diagonal = np.einsum("nii->ni", grams)
-        diagonal *= 1 + 1e-13
-        diagonal[:, len(self.fit.kept) :][:, : self.n_fixed] += 1 / self.fixed_g
-        return grams, log_det
-
-    def log_likelihood(self, nodes: Array) -> Array:
-        """For each node and each g, with the prior of g, but for a constant that models share."""
-        size = max(
-            16, int(min(2e8 / self.columns.size, 4e6 / len(self.log_g)) / len(self.triangle))
-        )
-        return np.concatenate([self._log_likelihood(nodes[s]) for s in spans(len(nodes), size)])
-
-    def _log_likelihood(self, nodes: Array) -> Array:
-        fit, head, flat = self.fit, len(self.fit.kept) + self.n_fixed, self.n_flat
-        grams, log_det = self.products(nodes)
-        if head < flat:
-            lower = np.linalg.cholesky(grams[:, :head, :head])
-            along = np.linalg.solve(lower, grams[:, :head, head:])
-            value, rest = self._given_g(grams[:, head:, head:] - along.swapaxes(1, 2) @ along)
-        else:
-            whole = np.linalg.cholesky(grams)
-            lower, rest, value = whole[:, :head, :head], whole[:, None, head:, head:], np.zeros(1)
-        log_det += 2 * np.log(np.einsum("nii->ni", lower)).sum(axis=1)
-        # The squares of y's whitened coordinates on the tested columns, and beyond them.
-        parts = np.square(self.triangle[flat:, -1] @ rest)
-        null_rss = parts.sum(axis=-1) / (fit.rss * (1 + fit.f2))
-        value = value - (log_det[:, None] + (fit.n - fit.k_null) * np.log(null_rss)) / 2
-        if fit.tested:
-            f2 = (parts[..., :-1].sum(axis=-1) / parts[..., -1]).ravel()
-            value += log_bfs(self.prior, f2, fit.n, fit.k, fit.k_null).reshape(value.shape)
-        return value
-
-    def _given_g(self, grams: Array) -> tuple[Array, Array]:
-        """Integrate the leading smooth columns out: the log weight of each g, and the rest's root."""
-        last = len(self.fit.tested) + 1
-        values, vectors = np.linalg.eigh(grams[:, :-last, :-last])
-        along, g = vectors.swapaxes(1, 2) @ grams[:, :-last, -last:], np.exp(self.log_g)[:, None]
-        grown = g * np.maximum(values, 0)[:, None]
-        pairs = (along[..., None] * along[..., None, :]).reshape(len(grams), -1, last * last)
-        taken = ((g / (1 + grown)) @ pairs).reshape(len(grams), -1, last, last)
-        rest = grams[:, None, -last:, -last:] * (1 + 1e-11 * np.eye(last)) - taken
-        # Where g is far too large for the data, rounding can leave less than nothing.
-        is_lost = (np.linalg.eigvalsh(rest)[..., 0] if last > 1 else rest[..., 0, 0]) <= 0
-        rest[is_lost] = np.eye(last)
-        log_prior = log_density_of_log_g(self.smooth, self.log_g) + math.log(
-            self.log_g[1] - self.log_g[0]
-        )
-        value = np.where(is_lost, -np.inf, log_prior - np.log1p(grown).sum(axis=2) / 2)
-        return value, np.linalg.cholesky(rest)
-
-    @cached_property
-    def integrated(self) -> Integrated:
-        def log_f(nodes: Array) -> Array:
-            log_prior = -np.logaddexp(nodes[:, 0], -nodes[:, 0]) - math.log(math.pi)
-            if nodes.shape[1] == 2:
-                log_prior -= np.logaddexp(0, nodes[:, 1]) + np.logaddexp(0, -nodes[:, 1])
-            return self.log_likelihood(_with_share(nodes)) + log_prior[:, None]
-
-        # A long series has narrow peaks, so most of a fine first lattice would be wasted.
-        step = 4.0 if self.columns.size > 3000 else 2.0
-        halves = [
-            lattice.integrate(log_f, -_REACH, _REACH, steps, _ACCURACY)
-            for steps in ([step / 4 if step > 2 else 0.25], [step, step])
-        ]
-        log_total = float(np.logaddexp(halves[0].log_total, halves[1].log_total))
-        shares = [np.exp(half.log_share + (half.log_total - log_total)) for half in halves]
-        nodes = np.concatenate([_with_share(half.nodes) for half in halves])
-        return Integrated(log_total - math.log(2), nodes, np.concatenate(shares))
-
-    def log_marginal_at(self, nodes: Array) -> float:
-        return float(lattice.log_sum_exp(self.log_likelihood(nodes)))
-
-    def mode(self) -> Array:
-        return self.integrated.nodes[[np.argmax(self.integrated.share.sum(axis=1))]]
-
-    @cached_property
-    def roots(self) -> tuple[Array, Array]:
-        """Some weighted roots of the whitened columns and y, with the smooths' priors added."""
-        chosen, weight = thinned(self.integrated.share.ravel(), 100 if self.series else 500)
-        rows, places = np.divmod(chosen, len(self.log_g))
-        grams = self.products(self.integrated.nodes[rows])[0]
-        free = slice(len(self.fit.kept) + self.n_fixed, self.n_flat)
-        np.einsum("nii->ni", grams)[:, free] += np.exp(-self.log_g[places])[:, None]
-        return weight, np.linalg.cholesky(grams).swapaxes(1, 2) @ self.triangle
-
-
-def _with_share(nodes: Array) -> Array:
-    """Nodes of t alone have s = 1."""
-    return nodes if nodes.shape[1] == 2 else np.column_stack([nodes, np.full(len(nodes), np.inf)])
 
 
 class SerialMarginal:
@@ -248,7 +68,9 @@ class SerialMarginal:
             return whitening
         # A fast wave, such as the seasons, can lie beyond terms that add nothing. No series need
         # be longer than under iid noise, where it has to take up the correlation as well.
-        longest, stretch = cast("SmoothMarginal", self.plain).series_length(model)[0], 1
+        longest, stretch = _MOST_COLUMNS, 1
+        with suppress(NoAnswer):
+            longest = cast("SmoothMarginal", self.plain).series_length(model)[0]
         longer, now = whitening, whitening.log_marginal_at(whitening.mode())
         while longer.series[-1].length < min(max(longest, 64), self.design.root.n):
             stretch *= 2
@@ -330,7 +152,7 @@ class SerialMarginal:
         if not shared or (shared <= _MOST_INTEGRATED and not has_others):
             return None
         whitening = self._columns(self.base, 1, None)
-        logs = whitening.log_likelihood(_with_share(np.arange(-4, 1, 0.25)[:, None]))
+        logs = whitening.log_likelihood(without_white(np.arange(-4, 1, 0.25)[:, None]))
         return math.exp(whitening.log_g[np.argmax(lattice.log_sum_exp(logs, axis=0))])
 
     def _lay_out(self, model: Model, stretch: int) -> Whitening:

@@ -13,6 +13,7 @@ from lindley.reference.distances import (
     kolmogorov_log_bound,
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
+from lindley.reference.noise import sandwich, serial_log_bf
 from lindley.reference.selection import inclusion
 from lindley.reference.sequences import self_normalised
 from lindley.reference.smooth import smooth_log_bf
@@ -29,8 +30,10 @@ __all__ = [
     "kolmogorov_log_bound",
     "log_bf",
     "rss",
+    "sandwich",
     "scan",
     "self_normalised",
     "sequential",
+    "serial_log_bf",
     "smooth_log_bf",
 ]

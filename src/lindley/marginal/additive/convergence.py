@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.evidence import Evidence, Expanded
 from lindley.marginal.additive.problem import Problem
@@ -21,14 +21,6 @@ from lindley.smooth.priors import SievePrior, SmoothPrior
 # term and `weigh` the result, whether that `has_settled` given the log Bayes factors at shorter
 # lengths, and what the log integral would `gain` if faster waves added so much at each node.
 Method = Series | Sieve
-
-
-class NoAnswer(ValueError):
-    """A smooth test that these data cannot answer, with the `status` that sums up why."""
-
-    def __init__(self, message: str, status: str = "") -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def method_for(problem: Problem, smooth: SmoothPrior) -> Method:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
 from lindley.marginal.additive.convergence import Method, method_for, solve
@@ -33,7 +33,7 @@ class AdditiveMarginal:
         self.design, self.base = design.with_own_rows(), base
         self.prior, self.smooth, self.stretch = prior, smooth, stretch
         self._problems: dict[Model, Problem] = {}
-        self._effects: dict[Model, Effects] = {}
+        self._effects: dict[Model, Effects | NoAnswer] = {}
 
     def method(self, model: Model) -> Method:
         if model not in self._problems:
@@ -45,8 +45,13 @@ class AdditiveMarginal:
 
     def effects(self, model: Model) -> Effects:
         if model not in self._effects:
-            self._effects[model] = solve(self.method(model))
-        return self._effects[model]
+            try:
+                self._effects[model] = solve(self.method(model))
+            except NoAnswer as error:
+                self._effects[model] = error
+        if isinstance(found := self._effects[model], NoAnswer):
+            raise found
+        return found
 
     def least_squares(self, model: Model) -> NestedFit:
         return self.method(model).problem.fit
