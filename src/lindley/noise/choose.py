@@ -133,7 +133,11 @@ def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice
             f"from serial noise, under which it is {bayes_factor(as_serial)}. If you know which it "
             "has, give noise='iid' or noise='serial'."
         )
-    if found.log_odds <= 0:
+    # Mild odds do not unseat the papers' value where it says the same.
+    agree = abs(papers - as_serial) < 1 or (
+        min(papers, as_serial) > math.log(30) and not full.smooths
+    )
+    if found.log_odds <= (math.log(10) if agree else 0):
         return Choice(PLAIN, plain, tuple(cautions))
     noise = Noise("serial", in_time.in_words(serial, full, name))
     adapt = partial(SerialMarginal, design, timeline=serial.timeline)

@@ -18,6 +18,9 @@ from lindley.checks import Array
 from lindley.marginal import lattice
 
 _ACCURACY = lattice.Accuracy(depth=9.0, margin=1.0, limit=2.0, step=2.0, in_turn=True)
+# Where each node takes an eigendecomposition, of tens of columns or of hundreds.
+_SPARING = lattice.Accuracy(depth=7.0, margin=0.7, limit=3.0, step=8.0, in_turn=True)
+_ROUGH = lattice.Accuracy(depth=4.0, margin=0.25, limit=5.0, step=8.0, in_turn=True)
 _REACH = 14.0
 # Up to this many rows, a grid that resolves any peak is cheaper than a search for the peaks.
 _FEW_ROWS = 300
@@ -60,25 +63,31 @@ class Integrated(NamedTuple):
     share: Array
 
 
-def integrate(log_likelihood: Callable[[Array], Array], n: int) -> Integrated:
-    """Over the prior, for n rows. `log_likelihood` gives the logs (nodes, terms) of some terms."""
-    if n <= _FEW_ROWS:
+def integrate(log_likelihood: Callable[[Array], Array], n: int, width: int) -> Integrated:
+    """Over the prior, for n rows. `log_likelihood` gives the logs (nodes, terms) of some terms.
+
+    Its cost grows with the `width` of the smooths that it integrates out.
+    """
+    if n <= _FEW_ROWS and not width:
         nodes, log_weight = _grid(math.ceil(math.sqrt(max(n, 50))))
         logs = log_likelihood(nodes) + log_weight[:, None]
         log_total = float(lattice.log_sum_exp(logs))
         return Integrated(log_total, nodes, np.exp(logs - log_total))
 
     def log_f(nodes: Array) -> Array:
+        # t has the density 1 / (π cosh t), and each half of the prior has half of that.
         log_prior = -np.logaddexp(nodes[:, 0], -nodes[:, 0]) - math.log(math.pi)
         if nodes.shape[1] == 2:
             log_prior -= np.logaddexp(0, nodes[:, 1]) + np.logaddexp(0, -nodes[:, 1])
         return log_likelihood(without_white(nodes)) + log_prior[:, None]
 
-    halves = [lattice.integrate(log_f, -_REACH, _REACH, own, _ACCURACY) for own in ([1], [4, 4])]
+    accuracy = _ACCURACY if not width else _SPARING if width <= 64 else _ROUGH
+    reach = 8.0 if width and n <= 1000 else _REACH
+    halves = [lattice.integrate(log_f, -reach, reach, own, accuracy) for own in ([2], [4, 4])]
     log_total = float(np.logaddexp(halves[0].log_total, halves[1].log_total))
     shares = [np.exp(half.log_share + (half.log_total - log_total)) for half in halves]
     nodes = np.concatenate([without_white(half.nodes) for half in halves])
-    return Integrated(log_total - math.log(2), nodes, np.concatenate(shares))
+    return Integrated(log_total, nodes, np.concatenate(shares))
 
 
 def without_white(nodes: Array) -> Array:

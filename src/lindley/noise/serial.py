@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from lindley.smooth.terms import SmoothTerm
 
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
-_TOLERANCE = 0.05
+_TOLERANCE = 0.2
 _MOST_COLUMNS = 512
 # Shared smooths of more columns than this have their variance fixed at its most probable value.
 _MOST_INTEGRATED = 64
@@ -62,7 +62,7 @@ class SerialMarginal:
         return self._whitenings[model]
 
     def _long_enough(self, model: Model) -> Whitening:
-        """A model's columns, with series that are long enough at the most probable noise."""
+        """A model's columns, with series that are long enough near the most probable noise."""
         whitening = self._lay_out(model, 1)
         if fixed_length(self.smooth) or len(model.smooths) == len(self.base.smooths):
             return whitening
@@ -71,15 +71,15 @@ class SerialMarginal:
         longest, stretch = _MOST_COLUMNS, 1
         with suppress(NoAnswer):
             longest = cast("SmoothMarginal", self.plain).series_length(model)[0]
-        longer, now = whitening, whitening.log_marginal_at(whitening.mode())
+        longer, now = whitening, whitening.rough_peak()
         while longer.series[-1].length < min(max(longest, 64), self.design.root.n):
             stretch *= 2
             if sum(self._series(term, stretch).width for term in model.smooths) > _MOST_COLUMNS:
                 break
             longer = self._lay_out(model, stretch)
-            gain = longer.log_marginal_at(whitening.mode()) - now
-            if abs(gain) > _TOLERANCE + 0.005 * abs(now - self.log_marginal(self.base)):
-                whitening, now = longer, longer.log_marginal_at(longer.mode())
+            peak = longer.rough_peak()
+            if abs(peak - now) > _TOLERANCE + 0.005 * max(now - self.log_marginal(self.base), 0):
+                whitening, now = longer, peak
         return whitening
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:

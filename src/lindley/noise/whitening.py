@@ -20,7 +20,7 @@ from lindley.linear.nested import NestedFit
 from lindley.marginal import lattice
 from lindley.marginal.integrals import log_bfs
 from lindley.marginal.student import thinned
-from lindley.noise.correlation import Integrated, correlations, integrate
+from lindley.noise.correlation import Integrated, correlations, integrate, without_white
 from lindley.parallel import spans
 from lindley.priors import Prior
 from lindley.smooth.priors import (
@@ -55,10 +55,15 @@ class Whitening:
         """The number of columns before the tested ones."""
         return len(self.triangle) - len(self.fit.tested) - 1
 
+    @property
+    def n_free(self) -> int:
+        """The number of smooth columns whose variance is integrated."""
+        return self.n_flat - len(self.fit.kept) - self.n_fixed
+
     @cached_property
     def log_g(self) -> Array:
         """An even grid, as fine as the posterior of log g could be narrow."""
-        width = self.n_flat - len(self.fit.kept) - self.n_fixed
+        width = self.n_free
         if not width:
             return np.zeros(1)
         middle = math.log(self.smooth.scale**2 / 2)
@@ -120,10 +125,15 @@ class Whitening:
 
     @cached_property
     def integrated(self) -> Integrated:
-        return integrate(self.log_likelihood, self.fit.n)
+        return integrate(self.log_likelihood, self.fit.n, self.n_free)
 
     def log_marginal_at(self, nodes: Array) -> float:
         return float(lattice.log_sum_exp(self.log_likelihood(nodes)))
+
+    def rough_peak(self) -> float:
+        """The highest log marginal on a few values of AR(1) noise, without their prior."""
+        nodes = without_white(np.r_[-4:-1.4:0.5, -1.25:0.6:0.25][:, None])
+        return float(lattice.log_sum_exp(self.log_likelihood(nodes), axis=1).max())
 
     def mode(self) -> Array:
         return self.integrated.nodes[[np.argmax(self.integrated.share.sum(axis=1))]]

@@ -1,0 +1,124 @@
+"""Curves under a variance function, and selection under each kind of noise."""
+
+import math
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal
+
+import lindley
+from lindley import arrays, compare, select
+from lindley.sklearn import BayesianModelAveraging
+
+
+@pytest.mark.parametrize("skewed", [False, True])
+def test_unequal_variance_fakes_no_curvature(rng, skewed):
+    found = []
+    for x in rng.lognormal(size=(100, 200)):
+        noise = rng.exponential(size=200) - 1 if skewed else rng.normal(size=200)
+        found.append(arrays.compare(x + x * noise, kept=x, curved=x))
+    assert np.mean([r.log_bf10_iid > math.log(10) for r in found]) > 0.4
+    assert sum(r.bf10 > 10 for r in found) <= 2
+
+
+def test_a_real_curve_in_iid_noise_keeps_the_papers_value(rng):
+    found = [
+        arrays.compare(np.sin(3 * x) + rng.normal(size=200), curved=x)
+        for x in rng.normal(size=(50, 200))
+    ]
+    assert np.mean([r.log_bf10 == r.log_bf10_iid for r in found]) >= 0.92
+
+
+def test_a_band_widens_where_the_noise_does_and_stays_centred(r_data):
+    crash = r_data("MASS", "mcycle")
+    found = compare("accel ~ s(times)", "accel ~ times", crash)
+    band = found.curve(at=[8, 32])
+    quiet, noisy = band.upper - band.lower
+    assert "variance changes with times" in repr(found)
+    assert noisy > 2.5 * quiet
+    assert found.curve(at=crash.times).mean.mean() == pytest.approx(0, abs=1e-8)
+    assert found.sensitivity().log_bf10[0] == pytest.approx(found.log_bf10)
+    lower, upper = found.predict_interval(crash)
+    assert np.mean((lower < crash.accel) & (crash.accel < upper)) > 0.9
+
+
+def test_nonlinearity_agrees_with_compare_and_shows_the_papers_values(rng):
+    x = rng.lognormal(size=200)
+    table = {"x": x, "y": x + x * rng.normal(size=200)}
+    found, papers = (lindley.nonlinearity("y ~ x", table, noise=own) for own in ("auto", "iid"))
+    assert (found.noise, papers.noise) == ("unequal", "iid")
+    assert found.log_bf_linear == pytest.approx(compare("y ~ x", "y ~ 1", table).log_bf10)
+    assert found.log_bf_curved == pytest.approx(compare("y ~ s(x)", "y ~ x", table).log_bf10)
+    assert found.log_bf_curved_iid == papers.log_bf_curved
+
+
+@pytest.fixture
+def table(rng):
+    table = pd.DataFrame(rng.normal(size=(300, 4)), columns=list("abcd"))
+    table["b"] = rng.lognormal(size=300)
+    return table.assign(y=table.a + table.b * rng.normal(size=300))
+
+
+def test_selection_reads_the_deflated_root(table):
+    x, y = (table[list("abcd")] - table[list("abcd")].mean()).to_numpy(), table.y - table.y.mean()
+    q, r = np.linalg.qr(x)
+    residuals, leverage = y.to_numpy() - q @ (q.T @ y), np.square(q).sum(axis=1) + 1 / 300
+    rss = residuals @ residuals
+    ratios, vectors = np.linalg.eigh(q.T * (residuals / (1 - leverage)) ** 2 @ q / (rss / 295))
+    deflated = (vectors / np.sqrt(np.maximum(ratios, 1))).T @ np.column_stack([r, q.T @ y])
+    found = select("y ~ .", table)
+    assert found.noise == "unequal"
+    for terms, log_bf10, _ in found.models:
+        own = np.linalg.qr(deflated[:, ["abcd".index(term) for term in terms]])[0]
+        total = np.square(deflated[:, -1]).sum() + rss
+        ratio = 1 - np.square(own.T @ deflated[:, -1]).sum() / total
+        assert log_bf10 == pytest.approx(lindley.log_bf(ratio, 300, 1 + len(terms)), abs=1e-8)
+
+
+def test_every_interface_to_selection_has_the_default_and_the_papers_value(table):
+    found, papers = select("y ~ .", table), select("y ~ .", table, noise="iid")
+    assert_allclose(found.inclusion_iid, papers.inclusion)
+    assert "inclusion_iid" in repr(found)
+    assert_allclose(select("y ~ .", dd.from_pandas(table, 3)).inclusion, found.inclusion)
+    for noise, right in (("auto", found), ("iid", papers)):
+        model = BayesianModelAveraging(noise=noise).fit(table[list("abcd")], table.y)
+        assert_allclose(model.inclusion_, right.inclusion)
+
+
+def test_selection_keeps_the_papers_value_under_iid_noise(rng):
+    x = rng.normal(size=(100, 6))
+    found = [arrays.select(x[:, 0] + noise, x).noise for noise in rng.normal(size=(200, 100))]
+    assert found.count("iid") >= 0.92 * 200
+
+
+def false_inclusions(selections):
+    chosen = np.array([[s.inclusion_iid.max(), s.inclusion.max()] for s in selections]) > 0.9
+    return chosen.mean(axis=0)
+
+
+def test_selection_holds_among_more_candidates_than_half_the_rows(rng):
+    draws = (rng.lognormal(size=(20, 12)) for _ in range(60))
+    papers, ours = false_inclusions(
+        arrays.select(x[:, 0] ** 2 * rng.normal(size=20), x) for x in draws
+    )
+    assert ours < papers / 2
+
+
+def test_selection_holds_in_clusters(rng):
+    labels = np.repeat(np.arange(30), 10)
+    draws = (rng.normal(size=(30, 5))[labels] + 0.3 * rng.normal(size=(300, 5)) for _ in range(60))
+    papers, ours = false_inclusions(arrays.select(x[:, 0], x[:, 1:], cluster=labels) for x in draws)
+    assert papers > 0.5 > 0.05 > ours
+    with pytest.raises(ValueError, match="too few"):
+        arrays.select(rng.normal(size=300), rng.normal(size=(300, 9)), cluster=labels // 3)
+
+
+def test_selection_holds_in_time(rng):
+    draws = signal.lfilter([1], [1, -0.95], rng.normal(size=(60, 200, 5)), axis=1)
+    papers, ours = false_inclusions(
+        arrays.select(x[:, 0], x[:, 1:], time=range(200)) for x in draws
+    )
+    assert papers > 0.5 > 0.05 > ours

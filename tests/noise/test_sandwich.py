@@ -1,0 +1,227 @@
+"""Linear tests under unequal variances and clusters."""
+
+import math
+import pickle
+
+import dask.dataframe as dd
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import lindley
+from lindley import arrays, compare, reference
+from lindley.inputs import layout
+from lindley.noise import clusters, f_tails
+
+
+@pytest.fixture
+def data(rng):
+    firm = rng.integers(0, 60, 420)
+    x, z, noise = rng.normal(size=(3, 420))
+    table = pd.DataFrame({"firm": [f"f{i:02}" for i in firm], "x": x + np.sin(firm), "z": z})
+    table["state"], table["site"] = firm // 3, rng.integers(0, 25, 420)
+    table["w"] = rng.uniform(0.5, 3, 420)
+    table["y"] = np.cos(firm**2) * (1 + x) + 0.3 * x + (0.3 + np.abs(x)) * noise
+    table.loc[[3, 9], "x"] = np.nan
+    return table
+
+
+def test_public_data_give_the_values_that_clubsandwich_implies(r_data):
+    deaths = r_data("AER", "Fatalities").assign(rate=lambda d: d.fatal / d["pop"] * 1e4)
+    found = [
+        compare("count ~ spray", "count ~ 1", r_data("InsectSprays"), noise="unequal"),
+        compare("distance ~ age + Sex", r_data("nlme", "Orthodont"), test="Sex", cluster="Subject"),
+        compare("rate ~ beertax + state + C(year)", deaths, test="beertax", cluster="state"),
+    ]
+    assert [r.noise for r in found] == ["unequal", "clustered", "clustered"]
+    assert_allclose([r.log_bf10 for r in found], [23.803251, 1.836192, -0.011820], atol=1e-6)
+    assert_allclose([r.log_bf10_iid for r in found], [33.401045, 9.787872, 3.293633], atol=1e-6)
+    assert_allclose([r.p_value for r in found], [7.7037885e-13, 0.007192426, 0.12939919], 1e-7)
+
+
+@pytest.mark.parametrize("q", [1, 3])
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_sandwich_is_the_references(rng, q, clustered, weighted):
+    x, labels = rng.uniform(size=(70, q + 2)), rng.integers(0, 24, 70) if clustered else None
+    y, w = x[:, 0] * (1 + rng.normal(size=70)), rng.uniform(1, 2, 70) if weighted else np.ones(70)
+    options = {"noise": "unequal", "cluster": labels, "weights": w if weighted else None}
+    found = arrays.compare(y, x[:, :q], kept=x[:, q:], **options)
+    white = (np.column_stack([y, x, np.ones(70)]) * np.sqrt(w)[:, None]).T.tolist()
+    f, df, _ = reference.sandwich(
+        white[0], white[1 : q + 1], white[q + 1 :], clustered and list(labels)
+    )
+    assert (found.f_statistic, found.p_value) == pytest.approx((f, stats.f.sf(f, q, df)), rel=1e-9)
+    if not clustered:
+        f2 = stats.f.isf(found.p_value, q, 67 - q) * q / (67 - q)
+        assert found.log_bf10 == pytest.approx(reference.log_bf(1 / (1 + f2), 70, q + 3, 3))
+
+
+def test_the_check_reports_the_references_variance_ratio(rng):
+    x = rng.normal(size=90)
+    y = x * x * rng.normal(size=90)
+    ratio = reference.sandwich(y, [x], [np.ones(90)])[2]
+    assert f"it has {ratio:.2g} times" in repr(arrays.compare(y, x))
+
+
+def test_iid_noise_gets_the_papers_value_to_the_last_digit(rng):
+    x = rng.normal(size=(150, 3))
+    outcomes = x[:, 0] + rng.normal(size=(400, 150))
+    found = [arrays.compare(y, x[:, :2], kept=x[:, 2]) for y in outcomes]
+    papers = [arrays.compare(y, x[:, :2], kept=x[:, 2], noise="iid").log_bf10 for y in outcomes]
+    assert [r.log_bf10_iid for r in found] == papers
+    assert np.mean([r.log_bf10 == value for r, value in zip(found, papers)]) > 0.92
+    assert "noise" not in repr(next(r for r in found if r.noise == "iid"))
+
+
+def test_a_noisy_small_group_fakes_no_evidence_and_intervals_cover(rng):
+    x = np.repeat([1.0, 0.0], [50, 450])
+    found = [arrays.compare((1 + 3 * x) * rng.normal(size=500), x) for _ in range(300)]
+    assert np.mean([r.log_bf10_iid > math.log(10) for r in found]) > 0.1
+    assert np.mean([r.bf10 > 10 for r in found]) < 0.02
+    assert 0.92 < np.mean([np.prod(r.coef_interval()) < 0 for r in found]) < 0.99
+
+
+def test_what_follows_from_a_comparison_follows_its_noise(data):
+    found = pickle.loads(pickle.dumps(compare("y ~ x + z", data, test="x")))
+    fit = smf.ols("y ~ x + z", data).fit(cov_type="HC2")
+    assert found.noise == "unequal"
+    assert found.coef_sd == pytest.approx(fit.bse["x"], rel=0.03)
+    sides = np.logaddexp(found.log_bf_positive, found.log_bf_negative) - math.log(2)
+    assert sides == pytest.approx(found.log_bf10)
+    others = found.sensitivity().to_frame().set_index("prior").log_bf10
+    for name in ("intrinsic", "bic", "robust"):
+        right = compare("y ~ x + z", data, test="x", prior=name)
+        assert others[str(right.prior)] == pytest.approx(right.log_bf10)
+    assert f"as iid: {found.log_bf10_iid:.4f}" in repr(found)
+    assert "unequal variances" in found.report()
+
+
+def test_one_row_of_high_leverage_does_not_throw_the_evidence_away():
+    states = pd.read_csv("examples/states.csv")
+    found = compare("murder ~ poverty + single", states, test="single")
+    assert found.log_bf10_iid > 25
+    assert 6 < found.log_bf10 < 8
+    assert "weighted down" in repr(found)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("cluster", [None, "firm", "state", "site"])
+def test_an_absorbed_factor_gives_what_its_dummies_give(data, monkeypatch, cluster, weights):
+    options = {"test": ["x", "z"], "noise": "unequal", "cluster": cluster, "weights": weights}
+    ours = compare("y ~ firm + x + z", data, **options)
+    monkeypatch.setattr(layout, "FEWEST_ABSORBED", 10**9)
+    theirs = compare("y ~ firm + x + z", data, **options)
+    assert_allclose([ours.log_bf10, *ours.coef_sd], [theirs.log_bf10, *theirs.coef_sd], 1e-6)
+
+
+def test_each_level_of_a_tested_absorbed_factor_has_its_own_spread(rng):
+    level = np.repeat(np.arange(60), 30)
+    table = {"g": level, "y": np.where(level == 7, 9, 1) * rng.normal(size=1800) + 5 * (level % 3)}
+    found = compare("y ~ C(g)", "y ~ 1", table, noise="unequal")
+    variances = pd.Series(table["y"]).groupby(level).var().to_numpy() / 30
+    assert_allclose(found.coef_sd, np.sqrt(variances[0] + variances[1:]), rtol=0.05)
+
+
+def test_many_levels_of_few_rows_keep_their_power(rng):
+    level = np.repeat(np.arange(30), 3)
+    tables = (
+        {"g": level, "y": 2 * rng.normal(size=30)[level] + rng.normal(size=90)} for _ in range(20)
+    )
+    assert all(compare("y ~ C(g)", "y ~ 1", t, noise="unequal").bf10 > 10 for t in tables)
+
+
+def test_the_shortcuts_for_many_clusters_change_nothing(rng, monkeypatch):
+    labels = rng.integers(0, 6000, 20_000)
+    x = rng.normal(size=(20_000, 7)) + rng.normal(size=(6000, 7))[labels]
+    y = rng.normal(size=6000)[labels] + 0.03 * x[:, 0] + rng.normal(size=20_000)
+    quick = arrays.compare(y, x[:, :2], kept=x[:, 2:], cluster=labels)
+    monkeypatch.setattr(clusters, "_FEW_VALUES", math.inf)
+    exact = arrays.compare(y, x[:, :2], kept=x[:, 2:], cluster=labels)
+    assert quick.log_bf10 == pytest.approx(exact.log_bf10, abs=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + z + firm", "y ~ I(x**5) + x + z"])
+@pytest.mark.parametrize("cluster", [None, "state"])
+def test_a_dask_table_gives_the_same(data, formula, cluster):
+    test = formula.split()[2]
+    tables = (dd.from_pandas(data, npartitions=5), data)
+    ours, theirs = (compare(formula, table, test=test, cluster=cluster) for table in tables)
+    assert ours.noise == theirs.noise != "iid"
+    assert_allclose([ours.log_bf10, *ours.coef_sd], [theirs.log_bf10, *theirs.coef_sd], 1e-7)
+
+
+def test_a_fits_cov_type_is_honoured(data):
+    data = data.dropna()
+
+    def of(**options):
+        return compare(smf.ols("y ~ x + z", data).fit(**options), smf.ols("y ~ x", data).fit())
+
+    for options, same in [
+        ({"cov_type": "HC3"}, {"noise": "unequal"}),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": data.state}}, {"cluster": "state"}),
+        (
+            {"cov_type": "HAC", "cov_kwds": {"maxlags": 2}},
+            {"time": np.arange(418), "noise": "serial"},
+        ),
+    ]:
+        assert of(**options).log_bf10 == pytest.approx(
+            compare("y ~ x + z", data, test="z", **same).log_bf10
+        )
+    with pytest.raises(ValueError, match="in two ways"):
+        of(cov_type="cluster", cov_kwds={"groups": data[["state", "site"]].to_numpy()})
+
+
+def test_statistics_say_that_they_assume_iid_noise(data):
+    statistics = lindley.SufficientStatistics.of(data[["x", "y"]].dropna())
+    for found in (compare("y ~ x", "y ~ 1", statistics), lindley.select("y ~ x", statistics)):
+        assert found.noise == "iid"
+        assert "assumed" in repr(found)
+    with pytest.raises(ValueError, match="needs the rows"):
+        compare("y ~ x", "y ~ 1", statistics, noise="unequal")
+
+
+def test_dependence_within_a_kept_factor_gets_a_caution(rng):
+    subject, x = np.repeat(np.arange(20), 30), rng.normal(size=600)
+    slopes = stats.zscore(rng.normal(size=20)) + 0.3
+    table = {"s": subject, "x": x, "y": slopes[subject] * x + rng.normal(size=600)}
+    assert "cluster=" in compare("y ~ C(s) + x", table, test="x").cautions[0]
+    assert compare("y ~ C(s) + x", table, test="x", cluster="s").bf10 < 3
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("y ~ x", {"cluster": np.ones(420)}, "one cluster"),
+        ("y ~ x", {"cluster": np.ones(4)}, "has 4 rows"),
+        ("y ~ x", {"cluster": "stat"}, "did you mean 'state'"),
+        ("y ~ x", {"cluster": ["state", "site"]}, "takes one column"),
+        ("y ~ z", {"cluster": "x"}, "cluster= is missing in row 3"),
+        ("y ~ s(x)", {"cluster": "state"}, "smooth terms"),
+        ("y ~ I(state == 2)", {"cluster": "state"}, "a single cluster"),
+        ("y ~ x", {"cluster": "state", "time": "z"}, "cannot be combined"),
+        ("y ~ x", {"noise": "robust"}, "noise"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_with_its_cause(data, formula, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        compare(formula, "y ~ 1", data, **options)
+
+
+@pytest.mark.parametrize("f2", [1e-9, 0.01, 3.0, 1e4, 1e60])
+@pytest.mark.parametrize(("df_num", "df_den"), [(1, 7.4), (5, 2000), (300, 1e5)])
+def test_f_tails_hold_in_logs(f2, df_num, df_den):
+    log_p = f_tails.log_tail(f2, df_num, df_den)
+    with mpmath.workdps(60):
+        x = 1 / (1 + mpmath.mpf(f2))
+        if f2 > 1:
+            right = mpmath.log(mpmath.betainc(df_den / 2, df_num / 2, 0, x, regularized=True))
+        else:
+            right = stats.f.logsf(f2 * df_den / df_num, df_num, df_den)
+    assert log_p == pytest.approx(float(right), rel=1e-7, abs=1e-14)
+    if log_p < -1e-200:
+        assert f_tails.f2_at(log_p, df_num, df_den) == pytest.approx(f2, rel=1e-6)

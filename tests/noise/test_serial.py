@@ -1,0 +1,160 @@
+"""Lines and curves in serially correlated noise, and how the order in time is found."""
+
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal
+
+import lindley
+from lindley import SeriesPrior, arrays, compare, reference
+from lindley._kernels.kalman import whitened_products
+from lindley.noise import correlation
+from lindley.reference.noise import whiten
+
+
+def ar(rng, n, rho=0.9):
+    return signal.lfilter([1], [1, -rho], rng.normal(size=n + 200))[200:]
+
+
+@pytest.fixture
+def series(rng):
+    days = pd.date_range("2020-01-01", periods=150)
+    return pd.DataFrame({"when": days, "x": ar(rng, 150), "y": ar(rng, 150)})
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "curve"), [("LakeHuron", -1.1828, -0.242), ("Nile", 0.712, 0.941)]
+)
+def test_two_famous_series_show_no_trend_or_curve(r_data, name, line, curve):
+    table = r_data(name)
+    trend = compare("value ~ time", "value ~ 1", table)
+    bend = compare("value ~ s(time)", "value ~ time", table, smooth=SeriesPrior(n_basis=32))
+    assert (trend.noise, bend.noise) == ("serial", "serial")
+    assert min(trend.log_bf10_iid, bend.log_bf10_iid) > 6
+    assert (trend.log_bf10, bend.log_bf10) == pytest.approx((line, curve), abs=0.002)
+    assert lindley.nonlinearity("value ~ time", table).log_bf_curved == pytest.approx(
+        curve, abs=0.1
+    )
+
+
+@pytest.mark.parametrize("n", [5, 16, 37])
+def test_the_filter_is_the_references_with_gaps(rng, n):
+    times, rows = np.cumsum(rng.integers(1, 4, n)), rng.normal(size=(n, 3))
+    rho, share = rng.uniform(-0.99, 0.99, 19), rng.uniform(size=19)
+    gaps = np.diff(times, prepend=times[0] - 1).astype(float)
+    grams, log_dets = whitened_products(rows, gaps, np.log(abs(rho)), np.sign(rho), 1 - share)
+    for gram, log_det, *parameters in zip(grams, log_dets, rho, share):
+        white, right = whiten(rows.T, times.tolist(), *parameters)
+        assert_allclose(gram, np.inner(white, white), atol=1e-10)
+        assert log_det == pytest.approx(right, abs=1e-10)
+
+
+def test_the_bayes_factor_is_the_references_on_shuffled_rows_with_gaps(rng):
+    times = rng.permutation(np.delete(np.arange(24), [4, 5, 17]))
+    x, z = rng.normal(size=(2, 21))
+    y, prior = 0.7 * x + ar(rng, 24, 0.6)[times], lindley.GPrior()
+    found = arrays.compare(y, x, kept=z, time=times, noise="serial", prior=prior)
+    right = reference.serial_log_bf(y, [x], [np.ones(21), z], times.tolist(), prior, steps=30)
+    assert found.log_bf10 == pytest.approx(right, abs=0.003)
+
+
+@pytest.mark.parametrize(("rho", "white"), [(0.0, 0), (0.6, 0), (0.95, 2), (-0.8, 1), (1.0, 1)])
+def test_the_grid_and_the_search_for_peaks_agree(rng, monkeypatch, rho, white):
+    t = np.arange(250.0)
+    y = ar(rng, 250, rho) + white * rng.normal(size=250)
+    on_grid = arrays.compare(y, t, time=t, noise="serial").log_bf10
+    bend = arrays.compare(y, kept=t, curved=t, noise="serial").log_bf10
+    monkeypatch.setattr(correlation, "_FEW_ROWS", 0)
+    assert arrays.compare(y, t, time=t, noise="serial").log_bf10 == pytest.approx(on_grid, abs=0.02)
+    again = arrays.compare(y, kept=t, curved=t, noise="serial")
+    assert again.log_bf10 == pytest.approx(bend, abs=0.02)
+
+
+def test_correlated_noise_fakes_no_trend_and_intervals_cover(rng):
+    t = np.arange(200.0)
+    found = [arrays.compare(ar(rng, 200), t, time=t) for _ in range(150)]
+    assert np.mean([r.log_bf10_iid > math.log(10) for r in found]) > 0.3
+    assert np.mean([r.bf10 > 10 for r in found]) <= 0.02
+    assert np.mean([np.prod(r.coef_interval()) < 0 for r in found]) > 0.9
+
+
+def test_white_noise_in_time_keeps_the_papers_value(rng):
+    t = np.arange(200.0)
+    found = [arrays.compare(t / 100 + rng.normal(size=200), t, time=t) for _ in range(100)]
+    assert np.mean([r.log_bf10 == r.log_bf10_iid for r in found]) >= 0.92
+
+
+def test_each_way_to_show_the_time_gives_one_answer(series):
+    right = compare("y ~ x", "y ~ 1", series, time=np.arange(150))
+    assert right.noise == "serial"
+    shuffled = series.sample(frac=1, random_state=0)
+    for table, options in [
+        (series, {}),
+        (series[::-1], {}),
+        (series.assign(when=series.when.astype(str)), {}),
+        (pl.from_pandas(series), {}),
+        (series.to_dict("series"), {}),
+        (shuffled.set_index("when"), {}),
+        (shuffled.set_index("when").to_period("D"), {}),
+        (shuffled, {"time": "when"}),
+        (series.assign(when=pd.date_range("2001-01-01", periods=150, freq="MS")), {}),
+        (series[["x", "y"]], {"noise": "serial"}),
+    ]:
+        assert compare("y ~ x", "y ~ 1", table, **options).log_bf10 == pytest.approx(right.log_bf10)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "noise"), [("t", 0, "serial"), ("when", 1850, "serial"), ("dose", 0, "iid")]
+)
+def test_even_steps_are_time_only_by_their_name_or_as_years(name, start, noise, rng):
+    x = np.arange(120.0)
+    table = {name: start + x, "y": np.sin(x / 50) + 0.03 * rng.normal(size=120)}
+    found = compare(f"y ~ {name}", "y ~ 1", table)
+    assert (found.noise == "serial") == (noise == "serial")
+
+
+def test_without_a_visible_time_a_caution_has_the_other_answer():
+    table = pd.DataFrame(
+        np.random.default_rng(3).normal(size=(200, 2)).cumsum(axis=0), columns=["x", "y"]
+    )
+    found, serial = (compare("y ~ x", "y ~ 1", table, noise=own) for own in ("auto", "serial"))
+    assert found.bf10 > 10 > 3 > serial.bf10
+    assert f"BF10 is {serial.bf10:#.3g}: give time=" in found.cautions[0]
+
+
+def test_the_seasons_are_found_beyond_terms_that_add_nothing(rng):
+    t = np.arange(400.0)
+    y = 10 * np.sin(2 * np.pi * t / 10) + ar(rng, 400, 0.8)
+    found = arrays.compare(y, kept=t, curved=t)
+    assert (found.noise, found.log_bf10 > 100) == ("serial", True)
+
+
+def test_a_band_and_a_prediction_follow_the_noise(rng):
+    t = np.arange(150.0)
+    mean = 12 * np.sin(t / 12)
+    table = {"t": t, "y": mean + ar(rng, 150, 0.7)}
+    found = pickle.loads(pickle.dumps(compare("y ~ s(t)", "y ~ t", table, noise="serial")))
+    band, narrow = found.curve(at=t), compare("y ~ s(t)", "y ~ t", table, noise="iid").curve(at=t)
+    assert np.mean(band.upper - band.lower) > np.mean(narrow.upper - narrow.lower)
+    assert np.mean((band.lower < mean - mean.mean()) & (mean - mean.mean() < band.upper)) > 0.85
+    assert np.std(found.predict(table) - band.mean) < 1e-8
+    assert found.plot().lines
+
+
+@pytest.mark.parametrize(
+    ("time", "cause"),
+    [
+        (np.arange(150) // 2, "repeats: row 0 and row 1"),
+        (np.r_[np.arange(149), np.nan], "missing in row 149"),
+        (np.r_[np.arange(149), np.inf], "infinite"),
+        ([f"day {i}" for i in range(150)], "not text"),
+    ],
+)
+def test_a_bad_time_is_refused_with_its_cause(series, time, cause):
+    with pytest.raises(ValueError, match=cause):
+        compare("y ~ x", "y ~ 1", series, time=time)
