@@ -360,7 +360,7 @@ cdef dispatched _scatter(const double* left, Py_ssize_t n_left, const double* ri
 
 def add_by_group(const double[:, ::1] left, const double[:, ::1] right,
                  const Py_ssize_t[::1] groups, double[:, :, ::1] out):
-    """out[g] += the outer product of left[:, i] and right[:, i], for each i whose group g is ≥ 0."""
+    """out[g] += the outer product of left[:, i] and right[:, i], where i's group g is ≥ 0."""
     cdef Py_ssize_t i, count = groups.shape[0]
     if not (left.shape[1] == right.shape[1] == count and out.shape[1] == left.shape[0]
             and out.shape[2] == right.shape[0]):

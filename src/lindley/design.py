@@ -246,6 +246,8 @@ class Design(NamedTuple):
     partitions: Partitions | None = None
     # The design under the user's own weights, once the rows have others as well.
     original: Design | None = None
+    # The relative variance of rows, from their columns and their fitted mean, if that was fitted.
+    variance_function: Callable[[Array], Array] | None = None
 
     @property
     def outcome(self) -> int:

@@ -140,6 +140,8 @@ def _one_row(case: Case) -> Iterator[str]:
         as_iid = log_bf_of(fit, case.prior)
         log_bf_at = partial(one_log_bf, case.prior, n=fit.n - 1, k=fit.k, k_null=fit.k_null)
         if fit.n > _MOST_ROWS:
+            if design.n_clusters:
+                return
             bounds = map(log_bf_at, f2_bounds(design.root, fit))
             if not any(disagree(as_iid, bound) for bound in bounds):
                 continue

@@ -43,6 +43,7 @@ def test_a_band_widens_where_the_noise_does_and_stays_centred(r_data):
     assert found.sensitivity().log_bf10[0] == pytest.approx(found.log_bf10)
     lower, upper = found.predict_interval(crash)
     assert np.mean((lower < crash.accel) & (crash.accel < upper)) > 0.9
+    assert (upper - lower)[crash.times < 10].max() < (upper - lower)[crash.times > 25].min()
 
 
 def test_nonlinearity_agrees_with_compare_and_shows_the_papers_values(rng):

@@ -22,7 +22,7 @@ _TIME_WORDS = set(
 
 
 def with_dependence(rows: Rows, request: NoiseRequest, seen: Time | None) -> Rows:
-    """Complete rows with the clusters or the time that a request has values for, or that is `seen`."""
+    """Complete rows with a request's clusters or time, or else with the time that is `seen`."""
     if request.cluster is not None:
         return rows._replace(clusters=_clusters(request.cluster, rows))
     if request.time is not None:

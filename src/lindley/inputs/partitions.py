@@ -27,7 +27,7 @@ from lindley.linear.root import Root
 
 @dataclass(frozen=True, eq=False)
 class _Reader:
-    """Turns one part into its rows, on a worker. `clusters` lists the labels in the `cluster` column."""
+    """Turns one part into its rows, on a worker. `clusters` has the `cluster` column's labels."""
 
     layout: Layout
     weights: str | None

@@ -210,6 +210,9 @@ def predictions(
             hidden=hidden[some],
             groups=None if rows.groups is None else rows.groups[some],
         )
+        if level is not None and design.variance_function is not None:
+            relative = design.variance_function(np.vstack([values, posterior_of(targets).mean()]))
+            targets = targets._replace(noise=noise[some] * relative)
         posterior = posterior_of(targets)
         results[:, some] = posterior.mean() if level is None else posterior.interval(level)
     return results

@@ -15,7 +15,7 @@ import numpy as np
 
 from lindley._kernels.residuals import LEAST_SLACK, add_by_group
 from lindley.checks import Array
-from lindley.design import Design, Rows
+from lindley.design import Design, Rows, Sums
 from lindley.linear.nested import NestedFit
 from lindley.noise.projection import Projector
 from lindley.noise.rows import Spread
@@ -88,22 +88,22 @@ def _scores(design: Design, projector: Projector) -> Scores:
     if count * k * k <= _FEW_VALUES:
         large, values, loadings = np.arange(count), np.empty((count, q)), np.empty((count, q, k))
     else:
-        sums = design.total(partial(_sums, projector, kept, np.arange(count)))
-        loadings, along = sums[:, :q, :k], sums[:, q, :k]
+        sums, leverage = design.total(partial(_sums, projector, kept, np.arange(count)))
+        loadings, along = sums[:, :q], sums[:, q]
         values = along[:, kept:] + np.einsum("cqk,ck->cq", loadings, along) / 2
-        large = np.flatnonzero(sums[:, -1, -1] > _SMALL_LEVERAGE)
+        large = np.flatnonzero(leverage > _SMALL_LEVERAGE)
     own = loadings[:, :, kept:].copy()
     if len(large):
         _require_space(len(large) * k * k)
         places = np.full(count, -1)
         places[large] = np.arange(len(large))
-        sums = design.total(partial(_sums, projector, 0, places))
-        shares, vectors = np.linalg.eigh(sums[:, :k, :k])
+        sums, _ = design.total(partial(_sums, projector, 0, places))
+        shares, vectors = np.linalg.eigh(sums[:, :k])
         # A direction that a cluster has to itself leaves no residual.
         has_residual = 1 - shares > LEAST_SLACK
         stretch = has_residual / np.sqrt(np.maximum(1 - shares, LEAST_SLACK))
         tested, back = vectors[:, kept:], vectors.swapaxes(1, 2)
-        values[large] = ((tested * stretch[:, None]) @ (back @ sums[:, k, :k, None]))[:, :, 0]
+        values[large] = ((tested * stretch[:, None]) @ (back @ sums[:, k, :, None]))[:, :, 0]
         loadings[large] = (tested * (shares * stretch)[:, None]) @ back
         own[large] = (tested * (shares * has_residual)[:, None]) @ tested.swapaxes(1, 2)
     return Scores(values, own, loadings)
@@ -117,20 +117,17 @@ def _require_space(values: float) -> None:
         )
 
 
-def _sums(projector: Projector, first: int, places: Array, rows: Rows) -> Array:
-    """For each cluster that has a place: Σ of (Q's columns from `first` on, e) times Q'.
-
-    One more column holds the cluster's total leverage in its last row.
-    """
+def _sums(projector: Projector, first: int, places: Array, rows: Rows) -> Sums:
+    """For each cluster with a place: Σ (Q's columns from `first` on, e) times Q'; and tr G."""
     assert rows.clusters is not None
     k, count = len(projector.triangle), places.max() + 1
-    sums, leverage = np.zeros((count, k - first + 1, k)), np.zeros((count, 1, 1))
+    # The last leverage takes the rows of the clusters that have no place.
+    sums, leverage = np.zeros((count, k - first + 1, k)), np.zeros(count + 1)
     for part in projector.chunks(rows):
         codes = places[rows.clusters.codes[part.span]]
         add_by_group(np.vstack([part.q[first:], part.residuals]), part.q, codes, sums)
-        squares = np.einsum("ij,ij->j", part.q, part.q)[None]
-        add_by_group(squares, np.ones_like(squares), codes, leverage)
-    return np.concatenate([sums, np.broadcast_to(leverage, (count, k - first + 1, 1))], axis=2)
+        np.add.at(leverage, codes, np.einsum("ij,ij->j", part.q, part.q))
+    return Sums((sums, leverage[:-1]))
 
 
 def _levels_are_nested(design: Design) -> bool:

@@ -19,7 +19,7 @@ from lindley.marginal import lattice
 
 _ACCURACY = lattice.Accuracy(depth=9.0, margin=1.0, limit=2.0, step=2.0, in_turn=True)
 # Where each node takes an eigendecomposition, of tens of columns or of hundreds.
-_SPARING = lattice.Accuracy(depth=7.0, margin=0.7, limit=3.0, step=8.0, in_turn=True)
+_SPARING = lattice.Accuracy(depth=9.0, margin=0.7, limit=3.0, step=8.0, in_turn=True)
 _ROUGH = lattice.Accuracy(depth=4.0, margin=0.25, limit=5.0, step=8.0, in_turn=True)
 _REACH = 14.0
 # Up to this many rows, a grid that resolves any peak is cheaper than a search for the peaks.
@@ -56,7 +56,7 @@ def correlations(nodes: Array) -> tuple[Array, Array, Array]:
 
 
 class Integrated(NamedTuple):
-    """A log marginal, its nodes of (t, logit s), and the share of each node and value of g in it."""
+    """A log marginal, its nodes of (t, logit s), and the share in it of each node and g."""
 
     log_total: float
     nodes: Array

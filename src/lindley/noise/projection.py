@@ -60,7 +60,7 @@ class Projector(NamedTuple):
         _, pivots, _ = root.reduce([*stand_ins, *others])
         kept = [others[place - len(stand_ins)] for place in pivots[len(stand_ins) :]]
         order = [*kept, *fit.tested, fit.outcome]
-        within = np.linalg.qr(root.r[len(stand_ins) :, order], mode="r")[: len(order) - 1]
+        within = np.linalg.qr(root.r[len(stand_ins) :, order]).R[: len(order) - 1]
         # The tested columns of Q keep the signs that they have in the fit.
         within[len(kept) :] *= np.sign(
             within.diagonal()[len(kept) :] * triangle.diagonal()[n_kept:]
@@ -101,7 +101,7 @@ class Projector(NamedTuple):
             yield span, Pass(parts, roots, order, scaling, self.triangle, self.n_kept, levels)
 
     def chunks(self, rows: Rows, width: int = 0) -> Iterator[Projected]:
-        """The rows of Q, few enough at a time for them and `width` more columns to stay in cache."""
+        """The rows of Q, so few at a time that they and `width` more columns stay in cache."""
         height = max(256, (1 << 17) // (len(self.order) + 4 + width))
         for span, kernel in self.passes(rows, height):
             weights = self._weights(rows, span)

@@ -43,7 +43,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, covariance: Array, all_pairs: float, trace_pairs: float) -> Spread:
-        """From the iid sums Σ tr(P²) + tr(P)² and Σ |P|², over the covariances P of pairs of scores."""
+        """From Σ tr(P²) + tr(P)² and Σ |P|², over the iid covariances P of pairs of scores."""
         q, trace = len(covariance), float(np.trace(covariance))
         eta, nu = q * (q + 1) / max(all_pairs, 1e-300), q * q / max(trace_pairs, 1e-300)
         return cls(covariance, trace, float(np.square(covariance).sum()), eta, nu)
@@ -96,14 +96,14 @@ def _allowing_for_noise(spread: Spread, fourth_powers: Array) -> Spread:
 
 
 def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array, Array]:
-    """Each row's own variance e² / (1 - h)^power, and 1 / (1 - h). A row with h = 1 gets `pooled`, 0."""
+    """Each row's variance e² / (1 - h)^power, and 1 / (1 - h); or `pooled` and 0 if h is 1."""
     has_residual = 1 - part.leverage > LEAST_SLACK
     inverse = has_residual / np.maximum(1 - part.leverage, LEAST_SLACK)
     return np.where(has_residual, np.square(part.residuals) * inverse**power, pooled), inverse
 
 
 def _sums(projector: Projector, pooled: float, exact: bool, rows: Rows) -> Sums:
-    """S; Σ |a|⁴ (1 - 2h); Σ |a|⁴ e⁴ / (1 - h); Σ (a a') ⊗ (q q'); and by level, Σ (a a') ⊗ (w, √w q)."""
+    """S; Σ |a|⁴ (1 - 2h); Σ |a|⁴ e⁴ / (1 - h); Σ aa' ⊗ qq'; by level, Σ aa' ⊗ (w, √w q)."""
     k, q = len(projector.triangle), len(projector.triangle) - projector.n_kept
     n_levels = 0 if projector.level_leverage is None else len(projector.level_leverage)
     width = q * q if exact else 1
@@ -127,7 +127,7 @@ def _sums(projector: Projector, pooled: float, exact: bool, rows: Rows) -> Sums:
 
 
 def _level_sums(projector: Projector, pooled: float, rows: Rows) -> Sums:
-    """For a tested factor that is absorbed: tr S, the next two of `_sums`, and two sums by level."""
+    """For a tested, absorbed factor: tr S, the next two of `_sums`, and two sums by level."""
     assert rows.groups is not None
     trace, alone, fourths = np.zeros(()), np.zeros(()), np.zeros(())
     by_level = np.zeros((rows.groups.n_levels, 1, 2))

@@ -175,7 +175,7 @@ class SandwichMarginal:
 
 
 def _with_capped_leverage(design: Design, fit: NestedFit) -> Design:
-    """The weights depend on the predictors alone, so a test with them is as valid as one without."""
+    """The weights depend on the predictors alone, so the test stays valid."""
     projector = Projector.of(design.root, fit)
     largest = np.sort(np.concatenate(design.gather(partial(_largest_leverages, projector))))
     cap = max(2 * largest[-_UNCAPPED], 1e-8 * largest[-1])

@@ -30,7 +30,7 @@ _FALSE_ALARMS = 0.04
 def selection_noise(
     design: Design, base: Model, large: Model, prior: Prior
 ) -> tuple[Noise, NestedFit, Array | None]:
-    """The noise around a large model; that model's fit; and what multiplies its triangle, if any."""
+    """The noise around a large model, that model's fit, and any multiplier of its triangle."""
     plain = GPriorMarginal(design, base, prior)
     fit = plain.least_squares(large)
     if design.rows is None and design.partitions is None:
@@ -126,7 +126,7 @@ def _checks(
             shares = np.add.reduceat(shares, starts)
         totals += shares @ variances
         squares += np.square(shares, out=shares) @ inverse
-        powers += len(variances), variances.sum(), variances @ variances
+        powers += np.array([len(variances), variances.sum(), variances @ variances])
     return Sums((totals, squares, powers))
 
 

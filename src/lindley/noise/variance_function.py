@@ -8,13 +8,14 @@ fitted mean. The inverse variances then weight the rows.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.design import Design, Model
+from lindley.linear.root import CONSTANT
 from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.parallel import spans
@@ -25,8 +26,8 @@ _COSINES = 6
 _REFITS = 2
 # A term of more columns than this is left out of the function.
 _MOST_COLUMNS = 20
-# The function is kept within this of its median, so that no few rows can take all of the weight.
-_WIDEST_LOG_RATIO = 12.0
+# Its log is kept within this of its median, so that no few rows can take all of the weight.
+_WIDEST = 12.0
 
 
 class Weighting(NamedTuple):
@@ -42,33 +43,95 @@ class Weighting(NamedTuple):
         return AdditiveMarginal(self.design, plain.base, plain.prior, plain.smooth, stretch)
 
 
+class _Features(NamedTuple):
+    """Functions of some `columns` of a design, in which the fitted mean stands for the outcome.
+
+    One column is taken by its `position`, which an outlier cannot dominate. The values less their
+    `centre` are then made uncorrelated by `sphering`, so that their coding does not matter.
+    """
+
+    name: str
+    columns: Sequence[int]
+    position: Position | None
+    centre: Array
+    sphering: Array
+    has_cosines: bool
+
+    @classmethod
+    def of(
+        cls, name: str, columns: Sequence[int], values: Array, smooth: Position | None = None
+    ) -> _Features:
+        position = smooth
+        if position is None and len(values) == 1 and values.min() < values.max():
+            position = Position.blended(name, np.sort(values[0]))
+        own = values if position is None else position(values[0])[None]
+        centre = own.mean(axis=1, keepdims=True)
+        variances, vectors = np.linalg.eigh((own - centre) @ (own - centre).T / own.shape[1])
+        kept = variances > 1e-10 * variances[-1]
+        sphering = (vectors[:, kept] / np.sqrt(variances[kept])).T
+        return cls(name, columns, position, centre, sphering, smooth is not None)
+
+    def at(self, values: Array) -> Array:
+        """A row for each feature, given one for each column."""
+        if self.position is not None:
+            values = self.position(values[0].clip(self.position.low, self.position.high))[None]
+        features = self.sphering @ (values - self.centre)
+        if not self.has_cosines:
+            return features
+        sizes = np.arange(1.0, _COSINES + 1)[:, None] ** -1.5
+        return np.vstack([features, as_basis("cosine").design(values[0], _COSINES).T * sizes])
+
+
+class VarianceFunction(NamedTuple):
+    """exp(f'β - offset), with f'β kept within `bounds`. It averages 1 over the fitted rows."""
+
+    blocks: Sequence[_Features]
+    beta: Array
+    bounds: tuple[float, float]
+    offset: float
+
+    @classmethod
+    def of(cls, blocks: Sequence[_Features], beta: Array, features: Array) -> VarianceFunction:
+        logs = beta @ features
+        middle = float(np.median(logs))
+        low, high = max(logs.min(), middle - _WIDEST), min(logs.max(), middle + _WIDEST)
+        return cls(blocks, beta, (low, high), math.log(np.exp(logs.clip(low, high)).mean()))
+
+    def given(self, features: Array) -> Array:
+        return np.exp((self.beta @ features).clip(*self.bounds) - self.offset)
+
+    def at(self, values: Array) -> Array:
+        return self.given(np.vstack([own.at(values[list(own.columns)]) for own in self.blocks]))
+
+
 def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weighting | None:
     """Weights from a model's residuals, or None if one variance fits them as well."""
     design, effects = plain.design, plain.effects(model)
     if not effects.point_fit.variance or not effects.problem.fit.rss:
         return None
     squares, df = _squares(effects, design)
-    blocks = dict(_feature_blocks(design, model, effects))
-    # Each block by itself, and then all together, have equal odds against a constant variance.
-    subsets = {name: [block] for name, block in blocks.items()}
-    subsets["the predictors"] = list(blocks.values())
-    fits = {name: _fit(np.vstack(own), squares, df, not forced) for name, own in subsets.items()}
-    best = max(fits, key=lambda name: fits[name][0])
-    log_bf = np.logaddexp.reduce([fit[0] for fit in fits.values()]) - math.log(len(fits))
-    if log_bf <= 0 and not forced:
+    blocks = [(own, own.at(values)) for own, values in _blocks(design, model, effects)]
+    # Each block by itself, and all of them together, have equal odds against a constant variance.
+    subsets = [[block] for block in blocks] + ([blocks] if len(blocks) > 1 else [])
+    fits = [_fit(np.vstack([f for _, f in own]), squares, df, not forced) for own in subsets]
+    log_bfs = [log_bf for log_bf, _ in fits]
+    if np.logaddexp.reduce(log_bfs) <= math.log(len(fits)) and not forced:
         return None
-    features, weighting = np.vstack(subsets[best]), _weighting(design, fits[best][1], best)
+    best = int(np.argmax(log_bfs))
+    chosen, features = [own for own, _ in subsets[best]], np.vstack([f for _, f in subsets[best]])
+
+    def weighting(beta: Array) -> Weighting:
+        function = VarianceFunction.of(chosen, beta, features)
+        weights = 1 / function.given(features)
+        weighted = design.reweighted(lambda _: weights)._replace(variance_function=function.at)
+        cause = chosen[0].name if len(chosen) == 1 else "the predictors"
+        return Weighting(weighted, float(weights.mean()), cause)
+
+    found = weighting(fits[best][1])
     for _ in range(_REFITS):
-        squares, df = _squares(weighting.applied_to(plain).effects(model), design)
-        weighting = _weighting(design, _fit(features, squares, df, False)[1], best)
-    return weighting
-
-
-def _weighting(design: Design, log_variances: Array, cause: str) -> Weighting:
-    middle = np.median(log_variances)
-    variances = np.exp((log_variances - middle).clip(-_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO))
-    weights = variances.mean() / variances
-    return Weighting(design.reweighted(lambda _: weights), float(weights.mean()), cause)
+        squares, df = _squares(found.applied_to(plain).effects(model), design)
+        found = weighting(_fit(features, squares, df, False)[1])
+    return found
 
 
 def _squares(effects: Effects, design: Design) -> tuple[Array, Array]:
@@ -83,55 +146,42 @@ def _squares(effects: Effects, design: Design) -> tuple[Array, Array]:
     return squares * (df.sum() / squares.sum()) + 1e-6 * df, df
 
 
-def _feature_blocks(design: Design, model: Model, effects: Effects) -> Iterator[tuple[str, Array]]:
-    """Features with a row for each, by the name of what they are functions of."""
-    covered = set(effects.problem.fit.redundant)
-    sizes = np.arange(1.0, _COSINES + 1) ** -1.5
-    for smooth in model.smooths:
-        covered.update(smooth.columns)
-        for position, u in zip(smooth.positions, smooth.u):
-            waves = as_basis("cosine").design(u, _COSINES).T * sizes[:, None]
-            yield position.name, np.vstack([(u - u.mean()) / u.std(), waves])
-    others = [
-        t for t in model.terms if t.columns and covered.isdisjoint([*t.columns]) and t.columns[0]
-    ]
+def _blocks(design: Design, model: Model, effects: Effects) -> Iterator[tuple[_Features, Array]]:
+    """What the variance may be a function of, each with its columns' values."""
+
+    def block(
+        name: str, columns: Sequence[int], smooth: Position | None = None
+    ) -> tuple[_Features, Array]:
+        values = np.array([design.column(column) for column in columns], np.float64)
+        return _Features.of(name, columns, values, smooth), values
+
+    inputs = {c: p for smooth in model.smooths for c, p in zip(smooth.columns, smooth.positions)}
+    yield from (block(position.name, [column], position) for column, position in inputs.items())
+    absorbed = design.root.absorbed.columns if design.root.absorbed else None
+    covered = {CONSTANT, *inputs, *effects.problem.fit.redundant}
+    others = [term for term in model.terms if not covered.issuperset(term.columns)]
     for term in others:
-        if len(term.columns) <= _MOST_COLUMNS and (
-            term.is_numeric_variable or len(term.powers) == 1
+        if (
+            len(term.columns) <= _MOST_COLUMNS
+            and len(term.powers) <= 1
+            and term.columns != absorbed
         ):
-            columns = np.array([design.column(column) for column in term.columns], np.float64)
-            yield term.name, _position(columns[0]) if len(columns) == 1 else _sphered(columns)
-    if others or sum(len(smooth.u) for smooth in model.smooths) > 1:
+            yield block(term.name, term.columns)
+    if others or len(inputs) > 1:
         assert design.rows is not None
-        residuals = effects.residuals(slice(None)) / design.root.unit[-1]
-        yield "the fitted mean", _position(design.rows.outcome - residuals)
-
-
-def _position(x: Array) -> Array:
-    """A variable's standardised position, which an outlier cannot dominate."""
-    ordered = np.sort(x)
-    if ordered[0] == ordered[-1]:
-        return np.empty((0, len(x)))
-    return _sphered(Position.blended("", ordered)(x)[None])
-
-
-def _sphered(columns: Array) -> Array:
-    """Uncorrelated features of variance 1 that span some columns, however those were coded."""
-    centred = columns - columns.mean(axis=1, keepdims=True)
-    variances, vectors = np.linalg.eigh(centred @ centred.T / centred.shape[1])
-    kept = variances > 1e-10 * variances[-1]
-    return (vectors[:, kept] / np.sqrt(variances[kept])).T @ centred
+        mean = (design.rows.outcome - effects.residuals(slice(None)) / design.root.unit[-1])[None]
+        yield _Features.of("the fitted mean", [design.outcome], mean), mean
 
 
 def _fit(features: Array, squares: Array, df: Array, may_stop: bool) -> tuple[float, Array]:
-    """The Laplace log Bayes factor against a constant variance, and each row's log variance.
+    """The Laplace log Bayes factor against a constant variance, and β.
 
     It maximises -(Σ df η + squares exp(-η) + β'β) / 2 over η = α + f'β, by Newton's method. If
     `may_stop`, a first step that promises no evidence is the last.
     """
     x = np.vstack([np.ones(len(df)), features])
     ridge, beta = np.diag(np.r_[0.0, np.ones(len(features))]), np.zeros(len(x))
-    log_variances, scaled = np.zeros(len(df)), squares
+    scaled = squares
     start = value = -squares.sum() / 2
     for iteration in range(50):
         gradient = x @ (scaled - df) / 2 - ridge @ beta
@@ -149,4 +199,4 @@ def _fit(features: Array, squares: Array, df: Array, may_stop: bool) -> tuple[fl
                 break
             step /= 2
         beta, value = beta + step, trial
-    return float(value + gain - start - occam), log_variances
+    return float(value + gain - start - occam), beta[1:]

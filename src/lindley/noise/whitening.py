@@ -34,10 +34,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Whitening:
-    """One model's columns in time order: the kept, the smooth and the tested ones, and y's residual.
+    """One model's columns in time order: the kept, smooth and tested ones, and y's residual.
 
     The linear columns and the residual are orthonormal, and `triangle` turns all of them back. The
-    first `n_fixed` smooth columns have the variance `fixed_g`, and the others one that is integrated.
+    first `n_fixed` smooth columns have the variance `fixed_g`; that of the others is integrated.
     """
 
     fit: NestedFit
@@ -106,7 +106,7 @@ class Whitening:
         return value
 
     def _given_g(self, grams: Array) -> tuple[Array, Array]:
-        """Integrate the leading smooth columns out: the log weight of each g, and the rest's root."""
+        """Integrate the leading smooth columns out: each g's log weight, and the rest's root."""
         last = len(self.fit.tested) + 1
         values, vectors = np.linalg.eigh(grams[:, :-last, :-last])
         along, g = vectors.swapaxes(1, 2) @ grams[:, :-last, -last:], np.exp(self.log_g)[:, None]

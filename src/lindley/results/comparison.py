@@ -158,7 +158,7 @@ class Comparison(TableResult):
 
     @property
     def f_statistic(self) -> float | None:
-        """The F statistic, which is robust unless the noise is iid; or None if there is no F test."""
+        """The F statistic, robust unless the noise is iid; or None where there is no F test."""
         test = self._f_test
         return None if test is None else test[0]
 

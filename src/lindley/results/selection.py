@@ -99,7 +99,7 @@ class Selection(TableResult):
 
     @cached_property
     def log_bf_inclusion_iid(self) -> Array:
-        """The papers' value of `log_bf_inclusion`. Unless the noise is iid, it takes a new search."""
+        """The papers' value of `log_bf_inclusion`. Under other noise it takes a new search."""
         return self.log_bf_inclusion if self._as_iid is None else self._iid[1]
 
     @cached_property
