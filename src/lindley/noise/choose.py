@@ -92,7 +92,7 @@ def _clustered(design: Design, plain: Marginal, full: Model, null: Model) -> Cho
 def _unequal(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
     forced = design.noise == "unequal"
     if not isinstance(plain, GPriorMarginal):
-        from lindley.noise.variance_function import fitted_weights
+        from lindley.noise.weighting import fitted_weights
 
         additive = cast("AdditiveMarginal", plain)
         weighting = fitted_weights(additive, full, forced)

@@ -2,7 +2,7 @@
 
 A squared residual is taken as σ² exp(f'β) times a χ² on 1 - h degrees of freedom, with β ~ N(0, I).
 The features f are each smooth input's position and six cosines of it, the other predictors and the
-fitted mean. The inverse variances then weight the rows.
+fitted mean.
 """
 
 from __future__ import annotations
@@ -17,33 +17,18 @@ from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.linear.root import CONSTANT
 from lindley.marginal.additive.effects import Effects
-from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
 from lindley.smooth.terms import Position
 
 _COSINES = 6
-_REFITS = 2
 # A term of more columns than this is left out of the function.
 _MOST_COLUMNS = 20
 # Its log is kept within this of its median, so that no few rows can take all of the weight.
 _WIDEST = 12.0
 
 
-class Weighting(NamedTuple):
-    """A design under fitted weights, their mean, and what the variance changes with."""
-
-    design: Design
-    mean: float
-    cause: str
-
-    def applied_to(self, plain: AdditiveMarginal) -> AdditiveMarginal:
-        # The smooths' prior stays relative to the mean variance, and not to the mean precision.
-        stretch = math.sqrt(self.mean)
-        return AdditiveMarginal(self.design, plain.base, plain.prior, plain.smooth, stretch)
-
-
-class _Features(NamedTuple):
+class Features(NamedTuple):
     """Functions of some `columns` of a design, in which the fitted mean stands for the outcome.
 
     One column is taken by its `position`, which an outlier cannot dominate. The values less their
@@ -60,7 +45,7 @@ class _Features(NamedTuple):
     @classmethod
     def of(
         cls, name: str, columns: Sequence[int], values: Array, smooth: Position | None = None
-    ) -> _Features:
+    ) -> Features:
         position = smooth
         if position is None and len(values) == 1 and values.min() < values.max():
             position = Position.blended(name, np.sort(values[0]))
@@ -85,13 +70,13 @@ class _Features(NamedTuple):
 class VarianceFunction(NamedTuple):
     """exp(f'β - offset), with f'β kept within `bounds`. It averages 1 over the fitted rows."""
 
-    blocks: Sequence[_Features]
+    blocks: Sequence[Features]
     beta: Array
     bounds: tuple[float, float]
     offset: float
 
     @classmethod
-    def of(cls, blocks: Sequence[_Features], beta: Array, features: Array) -> VarianceFunction:
+    def of(cls, blocks: Sequence[Features], beta: Array, features: Array) -> VarianceFunction:
         logs = beta @ features
         middle = float(np.median(logs))
         low, high = max(logs.min(), middle - _WIDEST), min(logs.max(), middle + _WIDEST)
@@ -104,56 +89,16 @@ class VarianceFunction(NamedTuple):
         return self.given(np.vstack([own.at(values[list(own.columns)]) for own in self.blocks]))
 
 
-def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weighting | None:
-    """Weights from a model's residuals, or None if one variance fits them as well."""
-    design, effects = plain.design, plain.effects(model)
-    if not effects.point_fit.variance or not effects.problem.fit.rss:
-        return None
-    squares, df = _squares(effects, design)
-    blocks = [(own, own.at(values)) for own, values in _blocks(design, model, effects)]
-    # Each block by itself, and all of them together, have equal odds against a constant variance.
-    subsets = [[block] for block in blocks] + ([blocks] if len(blocks) > 1 else [])
-    fits = [_fit(np.vstack([f for _, f in own]), squares, df, not forced) for own in subsets]
-    log_bfs = [log_bf for log_bf, _ in fits]
-    if np.logaddexp.reduce(log_bfs) <= math.log(len(fits)) and not forced:
-        return None
-    best = int(np.argmax(log_bfs))
-    chosen, features = [own for own, _ in subsets[best]], np.vstack([f for _, f in subsets[best]])
-
-    def weighting(beta: Array) -> Weighting:
-        function = VarianceFunction.of(chosen, beta, features)
-        weights = 1 / function.given(features)
-        weighted = design.reweighted(lambda _: weights)._replace(variance_function=function.at)
-        cause = chosen[0].name if len(chosen) == 1 else "the predictors"
-        return Weighting(weighted, float(weights.mean()), cause)
-
-    found = weighting(fits[best][1])
-    for _ in range(_REFITS):
-        squares, df = _squares(found.applied_to(plain).effects(model), design)
-        found = weighting(_fit(features, squares, df, False)[1])
-    return found
-
-
-def _squares(effects: Effects, design: Design) -> tuple[Array, Array]:
-    """The squared residuals under the design's own weights, with a mean near 1; and each 1 - h."""
-    assert design.rows is not None
-    residuals = np.concatenate([effects.residuals(span) for span in effects.problem.chunks(64)])
-    squares = np.square(residuals / np.abs(residuals).max())
-    if design.rows.weights is not None:
-        squares *= design.rows.weights / design.rows.weights.max()
-    df = np.maximum(1 - effects.leverages(), 0)
-    # An exact zero, as among tied outcomes, would pull its variance down without limit.
-    return squares * (df.sum() / squares.sum()) + 1e-6 * df, df
-
-
-def _blocks(design: Design, model: Model, effects: Effects) -> Iterator[tuple[_Features, Array]]:
+def feature_blocks(
+    design: Design, model: Model, effects: Effects
+) -> Iterator[tuple[Features, Array]]:
     """What the variance may be a function of, each with its columns' values."""
 
     def block(
         name: str, columns: Sequence[int], smooth: Position | None = None
-    ) -> tuple[_Features, Array]:
+    ) -> tuple[Features, Array]:
         values = np.array([design.column(column) for column in columns], np.float64)
-        return _Features.of(name, columns, values, smooth), values
+        return Features.of(name, columns, values, smooth), values
 
     inputs = {c: p for smooth in model.smooths for c, p in zip(smooth.columns, smooth.positions)}
     yield from (block(position.name, [column], position) for column, position in inputs.items())
@@ -170,10 +115,12 @@ def _blocks(design: Design, model: Model, effects: Effects) -> Iterator[tuple[_F
     if others or len(inputs) > 1:
         assert design.rows is not None
         mean = (design.rows.outcome - effects.residuals(slice(None)) / design.root.unit[-1])[None]
-        yield _Features.of("the fitted mean", [design.outcome], mean), mean
+        yield Features.of("the fitted mean", [design.outcome], mean), mean
 
 
-def _fit(features: Array, squares: Array, df: Array, may_stop: bool) -> tuple[float, Array]:
+def fit_log_variance(
+    features: Array, squares: Array, df: Array, may_stop: bool
+) -> tuple[float, Array]:
     """The Laplace log Bayes factor against a constant variance, and β.
 
     It maximises -(Σ df η + squares exp(-η) + β'β) / 2 over η = α + f'β, by Newton's method. If

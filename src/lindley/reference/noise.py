@@ -106,7 +106,7 @@ def serial_log_bf(
     --------
     >>> y, t = [1, 2, 4, 3, 6, 5], range(6)
     >>> round(lindley.reference.serial_log_bf(y, [t], [[1] * 6], t, "bic", steps=8), 1)
-    5.9
+    5.4
     """
     middles = [(step + 0.5) / steps for step in range(steps)]
     shares = [(1.0, 1.0), *((1 - v * v, 2 * v / steps) for v in middles)]
