@@ -8,6 +8,7 @@ nav:
   - Start: index.md
   - Tasks:
       - Compare two models: compare.md
+      - Noise, clusters and time: noise.md
       - Is it a straight line?: smooth.md
       - Choose and average models: selection.md
       - Pipelines: pipelines.md

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scipy import signal, stats
+from scipy import stats
 
 import lindley
 
@@ -38,7 +38,7 @@ cat(sapply(1:nrow(x), function(i) { d <- data.frame(x = x[i, ], y = y[i, ])
 
 
 def curvature(x, y):
-    return lindley.arrays.compare(y, kept=x, curved=x)
+    return lindley.arrays.compare(y, kept=x, curved=x, noise="iid")
 
 
 def row(*cells):
@@ -93,37 +93,18 @@ def power(runs=600):
         row(name, *(f"{np.mean(s[runs:] > np.quantile(s[:runs], 0.95)):.2f}" for s in scores))
 
 
-def traps(runs=300):
-    def neighbour():
+def neighbour(runs=300):
+    """A straight line beside a curved term, with which it has a correlation of 0.7."""
+    values = []
+    for _ in range(runs):
         a = rng.normal(size=200)
         b = 0.7 * a + np.sqrt(0.51) * rng.normal(size=200)
-        result = lindley.nonlinearity(
-            "y ~ a + b", {"a": a, "b": b, "y": a**2 + b + rng.normal(size=200)}
-        )
-        return result.log_bf_curved[1], result.cautions
-
-    def straight(x, noise):
-        result = lindley.compare("y ~ s(x)", "y ~ x", {"x": x, "y": x / x.std() + noise})
-        return result.log_bf10, result.cautions
-
-    cases = {
-        "beside a curved term, correlation 0.7": neighbour,
-        "noise SD proportional to a skewed x": lambda: straight(
-            x := rng.lognormal(size=200), x * rng.normal(size=200)
-        ),
-        "a trend with AR(1) noise, ρ = 0.5": lambda: straight(
-            np.arange(200.0), signal.lfilter([1], [1, -0.5], rng.normal(size=200))
-        ),
-    }
-    row("a straight line", "BF10 > 10", "and no caution")
-    for name, case in cases.items():
-        alarms = [
-            bool(notes) for value, notes in (case() for _ in range(runs)) if value > np.log(10)
-        ]
-        row(name, f"{len(alarms) / runs:.1%}", f"{alarms.count(False) / runs:.1%}")
+        table = {"a": a, "b": b, "y": a**2 + b + rng.normal(size=200)}
+        values.append(lindley.nonlinearity("y ~ a + b", table, noise="iid").log_bf_curved[1])
+    row("beside a curved term, BF10 > 10", f"{np.mean(np.array(values) > np.log(10)):.1%}")
 
 
 if __name__ == "__main__":
-    for table in (under_the_null, coverage, power, traps):
+    for table in (under_the_null, coverage, power, neighbour):
         table()
         print()

@@ -101,6 +101,20 @@ def test_what_follows_from_a_comparison_follows_its_noise(data):
     assert "unequal variances" in found.report()
 
 
+def test_a_strong_shared_term_does_not_decide_a_comparison_through_a_base(rng):
+    a, b = rng.lognormal(size=400), rng.uniform(size=400)
+    table = {"a": a, "b": b, "y": 5 * a + a * rng.normal(size=400)}
+    direct = compare("y ~ a + b", "y ~ a", table, noise="unequal")
+    found = compare("y ~ a + b", "y ~ a", table, base="y ~ 1", noise="unequal")
+    shared = compare("y ~ a", "y ~ 1", table, noise="iid")
+    ratio = 1 / (1 + stats.f.isf(direct.p_value, 1, 397) / 397)
+    right = lindley.log_bf(shared.rss_ratio * ratio, 400, 3) - shared.log_bf10
+    assert (found.log_bf10, found.p_value) == pytest.approx((right, direct.p_value))
+    rivals = [compare(f"y ~ {x}", f"y ~ {z}", table, base="y ~ 1") for x, z in ("ab", "ba")]
+    assert rivals[0].log_bf10 == pytest.approx(-rivals[1].log_bf10)
+    assert 10 < rivals[0].log_bf10 < rivals[0].log_bf10_iid
+
+
 def test_one_row_of_high_leverage_does_not_throw_the_evidence_away():
     states = pd.read_csv("examples/states.csv")
     found = compare("murder ~ poverty + single", states, test="single")

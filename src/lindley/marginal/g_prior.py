@@ -33,6 +33,15 @@ class GPriorMarginal:
             self._fits[model] = fit
         return fit
 
+    def shortfalls(self, first: Model, second: Model) -> dict[Model, NestedFit]:
+        """Each model's test against the two together, where that adds columns and is not exact."""
+        together, found = first.after(second), {}
+        for model in (first, second):
+            fit = GPriorMarginal(self.design, model, self.prior).least_squares(together)
+            if fit.tested and fit.rss:
+                found[model] = fit
+        return found
+
     def score(self, model: Model) -> float:
         return 0.0 if model is self.base else log_bf_of(self.least_squares(model), self.prior)
 

@@ -83,7 +83,7 @@ def _clustered(design: Design, plain: Marginal, full: Model, null: Model) -> Cho
             "cluster= does not go with smooth terms; use a spline basis such as bs(x, df=5) in "
             "place of s(x)"
         )
-    marginal = SandwichMarginal.of(design, plain, [full] if null is plain.base else [full, null])
+    marginal = SandwichMarginal.of(design, plain, full, null)
     inflation = marginal.tests[full].inflation if full in marginal.tests else 1.0
     why = f"{design.n_clusters:,} clusters, which give the test {inflation:.2g} times its variance"
     return Choice(Noise("clustered", why), marginal)
@@ -102,14 +102,16 @@ def _unequal(design: Design, plain: Marginal, full: Model, null: Model) -> Choic
             "unequal", ASKED if forced else f"its variance changes with {weighting.cause}"
         )
         return Choice(noise, weighting.applied_to(additive), adapt=weighting.applied_to)
-    models, why = [full] if null is plain.base else [full, null], ASKED if forced else ""
-    for model in models:
-        why = why or why_not_iid(design, plain.least_squares(model))
+    why, fits = ASKED if forced else "", [plain.least_squares(full)]
+    if null is not plain.base:
+        fits = list(plain.shortfalls(full, null).values())
+    for fit in fits:
+        why = why or why_not_iid(design, fit)
     if not why:
         return Choice(PLAIN, plain)
     from lindley.noise.sandwich import SandwichMarginal
 
-    marginal = SandwichMarginal.of(design, plain, models)
+    marginal = SandwichMarginal.of(design, plain, full, null)
     if marginal.design.original is not None:
         why += "; a few rows of high leverage are weighted down"
     return Choice(Noise("unequal", why), marginal)
@@ -133,12 +135,18 @@ def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice
             f"from serial noise, under which it is {bayes_factor(as_serial)}. If you know which it "
             "has, give noise='iid' or noise='serial'."
         )
-    # Mild odds do not unseat the papers' value where it says the same.
-    agree = abs(papers - as_serial) < 1 or (
-        min(papers, as_serial) > math.log(30) and not full.smooths
-    )
-    if found.log_odds <= (math.log(10) if agree else 0):
+    if found.log_odds <= _log_odds_needed(papers, as_serial, bool(full.smooths)):
         return Choice(PLAIN, plain, tuple(cautions))
     noise = Noise("serial", in_time.in_words(serial, full, name))
     adapt = partial(SerialMarginal, design, timeline=serial.timeline)
     return Choice(noise, serial, tuple(cautions), adapt)
+
+
+def _log_odds_needed(papers: float, as_serial: float, has_curve: bool) -> float:
+    """How probable serial noise must be for its Bayes factor to displace the papers' one."""
+    if abs(papers - as_serial) < 1 or (min(papers, as_serial) > math.log(30) and not has_curve):
+        return math.log(10)
+    # A curve in iid noise can imitate any drift, so it fits about as well as the drift itself.
+    if has_curve and papers > math.log(10) and as_serial < math.log(5):
+        return -math.log(3)
+    return 0.0

@@ -94,23 +94,25 @@ class SandwichMarginal:
         self.design, self.base = plain.design, plain.base
 
     @classmethod
-    def of(cls, design: Design, plain: GPriorMarginal, models: list[Model]) -> SandwichMarginal:
+    def of(
+        cls, design: Design, plain: GPriorMarginal, full: Model, null: Model
+    ) -> SandwichMarginal:
         """`plain` is the iid marginal of the same design, which still has its rows here."""
-        spread_of = cluster_spread if design.n_clusters else row_spread
-        fits = {model: plain.least_squares(model) for model in models}
-        spreads = {model: spread_of(design, fit) for model, fit in fits.items() if fit.tested}
-        first = models[0]
-        may_cap = len(models) == 1 and not design.n_clusters and fits[first].n > 2 * _UNCAPPED
-        if may_cap and 0 < spreads[first].eta < _FEW_DF:
-            capped = _with_capped_leverage(design, fits[first])
+        fit = plain.least_squares(full)
+        if null is not plain.base:
+            return cls(
+                plain, _through_base(design, plain, full, null), plain.prior, design.n_clusters
+            )
+        test = _robust_test(design, fit)
+        if not design.n_clusters and fit.n > 2 * _UNCAPPED and 0 < test.spread.eta < _FEW_DF:
+            capped = _with_capped_leverage(design, fit)
             weighted = GPriorMarginal(capped, plain.base, plain.prior)
-            fit = weighted.least_squares(first)
-            if fit.k == fits[first].k and fit.rss:
-                spread = row_spread(capped, fit)
-                if spread.eta > _WORTHWHILE * spreads[first].eta:
-                    plain, fits, spreads = weighted, {first: fit}, {first: spread}
-        tests = {model: RobustTest.of(fits[model], spread) for model, spread in spreads.items()}
-        return cls(plain, tests, plain.prior, design.n_clusters)
+            refit = weighted.least_squares(full)
+            if refit.k == fit.k and refit.rss:
+                retest = _robust_test(capped, refit)
+                if retest.spread.eta > _WORTHWHILE * test.spread.eta:
+                    plain, test = weighted, retest
+        return cls(plain, {full: test}, plain.prior, design.n_clusters)
 
     def least_squares(self, model: Model) -> NestedFit:
         return self.plain.least_squares(model)
@@ -172,6 +174,32 @@ class SandwichMarginal:
         return _AtSize(
             self.prior, min(max(n / (self.tests[model].inflation or 1), self.n_clusters), n)
         )
+
+
+def _robust_test(design: Design, fit: NestedFit) -> RobustTest:
+    return RobustTest.of(fit, (cluster_spread if design.n_clusters else row_spread)(design, fit))
+
+
+def _through_base(
+    design: Design, plain: GPriorMarginal, full: Model, null: Model
+) -> dict[Model, RobustTest]:
+    """Each model's test against the base, with the gap between their fits set by robust tests.
+
+    A model's RSS is 1 + f2 times that of the two models together, where f2 is from the test of
+    what it lacks. The worse model keeps its fit, as what both explain is not in question.
+    """
+    fits = {model: plain.least_squares(model) for model in (full, null)}
+    tests = {model: _robust_test(design, fit) for model, fit in fits.items() if fit.tested}
+    lacks = {m: _robust_test(design, fit) for m, fit in plain.shortfalls(full, null).items()}
+    if not lacks:
+        return tests
+    excess = {model: 1 + lacks[model].f2 if model in lacks else 1.0 for model in fits}
+    worse = max(lacks, key=excess.__getitem__)
+    together = (1 + fits[worse].f2) * excess[worse]
+    return {
+        model: lacks[worse]._replace(spread=test.spread, f2=together / excess[model] - 1)
+        for model, test in tests.items()
+    }
 
 
 def _with_capped_leverage(design: Design, fit: NestedFit) -> Design:

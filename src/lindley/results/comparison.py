@@ -149,7 +149,7 @@ class Comparison(TableResult):
             return None
         if self.noise != "iid":
             test = cast("SandwichMarginal", marginal).tests[full]
-            return (test.f, test.df_num, test.df_den) if null is marginal.base else None
+            return test.f, test.df_num, test.df_den
         f2, df_num, df_den = marginal.least_squares(full).f2, self.k - self.k_null, self.n - self.k
         if null is not marginal.base:
             null_f2 = marginal.least_squares(null).f2
