@@ -41,6 +41,7 @@ kernels = {
   'enumeration': [],
   'sampler': [],
   'scan': reordered_sums,
+  'tilt': reordered_sums,
   'updating': [],
 }
 foreach name, extra_args : kernels

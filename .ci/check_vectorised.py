@@ -28,6 +28,7 @@ HOT = {
         "total[target] = out[target",
         "least[i], greatest[i]",
     ],
+    "tilt.pyx": ["first += a[i] * b[i]", "present[i] = 1.0", "u[i] *= unit", "left = e[i] - along"],
     "distances.pyx": ["vexpm1("],
 }
 

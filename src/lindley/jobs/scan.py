@@ -15,6 +15,8 @@ from lindley.inputs.arrays import own_names
 from lindley.inputs.outcomes import outcome_groups
 from lindley.marginal.single_columns import STATUSES, Tester, Tests, Workspace
 from lindley.memory import require_memory
+from lindley.noise.request import NoiseRequest
+from lindley.noise.scans import Lowered, SecondLook
 from lindley.parallel import in_order, per_thread, with_progress
 from lindley.priors import BIC, Prior, as_prior
 from lindley.results.scan import Part, Scan
@@ -31,6 +33,9 @@ def scan(
     *,
     kept: Any = None,
     prior: str | Prior = "intrinsic",
+    noise: str = "auto",
+    cluster: None = None,
+    time: None = None,
     missing: float | None = None,
     top: int | None = None,
     threads: int | None = None,
@@ -51,6 +56,12 @@ def scan(
         is dropped for all.
     prior : str or Prior
         As in `log_bf`, except that "bic" is refused: its Bayes factors are not e-values.
+    noise : {"auto", "iid", "unequal"}
+        "auto" gives the papers' Bayes factors, but lowers one whose log is above 1 if its
+        outcome's residuals are not normal, or their variance follows the candidate. "iid" always
+        gives the papers'. "unequal" allows for both faults without looking for them.
+    cluster, time
+        Refused, as a scan needs independent rows.
     missing : number, optional
         A code that marks a missing candidate value, as NaN does. Without it, a value that looks
         like such a code, as -1 or -127 does among genotypes, is an error. ``np.nan`` says that
@@ -68,6 +79,7 @@ def scan(
     >>> lindley.scan(trait, genotypes).discoveries().candidate
     array([42])
     """
+    NoiseRequest.of(noise, cluster, time).require_independent_rows("scan")
     law = as_prior(prior)
     if isinstance(law, BIC):
         raise ValueError(
@@ -80,8 +92,16 @@ def scan(
     top = None if top is None else whole_number(top, "top", 1)
     on_dask = type(matrix).__module__.startswith("dask.")
     _require_space(matrix.shape[1] * n_outcomes, top, on_dask)
+    testers: list[tuple[Array, Tester, SecondLook | None]] = []
+    for group in groups:
+        tester, second_look = Tester(group, law), None
+        if noise != "iid":
+            second_look = SecondLook(
+                tester, group.places, matrix.shape[1], n_outcomes, noise == "unequal"
+            )
+        testers.append((group.places, tester, second_look))
     job = _Job(
-        [(group.places, Tester(group, law)) for group in groups],
+        testers,
         blocks.missing_code(missing, matrix),
         missing is None,
         hasattr(matrix, "dtype") and matrix.dtype.kind in "iu",
@@ -89,7 +109,8 @@ def scan(
         top,
     )
     part = _on_dask(job, matrix) if on_dask else _in_threads(job, matrix, threads, progress)
-    return Scan.of(part, law, matrix.shape[1], is_one_outcome, own_names(candidates))
+    used = part.lowered.noise(noise == "unequal")
+    return Scan.of(part, law, used, matrix.shape[1], is_one_outcome, own_names(candidates))
 
 
 def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
@@ -114,8 +135,8 @@ def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
 class _Job:
     """What any block of candidates is tested against. It pickles, to reach dask's workers."""
 
-    # Each tester, after the columns of y that it serves.
-    testers: list[tuple[Array, Tester]]
+    # Each tester, after the columns of y that it serves, and before what revises its tests.
+    testers: list[tuple[Array, Tester, SecondLook | None]]
     code: float
     look_for_codes: bool
     integers: bool
@@ -129,7 +150,8 @@ class _Job:
     def run(self, block: Array, first: int, work: Workspace, out: Tests | None = None) -> Part:
         """Test a block that starts at candidate `first`."""
         tests = out or self.empty(block.shape[1])
-        for places, tester in self.testers:
+        revisions = []
+        for places, tester, second_look in self.testers:
             some = tests if len(self.testers) == 1 else self.empty(block.shape[1], len(places))
             # Every tester reads the same values, so the first outcome's does the looking.
             look = self.look_for_codes and places[0] == 0
@@ -137,16 +159,20 @@ class _Job:
             low, high = tester.test(block, self.code, first, work, some, every_value)
             if look:
                 blocks.refuse_undeclared_code(block, first, low, high)
+            if second_look is not None:
+                revisions.append(second_look.revise(block, self.code, first, some))
             if some is not tests:
                 for whole, field in zip(tests, some):
                     whole[:, places] = field
         counts = np.bincount(tests.status[tests.status > 0], minlength=len(STATUSES))
         counts[0] = tests.status.size - counts.sum()
+        lowered = Lowered.joined(revisions)
         if self.top is None:
-            return Part(tests, None, counts)
+            return Part(tests, None, counts, lowered)
         chosen = _best(tests.log_bf10.ravel(), self.top)
         kept = Tests(*(field.ravel()[chosen] for field in tests))
-        return Part(kept, first * self.outcomes + chosen, counts)
+        places = first * self.outcomes + chosen
+        return Part(kept, places, counts, lowered.among(places))
 
     def joined(self, parts: Iterable[Part]) -> Part:
         """Consecutive parts as one. With `top`, memory stays bounded however many there are."""
@@ -159,12 +185,18 @@ class _Job:
 
     def _join(self, parts: list[Part]) -> Part:
         tests = Tests(*map(np.concatenate, zip(*(part.tests for part in parts))))
-        counts = np.sum([part.counts for part in parts], axis=0)
+        counts, lowered = _totals(parts)
         if self.top is None:
-            return Part(tests, None, counts)
+            return Part(tests, None, counts, lowered)
         chosen = _best(tests.log_bf10, self.top)
         places = np.concatenate([np.asarray(part.places) for part in parts])[chosen]
-        return Part(Tests(*(field[chosen] for field in tests)), places, counts)
+        return Part(Tests(*(field[chosen] for field in tests)), places, counts, lowered.among(places))
+
+
+def _totals(parts: list[Part]) -> tuple[Array, Lowered]:
+    """How many tests of each status some parts ran, and those that they lowered."""
+    counts = np.sum([part.counts for part in parts], axis=0)
+    return counts, Lowered.joined([part.lowered for part in parts])
 
 
 def _best(log_bf10: Array, count: int) -> Array:
@@ -186,7 +218,7 @@ def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> 
     parts = with_progress(in_order(run, spans, threads), len(spans), "scan", progress)
     if whole is None:
         return job.joined(parts)
-    return Part(whole, None, np.sum([part.counts for part in parts], axis=0))
+    return Part(whole, None, *_totals(list(parts)))
 
 
 def _on_worker(job: _Job, chunk: Array, first: int) -> Part:

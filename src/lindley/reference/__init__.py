@@ -13,6 +13,7 @@ from lindley.reference.distances import (
     kolmogorov_log_bound,
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
+from lindley.reference.scans import robust_scan
 from lindley.reference.selection import inclusion
 from lindley.reference.smooth import smooth_log_bf
 
@@ -27,6 +28,7 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+    "robust_scan",
     "rss",
     "scan",
     "sequential",

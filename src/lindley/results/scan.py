@@ -14,6 +14,8 @@ from lindley.checks import Array, number
 from lindley.display import evidence_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.single_columns import STATUSES, Tests
+from lindley.noise.request import Noise
+from lindley.noise.scans import Lowered
 from lindley.priors import Prior
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ _ALL_DISCOVERED = "Every pair that was kept is a discovery, so there may be more
 
 
 class Part(NamedTuple):
-    """Some tests, and how many of each status were run.
+    """Some tests, how many of each status were run, and those that the noise lowered.
 
     If only the best are kept, `places` has candidate * outcomes + outcome for each.
     """
@@ -31,13 +33,15 @@ class Part(NamedTuple):
     tests: Tests
     places: Array | None
     counts: Array
+    lowered: Lowered
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Discoveries(TableResult):
     """The tests that the e-BH rule rejects, best first. It has a length, and columns by name.
 
-    Each has a `log_bf10` of at least `threshold`.
+    Each has a `log_bf10` of at least `threshold`. `log_bf10_iid` is the papers' value, which is
+    a column unless the noise is iid.
     """
 
     candidate: Array
@@ -49,8 +53,15 @@ class Discoveries(TableResult):
     fdr: float
     threshold: float
     n_tests: int
+    log_bf10_iid: Array
+    _noise: Noise
     name: Array | None = None
     cautions: tuple[str, ...] = ()
+
+    @property
+    def noise(self) -> str:
+        """As the scan's."""
+        return self._noise.kind
 
     def __len__(self) -> int:
         return len(self.candidate)
@@ -59,14 +70,16 @@ class Discoveries(TableResult):
         return self._columns()[column]
 
     def _columns(self) -> Columns:
-        names = ("candidate", "name", "outcome", "log_bf10", "beta", "se", "n")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        names = ("candidate", "name", "outcome", "log_bf10", "log_bf10_iid", "beta", "se", "n")
+        columns = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return _shown(columns, self._noise)
 
     def _summary(self) -> Summary:
         title = f"Discoveries at a false discovery rate of {self.fdr:g}"
         facts = [
             ("found", f"{len(self):,} of {self.n_tests:,} tests"),
             ("threshold", f"log BF10 {self.threshold:.2f}"),
+            *self._noise.facts(),
         ]
         return Summary(title, facts, [self._columns()] if len(self) else [])
 
@@ -79,7 +92,9 @@ class Scan(TableResult):
     ----------
     log_bf10 : ndarray
     beta, se : ndarray
-        The least-squares coefficient and its standard error; NaN unless the status is "ok".
+        The least-squares coefficient and its standard error; NaN unless the status is "ok". Where
+        the noise lowered the evidence, `se` is widened until beta / se is the t statistic that
+        gives `log_bf10`.
     n : ndarray
         The rows that each test used.
     n_tests : int
@@ -99,12 +114,15 @@ class Scan(TableResult):
     _places: Array | None
     _counts: Array
     _outcomes: int
+    _lowered: Lowered
+    _noise: Noise
 
     @classmethod
     def of(
         cls,
         part: Part,
         prior: Prior,
+        noise: Noise,
         candidates: int,
         one_outcome: bool,
         names: Iterable[object] | None,
@@ -125,7 +143,19 @@ class Scan(TableResult):
             part.places,
             part.counts,
             tests // candidates,
+            part.lowered,
+            noise,
         )
+
+    @property
+    def noise(self) -> str:
+        """The model of the noise: "unequal" if it was asked for or lowered a test, else "iid"."""
+        return self._noise.kind
+
+    @cached_property
+    def log_bf10_iid(self) -> Array:
+        """The papers' values, which are under iid normal noise."""
+        return self._as_iid(slice(None)).reshape(self.log_bf10.shape)
 
     @cached_property
     def status(self) -> Array:
@@ -168,6 +198,7 @@ class Scan(TableResult):
             fdr=fdr,
             threshold=threshold,
             n_tests=self.n_tests,
+            _noise=self._noise,
             cautions=cautions,
         )
 
@@ -192,13 +223,16 @@ class Scan(TableResult):
     def _rows(self, chosen: Array | slice) -> dict[str, Array]:
         candidate, outcome = np.divmod(self._positions(chosen), self._outcomes)
         named = {} if self.names is None else {"name": self.names[candidate]}
-        fields = {
-            name: getattr(self, name).ravel()[chosen] for name in ("log_bf10", "beta", "se", "n")
-        }
-        return {"candidate": candidate, **named, "outcome": outcome, **fields}
+        evidence = {"log_bf10": self.log_bf10.ravel()[chosen], "log_bf10_iid": self._as_iid(chosen)}
+        fields = {name: getattr(self, name).ravel()[chosen] for name in ("beta", "se", "n")}
+        return {"candidate": candidate, **named, "outcome": outcome, **evidence, **fields}
+
+    def _as_iid(self, chosen: Array | slice) -> Array:
+        used = self.log_bf10.ravel()[chosen]
+        return used if self.noise == "iid" else self._lowered.undone(self._positions(chosen), used)
 
     def _columns(self) -> Columns:
-        return self._rows(slice(None)) | {"status": self.status.ravel()}
+        return _shown(self._rows(slice(None)), self._noise) | {"status": self.status.ravel()}
 
     def _summary(self) -> Summary:
         counts = [f"{count:,} {name}" for name, count in zip(STATUSES, self._counts) if count]
@@ -207,6 +241,7 @@ class Scan(TableResult):
             tests += f"; the best {self.n.size:,} kept"
         facts = [
             ("prior", str(self.prior)),
+            *self._noise.facts(),
             ("tests", tests),
             ("discoveries", f"{len(self.discoveries()):,} at a false discovery rate of 0.05"),
         ]
@@ -217,4 +252,10 @@ class Scan(TableResult):
             del best["outcome"]
         else:
             title += f" for {self._outcomes:,} outcomes"
-        return Summary(title, facts, [best])
+        return Summary(title, facts, [_shown(best, self._noise)])
+
+
+def _shown(columns: dict[str, Array], noise: Noise) -> dict[str, Array]:
+    """A table without the papers' values, if those are the ones that were used."""
+    hidden = "log_bf10_iid" if noise.kind == "iid" else None
+    return {name: column for name, column in columns.items() if name != hidden}
