@@ -29,7 +29,9 @@ OUTCOMES = {
     "90% zeros": lambda shift, _: (
         rng.exponential(size=ROWS) * (rng.random(ROWS) < 0.1 + 0.436 * shift)
     ),
-    "variance follows": lambda shift, x: shift + spread(x) * rng.normal(size=ROWS) / np.mean(spread(x) ** 2) ** 0.5,
+    "variance follows": lambda shift, x: (
+        shift + spread(x) * rng.normal(size=ROWS) / np.mean(spread(x) ** 2) ** 0.5
+    ),
 }
 
 

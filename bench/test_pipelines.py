@@ -37,7 +37,7 @@ def by_numpy(y, x, kept):
 
 def assert_agrees_with_numpy(y, x, kept):
     """On the first candidates, where t = beta / se gives R² = t² / (t² + df)."""
-    result, df = lindley.scan(y, x[:, :600], kept=kept), len(y) - kept.shape[1] - 2
+    result, df = lindley.scan(y, x[:, :600], kept=kept, noise="iid"), len(y) - kept.shape[1] - 2
     squares = np.square(result.beta / result.se).T.reshape(-1, 600)
     np.testing.assert_allclose(squares / (squares + df), by_numpy(y, x[:, :600], kept), atol=1e-12)
 
@@ -59,7 +59,7 @@ def test_scan(race, rng, dtype, ticks, order):
     if (dtype, order) == ("float64", "C"):
         lists = y.tolist(), x.T[:3].tolist(), [[1.0] * ROWS, *kept.T.tolist()]
         peers["reference"] = (lambda: reference.scan(*lists), 3 * ROWS)
-        found = lindley.scan(y, x[:, :3], kept=kept).log_bf10
+        found = lindley.scan(y, x[:, :3], kept=kept, noise="iid").log_bf10
         np.testing.assert_allclose(found, reference.scan(*lists), atol=1e-9)
     race(
         f"scan, a value, {dtype}, order {order}",
@@ -98,6 +98,22 @@ def test_many_outcomes(race, rng, order):
         peers,
         per=x.size,
         ticks=5.5,
+    )
+
+
+@pytest.mark.parametrize(("law", "speedup"), [("normal", 1 / 1.1), ("lognormal", None)])
+def test_scan_noise(race, rng, law, speedup):
+    x, y, kept = (
+        genotypes(rng, 100_000, np.int8, "F"),
+        getattr(rng, law)(size=ROWS),
+        rng.normal(size=(ROWS, 5)),
+    )
+    race(
+        f"scan with its check of the noise, a value, {law} outcome",
+        scanning(y, x, kept),
+        {'noise="iid"': scanning(y, x, kept, noise="iid")},
+        per=x.size,
+        speedup=speedup,
     )
 
 

@@ -7,7 +7,7 @@ has gaps, the q are first made orthonormal again on the rows that it has.
 
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int8_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from dispatch cimport dispatched, unaliased
 from householder cimport subtract
@@ -32,7 +32,7 @@ cdef enum:
 
 # What is found for each test. `second_look` says what they are.
 cdef enum:
-    RANK, EXPLAINED, RSS, SPREAD, POOLED, PAIRS, TILTED, FINDINGS
+    RANK, EXPLAINED, RSS, SPREAD, POOLED, PAIRS, SKEW, TILTED, FINDINGS
 
 cdef double LEAST_SLACK = residuals.LEAST_SLACK
 
@@ -59,7 +59,7 @@ cdef struct Candidate:
     const double* leverage
     Py_ssize_t rows, rank
     double pooled, fourth       # Σ u² over the rows with h = 1, and Σ u⁴ over the others
-    double pairs                # 0 until it is needed
+    double pairs, skew          # 0 until they are needed
     Py_ssize_t n_bins           # likewise
     double values[2 * BINS]
     double counts[2 * BINS]
@@ -180,6 +180,17 @@ cdef inline double _pairs(const Null* d, Candidate* c) noexcept nogil:
     return max(total, 1e-300)
 
 
+cdef inline double _skew(const Null* d, const Candidate* c) noexcept nogil:
+    """Σ w³ / (Σ w²)², for the shares less their mean."""
+    cdef double w, squares = 1e-150, cubes = 0.0, mean = _dot(c.shares, c.present, d.n) / c.rows
+    cdef Py_ssize_t i
+    for i in range(d.n):
+        w = (c.shares[i] - mean) * c.present[i]
+        squares += w * w
+        cubes += w * w * w
+    return cubes / (squares * squares)
+
+
 cdef inline void _sandwich(const Null* d, Candidate* c, const double* e, double along,
                            double* out) noexcept nogil:
     cdef double left, rss = 0.0, spread = 0.0, df = c.rows - c.rank - 1
@@ -193,13 +204,13 @@ cdef inline void _sandwich(const Null* d, Candidate* c, const double* e, double 
         rss += left * left
         spread += c.shares[i] * left * left
     spread += c.pooled * rss / df
-    out[RSS], out[SPREAD], out[POOLED], out[PAIRS] = rss, spread, c.pooled, 0.0
+    out[RSS], out[SPREAD], out[POOLED], out[PAIRS], out[SKEW] = rss, spread, c.pooled, 0.0, 0.0
     # Σ u⁴ is at most the sum over pairs, so this understates the variance ratio's own variance.
     cdef double variance = 2.0 * (c.fourth - (1.0 - c.pooled) ** 2 / df) * df / (df + 2.0)
     if spread * df / rss - 1.0 > d.least_score * sqrt(max(variance, 1e-12)):
         if c.pairs == 0.0:
-            c.pairs = _pairs(d, c)
-        out[PAIRS] = c.pairs
+            c.pairs, c.skew = _pairs(d, c), _skew(d, c)
+        out[PAIRS], out[SKEW] = c.pairs, c.skew
 
 
 cdef inline Py_ssize_t _cell(double size, int bits) noexcept nogil:
@@ -296,7 +307,7 @@ def second_look(const stored[:, :] x, double code, const Py_ssize_t[::1] rows,
                 const double[:, ::1] columns, const double[::1] leverage, const double[::1] steps,
                 const double[:, :, :, ::1] tables, const Py_ssize_t[:, ::1] tests,
                 double least_score):
-    """Seven vectors of findings for some tests, each a candidate, an outcome and a table or -1.
+    """Eight vectors of findings for some tests, each a candidate, an outcome and a table or -1.
 
     `rows` are those of x that are in use. `steps` has the gap between each outcome's two values,
     in the units of e, or 0 if it has more. A table has K and K' at 0 and at OCTAVES, for √n e and
@@ -305,8 +316,9 @@ def second_look(const stored[:, :] x, double code, const Py_ssize_t[::1] rows,
     - the null's rank on the candidate's rows;
     - (u'e)², and the full model's residual sum of squares;
     - S, the HC2 variance of u'e, and Σ u² over the rows that got the pooled variance in it;
-    - 1 / S's degrees of freedom; or 0, which saves that work, where the variance ratio is surely
-      less than `least_score` standard deviations above 1;
+    - 1 / S's degrees of freedom, and the variance ratio's skewness over that of a scaled χ² with
+      its variance. Both are left at 0 where the ratio is surely less than `least_score` standard
+      deviations above 1;
     - the tilted z², or infinity without a table.
     """
     cdef Py_ssize_t i, n = rows.shape[0], kept = columns.shape[0] - steps.shape[0]

@@ -33,7 +33,7 @@ def assert_equals_compare(result, y, x, kept=None, columns=None, prior="intrinsi
     for j in range(x.shape[1]) if columns is None else columns:
         for t in {0, y.shape[1] // 2, y.shape[1] - 1}:
             expected = lindley.arrays.compare(
-                y[:, t], x[:, j].astype(float), kept=kept, prior=prior
+                y[:, t], x[:, j].astype(float), kept=kept, prior=prior, noise="iid"
             )
             table = np.column_stack([y[:, t], x[:, j], *([] if kept is None else [kept])])
             table = table[~np.isnan(table).any(axis=1)]
@@ -56,7 +56,7 @@ def test_any_dtype_and_layout_equals_compare(rng, layout, dtype, holed):
     x[rng.random(x.shape) < 0.1 * holed] = np.nan
     stored = LAYOUTS[layout](np.nan_to_num(x, nan=-9).astype(dtype))
     stored.flags.writeable = False
-    result = lindley.scan(y, stored, kept=kept, missing=-9 if holed else None)
+    result = lindley.scan(y, stored, kept=kept, missing=-9 if holed else None, noise="iid")
     assert_equals_compare(result, y, x, kept)
 
 
@@ -81,7 +81,7 @@ def test_odd_sizes_equal_compare(rng, order, holed, n, m, outcomes, kept):
         x[0, 0] = x[-1, -1] = np.nan
         if n > 10:
             x[rng.random(x.shape) < 0.05] = y[3, 0] = z[5] = np.nan
-    result = lindley.scan(y, x, kept=z, threads=2)
+    result = lindley.scan(y, x, kept=z, threads=2, noise="iid")
     assert result.log_bf10.shape == result.status.shape == (m, outcomes)
     assert_equals_compare(result, y, x, z, {0, m // 2, max(m - 2, 0), m - 1})
 
@@ -92,7 +92,7 @@ def test_each_prior_equals_the_reference(rng, prior):
     y = x[:, 0] + rng.normal(size=30)
     x[:4, 1] = np.nan
     expected = lindley.reference.scan(y, x.T, [np.ones(30)], prior)
-    assert_allclose(lindley.scan(y, x, prior=prior).log_bf10, expected, atol=1e-9)
+    assert_allclose(lindley.scan(y, x, prior=prior, noise="iid").log_bf10, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -105,14 +105,14 @@ def test_large_means_odd_units_and_outliers_equal_compare(rng, order, outcomes, 
     x[:, 7] = kept - 1e9 + 0.01 * x[:, 7]
     x[:, :4] = x[:, :4] * [1, 1e-150, 1e150, 1] + [1e6, 0, 0, 1e9]
     x[0, 4], x[:150, 5] = 1e7, np.nan
-    result = lindley.scan(y * y_unit, np.asarray(x, order=order), kept=kept)
+    result = lindley.scan(y * y_unit, np.asarray(x, order=order), kept=kept, noise="iid")
     assert_equals_compare(result, y * y_unit, x, kept)
 
 
 def test_candidates_that_miss_most_of_many_rows_equal_compare(rng):
     x, y = rng.normal(size=(3000, 3)), rng.normal(size=3000)
     x[:2000, 0] = x[:2995, 1] = np.nan
-    assert_equals_compare(lindley.scan(y, x), y, x)
+    assert_equals_compare(lindley.scan(y, x, noise="iid"), y, x)
 
 
 def test_a_kept_table_may_hold_factors_whose_levels_a_candidate_misses(rng):
@@ -121,11 +121,13 @@ def test_a_kept_table_may_hold_factors_whose_levels_a_candidate_misses(rng):
     x, y = rng.normal(size=(60, 2)), rng.normal(size=60)
     x[kept.site == "b", 1] = np.nan
     expected = [
-        lindley.compare("y ~ age + site + x", "y ~ age + site", kept.assign(y=y, x=column))
+        lindley.compare(
+            "y ~ age + site + x", "y ~ age + site", kept.assign(y=y, x=column), noise="iid"
+        )
         for column in x.T
     ]
     for table in (kept, pl.from_pandas(kept), pa.Table.from_pandas(kept), dict(kept)):
-        result = lindley.scan(y, x, kept=table)
+        result = lindley.scan(y, x, kept=table, noise="iid")
         assert_allclose(result.log_bf10, [fit.log_bf10 for fit in expected], atol=1e-10)
         assert result.n.tolist() == [fit.n for fit in expected]
 
@@ -156,7 +158,7 @@ def test_a_candidate_that_is_constant_on_the_rows_used_is_called_constant(rng):
 def test_an_outcome_with_a_large_mean_and_a_float32_one_equal_compare(rng):
     x = rng.normal(size=(100, 2))
     for y in (1e9 + x[:, 0] + rng.normal(size=100), rng.normal(size=100).astype(np.float32)):
-        assert_equals_compare(lindley.scan(y, x), y, x)
+        assert_equals_compare(lindley.scan(y, x, noise="iid"), y, x)
 
 
 @pytest.fixture
@@ -326,9 +328,9 @@ def test_a_code_is_named_among_other_values_and_can_be_declared_either_way(rng, 
     x[5:9, 17] = code
     with pytest.raises(ValueError, match=f"holds {code},"):
         lindley.scan(y, x)
-    assert_equals_compare(lindley.scan(y, x, missing=np.nan), y, x, columns=[17])
+    assert_equals_compare(lindley.scan(y, x, missing=np.nan, noise="iid"), y, x, columns=[17])
     holed = np.where(x == code, np.nan, x)
-    assert_equals_compare(lindley.scan(y, x, missing=code), y, holed, columns=[17])
+    assert_equals_compare(lindley.scan(y, x, missing=code, noise="iid"), y, holed, columns=[17])
 
 
 def test_a_code_far_into_large_float_data_is_named(rng):
@@ -358,7 +360,7 @@ def test_a_code_far_into_large_float_data_is_named(rng):
 )
 def test_real_values_are_not_taken_for_codes(rng, levels, shape, dtype):
     x, y = rng.choice(levels, shape).astype(dtype), rng.normal(size=shape[0])
-    assert_equals_compare(lindley.scan(y, x), y, x, columns=[0])
+    assert_equals_compare(lindley.scan(y, x, noise="iid"), y, x, columns=[0])
 
 
 CAPPED = """

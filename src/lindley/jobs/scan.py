@@ -190,7 +190,9 @@ class _Job:
             return Part(tests, None, counts, lowered)
         chosen = _best(tests.log_bf10, self.top)
         places = np.concatenate([np.asarray(part.places) for part in parts])[chosen]
-        return Part(Tests(*(field[chosen] for field in tests)), places, counts, lowered.among(places))
+        return Part(
+            Tests(*(field[chosen] for field in tests)), places, counts, lowered.among(places)
+        )
 
 
 def _totals(parts: list[Part]) -> tuple[Array, Lowered]:

@@ -89,6 +89,7 @@ class _Findings(NamedTuple):
     spread: Array
     pooled: Array
     pairs: Array
+    skew: Array
     tilted: Array
 
 
@@ -123,10 +124,11 @@ class SecondLook:
         np.divide(found.tilted, unexplained, out=f2[0], where=unexplained > 0)
         # With two values the variance is fixed by the mean, and the tilt has allowed for that.
         may_differ = (self.steps[outcomes] == 0) | self.is_forced
-        for j in np.flatnonzero(may_differ & (found.pairs > 0) & (as_iid < np.inf)).tolist():
-            f2[1, j] = self._sandwich_f2(_Findings(*(field[j] for field in found)), int(n[j]))
+        suspect = may_differ & (found.pairs > 0) & (as_iid < np.inf)
+        each = map(_Findings._make, np.transpose(found)[suspect].tolist())
+        f2[1, suspect] = list(map(self._sandwich_f2, each, n[suspect].tolist()))
         least = f2.min(axis=0)
-        lower = np.flatnonzero(least * found.rss < (1 - 1e-9) * found.explained)
+        lower = np.flatnonzero(least < (1 - 1e-9) * found.explained / (found.rss + 1e-300))
         if not len(lower):
             return NONE_LOWERED
         at, n, k_null = (candidates[lower], outcomes[lower]), n[lower], found.k_null[lower]
@@ -158,7 +160,12 @@ class SecondLook:
         df = float(n - found.k_null - 1)
         ratio = float(found.spread * df / found.rss)
         variance = float(2 * (found.pairs - (1 - found.pooled) ** 2 / df) * df / (df + 2))
-        if chi_square_deviate(ratio, variance) <= self.highest_deviate:
+        # So far out in the tail, the χ² must be shifted to match the skewness too (Pearson, 1959).
+        skew = max(float(found.skew), 1.0)
+        if (
+            chi_square_deviate(max(1 + skew * (ratio - 1), 0), skew**2 * variance)
+            <= self.highest_deviate
+        ):
             return math.inf
         # SciPy loads slowly, and most scans never come here.
         from lindley.noise import f_tails
