@@ -14,6 +14,7 @@ from lindley.reference.distances import (
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.noise import sandwich, serial_log_bf
+from lindley.reference.scans import robust_scan
 from lindley.reference.selection import inclusion
 from lindley.reference.sequences import self_normalised
 from lindley.reference.smooth import smooth_log_bf
@@ -29,6 +30,7 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+    "robust_scan",
     "rss",
     "sandwich",
     "scan",
