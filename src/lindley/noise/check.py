@@ -43,7 +43,7 @@ def why_not_iid(design: Design, fit: NestedFit) -> str:
         rest[-len(projector.absorbed.mass) :] /= projector.absorbed.mass
     squares = alone + max(float(rest.dot(rest)), self_pairs)
     d = (spread + pooled) / q
-    z = chi_square_deviate(d, 2 * (squares - (q - pooled) ** 2 / df) / q**2 * df / (df + 2))
+    z = chi_square_deviate(d, ratio_variance(squares, q, df, pooled))
     if not _LOW < z < _HIGH:
         return f"in the tested directions it has {d:.2g} times its average variance"
     if q * (q + 1) >= 2 * FEW_DF * squares or count < 3:
@@ -62,6 +62,14 @@ def _moments(
     projector: Projector, typical: tuple[float, float, float, float, bool], rows: Rows
 ) -> Array | int:
     return sum(kernel.moments(*typical) for _, kernel in projector.passes(rows))
+
+
+def ratio_variance(squares: float, q: float, df: float, pooled: float = 0.0) -> float:
+    """The variance of d under iid noise, for q columns and df residual degrees of freedom.
+
+    `squares` is Σ D_i D_j M_ij², and `pooled` the tested leverage of rows that have no residual.
+    """
+    return 2 * (squares - (q - pooled) ** 2 / df) / q**2 * df / (df + 2)
 
 
 def chi_square_deviate(ratio: float, variance: float) -> float:

@@ -23,7 +23,7 @@ from lindley._kernels import tilt as kernel
 from lindley.checks import Array
 from lindley.marginal.integrals import log_bfs
 from lindley.marginal.single_columns import Tester, Tests
-from lindley.noise.check import chi_square_deviate
+from lindley.noise.check import chi_square_deviate, ratio_variance
 from lindley.noise.request import ASKED, PLAIN, Noise
 from lindley.noise.tilt import TABLE_SHAPE, are_not_normal, cumulant_table
 
@@ -159,7 +159,7 @@ class SecondLook:
         """The f2 whose classical p-value is the sandwich's; or infinity, if iid noise will do."""
         df = float(n - found.k_null - 1)
         ratio = float(found.spread * df / found.rss)
-        variance = float(2 * (found.pairs - (1 - found.pooled) ** 2 / df) * df / (df + 2))
+        variance = ratio_variance(float(found.pairs), 1, df, float(found.pooled))
         # So far out in the tail, the χ² must be shifted to match the skewness too (Pearson, 1959).
         skew = max(float(found.skew), 1.0)
         if (

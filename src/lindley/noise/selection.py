@@ -17,7 +17,7 @@ from lindley.checks import Array
 from lindley.design import Design, Model, Powers, Rows, Sums, Term, lower_powers
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal
-from lindley.noise.check import HEAVY, chi_square_deviate, kurtosis_deviate
+from lindley.noise.check import HEAVY, chi_square_deviate, kurtosis_deviate, ratio_variance
 from lindley.noise.projection import Projector
 from lindley.noise.request import ASKED, PLAIN, Noise, assumed
 from lindley.noise.rows import row_variances
@@ -76,8 +76,11 @@ def _unequal(
         names, starts, directions = _own_directions(fit, terms)
         checks = partial(_checks, projector, directions, starts, pooled)
         (totals, squares, powers), q = design.total(checks), np.diff(starts, append=len(directions))
-        ratios, variances = totals / q, 2 * (squares / q**2 - 1 / df) * df / (df + 2)
-        deviates = list(map(chi_square_deviate, ratios.tolist(), variances.tolist()))
+        ratios, variances = (
+            totals / q,
+            map(partial(ratio_variance, df=df), squares.tolist(), q.tolist()),
+        )
+        deviates = list(map(chi_square_deviate, ratios.tolist(), variances))
         worst = int(np.argmax(deviates))
         if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):
             why = f"along {names[worst]} it has {ratios[worst]:.2g} times its average variance"
