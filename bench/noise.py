@@ -122,6 +122,12 @@ def lines(runs=2000):
         "groups of 10 and 40, SD ratio 2": lambda: groups(10, 40, 2),
         "groups of 5 and 25, SD ratio 3": lambda: groups(5, 25, 3),
     }
+    arm = np.repeat([1.0, 0.0], [200, 1800])
+    cases["groups of 200 and 1,800, 1% conversions"] = lambda: (
+        arm,
+        (rng.random(2000) < 0.01) - 0.01,
+    )
+    cases["groups of 200 and 1,800, lognormal revenue"] = lambda: (arm, rng.lognormal(0, 1.5, 2000))
     row("a slope", "as iid", "by default", "95% intervals cover")
     for name, draw in cases.items():
         results = [arrays.compare(y, x) for x, y in (draw() for _ in range(runs))]

@@ -87,11 +87,15 @@ class Groups(NamedTuple):
 
 
 class Time(NamedTuple):
-    """A distinct moment for each row, what the user knows those by, and whether they said so."""
+    """A moment for each row, and what the user knows those by.
+
+    It `is_given` by the user, or else was seen; it `is_guess` if even steps are all that show it.
+    """
 
     name: str
     values: Array
     is_given: bool = False
+    is_guess: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from scipy.special import fdtrc
 from lindley.checks import Array
 from lindley.design import INTERCEPT, Design, Groups, Model, Term
 from lindley.display.summary import bayes_factor
+from lindley.inputs.dependence import is_named_as_time
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal, log_bf_of
 from lindley.marginal.integrals import one_log_bf
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 # The checks on residuals look at no more rows than this, evenly spread.
 _MOST_ROWS = 20_000
 _FEWEST_CLUSTERS = 10
+# Rows times columns squared, of which a side question may whiten this much.
+_MOST_WHITENING = 2e6
 _IDENTIFIERS = set("id pid subject subj participant patient respondent code zip zipcode".split())
 
 
@@ -91,7 +94,7 @@ class Case:
 
 def cautions(case: Case) -> tuple[str, ...]:
     """Each thing that undermines a job's answer, with its remedy."""
-    checks = [_reach, _lost_products, _other_prior]
+    checks = [_reach, _lost_products, _other_prior, _time_on_workers]
     if case.has_residuals and case.fit.k:
         checks[1:1] = [_one_row, _identifiers]
         # Dependence fakes evidence, and the user has said nothing that rules it out.
@@ -202,7 +205,10 @@ def _row_order(case: Case) -> Iterator[str]:
         return
     residuals, of_base = both_residuals(design, plain, full)
     own, tested = lag_one(residuals), lag_one(of_base - residuals)
-    if min(own, tested) * math.sqrt(n) < 3.5 or design.root.absorbed or case.fit.k > 100:
+    # Each product is judged against its own size, as the variances may differ.
+    products = residuals[1:] * residuals[:-1]
+    deviate = min(products.sum() / (np.linalg.norm(products) or 1.0), tested * math.sqrt(n))
+    if deviate < 3.5 or design.root.absorbed or n * case.fit.k**2 > _MOST_WHITENING:
         return
     fit, slow = case.fit, (1 + own) / (1 - own)
     # Not even noise that was far slower than it looks would undo a large effect.
@@ -215,6 +221,19 @@ def _row_order(case: Case) -> Iterator[str]:
             f"Neighbouring rows have similar residuals (correlation {own:.2f}). If the rows are in "
             f"time order, BF10 is {bayes_factor(other)}: give time=, or noise='serial'. If they "
             "come in groups, such as subjects, give cluster=."
+        )
+
+
+def _time_on_workers(case: Case) -> Iterator[str]:
+    design = case.design
+    if design.partitions is None or design.noise != "auto" or design.n_clusters:
+        return
+    numbers = (term for term in design.models[0].terms if term.is_numeric_variable)
+    if time := next((t for t in numbers if t.is_date or is_named_as_time(t.name)), None):
+        yield (
+            f"{time.name} looks like time, and a dask DataFrame is not checked for serial "
+            "correlation, which can fake evidence. If the rows are one series, bring them into "
+            "memory; if they are several, give cluster=."
         )
 
 

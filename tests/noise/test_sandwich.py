@@ -48,7 +48,10 @@ def test_public_data_give_the_values_that_clubsandwich_implies(r_data):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_sandwich_is_the_references(rng, q, clustered, weighted):
     x, labels = rng.uniform(size=(70, q + 2)), rng.integers(0, 24, 70) if clustered else None
-    y, w = x[:, 0] * (1 + rng.normal(size=70)), rng.uniform(1, 2, 70) if weighted else np.ones(70)
+    y, w = (
+        x[:, 0] + np.square(x[:, :q] - 0.5).sum(axis=1) * rng.normal(size=70),
+        rng.uniform(1, 2, 70) if weighted else np.ones(70),
+    )
     options = {"noise": "unequal", "cluster": labels, "weights": w if weighted else None}
     found = arrays.compare(y, x[:, :q], kept=x[:, q:], **options)
     white = (np.column_stack([y, x, np.ones(70)]) * np.sqrt(w)[:, None]).T.tolist()
@@ -84,6 +87,43 @@ def test_a_noisy_small_group_fakes_no_evidence_and_intervals_cover(rng):
     assert np.mean([r.log_bf10_iid > math.log(10) for r in found]) > 0.1
     assert np.mean([r.bf10 > 10 for r in found]) < 0.02
     assert 0.92 < np.mean([np.prod(r.coef_interval()) < 0 for r in found]) < 0.99
+
+
+@pytest.mark.parametrize("kind", ["conversions", "revenue"])
+def test_a_small_arm_that_misses_the_rare_large_values_is_no_evidence(rng, kind):
+    x = np.repeat([1.0, 0.0], [200, 1800])
+    draws = (
+        rng.random((400, 2000)) < 0.01
+        if kind == "conversions"
+        else rng.lognormal(0, 2, (400, 2000))
+    )
+    assert np.mean([arrays.compare(y, x).bf10 > 10 for y in draws]) < 0.015
+
+
+def test_a_quiet_small_arm_gets_the_evidence_that_the_papers_miss(rng):
+    x = np.repeat([1.0, 0.0], [50, 950])
+    found = arrays.compare(0.25 * x + np.where(x, 0.1, 1) * rng.normal(size=1000), x)
+    assert found.log_bf10_iid < 0 < 5 < found.log_bf10
+
+
+def test_two_constant_groups_are_not_infinitely_precise():
+    y = [1] * 5 + [2] * 5 + [0, 1, 2, 3, 1, 2, 5, -2, 1, 2]
+    table = {"y": y, "g": list("aaaaabbbbbcccccccccc")}
+    assert compare("y ~ g", "y ~ 1", table, noise="unequal").bf10 < 10
+
+
+def test_a_few_noisy_levels_do_not_hide_an_absorbed_factor(rng, monkeypatch):
+    level = np.repeat(range(60), [20] * 3 + [50] * 57)
+    table = {"g": level, "y": rng.normal(size=len(level)) * np.where(level < 3, 10, 1) + level % 2}
+    ours = compare("y ~ C(g)", "y ~ 1", table)
+    monkeypatch.setattr(layout, "FEWEST_ABSORBED", 10**9)
+    assert ours.log_bf10 == pytest.approx(compare("y ~ C(g)", "y ~ 1", table).log_bf10, rel=0.02)
+    assert ours.cautions == ()
+
+
+def test_a_full_model_that_is_the_base_still_predicts(data):
+    found = compare("y ~ 1", "y ~ z", data, base="y ~ 1", noise="unequal")
+    assert found.predict(data[:1]) == pytest.approx(data.y.mean())
 
 
 def test_what_follows_from_a_comparison_follows_its_noise(data):

@@ -3,6 +3,7 @@
 import math
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -116,6 +117,23 @@ def test_even_steps_are_time_only_by_their_name_or_as_years(name, start, noise, 
     table = {name: start + x, "y": np.sin(x / 50) + 0.03 * rng.normal(size=120)}
     found = compare(f"y ~ {name}", "y ~ 1", table)
     assert (found.noise == "serial") == (noise == "serial")
+
+
+def test_a_repeated_or_missing_date_does_not_hide_the_time(series):
+    right = compare("y ~ x", "y ~ 1", series).log_bf10
+    for date in (series.when[4], pd.NaT):
+        flawed = series.assign(when=series.when.mask(series.index == 5, date))
+        for table in (flawed, flawed.set_index("when")):
+            found = compare("y ~ x", "y ~ 1", table)
+            assert (found.noise, found.log_bf10) == ("serial", pytest.approx(right, abs=0.2))
+
+
+def test_a_time_that_is_guessed_or_on_dask_gets_a_caution(rng, series):
+    x = np.linspace(0, 1, 200)
+    assert "taken for time" in " ".join(
+        compare("y ~ s(x)", "y ~ x", {"x": x, "y": ar(rng, 200)}).cautions
+    )
+    assert "not checked" in compare("y ~ when", "y ~ 1", dd.from_pandas(series, 2)).cautions[0]
 
 
 def test_without_a_visible_time_a_caution_has_the_other_answer():

@@ -15,6 +15,8 @@ from lindley.noise.request import NoiseRequest
 if TYPE_CHECKING:
     from lindley.inputs.variables import Variable
 
+# A series may have this share of its dates repeated or missing.
+_MOST_FLAWED = 0.05
 _TIME_WORDS = set(
     "time t date year yr quarter qtr month week day hour minute second period trend epoch "
     "timestamp years quarters months weeks days hours minutes seconds".split()
@@ -108,23 +110,33 @@ def visible_time(
     if getattr(getattr(index, "dtype", None), "kind", "") == "M" or hasattr(index, "to_timestamp"):
         from lindley.inputs.variables import as_variable
 
-        values = identities(as_variable(index, "the index"))[used]
+        values = _mended(identities(as_variable(index, "the index"))[used])
         if _are_distinct(values):
             return Time("the index", values)
     for name, (values, is_date, _) in inputs.items():
         if is_date and _are_distinct(values):
             return Time(name, values)
-    for name, values in dates:
-        steps = np.diff(values[used])
-        if len(steps) and (steps.min() > 0 or steps.max() < 0):
-            return Time(name, values[used])
+    for name, all_values in dates:
+        values = _mended(all_values[used])
+        steps = np.diff(values)
+        if _are_distinct(values) and (steps.min() >= 0 or steps.max() <= 0):
+            return Time(name, values)
     for name, (values, _, is_smoothed) in inputs.items():
-        if (is_smoothed or _is_named_as_time(name) or _are_years(values)) and _are_even(values):
-            return Time(name, values.astype(np.float64))
+        is_time = is_named_as_time(name) or _are_years(values)
+        if (is_time or is_smoothed) and _are_even(values):
+            return Time(name, values.astype(np.float64), is_guess=not is_time)
     return None
 
 
-def _is_named_as_time(name: str) -> bool:
+def _mended(dates: Array) -> Array:
+    """Dates in which a few that are missing are put between their neighbours in the table."""
+    missing = np.isnan(dates)
+    if not 0 < np.count_nonzero(missing) <= _MOST_FLAWED * len(dates):
+        return dates
+    return np.interp(np.arange(len(dates)), np.flatnonzero(~missing), dates[~missing])
+
+
+def is_named_as_time(name: str) -> bool:
     words: Sequence[str] = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
     return any(word.lower() in _TIME_WORDS for word in words)
 
@@ -139,7 +151,9 @@ def _are_years(values: Array) -> bool:
 
 
 def _are_distinct(values: Array) -> bool:
-    return len(values) > 1 and bool(np.diff(np.sort(values)).min() > 0)
+    """Whether they are, but for a few repeats such as a change of the clocks leaves."""
+    steps = np.diff(np.sort(values))
+    return bool(0 < np.count_nonzero(steps > 0) >= (1 - _MOST_FLAWED) * len(steps))
 
 
 def _are_even(values: Array) -> bool:
@@ -149,12 +163,11 @@ def _are_even(values: Array) -> bool:
     # Two rows of a grid are at least a step apart, so most long inputs need no sorting.
     if len(values) > 10_000:
         some = np.sort(values[:10_000])
-        if np.diff(some).min() <= (some[-1] - some[0]) / (20 * len(values)):
+        is_close = np.diff(some) <= (some[-1] - some[0]) / (3 * len(values))
+        if np.count_nonzero(is_close) > min(_MOST_FLAWED * 10_000, 3 + 1e7 / len(values)):
             return False
     steps = np.diff(np.sort(values))
     # Months in decimal years are not quite even.
     usual = np.partition(steps, len(steps) // 2)[len(steps) // 2]
-    return bool(
-        steps.min() > 0
-        and np.count_nonzero(np.abs(steps - usual) < 0.12 * usual) > 0.7 * len(steps)
-    )
+    is_usual = np.abs(steps - usual) < 0.12 * usual
+    return bool(is_usual.mean() > 0.7) and _are_distinct(values)

@@ -137,6 +137,11 @@ def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice
         )
     if found.log_odds <= _log_odds_needed(papers, as_serial, bool(full.smooths)):
         return Choice(PLAIN, plain, tuple(cautions))
+    if design.rows.time.is_guess and changes_verdict(papers, as_serial) and not cautions:
+        cautions.append(
+            f"{name} was taken for time, as it has even steps, and serial noise then explains what "
+            "looks like an effect. For independent rows, give noise='iid' or noise='unequal'."
+        )
     noise = Noise("serial", in_time.in_words(serial, full, name))
     adapt = partial(SerialMarginal, design, timeline=serial.timeline)
     return Choice(noise, serial, tuple(cautions), adapt)

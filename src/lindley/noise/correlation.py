@@ -39,6 +39,8 @@ class Timeline(NamedTuple):
         order = np.argsort(times, kind="stable")
         gaps = np.diff(times[order])
         gaps /= np.median(gaps)
+        # A repeat, of which a time that was seen may have a few, counts as the next step.
+        gaps[gaps == 0] = 1.0
         # Months and years are even steps, although their days are not.
         whole = np.rint(gaps)
         is_even = (np.abs(gaps - whole) < 0.15 * whole).all()

@@ -59,7 +59,14 @@ def row_spread(design: Design, fit: NestedFit) -> Spread:
         mass = projector.absorbed.mass
         nu = q * q / (alone + np.square(shares / mass).sum())
         squares = float(np.square(variances / mass).sum())
-        spread = Spread(None, float(trace), squares, 0.0, float(nu), variances / mass**2)
+        spread = Spread(
+            None,
+            float(trace),
+            squares,
+            float(nu * (q + 1) / (2 * q)),
+            float(nu),
+            variances / mass**2,
+        )
         return _allowing_for_noise(spread, fourths)
     n_levels = 0 if projector.level_leverage is None else len(projector.level_leverage)
     exact = fit.n * (q * k) ** 2 <= _MOST_WORK and q * q * k * (k + n_levels) <= _MOST_VALUES

@@ -6,10 +6,9 @@ squares whose classical F test has that same p-value, so under the null it has t
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,10 +19,9 @@ from lindley.marginal.g_prior import GPriorMarginal, loadings_of, other_priors
 from lindley.marginal.integrals import one_log_bf
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Targets
-from lindley.noise import f_tails
-from lindley.noise.clusters import cluster_spread
 from lindley.noise.projection import Projector
-from lindley.noise.rows import Spread, row_spread
+from lindley.noise.robust_test import RobustTest
+from lindley.noise.rows import Spread
 from lindley.priors import MixingLaw, Numbers, Prior
 
 if TYPE_CHECKING:
@@ -32,43 +30,6 @@ if TYPE_CHECKING:
 # Below this many degrees of freedom a few rows of high leverage may be weighted down, if that
 # raises the number by half. The cap is twice the tenth largest tested leverage.
 _FEW_DF, _WORTHWHILE, _UNCAPPED = 15, 1.5, 10
-
-
-class RobustTest(NamedTuple):
-    """An F test from a sandwich. The classical test has its p-value at `f2`.
-
-    `inflation` is the variance in the tested directions over that which iid noise would have.
-    """
-
-    spread: Spread
-    f: float
-    df_num: float
-    df_den: float
-    log_p: float
-    f2: float
-    inflation: float
-
-    @classmethod
-    def of(cls, fit: NestedFit, spread: Spread) -> RobustTest:
-        q, df, along = fit.k - fit.k_null, fit.n - fit.k, fit.triangle[len(fit.kept) :, -1]
-        eta, inflation = min(spread.eta, 1e15), spread.trace / (q * fit.rss / df)
-        # No direction is known better than to rounding, even if its rows are all fitted exactly.
-        least = 1e-12 * fit.rss / df
-        if spread.covariance is not None and (eta >= 2 * q or q == 1):
-            # Hotelling's test, with the Wald statistic y'U S⁻¹ U'y.
-            wald = along @ np.linalg.solve(spread.covariance + least * np.eye(q), along)
-            df_num, df_den = float(q), eta - q + 1
-            f = wald * df_den / (eta * q)
-        else:
-            # Box's test, as S is too rough to invert.
-            df_num = min(max(spread.trace**2 / (spread.trace_of_square + 1e-300), 1), q)
-            f, df_den = (
-                along @ along / (spread.trace + least),
-                min(spread.nu, spread.nu_observed, 1e15),
-            )
-        df_den = min(df_den, df)
-        log_p = f_tails.log_tail(f * df_num / df_den, df_num, df_den)
-        return cls(spread, float(f), df_num, df_den, log_p, f_tails.f2_at(log_p, q, df), inflation)
 
 
 @dataclass(frozen=True)
@@ -103,13 +64,13 @@ class SandwichMarginal:
             return cls(
                 plain, _through_base(design, plain, full, null), plain.prior, design.n_clusters
             )
-        test = _robust_test(design, fit)
-        if not design.n_clusters and fit.n > 2 * _UNCAPPED and 0 < test.spread.eta < _FEW_DF:
+        test = RobustTest.of(design, fit)
+        if not design.n_clusters and fit.n > 2 * _UNCAPPED and test.spread.eta < _FEW_DF:
             capped = _with_capped_leverage(design, fit)
             weighted = GPriorMarginal(capped, plain.base, plain.prior)
             refit = weighted.least_squares(full)
             if refit.k == fit.k and refit.rss:
-                retest = _robust_test(capped, refit)
+                retest = RobustTest.of(capped, refit)
                 if retest.spread.eta > _WORTHWHILE * test.spread.eta:
                     plain, test = weighted, retest
         return cls(plain, {full: test}, plain.prior, design.n_clusters)
@@ -125,6 +86,8 @@ class SandwichMarginal:
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         """The estimates are those of least squares, and the tested part's variance comes from S."""
+        if model not in self.tests:
+            return self.plain.posterior(model, targets)
         fit, test = self.least_squares(model), self.tests[model]
         posterior, spread = self.plain.posterior(model, targets), test.spread
         estimates, q = posterior.estimates, fit.k - fit.k_null
@@ -141,7 +104,7 @@ class SandwichMarginal:
             flat_variance=estimates.flat_variance * ((1 + test.f2) / (1 + fit.f2)),
         )
         # One contrast among many groups rests on two of them.
-        df = min(spread.eta or math.inf, 2 * spread.nu / q, fit.n - fit.k)
+        df = min(spread.eta, 2 * spread.nu / q, fit.n - fit.k)
         return replace(
             posterior,
             prior=self._prior(model),
@@ -176,10 +139,6 @@ class SandwichMarginal:
         )
 
 
-def _robust_test(design: Design, fit: NestedFit) -> RobustTest:
-    return RobustTest.of(fit, (cluster_spread if design.n_clusters else row_spread)(design, fit))
-
-
 def _through_base(
     design: Design, plain: GPriorMarginal, full: Model, null: Model
 ) -> dict[Model, RobustTest]:
@@ -189,8 +148,8 @@ def _through_base(
     what it lacks. The worse model keeps its fit, as what both explain is not in question.
     """
     fits = {model: plain.least_squares(model) for model in (full, null)}
-    tests = {model: _robust_test(design, fit) for model, fit in fits.items() if fit.tested}
-    lacks = {m: _robust_test(design, fit) for m, fit in plain.shortfalls(full, null).items()}
+    tests = {model: RobustTest.of(design, fit) for model, fit in fits.items() if fit.tested}
+    lacks = {m: RobustTest.of(design, fit) for m, fit in plain.shortfalls(full, null).items()}
     if not lacks:
         return tests
     excess = {model: 1 + lacks[model].f2 if model in lacks else 1.0 for model in fits}

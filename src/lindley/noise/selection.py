@@ -47,7 +47,9 @@ def selection_noise(
             whitening = found.serial.whitening(large)
             change = np.linalg.cholesky(whitening.products(whitening.mode())[0][0]).T
             why = in_time.in_words(found.serial, large, design.rows.time.name)
-            return Noise("serial", why), fit, change
+            # Whitening does nothing for rows that are noisier than the rest.
+            deflation = _unequal(design, fit, large.terms)[2]
+            return Noise("serial", why), fit, change if deflation is None else deflation @ change
     return _unequal(design, fit, large.terms)
 
 
