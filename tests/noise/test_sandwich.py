@@ -8,9 +8,9 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
+import special, statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import lindley
 from lindley import arrays, compare, reference
@@ -60,8 +60,8 @@ def test_the_sandwich_is_the_references(rng, q, clustered, weighted):
     )
     assert (found.f_statistic, found.p_value) == pytest.approx((f, stats.f.sf(f, q, df)), rel=1e-9)
     if not clustered:
-        f2 = stats.f.isf(found.p_value, q, 67 - q) * q / (67 - q)
-        assert found.log_bf10 == pytest.approx(reference.log_bf(1 / (1 + f2), 70, q + 3, 3))
+        ratio = special.betaincinv((67 - q) / 2, q / 2, found.p_value)
+        assert found.log_bf10 == pytest.approx(reference.log_bf(ratio, 70, q + 3, 3))
 
 
 def test_the_check_reports_the_references_variance_ratio(rng):
