@@ -198,3 +198,23 @@ def test_parquet_keeps_the_order_of_levels_and_leaves_out_an_unnamed_index(run):
 
 def test_control_characters_do_not_reach_the_terminal(run):
     assert "\x1b" not in run("y,x\x1b[2J\n1,2\n", "y ~ q", "y ~ 1")
+
+
+def test_the_noise_options_and_an_unused_date_column_reach_the_comparison(tmp_path, capsys, rng):
+    table = pd.DataFrame(rng.normal(size=(120, 2)).cumsum(axis=0), columns=["x", "y"])
+    table["firm"], table["when"] = table.index // 6, pd.date_range("2024-01-01", periods=120)
+    table.to_csv(tmp_path / "d.csv", index=False)
+    table.to_parquet(tmp_path / "d.parquet")
+    for name, options, noise in [
+        ("d.csv", {}, "serial"),
+        ("d.parquet", {}, "serial"),
+        ("d.csv", {"time": "when"}, "serial"),
+        ("d.csv", {"cluster": "firm"}, "clustered"),
+        ("d.csv", {"noise": "iid"}, "iid"),
+    ]:
+        flags = [f"--{option}={value}" for option, value in options.items()]
+        assert main(["compare", str(tmp_path / name), "y ~ x", "y ~ 1", "--json", *flags]) == 0
+        found = json.loads(capsys.readouterr().out)
+        right = lindley.compare("y ~ x", "y ~ 1", table, **options)
+        assert (found["noise"], found["log_bf10"]) == (noise, pytest.approx(right.log_bf10))
+        assert found["log_bf10_iid"] == pytest.approx(right.log_bf10_iid)

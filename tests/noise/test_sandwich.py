@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-import special, statsmodels.formula.api as smf
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
