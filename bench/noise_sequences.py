@@ -1,6 +1,6 @@
 """Simulate how often `sequential` ever passes a Bayes factor of 20, as iid and by default.
 
-Each run has 5,000 rows. The argument is the number of runs of each case.
+A run has 5,000 rows unless its case says otherwise. The argument is the runs of each case.
 """
 
 import sys
@@ -47,6 +47,12 @@ CASES = {
     "0.5 SD, 50/50": (EVEN, normal(0.5)),
     "conversions of 2% and 6%, 90/10": (UNEVEN, conversions(0.06)),
 }
+SKEWED = {
+    "null, lognormal(0, 1), SD of x: passes 20": (ROWS, 1.0, 0),
+    "null, lognormal(0, 1.2), SD of x: passes 20": (ROWS, 1.2, 0),
+    "slope 1, lognormal(0, 1.2), 60 rows: ends above 10": (60, 1.2, 1),
+    "slope 1, lognormal(0, 1), 200 rows: ends above 10": (200, 1.0, 1),
+}
 
 
 def one_run(allocate, outcome):
@@ -57,6 +63,15 @@ def one_run(allocate, outcome):
     passes = [values.max() > np.log(20) for values in (path.log_bf10_iid, path.log_bf10)]
     same = path.log_bf10 == path.log_bf10_iid
     return *passes, same.all(), same.mean()
+
+
+def skewed_run(rows, skew, effect):
+    """With no effect and an SD of x, whether the path passes 20. Else whether it ends above 10."""
+    x, z = rng.lognormal(0, skew, rows), rng.normal(size=rows)
+    table = {"x": x, "y": effect * x + z if effect else x * z}
+    path = lindley.sequential("y ~ x", "y ~ 1", table, threads=1)
+    both = path.log_bf10_iid, path.log_bf10
+    return [values[-1] > np.log(10) if effect else values.max() > np.log(20) for values in both]
 
 
 def cost(rows, n_tested, unequal):
@@ -76,6 +91,11 @@ def main(runs):
     print("| --- | --- | --- | --- | --- |")
     for name, case in CASES.items():
         rates = np.mean([one_run(*case) for _ in range(runs)], axis=0)
+        print(f"| {name} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
+    print("\n| skewed x | as iid | by default |")
+    print("| --- | --- | --- |")
+    for name, case in SKEWED.items():
+        rates = np.mean([skewed_run(*case) for _ in range(runs)], axis=0)
         print(f"| {name} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
     print("\n| rows | tested columns | cost with iid noise | with unequal noise |")
     print("| --- | --- | --- | --- |")

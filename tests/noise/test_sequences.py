@@ -17,6 +17,9 @@ def data(rng):
     table["y"] = 3 * arm + noise * (1 + 5 * arm)
     table["calm"], table["huge"] = 3 * arm + noise, 300 * arm + table.y
     table["bought"] = 1.0 * np.isin(np.arange(60), [5, 11, 30, 41])
+    table["skewed"] = np.exp(1.5 * a)
+    table.loc[[2, 20], "skewed"] = 40.0, 300.0
+    table["steep"], table["fanned"] = 3 * table.skewed + noise, table.skewed * (3 + noise)
     return table
 
 
@@ -36,6 +39,8 @@ def arms(rng, rows):
         ("calm", ["arm"], ["one"], None),
         ("huge", ["arm", "a"], ["one"], None),
         ("bought", ["arm"], ["one"], None),
+        ("steep", ["skewed"], ["one"], None),
+        ("fanned", ["skewed", "arm"], ["one", "b"], "w"),
     ],
 )
 def test_the_path_equals_the_reference(data, y, tested, kept, weights, noise):
@@ -51,25 +56,29 @@ def test_the_path_equals_the_reference(data, y, tested, kept, weights, noise):
     assert_array_equal(path.log_bf10_iid, papers.log_bf10)
 
 
-@pytest.mark.parametrize("y", ["y", "calm", "bought"])
-def test_a_value_depends_on_the_rows_so_far_alone(data, y):
-    whole = sequential(f"{y} ~ a + arm", data, test="arm", weights="w").log_bf10
+@pytest.mark.parametrize(
+    ("y", "x"), [("y", "arm"), ("calm", "arm"), ("bought", "arm"), ("fanned", "skewed")]
+)
+def test_a_value_depends_on_the_rows_so_far_alone(data, y, x):
+    whole = sequential(f"{y} ~ a + {x}", data, test=x, weights="w").log_bf10
     for n in range(6, 60, 3):
-        part = sequential(f"{y} ~ a + arm", data[:n], test="arm", weights="w").log_bf10
+        part = sequential(f"{y} ~ a + {x}", data[:n], test=x, weights="w").log_bf10
         assert_allclose(part, whole[:n], atol=1e-9)
 
 
-@pytest.mark.parametrize("y", ["y", "bought"])
-def test_chunks_change_nothing(data, monkeypatch, y):
-    whole = sequential(f"{y} ~ arm + a", f"{y} ~ 1", data)
+@pytest.mark.parametrize(("y", "x"), [("y", "a"), ("bought", "a"), ("fanned", "skewed")])
+def test_chunks_change_nothing(data, monkeypatch, y, x):
+    whole = sequential(f"{y} ~ arm + {x}", f"{y} ~ 1", data)
     monkeypatch.setattr("lindley.jobs.sequential.spans", lambda n, _: spans(n, 7))
-    cut = sequential(f"{y} ~ arm + a", f"{y} ~ 1", data)
+    cut = sequential(f"{y} ~ arm + {x}", f"{y} ~ 1", data)
     assert_array_equal(cut.log_bf10, whole.log_bf10)
     assert str(cut) == str(whole)
 
 
-def test_an_absorbed_factor_equals_its_dummies(rng):
+@pytest.mark.parametrize("skew", [0, 2])
+def test_an_absorbed_factor_equals_its_dummies(rng, skew):
     firm, arm, w = rng.permutation(900) % 150, arms(rng, 900), rng.uniform(0.5, 2, 900)
+    arm = arm + skew * rng.lognormal(0, skew, 900) if skew else arm
     table = {"y": firm + arm + rng.normal(size=900) * (1 + 3 * arm), "arm": arm, "w": w}
     dummies = {f"d{level}": 1.0 * (firm == level) for level in range(1, 150)}
     absorbed = sequential("y ~ C(firm) + arm", {**table, "firm": firm}, test="arm", weights="w")
@@ -112,6 +121,31 @@ def test_overwhelming_evidence_keeps_growing_with_the_effect(data):
     tables = (data.assign(y=data.y + effect * data.arm) for effect in (1e2, 1e4, 1e6))
     last = [sequential("y ~ arm", "y ~ 1", t, noise="unequal").log_bf10[-1] for t in tables]
     assert np.diff(last).min() > 10
+
+
+@pytest.mark.parametrize(("rows", "skew"), [(60, 1.2), (200, 1.0)])
+def test_a_far_out_x_does_not_throw_evidence_away(rows, skew):
+    last = []
+    for rng in map(np.random.default_rng, range(300)):
+        x = rng.lognormal(0, skew, rows)
+        path = sequential("y ~ x", "y ~ 1", {"x": x, "y": x + rng.normal(size=rows)})
+        last.append(path.log_bf10[-1])
+    assert np.mean(np.array(last) > np.log(10)) >= 0.98
+
+
+def test_one_long_race_does_not_hide_that_distance_takes_time(r_data):
+    assert sequential("dist ~ time", "dist ~ 1", r_data("DAAG", "hills2000")).log_bf10[-1] > 10
+
+
+def test_noise_that_grows_with_a_skewed_x_seldom_passes_20(rng):
+    xs = rng.lognormal(size=(300, 500))
+    paths = (sequential("y ~ x", "y ~ 1", {"x": x, "y": x * rng.normal(size=500)}) for x in xs)
+    assert np.mean([path.log_bf10.max() > np.log(20) for path in paths]) < 0.03
+
+
+def test_a_first_conversion_in_the_small_arm_gives_a_finite_path():
+    table = {"a": [0, 0, 0, 0, 0, 0, 0, 1, 0, 1], "y": [0, 0, 0, 0, 0, 0, 0, 1, 0, 0]}
+    assert np.isfinite(sequential("y ~ a", "y ~ 1", table).log_bf10).all()
 
 
 def test_few_rows_do_not_turn_an_effect_into_evidence_for_the_null(r_data):

@@ -19,8 +19,8 @@ from lindley.linear.groups import RunningMeans
 from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT
 from lindley.marginal.integrals import log_bfs
+from lindley.noise import sequences
 from lindley.noise.request import NoiseRequest
-from lindley.noise.sequences import RunningFit, allow_for_noise, noise_of
 from lindley.parallel import spans, with_progress
 from lindley.priors import Prior, as_prior
 from lindley.results.path import EvidencePath
@@ -52,6 +52,9 @@ def sequential(
     self-normalised path, which holds under unequal variances and skewed or discrete outcomes.
     "auto" gives that only where the rows so far cast doubt on the papers' value.
 
+    Centres, contrasts and spline knots come from the whole table. So with type III tests or
+    ``bs()``, early values can differ from `compare`'s on those rows.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)
@@ -76,16 +79,23 @@ def sequential(
     n, as_iid, log_bf10 = np.arange(1, fit.n + 1), np.empty(fit.n), np.empty(fit.n)
     reasons, score = np.zeros(fit.n, np.int8), partial(log_bfs, law, threads=threads)
     watch_noise = noise != "iid" and bool(fit.tested)
-    chunks = spans(fit.n, max(16, min(1 << 17, (1 << 26) // len(design.names) ** 2)))
+    chunks, rests_on_few = _chunks(design, fit.n), np.zeros(fit.n, bool)
     fits = zip(chunks, _running_fits(design, fit, chunks, watch_noise))
     for span, found in with_progress(fits, len(chunks), "rows", progress):
         f2, k, k_null = found[:3]
         log_bf10[span] = as_iid[span] = score(f2, n[span], k, k_null)
         if watch_noise:
-            log_bf10[span], reasons[span] = allow_for_noise(
-                noise, RunningFit(n[span], *found), as_iid[span], design.rows.outcome, score
+            running = sequences.RunningFit(n[span], *found)
+            log_bf10[span], reasons[span] = sequences.allow_for_noise(
+                noise, running, as_iid[span], design.rows.outcome, score
             )
-    used = noise_of(reasons)
+            rests_on_few[span] = running.rests_on_few
+    doubted = np.flatnonzero(rests_on_few & (log_bf10 < as_iid) & (as_iid > 0))
+    for rows, capped in _capped_fits(design, fit, doubted):
+        log_bf10[rows] = sequences.second_try(
+            capped, log_bf10[rows], as_iid[rows], reasons[rows], score
+        )
+    used = sequences.noise_of(reasons * (log_bf10 != as_iid))
     return EvidencePath(
         n=n,
         log_bf10=log_bf10,
@@ -101,12 +111,37 @@ def sequential(
     )
 
 
+def _chunks(design: Design, n: int) -> list[slice]:
+    return spans(n, max(16, min(1 << 17, (1 << 26) // len(design.names) ** 2)))
+
+
+def _capped_fits(
+    design: Design, fit: NestedFit, wanted: Array
+) -> Iterator[tuple[Array, sequences.RunningFit]]:
+    """Batches of the `wanted` rows after a far-out row, with their fits at capped leverage."""
+    for measured, rows in sequences.doublings(wanted):
+        chunks = _chunks(design, rows[-1] + 1)
+        tested = np.hstack([design.values(span)[list(fit.tested)] for span in chunks])
+        caps = sequences.leverage_caps(tested, measured)
+        rows = rows[np.minimum.accumulate(caps)[rows] < 1]
+        if not len(rows):
+            continue
+        for span, found in zip(chunks, _running_fits(design, fit, chunks, True, caps)):
+            here = rows[(span.start <= rows) & (rows < span.stop)]
+            if len(here):
+                yield here, sequences.RunningFit(here + 1, *found[:, here - span.start])
+
+
 def _running_fits(
-    design: Design, fit: NestedFit, chunks: list[slice], watch_noise: bool
+    design: Design,
+    fit: NestedFit,
+    chunks: list[slice],
+    watch_noise: bool,
+    caps: Array | None = None,
 ) -> Iterator[Array]:
     """For each chunk of rows, the rows f2, k and k_null of the fit to all rows up to each.
 
-    With `watch_noise` the rest of a `RunningFit` follows them.
+    With `watch_noise` the rest of a `RunningFit` follows them. `caps` multiply the rows' weights.
     """
     root, rows, order = design.root, design.rows, fit.order
     assert rows is not None
@@ -125,6 +160,8 @@ def _running_fits(
         block *= root.unit[order]
         block *= _HEADROOM
         weights = None if rows.weights is None else rows.weights[span]
+        if caps is not None:
+            weights = caps[span] if weights is None else caps[span] * weights
         levels_seen = np.zeros(len(block))
         if running is not None and rows.groups is not None:
             groups = rows.groups.codes[span]
@@ -135,7 +172,7 @@ def _running_fits(
         elif span.start == 0 and CONSTANT in fit.kept:
             shift[1:] = block[0, 1:]
         root_weights = np.ones(len(block)) if weights is None else np.sqrt(weights) * root.root_unit
-        fits = np.empty((len(RunningFit._fields[1:]) if watch_noise else 3, len(block)))
+        fits = np.empty((len(sequences.RunningFit._fields[1:]) if watch_noise else 3, len(block)))
         kernel.update(r, sizes, block, shift, tolerance, root_weights, n_kept, fits, noise)
         fits[1:3] += levels_seen
         yield fits

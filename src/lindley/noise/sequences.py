@@ -3,12 +3,15 @@
 With recursive residuals x̃ and e under the null, the evidence is in S = Σ x̃e. The papers divide S²
 by its variance under iid noise; here it is divided by Σ (x̃e)² if that is larger. Several tested
 columns are combined into one, their fitted effect, which can only understate Wald's statistic.
+
+One far-out x can decide that test alone, and a single row cannot be checked. So where few rows
+decide it, it is tried again on a fit whose weights cap each row's leverage.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +25,11 @@ _HIGH = 3.3
 # Where few rows decide the test, strong evidence is checked. It stands if the self-normalised
 # Bayes factor is convincing too, or is nearly as large.
 _STRONG, _CONVINCING, _NEARLY = math.log(10), math.log(20), math.log(2)
+# A row's leverage is capped at that of one this many median absolute deviations from the median.
+# Those are measured on the first 8 rows, and again whenever the rows have doubled.
+_FAR, _FIRST_MEASURED = 3.0, 8
+# The capped fit is a second try, which its Bayes factor pays for.
+_SECOND_TRY = math.log(10)
 # A relative change in f2 that is only rounding, and the variance of a d that can only be 1.
 _ROUNDING, _NO_VARIANCE = 1e-9, 1e-13
 
@@ -60,6 +68,11 @@ class RunningFit(NamedTuple):
         """(Σ x̃²)² / Σ x̃⁴ for one tested column, which is about the size of a small arm."""
         return (self.k - self.k_null) / self.all_h2
 
+    @property
+    def rests_on_few(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.deciding_rows < FEW_DF
+
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def allow_for_noise(
@@ -80,11 +93,47 @@ def allow_for_noise(
     rows = rows[is_lower]
     own = log_bfs(f2[is_lower], fit.n[rows], fit.k[rows], fit.k_null[rows])
     # On few rows the test is too weak to turn evidence for an effect into evidence for the null.
-    is_weak = part.deciding_rows[is_lower] < FEW_DF
+    is_weak = part.rests_on_few[is_lower]
     own[is_weak] = np.maximum(own, np.minimum(as_iid[rows], 0.0))[is_weak]
     stands = (reasons[rows] == _UNCHECKED) & ((own > _CONVINCING) | (own > as_iid[rows] - _NEARLY))
     log_bf10[rows[~stands]] = own[~stands]
     return log_bf10, reasons * (log_bf10 != as_iid)
+
+
+def doublings(rows: Array) -> Iterator[tuple[int, Array]]:
+    """For 8, 16, 32, ..., that number and the `rows` with an n from it to just under twice it."""
+    measured = _FIRST_MEASURED
+    while len(rows) and measured <= rows[-1] + 1:
+        start, stop = np.searchsorted(rows + 1, [measured, 2 * measured])
+        if start < stop:
+            yield measured, rows[start:stop]
+        measured *= 2
+
+
+def leverage_caps(columns: Array, measured: int) -> Array:
+    """Weights that pull each far-out row in to `_FAR`, as judged by the first `measured` rows.
+
+    They depend on the tested columns alone, so a test that uses them keeps its level. A column
+    that mostly has one value, as a dummy does, has no far-out rows.
+    """
+    excess = np.ones(columns.shape[1])
+    for column in columns:
+        distance = np.abs(column - np.median(column[:measured]))
+        typical = np.quantile(distance[:measured], 0.5, method="higher")
+        if typical > _ROUNDING * distance[:measured].max():
+            excess = np.maximum(excess, distance / (_FAR * typical))
+    return excess**-2.0
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def second_try(
+    capped: RunningFit, first: Array, as_iid: Array, reasons: Array, log_bfs: Callable[..., Array]
+) -> Array:
+    """The log Bayes factors `first`, raised towards the papers' as far as the capped fit allows."""
+    f2 = np.where(capped.k > capped.k_null, np.minimum(_self_normalised_f2(capped), capped.f2), 0)
+    own = log_bfs(f2, capped.n, capped.k, capped.k_null) - _SECOND_TRY
+    stands = (reasons == _UNCHECKED) & (own > _CONVINCING)
+    return np.where(stands, as_iid, np.clip(own, first, as_iid))
 
 
 def noise_of(reasons: Array) -> Noise:
@@ -115,7 +164,7 @@ def _self_normalised_f2(fit: RunningFit) -> Array:
 def _suspicions(fit: RunningFit, as_iid: Array, outcome: Array) -> Array:
     """Each row's reason to doubt the papers' value, from the rows up to it."""
     reasons = np.zeros(len(fit.n), np.int8)
-    reasons[(fit.deciding_rows < FEW_DF) & (as_iid > _STRONG)] = _UNCHECKED
+    reasons[fit.rests_on_few & (as_iid > _STRONG)] = _UNCHECKED
     reasons[_variance_is_high(fit)] = _UNEQUAL
     exact = np.flatnonzero(np.isinf(fit.f2))
     if len(exact):

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from lindley import priors
 from lindley.reference.linear import Vector, dot, one_log_bf, orthonormal, residual, whitened
+
+
+class Step(NamedTuple):
+    """Two log Bayes factors, the deciding rows, and the variance's deviate if there is noise."""
+
+    as_iid: float
+    own: float
+    deciding: float
+    deviate: float | None
 
 
 def self_normalised(
@@ -25,9 +37,58 @@ def self_normalised(
     >>> round(lindley.reference.self_normalised(y, [arm], [[1] * 6])[-1], 2)
     0.0
     """
+    given = [1.0] * len(y) if weights is None else weights
+    rows = zip(given, y, *tested, *kept)
+    used, y, *columns = zip(*(row for row in rows if row[0] > 0 and not any(map(math.isnan, row))))
+    tested, kept = columns[: len(tested)], columns[len(tested) :]
+
+    @functools.cache
+    def capped_steps(measured: int) -> list[Step]:
+        caps = leverage_caps(tested, measured)
+        return list(steps(y, tested, kept, prior, [w * cap for w, cap in zip(used, caps)]))
+
+    path = []
+    for n, (as_iid, own, deciding, deviate) in enumerate(steps(y, tested, kept, prior, used), 1):
+        if deciding < 40:
+            own = max(own, min(as_iid, 0.0))
+        if deciding < 40 and n >= 8:
+            second_try = capped_steps(2 ** int(math.log2(n)))[n - 1].own - math.log(10)
+        else:
+            second_try = -math.inf
+        best = min(max(own, second_try), as_iid)
+        if noise == "unequal":
+            is_used = True
+        elif deviate is None:
+            is_used = len(set(y[:n])) < n
+        else:
+            is_unchecked = deciding < 40 and as_iid > math.log(10)
+            is_doubted = best <= math.log(20) and own <= as_iid - math.log(2)
+            is_used = deviate > 3.3 or (is_unchecked and is_doubted)
+        path.append(best if is_used else as_iid)
+    return path
+
+
+def leverage_caps(tested: Sequence[Vector], measured: int) -> list[float]:
+    """Weights that pull each row in to 3 median absolute deviations of the first rows."""
+    caps = [1.0] * len(tested[0])
+    for column in tested:
+        centre = statistics.median(column[:measured])
+        distances = [abs(value - centre) for value in column]
+        limit = 3 * statistics.median_high(distances[:measured])
+        if limit > 3e-9 * max(distances[:measured]):
+            caps = [min(cap, (limit / max(d, limit)) ** 2) for cap, d in zip(caps, distances)]
+    return caps
+
+
+def steps(
+    y: Vector,
+    tested: Sequence[Vector],
+    kept: Sequence[Vector],
+    prior: str | priors.Prior,
+    weights: Vector,
+) -> Iterator[Step]:
+    """What the first n rows say, for each n."""
     outcome, *columns = whitened([y, *kept, *tested], weights)
-    values = [value for i, value in enumerate(y) if weights is None or weights[i] > 0]
-    path: list[float] = []
     contrasts: list[list[float]] = []
     e: list[float] = []
     r: list[float] = []
@@ -52,7 +113,7 @@ def self_normalised(
         effect = [a - b for a, b in zip(residual(seen, null), residual(seen, full))]
         explained, rss, tiny = dot(effect, effect), dot(r, r), 1e-24 * dot(seen, seen)
         if k in (k_null, n) or explained + rss <= tiny:
-            path.append(0.0)
+            yield Step(0.0, 0.0, math.inf, None)
             continue
         rss = rss if rss > tiny else 0.0
         x = [dot(contrast, effect[: len(contrast)]) for contrast in contrasts]
@@ -60,19 +121,8 @@ def self_normalised(
         ratio = rss / (explained + rss)
         own_ratio = max(ratio, normalised_ratio(x, e, r if rss else [], deciding, k, k_null))
         as_iid, own = (one_log_bf(value, n, k, k_null, prior) for value in (ratio, own_ratio))
-        if deciding < 40:
-            own = max(own, min(as_iid, 0.0))
-        if noise == "unequal":
-            is_used = True
-        elif not rss:
-            is_used = len(set(values[:n])) < n
-        else:
-            pairs = [pair for pair, has in zip(zip(leverages, r), has_residual) if has]
-            is_unchecked = deciding < 40 and as_iid > math.log(10)
-            is_doubted = own <= min(math.log(20), as_iid - math.log(2))
-            is_used = variance_deviate(*zip(*pairs)) > 3.3 or (is_unchecked and is_doubted)
-        path.append(own if is_used else as_iid)
-    return path
+        pairs = [pair for pair, has in zip(zip(leverages, r), has_residual) if has]
+        yield Step(as_iid, own, deciding, variance_deviate(*zip(*pairs)) if rss else None)
 
 
 def last_contrast(basis: Sequence[Vector], n: int) -> list[float]:
