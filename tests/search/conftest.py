@@ -109,9 +109,12 @@ def _brute_force(case, prior):
         orders = np.array([max(orders[own] + 1, default=0) for own in margins])
     ranks = [np.linalg.matrix_rank(x[:, orders[owner] <= o], 1e-9) for o in range(max(orders) + 1)]
     b = np.where(np.array(ranks) > n / 2, np.bincount(orders), 1)
+    is_absorbed = np.array([np.abs(x[:, owner == term]).max() < 1e-9 for term in range(p)])
     rows = []
     for inside in map(np.array, itertools.product([False, True], repeat=p)):
         model, size = [t for t, flag in zip(terms, inside) if flag], inside.sum()
+        if (inside & is_absorbed).any():
+            continue
         if size > options.get("max_size", p) or any(
             not inside[margins[term]].all() for term in np.flatnonzero(inside)
         ):
@@ -129,7 +132,8 @@ def _brute_force(case, prior):
             q = np.array(options["model_prior"].q)
             chance = np.where(inside, q, 1 - q).prod()
         else:
-            chance = hierarchical(np.flatnonzero(inside).tolist(), margins, b)
+            searched = list(itertools.compress(margins, ~is_absorbed))
+            chance = hierarchical(np.flatnonzero(inside[~is_absorbed]).tolist(), searched, b)
         moments, log_bf = np.zeros((3, x.shape[1])), 0.0
         if used:
             inverse = np.linalg.pinv(x[:, used])

@@ -31,7 +31,9 @@ def assert_agrees(result, expected, shared=False):
     assert_allclose([model.probability for model in result.models], best, atol=1e-8)
     for model in result.models:
         assert_allclose(model[1:], expected.models[model.terms], atol=1e-8)
-    odds = special.logit(expected.inclusion) - special.logit(expected.prior_inclusion)
+    chances = np.array([expected.inclusion, expected.prior_inclusion])
+    # A term that is in no model has no evidence either way.
+    odds = np.subtract(*special.logit(np.where(expected.prior_inclusion > 0, chances, 0.5)))
     assert_allclose(result.log_bf_inclusion, odds, atol=1e-8)
     assert not result.inclusion_error.any()
 

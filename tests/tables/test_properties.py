@@ -100,7 +100,8 @@ def test_select_agrees_with_compare_model_by_model(draw):
     selection = lindley.select(draw.formula(), kept=draw.kept, top=1000, **options)
     null, averaged = draw.formula(draw.kept), np.zeros(ROWS)
     for terms, log_bf10, probability in selection.models:
-        if set(terms) <= set(draw.absorbed):
+        assert set(terms).isdisjoint(draw.absorbed)
+        if not terms:
             assert log_bf10 == 0
             fit = lindley.compare(null, "y ~ 0", prior="bic", **options)
         else:

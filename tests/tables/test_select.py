@@ -152,3 +152,41 @@ def test_coefficients_of_centred_powers_are_those_of_the_raw_ones(data):
     raw = np.column_stack([data.t, data.t**2, data.b])
     assert_allclose(result.intercept + raw @ result.coef, result.predict(data), atol=1e-7)
     assert result.plot_coefficient("t").get_xlabel() == "coefficient of t"
+
+
+@pytest.mark.parametrize("method", ["enumerate", "sample"])
+def test_an_absorbed_term_is_left_out_of_the_search(r_data, method):
+    children = r_data("nlme", "Orthodont").assign(z=np.cos(np.arange(108)))
+    options = {"kept": "Subject", "noise": "iid", "method": method, "rng": 0}
+    found, without = (
+        lindley.select(f"distance ~ {terms} + Subject", children, **options)
+        for terms in ("Sex + age + z", "age + z")
+    )
+    for name in "inclusion prior_inclusion log_bf_inclusion coef coef_sd prob_positive".split():
+        assert_allclose(getattr(found, name), [0, *getattr(without, name)])
+    assert_allclose(found.joint_inclusion, np.pad(without.joint_inclusion, (1, 0)))
+    assert [model.terms for model in found.models] == [model.terms for model in without.models]
+    assert found.median_model == ("age",)
+    found.plot_models()
+    found.plot_coefficient("z")
+    with pytest.raises(ValueError, match="none of the models"):
+        found.plot_coefficient("Sex[T.Male]")
+    with pytest.raises(ValueError, match="no free terms.*Sex is absorbed by Subject"):
+        lindley.select("distance ~ Sex + Subject", children, **options)
+
+
+@pytest.mark.parametrize("origin", [0, 1e6])
+def test_an_absorbed_margin_counts_as_present(r_data, origin):
+    children = r_data("nlme", "Orthodont")
+    children["age"] += origin
+    prior = lindley.Bernoulli([0.5, 0.9, 0.2])
+    found = lindley.select(
+        "distance ~ age * Sex + Subject", children, kept="Subject", model_prior=prior, noise="iid"
+    )
+    assert {model.terms for model in found.models} == {(), ("age",), ("age", "age:Sex")}
+    assert_allclose(found.prior_inclusion, np.array([0.5, 0, 0.1]) / 0.9)
+    slope = found.coef[0] + found.coef[2] * (children.Sex == "Male")
+    effects = {name[10:-1]: value for name, value in zip(found.kept_columns, found.kept_coef)}
+    level = found.intercept + children.Subject.map(effects).fillna(0)
+    assert found.coef[1] == 0
+    assert_allclose(found.predict(children), level + slope * children.age)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import ModelWeights, Options, weigh_models
+from lindley.search.searched import Searched
 
 # Listing this many margins takes a second or two.
 _MOST_MARGINS = 1_000_000
@@ -122,13 +124,26 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
     free, prior = design.models[0].without(set(base.terms)).terms, as_prior(options.prior)
     if not free:
         raise ValueError("there are no free terms to choose among")
-    names, columns = [term.name for term in free], [term.columns for term in free]
-    candidates = Candidates.of(design.root, base.columns, columns, design.names, prior)
-    search = partial(weigh_models, names=names, margins=_margins(free))
-    noise, candidates, weighed, as_iid = _search(design, base, free, candidates, search, options)
+
+    def candidates_of(terms: Sequence[Term]) -> Candidates:
+        columns = [term.columns for term in terms]
+        return Candidates.of(design.root, base.columns, columns, design.names, prior)
+
+    every = candidates_of(free)
+    searched, absorbed = Searched.of(every), np.array(every.columns)[~every.usable].tolist()
+    why_absorbed = nesting.why_redundant(design, base.columns, absorbed) if absorbed else ""
+    terms = np.array([term.name for term in free], dtype=object)
+    free, names = list(compress(free, searched.terms)), terms[searched.terms]
+    if not free:
+        raise ValueError(f"there are no free terms to choose among: {why_absorbed}")
+    plain, options = (
+        every if searched.terms.all() else candidates_of(free),
+        searched.narrowed(options),
+    )
+    search = partial(weigh_models, names=names.tolist(), margins=_margins(free))
+    noise, candidates, weighed, as_iid = _search(design, base, free, plain, search, options)
     averaged = Averaged.of(design, base, candidates, weighed)
-    terms, inclusion = np.array(names, dtype=object), expit(weighed.log_odds)
-    absorbed = np.array(candidates.columns)[~candidates.usable].tolist()
+    inclusion = searched.by_term(expit(weighed.log_odds))
     spare = [column for column in base.columns if column not in candidates.kept]
     redundant = nesting.redundant_names(design, base.columns, spare)
     redundant += [design.names[column] for column in absorbed]
@@ -138,28 +153,29 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
     return Selection(
         terms=terms,
         inclusion=inclusion,
-        inclusion_error=weighed.error,
-        prior_inclusion=expit(weighed.prior_log_odds),
-        log_bf_inclusion=weighed.log_odds - weighed.prior_log_odds,
+        inclusion_error=searched.by_term(weighed.error),
+        prior_inclusion=searched.by_term(expit(weighed.prior_log_odds)),
+        log_bf_inclusion=searched.by_term(weighed.log_odds - weighed.prior_log_odds),
         noise=noise.kind,
-        columns=np.array(design.names, dtype=object)[candidates.columns],
-        coef=averaged.coef,
-        coef_sd=averaged.coef_sd,
+        columns=np.array(design.names, dtype=object)[every.columns],
+        coef=searched.by_column(averaged.coef),
+        coef_sd=searched.by_column(averaged.coef_sd),
         intercept=averaged.intercept,
         kept_columns=averaged.kept_columns,
         kept_coef=averaged.kept_coef,
         models=weighed.best,
         median_model=tuple(terms[inclusion >= 0.5]),
-        size_posterior=weighed.found.averages.size,
+        size_posterior=np.pad(weighed.found.averages.size, (0, len(terms) - len(names))),
         n=design.root.n,
         n_dropped=design.root.n_dropped,
         prior=prior,
         model_prior=weighed.model_prior,
         method=weighed.method,
-        duplicates=tuple(tuple(terms[group]) for group in weighed.copies),
+        duplicates=tuple(tuple(names[group]) for group in weighed.copies),
         redundant=(*redundant, *(design.coding.unused_levels if design.coding else ())),
         cautions=cautions,
-        _absorbed=nesting.why_redundant(design, base.columns, absorbed) if absorbed else "",
+        _absorbed=why_absorbed,
+        _searched=searched,
         _noise=noise,
         _as_iid=as_iid,
         _effort=weighed.effort,

@@ -21,6 +21,7 @@ from lindley.search.coefficients import Averaged
 from lindley.search.ensemble import Ensemble
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import Model, ModelWeights
+from lindley.search.searched import Searched
 from lindley.words import shortened
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Selection(TableResult):
     Attributes
     ----------
     terms : ndarray of str
-        The free terms, to which the next four belong.
+        The free terms, to which the next four belong. All are 0 for one that the kept terms span.
     inclusion, inclusion_error : ndarray
         Their posterior probabilities, and the Monte Carlo standard errors of those (0 if exact).
     prior_inclusion : ndarray
@@ -92,6 +93,7 @@ class Selection(TableResult):
     # In words, the free terms that the kept ones absorb, and the size of the search.
     _absorbed: str
     _effort: str
+    _searched: Searched
     _joint: Array | None
     _averaged: Averaged
     _noise: Noise
@@ -110,8 +112,8 @@ class Selection(TableResult):
     @cached_property
     def _iid(self) -> tuple[Array, Array]:
         assert self._as_iid is not None
-        weighed = self._as_iid()
-        return expit(weighed.log_odds), weighed.log_odds - weighed.prior_log_odds
+        weighed, by_term = self._as_iid(), self._searched.by_term
+        return by_term(expit(weighed.log_odds)), by_term(weighed.log_odds - weighed.prior_log_odds)
 
     @property
     def _ensemble(self) -> Ensemble:
@@ -119,7 +121,7 @@ class Selection(TableResult):
 
     @cached_property
     def _signs(self) -> Array:
-        return self._averaged.signs(self.inclusion)
+        return self._searched.by_column(self._averaged.signs(self.inclusion[self._searched.terms]))
 
     @property
     def prob_positive(self) -> Array:
@@ -137,16 +139,20 @@ class Selection(TableResult):
     @cached_property
     def joint_inclusion(self) -> Array:
         """For each pair of terms, the probability that both are in the model."""
-        if self._joint is not None:
-            return self._joint
+        joint = self._sampled_joint() if self._joint is None else self._joint
+        return self._searched.by_term(self._searched.by_term(joint).T).T
+
+    def _sampled_joint(self) -> Array:
+        """That of the searched terms, from the ensemble."""
         if len(self.terms) > _MOST_JOINT:
             raise ValueError(
                 f"joint inclusion is limited to {_MOST_JOINT:,} terms, and there are "
                 f"{len(self.terms):,}; select again among the likeliest"
             )
-        joint = joint_inclusion(self._ensemble.models, self._ensemble.weights, len(self.terms))
-        np.fill_diagonal(joint, self.inclusion)
-        return np.minimum(joint, np.minimum.outer(self.inclusion, self.inclusion))
+        inclusion = self.inclusion[self._searched.terms]
+        joint = joint_inclusion(self._ensemble.models, self._ensemble.weights, len(inclusion))
+        np.fill_diagonal(joint, inclusion)
+        return np.minimum(joint, np.minimum.outer(inclusion, inclusion))
 
     def predict(self, new: Any, *, kept: Any = None) -> Array:
         """The averaged prediction for each row of `new`, or NaN where an input is missing.
@@ -184,7 +190,7 @@ class Selection(TableResult):
 
     def plot_models(self, ax: Axes | None = None) -> Axes:
         """A map of the best models, each as wide as it is probable, coloured by sign."""
-        shown, starts = self._likeliest(40), self._ensemble.candidates.starts
+        shown, starts = self._likeliest(40), self._searched.starts
         signs = np.where(np.diff(starts) == 1, np.sign(self.coef[starts[:-1]]), 0)[shown]
         inside = np.array(
             [[term in model.terms for model in self.models] for term in self.terms[shown]]
@@ -195,7 +201,10 @@ class Selection(TableResult):
     def plot_coefficient(self, column: str, ax: Axes | None = None) -> Axes:
         """One coefficient's posterior: a density, and the chance that it is exactly zero."""
         place = list(self.columns).index(one_of(column, "column", list(self.columns)))
-        posterior = self._ensemble.conditional(self._averaged.targets(place))
+        is_searched, posterior = self._searched.columns, None
+        if is_searched[place]:
+            targets = self._averaged.targets(int(is_searched[:place].sum()))
+            posterior = self._ensemble.conditional(targets)
         if posterior is None:
             raise ValueError(f"{column} is in none of the models that matter, so it has no density")
         (at, height), present = posterior.density(), self._signs[:, place].sum()
@@ -222,7 +231,7 @@ class Selection(TableResult):
             ("redundant", shortened(self.redundant)),
             ("absorbed", self._absorbed),
         ]
-        order, starts = self._likeliest(len(self.terms)), self._ensemble.candidates.starts
+        order, starts = self._likeliest(len(self.terms)), self._searched.starts
         single = np.diff(starts)[order] == 1
         table = {"term": self.terms[order], "inclusion": self.inclusion[order].round(4)}
         if self.method == "sample":

@@ -61,6 +61,9 @@ class Averaged:
 
         is_centred = design.coding is not None and design.coding.uncentring([]) is not None
         spare = [column for column in base.columns if column not in kept]
+        if is_centred:
+            # Uncentring may reach a margin that the kept terms span, and passes it to them.
+            spare += sorted(design.models[0].column_set.difference(base.columns, free))
         named = Coefficients.of(design, [], kept, spare, free if is_centred else ())
         mixtures = named.take(
             np.isin(named.source, free) & (np.count_nonzero(named.matrix, axis=1) > 1)

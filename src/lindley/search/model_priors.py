@@ -64,11 +64,15 @@ class Bernoulli:
 
     def log_weights(self, orders: Array) -> tuple[Array, Array, Array]:
         """Each term in a model multiplies its weight by q / (1 - q)."""
-        p, q = len(orders), np.asarray(self.q)
-        if q.ndim and len(q) != p:
-            raise ValueError(f"q has {len(q)} values, but there are {p} free terms")
-        q = np.broadcast_to(q, p)
+        p, q = len(orders), self.for_each(len(orders))
         return np.zeros(p + 1), np.log(q) - np.log1p(-q), np.empty((0, 3, p + 1))
+
+    def for_each(self, n_terms: int) -> Array:
+        """The probability of each of this many terms."""
+        q = np.asarray(self.q)
+        if q.ndim and len(q) != n_terms:
+            raise ValueError(f"q has {len(q)} values, but there are {n_terms} free terms")
+        return np.broadcast_to(q, n_terms)
 
 
 @dataclass(frozen=True, init=False, repr=False)
