@@ -160,3 +160,35 @@ def test_a_result_pickles_even_if_its_function_does_not(data):
     assert found.log_bf10 == compare("y ~ I(x**3)", "y ~ 1", data).log_bf10
     with pytest.raises(ValueError, match="did not survive pickling|cannot be carried"):
         found.predict(data)
+
+
+@pytest.mark.parametrize("term", ["I(o >= 'mid')", "I(o.cat.codes)", "I(u.cat.codes)"])
+def test_new_labels_take_the_fitted_order(data, term):
+    levels = ["low", "mid", "high"]
+    labels = data.g.map(dict(zip("pqr", levels)))
+    data["o"], data["u"] = (pd.Categorical(labels, levels, ordered) for ordered in (True, False))
+    found = compare(f"y ~ {term}", "y ~ 1", data, noise="iid")
+    for new in (list(labels), pd.Categorical(labels, levels[::-1], ordered=True)):
+        assert_allclose(found.predict({"o": new, "u": new}), found.predict(data))
+    with pytest.raises(ValueError, match="has the level 'top'"):
+        found.predict({"o": ["top"], "u": ["top"]})
+
+
+@pytest.mark.parametrize("term", ["I(t.dt.hour < 6)", "I(t > '2024-01-02')"])
+def test_new_times_take_the_fitted_zone(data, term):
+    data["t"] = pd.date_range("2024-01-01", periods=80, freq="h", tz="Asia/Tokyo")
+    found = compare(f"y ~ {term}", "y ~ 1", data, noise="iid")
+    assert_allclose(found.predict({"t": data.t.dt.tz_convert("UTC")}), found.predict(data))
+    with pytest.raises(ValueError, match="'t' has no time zone"):
+        found.predict({"t": data.t.dt.tz_localize(None)})
+
+
+@pytest.mark.parametrize("terms", ["t + x", "I(t > '2024-02-01') + np.sin(x)"])
+def test_dates_and_numbers_do_not_stand_for_each_other(data, terms):
+    data["t"] = pd.date_range("2024-01-01", periods=80)
+    found = compare(f"y ~ {terms}", "y ~ 1", data, noise="iid")
+    with pytest.raises(ValueError, match="'t' must hold dates.*has numbers"):
+        found.predict({"t": [2020], "x": [0]})
+    with pytest.raises(ValueError, match="'x' must hold numbers.*has dates"):
+        found.predict(data.assign(x=data.t))
+    assert np.isnan(found.predict({"t": [None], "x": [0]})).all()

@@ -27,6 +27,8 @@ class Evaluated(NamedTuple):
     weights: Array | None
     places: Array | None
     n_dropped: int
+    # The table's columns that the variables are made from.
+    columns: set[str]
 
     @property
     def n(self) -> int:
@@ -71,7 +73,8 @@ def complete_rows(
             _require_finite(program.text, variables[expression], row_name)
     if weights is not None and places is not None:
         weights = weights[places]
-    return Evaluated(table, variables, weights, places, int(np.count_nonzero(missing)))
+    columns = {name for program in programs.values() for name in program.columns()}
+    return Evaluated(table, variables, weights, places, int(np.count_nonzero(missing)), columns)
 
 
 def _at(variable: Variable, places: Array | None) -> Variable:

@@ -14,13 +14,13 @@ from lindley.design import INTERCEPT, Groups, NewData, NewRows, Powers, Rows, Te
 from lindley.inputs import centring
 from lindley.inputs.centring import Monomial
 from lindley.inputs.code import Expression, multiplies
-from lindley.inputs.columns import Table
 from lindley.inputs.contrasts import Interaction, Part, dummy
 from lindley.inputs.expressions import Evaluated, complete_rows
 from lindley.inputs.formula import Formula, term_name
 from lindley.inputs.formulaic_adapter import SUM_TO_ZERO
 from lindley.inputs.operators import Product
 from lindley.inputs.programs import NEARBY, Program
+from lindley.inputs.recoding import NewTable
 from lindley.inputs.survey import Survey
 from lindley.inputs.variables import Labels, Numbers
 from lindley.linear.root import MOST_COLUMNS, Columns
@@ -112,7 +112,9 @@ class Layout:
     def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
         if data.kept is not None or data.curved is not None:
             raise ValueError("kept= and curved= are for results of arrays; give one table")
-        table, wanted = Table(data.new, "new"), set(needed)
+        programs = self.request.programs.values()
+        numbered = {name for own in programs if ".cat." in own.code for name in own.columns()}
+        table, wanted = NewTable(data.new, self.survey.kinds, numbered), set(needed)
         terms = {term: own for term, own in self.parts.items() if wanted.intersection(term.columns)}
         parts = [part for own in terms.values() for part in own]
         absorbed = self.absorbed if self._first_stand_in in wanted else None

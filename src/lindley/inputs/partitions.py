@@ -19,6 +19,7 @@ from lindley.inputs.dependence import require_clusters, used_values
 from lindley.inputs.expressions import complete_rows
 from lindley.inputs.layout import Layout, Request
 from lindley.inputs.programs import Outside
+from lindley.inputs.recoding import NUMBERS
 from lindley.inputs.survey import Survey
 from lindley.inputs.variables import as_variable, refuse_disguised
 from lindley.linear.groups import WithinGroups
@@ -124,7 +125,7 @@ def read_partitions(
     parts = frame[[key for name, key in keys.items() if name in used]].to_delayed()
     is_plain = all(e.is_column and frame.dtypes[keys[e.text]].kind in "fiub" for e in programs)
     if is_plain and not request.multiplied():
-        survey = Survey(dict.fromkeys(programs, ()))
+        survey = Survey(dict.fromkeys(programs, ()), kinds={e.text: NUMBERS for e in programs})
     else:
         shared = dask.delayed(request, traverse=False)
         survey = _total(dask.delayed(_survey)(part, shared, weights) for part in parts)

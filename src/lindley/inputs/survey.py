@@ -12,6 +12,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.inputs.code import Expression
 from lindley.inputs.expressions import Evaluated
+from lindley.inputs.recoding import Kind, kinds_of
 from lindley.inputs.variables import Labels, Numbers, level_order
 
 
@@ -58,7 +59,7 @@ class Extent(NamedTuple):
 class Survey:
     """Each expression is a factor, or numbers whose columns have `labels` if there are several.
 
-    Surveys of parts of a table add up.
+    `kinds` are those of the table's own columns. Surveys of parts of a table add up.
     """
 
     labels: dict[Expression, tuple[str, ...]]
@@ -66,6 +67,7 @@ class Survey:
     extents: dict[str, Extent] = field(default_factory=dict)
     single: frozenset[Expression] = frozenset()
     dates: frozenset[Expression] = frozenset()
+    kinds: dict[str, Kind] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Evaluated, multiplied: Iterable[str]) -> Survey:
@@ -89,6 +91,7 @@ class Survey:
             extents,
             frozenset(expression for expression, variable in numbers.items() if variable.single),
             frozenset(expression for expression, variable in numbers.items() if variable.is_date),
+            kinds_of(rows.table, rows.columns),
         )
 
     def __add__(self, other: Survey) -> Survey:
@@ -97,8 +100,11 @@ class Survey:
             factors[expression] = self.factors[expression].merged(other.factors[expression])
         for name in self.extents.keys() & other.extents.keys():
             extents[name] = self.extents[name].merged(other.extents[name])
+        kinds = {**self.kinds, **other.kinds}
+        for name in self.kinds.keys() & other.kinds.keys():
+            kinds[name] = self.kinds[name].merged(other.kinds[name])
         # A part that has no rows may not know that a column holds labels.
         labels = {e: own for e, own in {**other.labels, **self.labels}.items() if e not in factors}
         return Survey(
-            labels, factors, extents, self.single | other.single, self.dates | other.dates
+            labels, factors, extents, self.single | other.single, self.dates | other.dates, kinds
         )
