@@ -192,3 +192,32 @@ def test_dates_and_numbers_do_not_stand_for_each_other(data, terms):
     with pytest.raises(ValueError, match="'x' must hold numbers.*has dates"):
         found.predict(data.assign(x=data.t))
     assert np.isnan(found.predict({"t": [None], "x": [0]})).all()
+
+
+@pytest.mark.parametrize("gear", ["C(gear)", "C(gear, levels=[5, 4, 3])"])
+def test_an_empty_cell_has_no_prediction(r_data, gear):
+    cars, new = r_data("mtcars"), {"cyl": [8, 8], "gear": [4, 5]}
+    found = compare(f"mpg ~ C(cyl) * {gear}", "mpg ~ 1", cars, noise="iid")
+    for values in (found.predict(new), *found.predict_interval(new)):
+        assert np.isnan(values).tolist() == [True, False]
+    assert np.isfinite(found.predict(cars)).all()
+
+
+@pytest.mark.parametrize("origin", [0, 1000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_copies_must_agree_to_within_their_rounding(data, dtype, origin):
+    data["copy"] = (3 * (data.x + origin)).astype(dtype)
+    data["x"] = (data.x + origin).astype(dtype)
+    found = compare("y ~ x + copy", "y ~ 1", data, weights=data.w**20, noise="iid")
+    assert found.redundant == ("copy",)
+    assert np.isfinite(found.predict(data)).all()
+    assert np.isnan(found.predict(data.assign(x=data.x + 0.1))).all()
+
+
+def test_a_level_of_an_absorbed_factor_keeps_what_is_constant_within_it(rng):
+    firm = np.arange(400) % 100
+    table = pd.DataFrame({"firm": firm, "old": firm % 2, "x": rng.normal(size=400)})
+    table["y"] = rng.normal(size=400)
+    found = compare("y ~ x + old + C(firm)", table, test="x", noise="iid")
+    assert np.isfinite(found.predict(table)).all()
+    assert np.isnan(found.predict(table.assign(old=1 - table.old))).all()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from lindley.checks import Array, refuse
 from lindley.design import Design, Model, NewRows
-from lindley.linear.nested import NestedFit, combinations
-from lindley.linear.root import Absorbed
+from lindley.linear.nested import NestedFit, combinations, redundant_columns
+from lindley.linear.root import Absorbed, Root
 from lindley.parallel import spans
 
 if TYPE_CHECKING:
@@ -172,6 +173,33 @@ def curve_targets(design: Design, term: SmoothTerm, x: list[Array]) -> Targets:
     for column, values in zip(term.columns, x):
         linear[column] = (values - design.mean(column)) * root.unit[column]
     return Targets(linear, 1 / root.unit[-1], {term: x}, centred=True)
+
+
+def estimable(root: Root, model: list[int], values: Array) -> Array:
+    """Whether each row of `values` keeps the linear dependences among a model's fitted columns.
+
+    The prediction at any other row would depend on which columns were set aside as redundant.
+    """
+    model = list(dict.fromkeys(model))
+    redundant = redundant_columns(root, model)
+    if not redundant:
+        return np.full(len(values), True)
+    spare = set(redundant)
+    basis = [column for column in model if column not in spare]
+    shares, fitted = combinations(root, basis, redundant), root.r.copy()
+    fitted[0] += root.r[0, 0] * root.shift
+    # No fitted row is further off than all of them together. A new one may add its own rounding.
+    misfit = np.linalg.norm(fitted[:, redundant] - fitted[:, basis] @ shares, axis=0)
+    spread = np.linalg.norm(root.r[1:, redundant], axis=0)
+    slack = (2 * math.sqrt(root.n) * misfit + 1e-6 * spread) / abs(root.r[0, 0])
+    rounding = np.maximum(
+        4 * np.maximum.outer(root.rounding[basis], root.rounding[redundant]), 1e-12
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        given, implied = (values[:, columns] * root.unit[columns] for columns in (basis, redundant))
+        gaps = np.abs(implied - given @ shares)
+        allowed = slack + np.abs(given) @ (np.abs(shares) * rounding)
+    return np.asarray((gaps <= allowed).all(axis=1))
 
 
 def predictions(

@@ -24,7 +24,7 @@ from lindley.display.summary import (
 )
 from lindley.marginal.interface import Marginal
 from lindley.marginal.summary_statistics import posterior_probability
-from lindley.marginal.targets import Coefficients, predictions
+from lindley.marginal.targets import Coefficients, estimable, predictions
 from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.words import printable, shortened
@@ -215,6 +215,7 @@ class Comparison(TableResult):
     def predict(self, new: Any = None, *, kept: Any = None, curved: Any = None) -> Array:
         """The full model's posterior mean at each new row, or NaN where an input is missing.
 
+        A row that the data cannot estimate, such as one in an empty cell, gets NaN too.
         `new` is a table; or, after `arrays.compare`, the tested columns, with `kept` and `curved`.
         """
         return self._predictions(NewData(new, kept, curved), None)[0]
@@ -242,6 +243,7 @@ class Comparison(TableResult):
         marginal, full, *_ = self._hypotheses
         needed = [*marginal.base.columns, *full.columns]
         rows = marginal.design.encode(data, needed)
+        rows.values[~estimable(marginal.design.root, needed, rows.values)] = np.nan
         posterior_of = partial(marginal.posterior, full)
         return predictions(marginal.design, rows, full.smooths, posterior_of, level)
 
