@@ -113,7 +113,7 @@ class Layout:
         if data.kept is not None or data.curved is not None:
             raise ValueError("kept= and curved= are for results of arrays; give one table")
         programs = self.request.programs.values()
-        numbered = {name for own in programs if ".cat." in own.code for name in own.columns()}
+        numbered = {name for own in programs if ".cat." in own.text for name in own.columns()}
         table, wanted = NewTable(data.new, self.survey.kinds, numbered), set(needed)
         terms = {term: own for term, own in self.parts.items() if wanted.intersection(term.columns)}
         parts = [part for own in terms.values() for part in own]

@@ -68,7 +68,9 @@ class NewTable(Table):
             return new
         fitted = self._kinds[name].empty
         if isinstance(fitted, Numbers):
-            return _as_fitted_numbers(name, new, fitted) if _has_values(new) else new
+            if _has_values(new):
+                return _as_fitted_numbers(name, new, fitted)
+            return fitted.spread(np.arange(0), len(new))
         if fitted.keeps_order:
             labels = new if isinstance(new, Labels) else as_labels(pd.Series(self._native(name)))
             return _in_fitted_order(name, labels, fitted, name in self._numbered)
