@@ -265,3 +265,16 @@ def test_one_repeated_row_changes_little(r_data):
         nonlinearity("method1 ~ method2", t) for t in (waves, waves.drop_duplicates())
     )
     assert found.log_bf_curved == pytest.approx(distinct.log_bf_curved, abs=0.05)
+
+
+def test_a_line_is_tested_with_its_powers_whatever_the_origin(r_data):
+    cars, formula = r_data("mtcars"), "mpg ~ wt + I(wt**2)"
+    both = lindley.compare(formula, "mpg ~ 1", cars, noise="iid")
+    first, *moved = (
+        lindley.nonlinearity(formula, cars.assign(wt=cars.wt + origin), noise="iid")
+        for origin in (0, -3, 1e5)
+    )
+    for found in moved:
+        assert list(found.terms) == ["wt"]
+        assert found.log_bf_linear == pytest.approx([both.log_bf10])
+        assert found.log_bf_curved == pytest.approx(first.log_bf_curved)

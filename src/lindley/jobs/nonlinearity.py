@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -44,7 +45,7 @@ def nonlinearity(
 
     Each term is tested with every other numeric term smooth, because a curve that is left out
     gets blamed on its correlated neighbours. A term's line is tested together with its
-    interactions. The arguments are those of `compare`.
+    interactions and powers. The arguments are those of `compare`.
 
     Examples
     --------
@@ -75,7 +76,7 @@ def nonlinearity(
     lines, curves = {}, {}
     for term, own_smooth in smooths.items():
         straight = full.without([own_smooth] if own_smooth else [])
-        absent = straight.without([term, *_interactions(full, term)])
+        absent = straight.without([term, *_built_on(term, full, smooths)])
         lines[term.name] = _Test(AdditiveMarginal(design, absent, law, series), straight)
         if own_smooth is not None:
             curves[term.name] = _Test(AdditiveMarginal(design, straight, law, series), full)
@@ -170,7 +171,10 @@ def _common_noise(design: Design, curves: dict[str, _Test], as_iid: _Shapes) -> 
 
 
 def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
-    """Each numeric term, and its smooth if it has more than two values."""
+    """Each numeric term, and its smooth if it has more than two values.
+
+    A power of another term is left out, unless the formula gives it a smooth.
+    """
     assert design.rows is not None
     written = {}
     for term in design.models[0].terms:
@@ -181,6 +185,8 @@ def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
     smooths: dict[Term, Term | None] = {}
     for term in design.models[0].terms:
         if not term.is_numeric_variable:
+            continue
+        if _is_power(term, design.models[0]) and term.columns[0] not in written:
             continue
         x = design.column(term.columns[0])
         smooths[term] = written.get(term.columns[0])
@@ -193,9 +199,17 @@ def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
     return smooths
 
 
-def _interactions(model: Model, term: Term) -> list[Term]:
-    """The products that a term is part of. Without them its effect would be that at one level."""
-    products = (other for other in model.terms if not other.is_numeric_variable)
+def _is_power(term: Term, model: Model) -> bool:
+    """Whether a term is a higher power of a variable that the model has."""
+    if len(term.powers) != 1:
+        return False
+    ((name, power),) = term.powers
+    return power > 1 and any(other.powers == {(name, 1)} for other in model.terms)
+
+
+def _built_on(term: Term, model: Model, tested_alone: Collection[Term]) -> list[Term]:
+    """A term's interactions and powers. Without them its effect would be that at one value."""
+    products = (other for other in model.terms if other not in tested_alone)
     return [other for other in products if term.powers in lower_powers(other.powers)]
 
 
