@@ -283,3 +283,13 @@ def test_a_penalised_fit_is_refused(data):
     ):
         with pytest.raises(ValueError, match="fit_regularized"):
             compare(penalised, null.fit())
+
+
+def test_predictors_may_mix_the_columns_of_an_outcome_with_others(r_data):
+    cars, formula = r_data("mtcars"), "np.log(mpg / wt) ~ np.log(wt) + np.log(hp / mpg)"
+    found = compare(formula, cars, test="np.log(wt)", noise="iid")
+    columns = {"y": cars.mpg / cars.wt, "a": cars.wt, "b": cars.hp / cars.mpg}
+    expected = compare("y ~ a + b", np.log(pd.DataFrame(columns)), test="a", noise="iid")
+    assert found.log_bf10 == pytest.approx(expected.log_bf10)
+    with pytest.raises(ValueError, match="on both sides"):
+        compare("np.log(mpg / wt) ~ wt + mpg + hp", cars, test="hp")

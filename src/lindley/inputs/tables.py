@@ -67,7 +67,7 @@ class TableReader:
                 self.programs[part] = Program.of(
                     part, self.columns, self.source.scope, self._height
                 )
-        self._refuse_outcome_among(formula.outcome, parts)
+        self._refuse_outcome_among(formula.outcome, formula.products)
         return formula
 
     def without(self, full: Formula, tested: str | Iterable[str]) -> tuple[Formula, list[str]]:
@@ -158,14 +158,23 @@ class TableReader:
                 table[name]
         return None if table is None else table.rows
 
-    def _refuse_outcome_among(self, outcome: Expression, parts: Iterable[Expression]) -> None:
-        """Refuse predictors that between them use all that the outcome is made of, on its row."""
-        made_of = self.programs[outcome].columns(lagged=False)
-        users = {part.text: made_of & self.programs[part].columns(lagged=False) for part in parts}
-        if made_of and made_of == set().union(*users.values()):
+    def _refuse_outcome_among(self, outcome: Expression, products: Iterable[Product]) -> None:
+        """Refuse predictors that between them use all that the outcome is made of, on its row.
+
+        An outcome of several columns is not given away by terms that mix those with others.
+        """
+
+        def columns(*parts: Expression) -> set[str]:
+            return {name for part in parts for name in self.programs[part].columns(lagged=False)}
+
+        made_of = columns(outcome)
+        sharing = [part for product in products if made_of & columns(*product) for part in product]
+        used = columns(*sharing)
+        if used and (len(made_of) == 1 or used == made_of):
+            users = dict.fromkeys(part.text for part in sharing if made_of & columns(part))
             raise ValueError(
                 f"the outcome {outcome.text} is on both sides of the formula, through "
-                f"{shortened([text for text, used in users.items() if used])}; take that out, or "
+                f"{shortened(list(users))}; take that out, or "
                 "use its earlier value, as in lag(y)"
             )
 
