@@ -293,3 +293,12 @@ def test_predictors_may_mix_the_columns_of_an_outcome_with_others(r_data):
     assert found.log_bf10 == pytest.approx(expected.log_bf10)
     with pytest.raises(ValueError, match="on both sides"):
         compare("np.log(mpg / wt) ~ wt + mpg + hp", cars, test="hp")
+
+
+@pytest.mark.parametrize("name", ["Treatment", "Sum", "Helmert"])
+def test_contrasts_may_be_named_without_a_call(r_data, name):
+    bare, called = (
+        compare(f"mpg ~ C(cyl, {contrasts})", "mpg ~ 1", r_data("mtcars"), noise="iid")
+        for contrasts in (name, f"{name}()")
+    )
+    assert bare.coef == pytest.approx(called.coef)

@@ -43,7 +43,8 @@ def unwrapped(value: Any) -> Any:
 
 def coding(contrasts: Any, levels: Sequence[object]) -> tuple[list[str], Array]:
     """The labels of a factor's contrasts, and their values, with a row for each level."""
-    contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+    if callable(contrasts) and not isinstance(contrasts, Contrasts):
+        contrasts = contrasts()
     if not isinstance(contrasts, Contrasts):
         contrasts = CustomContrasts(contrasts)
     matrix = contrasts.get_coding_matrix(levels)
