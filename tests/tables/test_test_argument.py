@@ -108,3 +108,13 @@ def test_a_table_in_place_of_the_null_and_no_table_at_all_are_named(data):
         compare("y ~ x", data)
     with pytest.raises(TypeError, match="need data"):
         compare("y ~ x", "y ~ 1")
+
+
+@pytest.mark.parametrize(
+    ("terms", "test", "name"),
+    [("z * x + x:a", "z", "x"), ("z * bs(x, df=3)", "z", "bs(x, df=3)"), ("a / x", "a", "x")],
+)
+def test_a_test_at_zero_says_that_it_depends_on_the_origin(data, terms, test, name):
+    shown = " ".join(repr(compare(f"y ~ {terms}", data, test=test, noise="iid")).split())
+    assert f"at {name} = 0; it depends on the origin of {name}" in shown
+    assert "type III" not in shown

@@ -302,12 +302,16 @@ class TableReader:
 
 def _notes(layout: Layout) -> tuple[str, ...]:
     """How a test that averages is to be read."""
-    places = []
+    places, at_zero = [], []
     for name in layout.request.averaged:
-        if name in layout.survey.extents:
-            places.append(f"at {name} = {layout.centres.get(name, 0):.6g}")
+        if name in layout.centres:
+            places.append(f"at {name} = {layout.centres[name]:.6g}")
         elif any(name in layout.request.programs[factor].powers for factor in layout.levels):
             places.append(f"averaged over the levels of {name}")
         else:
-            places.append(f"where {name} is 0")
-    return (f"a type III test: the effect {', and '.join(places)}",) if places else ()
+            places.append(f"at {name} = 0")
+            at_zero.append(name)
+    effect = f"the effect {', and '.join(places)}"
+    if at_zero:
+        return (f"a test of {effect}; it depends on the origin of {shortened(at_zero)}",)
+    return (f"a type III test: {effect}",) if places else ()
