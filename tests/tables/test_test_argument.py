@@ -118,3 +118,17 @@ def test_a_test_at_zero_says_that_it_depends_on_the_origin(data, terms, test, na
     shown = " ".join(repr(compare(f"y ~ {terms}", data, test=test, noise="iid")).split())
     assert f"at {name} = 0; it depends on the origin of {name}" in shown
     assert "type III" not in shown
+
+
+@pytest.mark.parametrize(
+    ("terms", "test", "message"),
+    [
+        ("x + s(x)", "x", r"s\(x\) includes the line in x"),
+        ("x + a", "1", "a spans the intercept"),
+        ("x + day", "x", "looks like dates.*convert it with pd.to_datetime"),
+    ],
+)
+def test_a_refusal_names_its_cause(data, terms, test, message):
+    data["day"] = pd.date_range("2024-01-01", periods=len(data)).strftime("%Y-%m-%d")
+    with pytest.raises(ValueError, match=message):
+        compare(f"y ~ {terms}", data, test=test)

@@ -80,6 +80,12 @@ class TableReader:
             raise ValueError("test names no term; give one or more terms of the formula")
         own = [*full.written, *([()] if full.intercept else [])]
         null = full.with_only(term for term in own if term not in left_out)
+        for smooth in null.smooths:
+            if lines := [part.text for part in smooth.inputs if left_out == [(part,)]]:
+                raise ValueError(
+                    f"nothing is left to test: {smooth.name} includes the line in {lines[0]}; test "
+                    f"{smooth.name} for the curve alone, or both terms for the whole effect"
+                )
         dropped = [product for product in full.products if product not in null.products]
         averaged: dict[str, None] = {}
         for margin in (dict(self.powers(product)) for product in dropped):

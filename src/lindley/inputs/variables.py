@@ -21,6 +21,7 @@ _DATE = re.compile(
     r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ][A-Za-z]{3,9}[- ,]+\d{2,4}"
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})([T ].*)?"
 )
+_YEAR_FIRST = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _DAY = np.timedelta64(1, "D")
 
 
@@ -196,6 +197,8 @@ def refuse_disguised(
         if 2 * counts[alike].sum() <= counts[sample].sum() and 2 * len(alike) <= len(sample):
             continue
         kind, remedy, shown = "like dates", "convert it, or write them as 2024-01-31", alike[0]
+        if all(_YEAR_FIRST.match(str(levels[place])) for place in alike):
+            remedy = "convert it with pd.to_datetime"
         if pattern is _NUMBER:
             kind, remedy = "numeric", "fix the column"
             shown = _least_numeric({place: str(levels[place]) for place in present.tolist()})

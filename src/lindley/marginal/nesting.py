@@ -119,6 +119,13 @@ def refuse_empty_test(design: Design, full: Model, null: Model) -> NoReturn:
     added = full.columns_beyond(null)
     if not added:
         raise ValueError("nothing is left to test: the two models have the same columns")
+    if CONSTANT in added:
+        for term in null.terms:
+            if term.n_levels and not outside(design.root, list(term.columns), [CONSTANT]):
+                raise ValueError(
+                    f"nothing is left to test: {term.name} spans the intercept, as a factor has a "
+                    "column for every level in a model without one"
+                )
     raise ValueError(f"nothing is left to test: {why_redundant(design, null.columns, added)}")
 
 
