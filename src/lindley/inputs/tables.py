@@ -67,7 +67,7 @@ class TableReader:
                 self.programs[part] = Program.of(
                     part, self.columns, self.source.scope, self._height
                 )
-        self._refuse_outcome_among(formula.outcome, parts)
+        self._refuse_outcome_among(formula.outcome, formula.products)
         return formula
 
     def without(self, full: Formula, tested: str | Iterable[str]) -> tuple[Formula, list[str]]:
@@ -80,6 +80,12 @@ class TableReader:
             raise ValueError("test names no term; give one or more terms of the formula")
         own = [*full.written, *([()] if full.intercept else [])]
         null = full.with_only(term for term in own if term not in left_out)
+        for smooth in null.smooths:
+            if lines := [part.text for part in smooth.inputs if left_out == [(part,)]]:
+                raise ValueError(
+                    f"nothing is left to test: {smooth.name} includes the line in {lines[0]}; test "
+                    f"{smooth.name} for the curve alone, or both terms for the whole effect"
+                )
         dropped = [product for product in full.products if product not in null.products]
         averaged: dict[str, None] = {}
         for margin in (dict(self.powers(product)) for product in dropped):
@@ -158,14 +164,23 @@ class TableReader:
                 table[name]
         return None if table is None else table.rows
 
-    def _refuse_outcome_among(self, outcome: Expression, parts: Iterable[Expression]) -> None:
-        """Refuse predictors that between them use all that the outcome is made of, on its row."""
-        made_of = self.programs[outcome].columns(lagged=False)
-        users = {part.text: made_of & self.programs[part].columns(lagged=False) for part in parts}
-        if made_of and made_of == set().union(*users.values()):
+    def _refuse_outcome_among(self, outcome: Expression, products: Iterable[Product]) -> None:
+        """Refuse predictors that between them use all that the outcome is made of, on its row.
+
+        An outcome of several columns is not given away by terms that mix those with others.
+        """
+
+        def columns(*parts: Expression) -> set[str]:
+            return {name for part in parts for name in self.programs[part].columns(lagged=False)}
+
+        made_of = columns(outcome)
+        sharing = [part for product in products if made_of & columns(*product) for part in product]
+        used = columns(*sharing)
+        if used and (len(made_of) == 1 or used == made_of):
+            users = dict.fromkeys(part.text for part in sharing if made_of & columns(part))
             raise ValueError(
                 f"the outcome {outcome.text} is on both sides of the formula, through "
-                f"{shortened([text for text, used in users.items() if used])}; take that out, or "
+                f"{shortened(list(users))}; take that out, or "
                 "use its earlier value, as in lag(y)"
             )
 
@@ -293,12 +308,16 @@ class TableReader:
 
 def _notes(layout: Layout) -> tuple[str, ...]:
     """How a test that averages is to be read."""
-    places = []
+    places, at_zero = [], []
     for name in layout.request.averaged:
-        if name in layout.survey.extents:
-            places.append(f"at {name} = {layout.centres.get(name, 0):.6g}")
+        if name in layout.centres:
+            places.append(f"at {name} = {layout.centres[name]:.6g}")
         elif any(name in layout.request.programs[factor].powers for factor in layout.levels):
             places.append(f"averaged over the levels of {name}")
         else:
-            places.append(f"where {name} is 0")
-    return (f"a type III test: the effect {', and '.join(places)}",) if places else ()
+            places.append(f"at {name} = 0")
+            at_zero.append(name)
+    effect = f"the effect {', and '.join(places)}"
+    if at_zero:
+        return (f"a test of {effect}; it depends on the origin of {shortened(at_zero)}",)
+    return (f"a type III test: {effect}",) if places else ()
