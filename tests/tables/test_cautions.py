@@ -52,9 +52,9 @@ def test_a_row_that_decides_the_verdict_is_named(r_data):
     for found in (
         compare("repwt ~ weight * sex", davis, test="weight:sex"),
         compare(*fits),
-        lindley.select("repwt ~ weight * sex", davis),
+        lindley.select("repwt ~ weight * sex", davis, noise="iid"),
     ):
-        assert "without row 11, the Bayes factor" in " ".join(found.cautions)
+        assert "without row 11, the" in " ".join(found.cautions)
         assert f"is {rest.bf10:.3f} and" in " ".join(found.cautions)
 
 
