@@ -20,6 +20,8 @@ from lindley.noise.projection import Projector
 _HIGH, _LOW, HEAVY, _TREND = 1.751, -2.576, 2.326, 2.65
 # Below this many degrees of freedom, the test on d has little power.
 FEW_DF = 40
+# With under 10 of them and an F above 7, each deviate that switches is lower by 0.7.
+_HANDFUL, _AT_STAKE, _LENIENCE = 10, 7.0, 0.7
 # Beyond this many rows a column, the pairs of different rows add under 0.1% to the variance of d.
 _ROWS_FOR_PAIRS = 1000
 _N_MOMENTS = 17
@@ -44,16 +46,22 @@ def why_not_iid(design: Design, fit: NestedFit) -> str:
     squares = alone + max(float(rest.dot(rest)), self_pairs)
     d = (spread + pooled) / q
     z = chi_square_deviate(d, ratio_variance(squares, q, df, pooled))
-    if not _LOW < z < _HIGH:
+    eta, f = q * (q + 1) / (2 * squares or 1e-300), fit.f2 * df / q
+    # Where a handful of rows make the evidence, the fit hides most of their noise, so less will do.
+    lenience = _LENIENCE if eta < _HANDFUL and f > _AT_STAKE else 0.0
+    if not _LOW < z < _HIGH - lenience:
         return f"in the tested directions it has {d:.2g} times its average variance"
-    if q * (q + 1) >= 2 * FEW_DF * squares or count < 3:
+    if eta >= FEW_DF or count < 3:
         return ""
-    if kurtosis_deviate(count * r4 / r2**2, df) > HEAVY:
+    if kurtosis_deviate(count * r4 / r2**2, df) > HEAVY - lenience:
         return "it has heavy tails, and few rows decide the test"
     for total, total_squares, with_size in zip(trends[::3], trends[1::3], trends[2::3]):
         variation = (total_squares - total**2 / count) * (r2 - r1**2 / count)
         covariation = with_size - total * r1 / count
-        if variation > 1e-10 * count**2 and df * covariation**2 > _TREND**2 * variation:
+        if (
+            variation > 1e-10 * count**2
+            and df * covariation**2 > (_TREND - lenience) ** 2 * variation
+        ):
             return "its spread changes with the predictors, and few rows decide the test"
     return ""
 

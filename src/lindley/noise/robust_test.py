@@ -15,6 +15,9 @@ from lindley.noise.clusters import cluster_spread
 from lindley.noise.projection import Projector
 from lindley.noise.rows import Spread, row_spread
 
+# The normal deviate at which more residuals of one sign show that they are skewed.
+_SKEWED = 1.645
+
 
 class RobustTest(NamedTuple):
     """An F test from a sandwich. The classical test has its p-value at `f2`.
@@ -107,13 +110,17 @@ def _hidden_by_skew(design: Design, fit: NestedFit) -> float:
     Under skewed noise a sample's variance moves with its mean, by E e³ / E e² for each unit. So a
     group that has missed the rare large values looks both different and precise.
     """
-    cubes, gap_cubes = design.total(partial(_cubes, Projector.of(design.root, fit)))
+    signs, cubes, gap_cubes = design.total(partial(_cubes, Projector.of(design.root, fit)))
+    # Heavy tails alone give cubes that add up to much by chance, and their signs do not.
+    if signs**2 < _SKEWED**2 * fit.n:
+        return 0.0
     return float(abs(cubes / fit.rss * gap_cubes / (fit.f2 * fit.rss)))
 
 
 def _cubes(projector: Projector, rows: Rows) -> Array:
-    """The sums of the cubes of the residuals, and of the gaps between the two fits."""
-    total = np.zeros(2)
+    """The sums of the residuals' signs and cubes, and of the cubed gaps between the fits."""
+    total = np.zeros(3)
     for part in projector.chunks(rows):
-        total += np.array([own * own @ own for own in (part.residuals, part.gap)])
+        cubes = [own * own @ own for own in (part.residuals, part.gap)]
+        total += np.array([np.sign(part.residuals).sum(), *cubes])
     return total
