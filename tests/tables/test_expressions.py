@@ -90,7 +90,7 @@ def test_the_ozone_threshold_leaves_out_the_days_after_a_gap(r_data):
             lambda d: d.day.between("2024-01-25", "2024-02-01"),
         ),
         ("day.isin(['2024-01-25', '2024-02-01'])", lambda d: d.day.dt.day.isin([25, 1])),
-        ("np.sqrt(day - pd.Timestamp('2024-01-01'))", lambda d: np.sqrt(d.day.dt.dayofyear - 1)),
+        ("np.sqrt(day - pd.Timestamp('2024-01-01'))", lambda d: np.sqrt(d.day.dt.day_of_year - 1)),
         (
             "I(diff(day) > pd.Timedelta('72h'))",
             lambda d: (d.day.diff().dt.days > 3).where(d.index > 0),

@@ -20,8 +20,8 @@ from lindley.noise.projection import Projector
 _HIGH, _LOW, HEAVY, _TREND = 1.751, -2.576, 2.326, 2.65
 # Below this many degrees of freedom, the test on d has little power.
 FEW_DF = 40
-# With under 10 of them and an F above 7, each deviate that switches is lower by 0.7.
-_HANDFUL, _AT_STAKE, _LENIENCE = 10, 7.0, 0.7
+# With under 10 of them, and an F that a doubled variance would undo, each deviate is lower by 0.7.
+_HANDFUL, _AT_STAKE, _LENIENCE = 10, (7.0, 30.0), 0.7
 # Beyond this many rows a column, the pairs of different rows add under 0.1% to the variance of d.
 _ROWS_FOR_PAIRS = 1000
 _N_MOMENTS = 17
@@ -48,7 +48,7 @@ def why_not_iid(design: Design, fit: NestedFit) -> str:
     z = chi_square_deviate(d, ratio_variance(squares, q, df, pooled))
     eta, f = q * (q + 1) / (2 * squares or 1e-300), fit.f2 * df / q
     # Where a handful of rows make the evidence, the fit hides most of their noise, so less will do.
-    lenience = _LENIENCE if eta < _HANDFUL and f > _AT_STAKE else 0.0
+    lenience = _LENIENCE if eta < _HANDFUL and _AT_STAKE[0] < f < _AT_STAKE[1] else 0.0
     if not _LOW < z < _HIGH - lenience:
         return f"in the tested directions it has {d:.2g} times its average variance"
     if eta >= FEW_DF or count < 3:
