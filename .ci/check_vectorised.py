@@ -19,7 +19,7 @@ HOT = {
         "max(most, values[i])",
     ],
     "root.pyx": ["sa += pivot[i] * a[i]", "a[i] -= sa * pivot[i]"],
-    "residuals.pyx": ["z[i] = z[i] * scale", "null_residual = ", "share[i] = d = "],
+    "residuals.pyx": ["z[i] = z[i] * scale", "null_residual = ", "has_residual = 1.0 if"],
     "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
