@@ -352,12 +352,12 @@ class Design(NamedTuple):
             return [*rows.predictors, rows.outcome]
         return [*rows.predictors, LevelValues(absorbed.basis, rows.groups.codes), rows.outcome]
 
-    def column(self, place: int) -> Array:
+    def column(self, place: int, rows: slice = slice(None)) -> Array:
         """One column's values, which are not copied if the rows hold them as they are."""
         for block in self.blocks():
             width = np.prod(block[:0].shape[1:], dtype=int)
             if place <= width:
-                values = block[:]
+                values = block[rows]
                 return values if values.ndim == 1 else values[:, place - 1]
             place -= int(width)
         raise IndexError(place)

@@ -32,6 +32,14 @@ def test_a_real_curve_in_iid_noise_keeps_the_papers_value(rng):
     assert np.mean([r.log_bf10 == r.log_bf10_iid for r in found]) >= 0.92
 
 
+def test_a_sample_of_many_rows_tells_their_noise(rng):
+    x, noise = rng.normal(size=(2, 40_000))
+    table = {"x": x, "g": np.arange(40_000) % 3, "w": rng.uniform(1, 4, 40_000)}
+    for sd, kind in ((1, "iid"), (1 + (table["g"] == 1), "unequal")):
+        table["y"] = x + sd * noise / np.sqrt(table["w"])
+        assert compare("y ~ s(x) + C(g)", "y ~ x + C(g)", table, weights="w").noise == kind
+
+
 def test_a_band_widens_where_the_noise_does_and_stays_centred(r_data):
     crash = r_data("MASS", "mcycle")
     found = compare("accel ~ s(times)", "accel ~ times", crash)

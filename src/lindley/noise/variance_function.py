@@ -90,14 +90,14 @@ class VarianceFunction(NamedTuple):
 
 
 def feature_blocks(
-    design: Design, model: Model, effects: Effects
+    design: Design, model: Model, effects: Effects, span: slice
 ) -> Iterator[tuple[Features, Array]]:
-    """What the variance may be a function of, each with its columns' values."""
+    """What the variance may be a function of, each with its columns' values on some rows."""
 
     def block(
         name: str, columns: Sequence[int], smooth: Position | None = None
     ) -> tuple[Features, Array]:
-        values = np.array([design.column(column) for column in columns], np.float64)
+        values = np.array([design.column(column, span) for column in columns], np.float64)
         return Features.of(name, columns, values, smooth), values
 
     inputs = {c: p for smooth in model.smooths for c, p in zip(smooth.columns, smooth.positions)}
@@ -114,7 +114,7 @@ def feature_blocks(
             yield block(term.name, term.columns)
     if others or len(inputs) > 1:
         assert design.rows is not None
-        mean = (design.rows.outcome - effects.residuals(slice(None)) / design.root.unit[-1])[None]
+        mean = (design.rows.outcome[span] - effects.residuals(span) / design.root.unit[-1])[None]
         yield Features.of("the fitted mean", [design.outcome], mean), mean
 
 

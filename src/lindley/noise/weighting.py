@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
 
 _REFITS = 2
+_SAMPLE = 4096
 
 
 class Weighting(NamedTuple):
@@ -107,8 +108,30 @@ def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weigh
     design, effects = plain.design, plain.effects(model)
     if not effects.point_fit.variance or not effects.problem.fit.rss:
         return None
-    squares, df = _squares(plain, model)
-    blocks = [(own, own.at(values)) for own, values in feature_blocks(design, model, effects)]
+    n = design.root.n
+    if n > 2 * _SAMPLE and not forced:
+        # Unequal variances that so many rows do not show are too slight to matter. The steps are
+        # uneven, so that they follow no pattern in the table.
+        some = np.arange(_SAMPLE) * n // _SAMPLE + np.arange(_SAMPLE) ** 2 % 8191 % (n // _SAMPLE)
+        sample = cast("slice", some)
+        squares = _scaled_squares(design, effects.residuals(sample), np.ones(_SAMPLE), sample)
+        if _best_features(feature_blocks(design, model, effects, sample), *squares, False) is None:
+            return None
+    blocks = feature_blocks(design, model, effects, slice(None))
+    best = _best_features(blocks, *_squares(plain, model), forced)
+    if best is None:
+        return None
+    weighting = Weighting.of(design, *best)
+    for _ in range(_REFITS):
+        weighting = weighting.refitted(weighting.applied_to(plain), model)
+    return weighting
+
+
+def _best_features(
+    found: Iterable[tuple[Features, Array]], squares: Array, df: Array, forced: bool
+) -> tuple[Sequence[Features], Array, Array] | None:
+    """The blocks that fit the variance best, their features and β; or None if a constant does."""
+    blocks = [(own, own.at(values)) for own, values in found]
     # Each block by itself, and all of them together, have equal odds against a constant variance.
     subsets = [[block] for block in blocks] + ([blocks] if len(blocks) > 1 else [])
     fits = [
@@ -120,17 +143,13 @@ def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weigh
         return None
     best = int(np.argmax(log_bfs))
     chosen, features = zip(*subsets[best])
-    weighting = Weighting.of(design, chosen, np.vstack(features), fits[best][1])
-    for _ in range(_REFITS):
-        weighting = weighting.refitted(weighting.applied_to(plain), model)
-    return weighting
+    return chosen, np.vstack(features), fits[best][1]
 
 
 def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
-    """The squared residuals under the user's own weights, with a mean near 1; and each 1 - h."""
-    design, own = marginal.design, (marginal.design.original or marginal.design).rows
+    """A model's scaled squared residuals, and each row's 1 - h."""
+    design = marginal.design
     assert design.rows is not None
-    assert own is not None
     if model.smooths:
         effects = marginal.effects(model)
         residuals = np.concatenate([effects.residuals(span) for span in effects.problem.chunks(64)])
@@ -138,11 +157,21 @@ def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
     else:
         whole = Projector.of(design.root, marginal.least_squares(model)).whole(design.rows)
         residuals, leverages = whole.residuals / np.sqrt(whole.weights), whole.leverage
-    squares, df = np.square(residuals / np.abs(residuals).max()), np.maximum(1 - leverages, 0)
-    if own.weights is not None:
-        squares *= own.weights / own.weights.max()
+    return _scaled_squares(design, residuals, np.maximum(1 - leverages, 0), slice(None))
+
+
+def _scaled_squares(
+    design: Design, residuals: Array, df: Array, span: slice
+) -> tuple[Array, Array]:
+    """Some rows' squared residuals under the user's own weights, with the mean of their `df`."""
+    squares, own = (
+        np.square(residuals / (np.abs(residuals).max() or 1.0)),
+        (design.original or design).rows,
+    )
+    if own is not None and own.weights is not None:
+        squares *= own.weights[span] / own.weights.max()
     # An exact zero, as among tied outcomes, would pull its variance down without limit.
-    return squares * (df.sum() / squares.sum()) + 1e-6 * df, df
+    return squares * (df.sum() / (squares.sum() or 1.0)) + 1e-6 * df, df
 
 
 def _log_marginal(marginal: AdditiveMarginal) -> float:
