@@ -26,6 +26,7 @@ from lindley.noise.choose import changes_verdict, choose_noise
 from lindley.noise.influence import extreme_rows, f2_bounds
 from lindley.parallel import spans
 from lindley.priors import NAMED, Prior
+from lindley.words import words_in
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
@@ -285,8 +286,7 @@ def _identifiers(case: Case) -> Iterator[str]:
         _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
         if not 3 <= len(counts) <= len(values) / 2:
             continue
-        last_word = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", term.name)[-1:]
-        is_named = any(word.lower() in _IDENTIFIERS for word in last_word)
+        is_named = not _IDENTIFIERS.isdisjoint(words_in(term.name)[-1:])
         if is_named or _jumps_between(groups, counts, case):
             name = term.name if re.fullmatch(r"[^\W\d][\w.]*", term.name) else f"`{term.name}`"
             yield (

@@ -27,3 +27,8 @@ def nearest(name: str, names: Sequence[str]) -> str | None:
     near = difflib.get_close_matches(name.casefold(), folded, 1)
     near = near or [other for other in folded if name.casefold() in re.split(r"\W+", other)]
     return folded[near[0]] if near else None
+
+
+def words_in(name: str) -> list[str]:
+    """The words of a name such as subjectID or birth_year, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.design import Groups, Rows, Time
 from lindley.noise.request import NoiseRequest
+from lindley.words import words_in
 
 if TYPE_CHECKING:
     from lindley.inputs.variables import Variable
@@ -137,8 +137,7 @@ def _mended(dates: Array) -> Array:
 
 
 def is_named_as_time(name: str) -> bool:
-    words: Sequence[str] = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return any(word.lower() in _TIME_WORDS for word in words)
+    return not _TIME_WORDS.isdisjoint(words_in(name))
 
 
 def _are_years(values: Array) -> bool:

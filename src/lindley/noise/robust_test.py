@@ -29,7 +29,6 @@ class RobustTest(NamedTuple):
     f: float
     df_num: float
     df_den: float
-    log_p: float
     f2: float
     inflation: float
 
@@ -57,7 +56,7 @@ class RobustTest(NamedTuple):
             )
             if spread.covariance is not None:
                 spread = spread._replace(covariance=spread.covariance * widening)
-        return cls(spread, f, df_num, df_den, log_p, f_tails.f2_at(log_p, q, df), inflation)
+        return cls(spread, f, df_num, df_den, f_tails.f2_at(log_p, q, df), inflation)
 
 
 def _with_floor(design: Design, spread: Spread, q: int, pooled: float) -> Spread:
@@ -81,20 +80,27 @@ def _hotelling(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, f
         return None
     if spread.covariance is not None:
         along = fit.triangle[len(fit.kept) :, -1]
-        wald = along @ np.linalg.solve(spread.covariance, along)
-        return float(wald * (eta - q + 1) / (eta * q)), float(q), eta - q + 1
+        wald = float(along @ np.linalg.solve(spread.covariance, along))
+    elif (welch := _welch(design, fit, spread)) is not None:
+        wald, q = welch
+    else:
+        return None
+    return wald * (eta - q + 1) / (eta * q), float(q), eta - q + 1
+
+
+def _welch(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, int] | None:
+    """Wald's statistic and its rank for an absorbed factor, if nothing else is tested."""
     root, absorbed = design.root, design.root.absorbed
     assert absorbed is not None
     assert spread.by_level is not None
     if not set(absorbed.columns).issuperset(fit.tested):
         return None
-    # For an absorbed factor it is Welch's: the RSS of its levels' means, each by its own precision.
+    # It is the RSS of its levels' means, each by its own precision.
     columns = [*fit.kept, fit.outcome]
     means = absorbed.basis @ root.r[: len(absorbed.columns), columns] + root.shift[columns]
     means /= np.sqrt(spread.by_level)[:, None]
     slopes, _, rank, _ = np.linalg.lstsq(means[:, :-1], means[:, -1], 1e-12)
-    wald, q = np.square(means[:, -1] - means[:, :-1] @ slopes).sum(), len(means) - int(rank)
-    return float(wald * (eta - q + 1) / (eta * q)), float(q), eta - q + 1
+    return float(np.square(means[:, -1] - means[:, :-1] @ slopes).sum()), len(means) - int(rank)
 
 
 def _box(fit: NestedFit, spread: Spread, pooled: float) -> tuple[float, float, float]:

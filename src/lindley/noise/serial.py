@@ -129,7 +129,7 @@ class SerialMarginal:
     @property
     def _basis_unit(self) -> float:
         """A smooth's prior is relative to the σ of a row whose weight is the mean."""
-        return math.sqrt(self.design.root.n) / abs(self.design.root.r[0, 0])
+        return 1 / math.sqrt(self.design.mean_weight)
 
     def _series(self, term: SmoothTerm, stretch: int) -> Truncated:
         from lindley.smooth.expansions import Truncated
