@@ -35,6 +35,7 @@ kernels = {
   'groups': [],
   'kalman': [],
   'series': [],
+  'variances': [],
   'distances': [],
   'kolmogorov': [],
   'models': reordered_sums,

@@ -1,0 +1,13 @@
+from collections.abc import Callable
+
+from lindley.checks import Array
+
+def flood(
+    log_f: Callable[[Array], Array],
+    centre: Array,
+    axes: Array,
+    step: float,
+    depth: float,
+    seeds: Array,
+) -> tuple[Array, Array, float]: ...
+def draw(uniform: Array, points: Array, log_density: Array) -> tuple[Array, Array]: ...
