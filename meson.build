@@ -36,6 +36,7 @@ kernels = {
   'kalman': [],
   'series': [],
   'variances': [],
+  'mixed': [],
   'distances': [],
   'kolmogorov': [],
   'models': reordered_sums,

@@ -1,0 +1,1 @@
+"""Models whose columns have variances to integrate out: random terms, and ANOVA's effects."""

@@ -1,0 +1,203 @@
+"""A mixed model's likelihood, from its `Sums`, and the integral of that over its variances.
+
+The outcome has the covariance σ² V, where V = I + Σ Z D Z' and D holds the variances. With
+M = I + R D R' for each of the pivot's levels, the other columns W have the Gram matrix
+
+    S = within + Σ U' M⁻¹ U
+
+under the pivot's part of V⁻¹. That is a sum of positive parts, so large variances cancel nothing.
+The columns of W that have variances come first, and D⁻¹ is added to their block. Then come the
+fixed ones, and last the outcome. The Cholesky factor of S has all the rest: log |V|, |X'V⁻¹X|, and
+the residual sums of squares.
+
+A node has log D for each plain variance. For a matrix D = LL' it has L row by row, as log L² on the
+diagonal and as asinh(L / unit) off it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lindley._kernels.mixed import Evaluator
+from lindley.checks import Array
+from lindley.marginal.mixed.sums import Grouping, Sums, TooLarge, Variance, require_small
+from lindley.marginal.variances import MOST_ON_LATTICE, integrate
+from lindley.marginal.variances.integral import Integral, Integrand
+from lindley.marginal.variances.peak import find_peak
+
+# Of each integral's log. The engine's errors are about three standard errors.
+TOLERANCE = 0.003
+# The search for a peak begins at the best of these, taken for every log variance at once.
+STARTS = np.array([-3.0, -1.0, 1.0, 3.5, 7.0, 12.0, 18.0])
+# The kernel holds the likelihood constant from 24 on.
+_HIGHEST = 22.0
+# Multiplications in an integral, of which this many take some minutes.
+_MOST_WORK = 1e12
+_MOST_COORDINATES = 64
+
+
+class Integrated(NamedTuple):
+    """An `integral` of `log_f`, whose nodes are in these `units`."""
+
+    integral: Integral
+    units: Array
+    log_f: Integrand
+
+    @property
+    def mode(self) -> Array:
+        return self.integral.nodes[np.argmax(self.integral.log_share[:, 0])]
+
+
+class Likelihood:
+    """The sums' dense columns are those of the variances `dense`, then fixed ones, then y.
+
+    There are `n` rows.
+    """
+
+    def __init__(self, sums: Sums, dense: Sequence[Variance], n: int) -> None:
+        require_small(sums.others, sums.dense.shape[1])
+        self.sums, self.dense, self.n = sums, dense, n
+        groupings = [sums.pivot, *sums.others] if sums.pivot else []
+        self.variances = [*(v for grouping in groupings for v in grouping.variances), *dense]
+        self.n_fixed = sums.dense.shape[1] - 1 - sum(variance.width for variance in dense)
+        # Where each variance's coordinates begin, and which of all those are on a diagonal.
+        self.starts: dict[str, int] = {}
+        is_diagonal: list[bool] = []
+        for variance in self.variances:
+            self.starts[variance.name] = len(is_diagonal)
+            is_diagonal += [a == b for a in range(variance.size) for b in range(a + 1)]
+        self.is_diagonal = np.array(is_diagonal, bool)
+        self._require_affordable()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "kernel"}
+
+    @cached_property
+    def kernel(self) -> Evaluator:
+        sums = self.sums
+        own = sums.pivot.variances if sums.pivot else []
+        laws = [(v.size, _rate(v), 0) for v in own]
+        laws += [
+            (v.size, _rate(v), v.n_levels * v.width // v.size) for v in self.variances[len(own) :]
+        ]
+        penalties, first = [np.zeros((0, 3), np.intp)], 0
+        sides = [(g.variances, g.groups.n_levels) for g in sums.others]
+        for variances, n_levels in [*sides, (self.dense, 1)]:
+            entries, width = self._entries(variances), sum(v.width for v in variances)
+            corners = np.outer(first + width * np.arange(n_levels), [1, 1, 0])
+            penalties.append((corners[:, None] + entries).reshape(-1, 3))
+            first += n_levels * width
+        root_places = np.full(sums.patterns.shape[1:], -1, np.intp)
+        rows, columns, coordinates = self._entries(own).T
+        root_places[rows, columns] = coordinates
+        levels = sums.patterns, sums.pattern_starts, *sums.by_level()
+        return Evaluator(laws, root_places, np.concatenate(penalties), sums.within, *levels)
+
+    def integrand(
+        self, units: Array, n_tested: int = 0, log_bf_at: Callable[[Array], Array] | None = None
+    ) -> Integrand:
+        """The prior times the likelihood of the model that lacks the last `n_tested` fixed columns.
+
+        If `log_bf_at` gives their Bayes factor from f2, it is the model that has them.
+        """
+        return _Integrand(self, units, n_tested, log_bf_at)
+
+    def integrate(
+        self,
+        n_tested: int = 0,
+        log_bf_at: Callable[[Array], Array] | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> Integrated:
+        """The integral of `integrand`."""
+        units, starts = np.ones(len(self.is_diagonal)), np.outer(STARTS, self.is_diagonal)
+        if not self.is_diagonal.all():
+            units, starts = self._without_correlations(self.integrand(units, n_tested, log_bf_at))
+        log_f = self.integrand(units, n_tested, log_bf_at)
+        has_shelves = any(variance.scale is None for variance in self.variances)
+        found = Integrated(integrate(log_f, starts, tolerance, has_shelves), units, log_f)
+        require_noise(found.mode[self.is_diagonal])
+        return found
+
+    def roots(self, nodes: Array, units: Array, variances: Sequence[Variance]) -> Array:
+        """L at each node, for the columns of some variances side by side."""
+        values = np.where(
+            self.is_diagonal, np.exp(nodes.clip(-60, 24) / 2), units * np.sinh(nodes.clip(-10, 10))
+        )
+        rows, columns, coordinates = self._entries(variances).T
+        width = sum(variance.width for variance in variances)
+        roots = np.zeros((len(nodes), width, width))
+        roots[:, rows, columns] = values[:, coordinates]
+        return roots
+
+    def first_column(self, grouping: Grouping) -> int:
+        """Where the columns of a grouping other than the pivot begin."""
+        place = [id(other) for other in self.sums.others].index(id(grouping))
+        return sum(other.n_columns for other in self.sums.others[:place])
+
+    def _entries(self, variances: Sequence[Variance]) -> Array:
+        """The row, column and coordinate of each entry of L, for some variances side by side."""
+        entries, first = [], 0
+        for variance in variances:
+            start, own = self.starts[variance.name], range(first, first + variance.width)
+            if variance.is_correlated:
+                pairs = [(a, b) for a in own for b in range(first, a + 1)]
+                entries += [(a, b, at) for at, (a, b) in enumerate(pairs, start)]
+            else:
+                entries += [(a, a, start) for a in own]
+            first += variance.width
+        return np.array(entries, np.intp).reshape(-1, 3)
+
+    def _without_correlations(self, log_f: Integrand) -> tuple[Array, Array]:
+        """Units and a start, from the peak with no correlations: no row of L is much longer."""
+        spread = np.eye(len(self.is_diagonal))[self.is_diagonal]
+        starts = np.outer(STARTS, self.is_diagonal)
+        best = starts[np.argmax(log_f(starts)), self.is_diagonal]
+        peak = find_peak(lambda nodes: log_f(nodes @ spread), best).centre
+        # A variance matters once it reaches about one over the rows in a level.
+        least = [v.n_levels / self.n for v in self.variances for _ in range(v.size)]
+        row = np.cumsum(self.is_diagonal) - self.is_diagonal
+        return np.sqrt(np.exp(peak.clip(max=_HIGHEST)) + least)[row], (peak @ spread)[None]
+
+    def _require_affordable(self) -> None:
+        d = len(self.is_diagonal)
+        if d > _MOST_COORDINATES:
+            raise TooLarge(
+                f"the model has {d} variances and correlations, and the limit is "
+                f"{_MOST_COORDINATES}; write || in place of |, or use fewer slopes"
+            )
+        work = self.kernel.work * (10 ** (d + 1) / 2 if d <= MOST_ON_LATTICE else 2000 * d)
+        if work > _MOST_WORK:
+            raise TooLarge(
+                f"{d} variances and correlations over {len(self.sums.within):,} columns would take "
+                f"{work:.0e} multiplications, and the limit is {_MOST_WORK:.0e}; write || in place "
+                "of |, or use fewer slopes or levels"
+            )
+
+
+class _Integrand(NamedTuple):
+    likelihood: Likelihood
+    units: Array
+    n_tested: int
+    log_bf_at: Callable[[Array], Array] | None
+
+    def __call__(self, nodes: Array) -> Array:
+        own = self.likelihood
+        df = own.n - own.n_fixed + self.n_tested
+        logs, f2 = own.kernel.evaluate(np.ascontiguousarray(nodes), self.units, self.n_tested, df)
+        return (logs if self.log_bf_at is None else logs + self.log_bf_at(f2))[:, None]
+
+
+def require_noise(log_variances: Array) -> None:
+    if log_variances.max(initial=0) > _HIGHEST:
+        raise ValueError(
+            "the model fits the outcome exactly, or to within a part in 50,000, so no noise is "
+            "left to judge it by. If the outcome is constant within groups, keep one row of each"
+        )
+
+
+def _rate(variance: Variance) -> float:
+    return 0.0 if variance.scale is None else variance.scale**2 / 2
