@@ -191,6 +191,18 @@ class BIC(Prior):
         return self._LAW, n, 0.0
 
 
+@dataclass(frozen=True)
+class AtSizes(Prior):
+    """A prior on g as it would be for `n` rows and `k` columns, whatever the likelihood has."""
+
+    prior: Prior
+    n: float
+    k: float
+
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
+        return self.prior.law(self.n, self.k)
+
+
 NAMED: dict[str, Prior] = {
     "intrinsic": Intrinsic(),
     "g": GPrior(),

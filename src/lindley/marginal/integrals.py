@@ -92,3 +92,23 @@ def tables(
 ) -> kernel.Tables:
     """Lookup tables for the model sizes k, for one thread."""
     return kernel.Tables(*_problems(prior, len(k), n, k, k_null), moments)
+
+
+class LogBayesFactors:
+    """`log_bfs` for the many vectors of f2 that an integral asks about, at one set of sizes."""
+
+    def __init__(self, prior: Prior, n: int, k: int, k_null: int) -> None:
+        self.prior, self.sizes = prior, (n, k, k_null)
+        self._table = None
+        if prior.law(n, k)[0][0] == MIXTURE:
+            self._table = per_thread(lambda: tables(prior, n, np.array([k]), k_null))
+
+    def __reduce__(self) -> tuple[type[LogBayesFactors], tuple[object, ...]]:
+        return LogBayesFactors, (self.prior, *self.sizes)
+
+    def __call__(self, f2: Array) -> Array:
+        if self._table is None:
+            return log_bfs(self.prior, f2, *self.sizes)
+        out = np.empty(len(f2))
+        self._table().read(f2, out)
+        return out

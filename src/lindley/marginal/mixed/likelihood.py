@@ -111,11 +111,13 @@ class Likelihood:
         n_tested: int = 0,
         log_bf_at: Callable[[Array], Array] | None = None,
         tolerance: float = TOLERANCE,
+        units: Array | None = None,
     ) -> Integrated:
-        """The integral of `integrand`."""
-        units, starts = np.ones(len(self.is_diagonal)), np.outer(STARTS, self.is_diagonal)
+        """The integral of `integrand`, by default in units that suit it."""
+        own, starts = np.ones(len(self.is_diagonal)), np.outer(STARTS, self.is_diagonal)
         if not self.is_diagonal.all():
-            units, starts = self._without_correlations(self.integrand(units, n_tested, log_bf_at))
+            own, starts = self._without_correlations(self.integrand(own, n_tested, log_bf_at))
+        units = own if units is None else units
         log_f = self.integrand(units, n_tested, log_bf_at)
         has_shelves = any(variance.scale is None for variance in self.variances)
         found = Integrated(integrate(log_f, starts, tolerance, has_shelves), units, log_f)

@@ -13,14 +13,12 @@ log |V| + log |X'V⁻¹X|, and so come from the likelihood's own determinants.
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.marginal.mixed.likelihood import Likelihood
-from lindley.priors import MixingLaw, Numbers, Prior
 
 # Differences over this step and twice it leave an error of about a part in ten million.
 _STEP = 0.005
@@ -28,18 +26,6 @@ _OFFSETS = _STEP * np.array([-2.0, -1.0, 1.0, 2.0])
 _FIRST = np.array([1.0, -8.0, 8.0, -1.0]) / (12 * _STEP)
 _SECOND = np.array([-1.0, 16.0, 16.0, -1.0]) / (12 * _STEP**2)
 _SINGULAR = 1e-6
-
-
-@dataclass(frozen=True)
-class AtSizes(Prior):
-    """A prior on g as it would be for `n` rows and `k` columns, whatever the likelihood has."""
-
-    prior: Prior
-    n: float
-    k: float
-
-    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
-        return self.prior.law(self.n, self.k)
 
 
 def effective_sizes(likelihood: Likelihood, q: int) -> tuple[float, float]:

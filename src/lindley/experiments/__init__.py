@@ -1,0 +1,1 @@
+"""The analysis of variance: designs of factors, their models, and their means."""

@@ -1,0 +1,51 @@
+"""The models that respect marginality, and what they say about each term."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.marginal.variances.integral import log_sum_exp
+
+MOST_MODELS = 2000
+
+
+def hierarchical_models(is_margin: Array) -> Array:
+    """Whether each model has each term, with the empty model first.
+
+    `is_margin[a, b]` says that term b needs term a, which must come before it.
+    """
+    models = np.zeros((1, len(is_margin)), bool)
+    for term, needed in enumerate(is_margin.T):
+        larger = models[models[:, needed].all(axis=1)]
+        larger[:, term] = True
+        models = np.vstack([models, larger])
+        if len(models) > MOST_MODELS:
+            raise ValueError(
+                f"the {len(is_margin)} terms make more than the limit of {MOST_MODELS:,} models; "
+                "leave out the highest interactions, or test one term at a time with compare"
+            )
+    return models
+
+
+def inclusion(models: Array, is_margin: Array, log_bf: Array) -> tuple[Array, Array]:
+    """Each term's log inclusion Bayes factor over all models, and over matched ones.
+
+    The matched models have the term's margins, and no interaction that needs it.
+    """
+    is_matched = ~(models @ is_margin.T) & ~(~models @ is_margin)
+
+    def log_ratio(among: Array | bool) -> Array:
+        return _log_means(log_bf, models & among) - _log_means(log_bf, ~models & among)
+
+    return log_ratio(True), log_ratio(is_matched)
+
+
+def margins_of(terms: Sequence[Sequence[str]]) -> Array:
+    return np.array([[set(a) < set(b) for b in terms] for a in terms], bool)
+
+
+def _log_means(logs: Array, chosen: Array) -> Array:
+    return log_sum_exp(np.where(chosen, logs[:, None], -np.inf), 0) - np.log(chosen.sum(axis=0))

@@ -1,0 +1,188 @@
+"""A design's fixed, random and smooth columns, as a `Likelihood` takes them.
+
+Rows are multiplied by the roots of their weights, which are scaled to a mean of 1. The linear
+columns and the outcome are Q C for one orthonormal Q, so the rows are read once for all the models
+that have the same random terms.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.design import Design, Model, RandomTerm
+from lindley.linear.nested import NestedFit, redundant_columns
+from lindley.linear.root import CONSTANT
+from lindley.marginal.mixed.estimates import AtLevels, estimates_at
+from lindley.marginal.mixed.likelihood import Likelihood
+from lindley.marginal.mixed.sums import Sums, TooLarge, Variance, level_ranks, require_small
+from lindley.marginal.posterior import Estimates
+from lindley.marginal.targets import Targets
+from lindley.smooth.priors import SmoothPrior
+
+if TYPE_CHECKING:
+    from lindley.smooth.expansions import Expansion
+    from lindley.smooth.terms import SmoothTerm
+
+
+class Slopes(NamedTuple):
+    """A random term's whitened columns: `values` (rows, width), with mean squares of 1.
+
+    They are the root's `columns` times `matrix`. The first `n_margins` of those only centre them.
+    """
+
+    variance: Variance
+    values: Array
+    columns: list[int]
+    matrix: Array
+    n_margins: int
+
+
+class Series(NamedTuple):
+    """A smooth's columns, and their weighted means."""
+
+    variance: Variance
+    expansion: Expansion
+    means: Array
+
+
+class Problem(NamedTuple):
+    """One model. Its fixed columns and its outcome are orthonormal ones times `triangle`.
+
+    The likelihood has the outcome less its least-squares fit on the base.
+    """
+
+    likelihood: Likelihood
+    fit: NestedFit
+    triangle: Array
+    slopes: dict[RandomTerm, Slopes]
+    series: dict[SmoothTerm, Series]
+
+    @property
+    def most_nodes(self) -> int:
+        """How many nodes a posterior can afford."""
+        return 256 if len(self.likelihood.sums.within) <= 200 else 32
+
+    def estimates(
+        self, targets: Targets, nodes: Array, units: Array, design: Design
+    ) -> tuple[Array, Estimates]:
+        """f2 and the targets' estimates at some nodes."""
+        fit, likelihood, count = self.fit, self.likelihood, targets.linear.shape[1]
+        linear = np.linalg.solve(self.triangle[:-1, :-1].T, targets.linear[fit.order[:-1]])
+        dense, noise = [], targets.noise * design.mean_weight
+        for term, (variance, expansion, means) in self.series.items():
+            columns = np.zeros((count, variance.width))
+            if term in targets.inputs:
+                u = [position(x) for position, x in zip(term.positions, targets.inputs[term])]
+                columns, left_out = expansion.at(u)
+                columns = columns - means if targets.centred else columns
+                noise = noise + np.exp(nodes[:, [likelihood.starts[variance.name]]]) * left_out
+            dense.append(columns.T)
+        random = {
+            own.variance.name: AtLevels(
+                targets.levels[term.group], targets.linear[own.columns].T @ own.matrix
+            )
+            for term, own in self.slopes.items()
+            if targets.levels
+        }
+        f2, estimates = estimates_at(
+            likelihood, nodes, units, len(fit.tested), np.vstack([*dense, linear]), random, noise
+        )
+        on_base = self.triangle[: len(fit.kept), -1] @ linear[: len(fit.kept)]
+        return f2, estimates._replace(flat=estimates.flat + on_base)
+
+
+class Columns:
+    """`scale` is that of the variances' inverse gamma prior if any, and `length` the series'."""
+
+    def __init__(self, design: Design, smooth: SmoothPrior, scale: float | None, length: int) -> None:
+        assert design.rows is not None
+        self.design, self.smooth, self.scale, self.length = design, smooth, scale, length
+        root, weights = design.root, design.rows.weights
+        require_small([], len(design.names))
+        self.root_weights = np.ones(root.n) if weights is None else np.sqrt(weights / weights.max())
+        self.root_weights /= math.sqrt(np.square(self.root_weights).mean())
+        values = design.values(slice(None)).T * root.unit - root.shift
+        self.q, self.coordinates = np.linalg.qr(values * self.root_weights[:, None])
+        self.coordinates[0] += self.coordinates[0, CONSTANT] * root.shift
+        self._slopes: dict[RandomTerm, Slopes] = {}
+        self._series: dict[SmoothTerm, Series] = {}
+        self._sums: dict[object, Sums] = {}
+
+    def with_length(self, length: int) -> Columns:
+        other = copy.copy(self)
+        other.length, other._series, other._sums = length, {}, {}
+        return other
+
+    def with_scale(self, scale: float | None) -> Columns:
+        other = copy.copy(self)
+        other.scale, other._slopes, other._sums = scale, {}, {}
+        return other
+
+    def prior_in_words(self) -> str:
+        if self.scale is None:
+            return "half-Cauchy random SDs"
+        return f"inverse gamma random variances of scale {self.scale:g}"
+
+    def problem(self, model: Model, fit: NestedFit) -> Problem:
+        slopes = {term: self.slopes(term) for term in model.random}
+        series = {term: self.series(term) for term in sorted(model.smooths, key=lambda s: s.name)}
+        key = frozenset(slopes), frozenset(series)
+        if key not in self._sums:
+            smooth = [
+                own.expansion.rows(slice(None)) * self.root_weights[:, None]
+                for own in series.values()
+            ]
+            self._sums[key] = Sums.of([own[:2] for own in slopes.values()], np.hstack([*smooth, self.q]))
+        basis, triangle = np.linalg.qr(self.coordinates[:, fit.order])
+        basis[:, -1] = basis[:, len(fit.kept) :] @ triangle[len(fit.kept) :, -1]
+        width = sum(own.variance.width for own in series.values())
+        mapping = np.eye(width + len(basis), width + basis.shape[1])
+        mapping[width:, width:] = basis
+        variances = [own.variance for own in series.values()]
+        likelihood = Likelihood(self._sums[key].mapped(mapping), variances, fit.n)
+        return Problem(likelihood, fit, triangle, slopes, series)
+
+    def slopes(self, term: RandomTerm) -> Slopes:
+        if term not in self._slopes:
+            margins, own = (Model(terms).columns for terms in (term.margins, term.slopes))
+            spare = redundant_columns(self.design.root, margins + own) if own != [CONSTANT] else []
+            margins, own = ([c for c in columns if c not in spare] for columns in (margins, own))
+            if not own:
+                raise ValueError(f"in {term.name}, the slope is constant; leave it out")
+            if term.is_correlated and len(own) > 1 and self.scale is not None:
+                raise ValueError(
+                    f"the inverse gamma prior has no correlations, so write {term.name} with ||"
+                )
+            basis, triangle = np.linalg.qr(self.coordinates[:, margins + own])
+            scale = np.sign(triangle.diagonal()) * math.sqrt(len(self.q))
+            values = self.q @ (basis * scale)[:, len(margins) :]
+            matrix = (np.linalg.inv(triangle) * scale)[:, len(margins) :]
+            variance = Variance(term.name, len(own), term.groups, self.scale, term.is_correlated)
+            self._slopes[term] = Slopes(variance, values, margins + own, matrix, len(margins))
+        return self._slopes[term]
+
+    def series(self, term: SmoothTerm) -> Series:
+        from lindley.smooth.expansions import expand
+
+        if term not in self._series:
+            is_infinite = getattr(self.smooth, "n_basis", None) is None
+            expansion = expand(term, self.smooth, self.length, True, is_infinite)
+            if expansion is None:
+                raise TooLarge(f"s({term.name}) has too many columns; give a smaller n_basis")
+            require_small([], expansion.width)
+            means = np.square(self.root_weights) @ expansion.rows(slice(None)) / len(self.q)
+            variance = Variance(f"s({term.name})", expansion.width, scale=self.smooth.scale)
+            self._series[term] = Series(variance, expansion, means)
+        return self._series[term]
+
+    def rank_within(self, term: RandomTerm, columns: list[int]) -> int:
+        """The sum over a term's levels of the rank of the constant and some columns in each."""
+        order = list(dict.fromkeys([CONSTANT, *columns]))
+        spare = redundant_columns(self.design.root, order)
+        basis = np.linalg.qr(self.coordinates[:, [c for c in order if c not in spare]])[0]
+        return int(level_ranks(term.groups, self.q @ basis).sum())

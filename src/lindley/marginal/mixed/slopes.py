@@ -1,0 +1,48 @@
+"""Whether the data favour a random slope that a model lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.marginal.mixed.likelihood import Integrated, Likelihood
+from lindley.marginal.mixed.sums import Variance, level_ranks
+from lindley.marginal.variances.integral import log_sum_exp
+
+Random = Sequence[tuple[Variance, Array]]
+
+ROUGH = 0.05
+# The slope's log variance, for a first look.
+_GRID = np.linspace(-13, 5, 16)
+# That look holds the other variances fixed. It settles the matter unless its log is in this range.
+_UNSETTLED = (-1.0, 1.0)
+
+
+def can_be_seen(random: Random, slopes: Random) -> bool:
+    """Whether some slopes of one grouping add to its columns, and still leave a residual."""
+    groups = slopes[0][0].groups
+    assert groups is not None
+    own = [columns for variance, columns in random if variance.groups is groups]
+    before = level_ranks(groups, np.hstack(own)).sum() if own else 0
+    after = level_ranks(groups, np.hstack([*own, *(columns for _, columns in slopes)])).sum()
+    return bool(before < after < len(groups.codes))
+
+
+def log_bf_of_slope(wider: Likelihood, without: Likelihood, found: Integrated, name: str) -> float:
+    """The evidence for the variance `name`, which `wider` has and `without` lacks.
+
+    `found` is the integral without it, in which all fixed columns are flat.
+    """
+    nodes, units = np.zeros((len(_GRID), len(wider.is_diagonal))), np.ones(len(wider.is_diagonal))
+    for variance in without.variances:
+        own = np.arange(variance.size * (variance.size + 1) // 2)
+        old, new = own + without.starts[variance.name], own + wider.starts[variance.name]
+        nodes[:, new], units[new] = found.mode[old], found.units[old]
+    nodes[:, wider.starts[name]] = _GRID
+    first_look = log_sum_exp(wider.integrand(units)(nodes)) + np.log(_GRID[1] - _GRID[0])
+    log_bf = float(first_look - found.log_f(found.mode[None])[0, 0])
+    if not _UNSETTLED[0] < log_bf < _UNSETTLED[1]:
+        return log_bf
+    return wider.integrate(tolerance=ROUGH).integral.log_total - found.integral.log_total
