@@ -94,7 +94,7 @@ class Experiment(NamedTuple):
 
     def varies_within(self, name: str, groups: Groups) -> bool:
         own = self.covariates[name] if name in self.covariates else self.factors[name].groups.codes
-        return not is_constant_within(own, groups)
+        return not groups.is_constant(own)
 
     def first_empty_cell(self, effect: Effect) -> str:
         """In words, a combination of an effect's factors that has no rows, if there is one."""
@@ -105,17 +105,6 @@ class Experiment(NamedTuple):
         cell = np.count_nonzero(present == np.arange(len(present)))
         places = np.unravel_index(cell, self.shape(names))
         return ", ".join(f"{n} = {self.factors[n].levels[at]}" for n, at in zip(names, places))
-
-
-def is_constant_within(values: Array, groups: Groups) -> bool:
-    return bool((values == values[some_rows(groups)[groups.codes]]).all())
-
-
-def some_rows(groups: Groups) -> Array:
-    """One row of each level."""
-    rows = np.zeros(groups.n_levels, np.intp)
-    rows[groups.codes] = np.arange(len(groups.codes))
-    return rows
 
 
 def row_products(parts: Iterable[Array], n: int) -> Array:

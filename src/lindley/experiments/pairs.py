@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from lindley.checks import Array
-from lindley.experiments.experiment import some_rows
 from lindley.experiments.units import Units
 
 
@@ -19,7 +18,7 @@ def pair_regressions(units: Units, name: str) -> Iterator[tuple[int, int, Array,
     levels coded as ±1/2, and the other factors coded to sum to zero.
     """
     experiment, (groups, levels) = units.experiment, units.experiment.factors[name]
-    table, rows = units.table(experiment.y), some_rows(units.groups)
+    table, rows = units.table(experiment.y)(units.groups)
     scores = units.margin(table, [name])
     for a, b in itertools.combinations(range(len(levels)), 2):
         if name in units.within:

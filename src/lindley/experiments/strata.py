@@ -17,7 +17,7 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.design import Groups
-from lindley.experiments.experiment import Effect, Experiment, RandomEffect, some_rows
+from lindley.experiments.experiment import Effect, Experiment, RandomEffect
 
 
 class Strata(NamedTuple):
@@ -72,7 +72,7 @@ def _axes(experiment: Experiment) -> tuple[list[Groups], dict[str, int]] | None:
     axes = [factor.groups for factor in experiment.factors.values()]
     spans = {name: 1 << at for at, name in enumerate(experiment.factors)}
     for name, groups in sorted(experiment.groupings.items(), key=lambda item: item[1].n_levels):
-        rows, parent, count = some_rows(groups), np.zeros(groups.n_levels, np.intp), 1
+        rows, parent, count = groups.some_rows(), np.zeros(groups.n_levels, np.intp), 1
         if name in spans:
             return None
         spans[name] = 1 << len(axes)

@@ -14,7 +14,7 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.design import Groups
-from lindley.experiments.experiment import Effect, Experiment, is_constant_within, some_rows
+from lindley.experiments.experiment import Effect, Experiment
 
 
 class Units(NamedTuple):
@@ -33,11 +33,11 @@ class Units(NamedTuple):
         """None if the random factors are crossed, so that no units are independent."""
         n, groupings = len(experiment.y), list(experiment.groupings.values())
         groups = min(groupings, key=lambda own: own.n_levels, default=Groups(np.arange(n), n))
-        if not all(is_constant_within(groups.codes, own) for own in groupings):
+        if not all(own.is_constant(groups.codes) for own in groupings):
             return None
         variables = (*experiment.factors, *experiment.covariates) if groupings else ()
         varying = {name for name in variables if experiment.varies_within(name, groups)}
-        rows, terms = some_rows(groups), ((), *experiment.terms)
+        rows, terms = groups.some_rows(), ((), *experiment.terms)
         between = {t: experiment.columns(t, rows) for t in terms if varying.isdisjoint(t)}
         return cls(experiment, groups, tuple(sorted(varying & experiment.factors.keys())), between)
 

@@ -8,28 +8,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from lindley.design import INTERCEPT, Model, RandomTerm, Term, lower_powers
+from lindley.design import INTERCEPT, Model, RandomTerm, lower_powers
 from lindley.marginal.g_prior import GPriorMarginal
-from lindley.marginal.mixed.marginal import MixedMarginal
+from lindley.marginal.mixed.marginal import SHORTEST_SERIES, MixedMarginal
 from lindley.marginal.mixed.slopes import ROUGH, can_be_seen, log_bf_of_slope
 from lindley.marginal.mixed.sums import TooLarge
+from lindley.noise.request import PLAIN, Noise
+from lindley.words import shortened
 
 
-def forgotten_slopes(
-    marginal: MixedMarginal, full: Model, tested: Sequence[Term]
-) -> tuple[list[RandomTerm], tuple[str, ...]]:
-    """The slopes to add for some terms, and a caution for each that was too large to try."""
+def with_forgotten_slopes(
+    marginal: MixedMarginal, full: Model, null: Model
+) -> tuple[Noise, MixedMarginal, tuple[str, ...]]:
+    """The noise and the marginal to use, and a caution for each slope that was too large to try."""
     columns, added, cautions = marginal.columns, [], []
-    candidates = list(_candidates(marginal, full, tested))
+    candidates = list(_candidates(marginal, full, null))
     if not candidates:
-        return [], ()
+        return PLAIN, marginal, ()
+    # Every fixed column is flat here, so that a slope does not stand in for its own mean.
     fit = GPriorMarginal(marginal.design, full, marginal.prior).least_squares(full)
-    without = columns.problem(full, fit).likelihood
+    without = columns.problem(full.random, full.smooths, fit, SHORTEST_SERIES).likelihood
     found = without.integrate(tolerance=ROUGH)
     for slope in candidates:
         try:
-            wider = columns.problem(with_slopes(full, [slope]), fit).likelihood
-            if log_bf_of_slope(wider, without, found, slope.name) > 0:
+            wider = columns.problem([*full.random, slope], full.smooths, fit, SHORTEST_SERIES)
+            if log_bf_of_slope(wider.likelihood, without, found, slope.name) > 0:
                 added.append(slope)
         except TooLarge:
             cautions.append(
@@ -37,21 +40,27 @@ def forgotten_slopes(
                 "tried. If that effect differs between them the evidence is overstated; try the "
                 "slope on a sample of the levels."
             )
-    return added, tuple(cautions)
+    if not added:
+        return PLAIN, marginal, tuple(cautions)
+    noise = noise_with_slopes([f"{slope.slopes[0].name} by {slope.group}" for slope in added])
+    return noise, MixedMarginal(columns, marginal.base, marginal.prior, added), tuple(cautions)
 
 
-def with_slopes(model: Model, slopes: Sequence[RandomTerm]) -> Model:
-    terms = [Term(slope.name, range(0), random=slope) for slope in slopes]
-    return Model([*model.terms, *terms], model.text)
+def noise_with_slopes(names: Sequence[str]) -> Noise:
+    slopes = "a random slope" if len(names) == 1 else "random slopes"
+    verb = "was" if len(names) == 1 else "were"
+    return Noise("clustered", f"the data favour {slopes} of {shortened(names)}, which {verb} added")
 
 
-def _candidates(marginal: MixedMarginal, full: Model, tested: Sequence[Term]) -> Iterator[RandomTerm]:
+def _candidates(marginal: MixedMarginal, full: Model, null: Model) -> Iterator[RandomTerm]:
     columns = marginal.columns
     linear = [term for term in full.terms if term.columns and term != INTERCEPT]
     random = [columns.slopes(term)[:2] for term in full.random]
-    for grouping in {term.group: term for term in full.random}.values():
+    tested = [term for term in linear if term not in null.terms]
+    shared = {term.group for term in null.random} & {term.group for term in marginal.base.random}
+    for grouping in {term.group: term for term in full.random if term.group in shared}.values():
         sloped = {s.powers for own in full.random if own.group == grouping.group for s in own.slopes}
-        unsloped = [term for term in tested if term in linear and term.powers not in sloped]
+        unsloped = [term for term in tested if term.powers not in sloped]
         # In time:arm, where each group has one arm, the slope that can differ is that of time.
         names = {name for term in unsloped for name, _ in term.powers}
         between = {
@@ -59,7 +68,7 @@ def _candidates(marginal: MixedMarginal, full: Model, tested: Sequence[Term]) ->
             for term in linear
             for name, _ in term.powers
             if len(term.powers) == 1 and name in names
-            if columns.rank_within(grouping, list(term.columns)) == grouping.groups.n_levels
+            if columns.is_between(grouping, term)
         }
         slopes = {}
         for term in unsloped:

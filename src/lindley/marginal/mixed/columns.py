@@ -9,20 +9,22 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array
-from lindley.design import Design, Model, RandomTerm
+from lindley.design import Design, Model, RandomTerm, Term
 from lindley.linear.nested import NestedFit, redundant_columns
 from lindley.linear.root import CONSTANT
 from lindley.marginal.mixed.estimates import AtLevels, estimates_at
 from lindley.marginal.mixed.likelihood import Likelihood
-from lindley.marginal.mixed.sums import Sums, TooLarge, Variance, level_ranks, require_small
+from lindley.marginal.mixed.sums import Sums, TooLarge, Variance, level_products, require_small
 from lindley.marginal.posterior import Estimates
 from lindley.marginal.targets import Targets
-from lindley.smooth.priors import SmoothPrior
+from lindley.memory import require_memory
+from lindley.smooth.priors import DEFAULT, SeriesPrior, SmoothPrior
 
 if TYPE_CHECKING:
     from lindley.smooth.expansions import Expansion
@@ -97,11 +99,14 @@ class Problem(NamedTuple):
 
 
 class Columns:
-    """`scale` is that of the variances' inverse gamma prior if any, and `length` the series'."""
+    """`scale` is that of the random variances' inverse gamma prior, if they have one."""
 
-    def __init__(self, design: Design, smooth: SmoothPrior, scale: float | None, length: int) -> None:
+    def __init__(self, design: Design, smooth: SmoothPrior) -> None:
         assert design.rows is not None
-        self.design, self.smooth, self.scale, self.length = design, smooth, scale, length
+        if not isinstance(smooth, SeriesPrior) and any(model.smooths for model in design.models):
+            raise ValueError("SievePrior does not go with random terms; use SeriesPrior")
+        self.design, self.scale = design.with_own_rows(), design.random_scale
+        self.smooth = smooth if isinstance(smooth, SeriesPrior) else DEFAULT
         root, weights = design.root, design.rows.weights
         require_small([], len(design.names))
         self.root_weights = np.ones(root.n) if weights is None else np.sqrt(weights / weights.max())
@@ -110,28 +115,31 @@ class Columns:
         self.q, self.coordinates = np.linalg.qr(values * self.root_weights[:, None])
         self.coordinates[0] += self.coordinates[0, CONSTANT] * root.shift
         self._slopes: dict[RandomTerm, Slopes] = {}
-        self._series: dict[SmoothTerm, Series] = {}
+        self._series: dict[tuple[SmoothTerm, int], Series] = {}
         self._sums: dict[object, Sums] = {}
-
-    def with_length(self, length: int) -> Columns:
-        other = copy.copy(self)
-        other.length, other._series, other._sums = length, {}, {}
-        return other
 
     def with_scale(self, scale: float | None) -> Columns:
         other = copy.copy(self)
         other.scale, other._slopes, other._sums = scale, {}, {}
         return other
 
-    def prior_in_words(self) -> str:
+    def in_words(self) -> str:
         if self.scale is None:
             return "half-Cauchy random SDs"
         return f"inverse gamma random variances of scale {self.scale:g}"
 
-    def problem(self, model: Model, fit: NestedFit) -> Problem:
-        slopes = {term: self.slopes(term) for term in model.random}
-        series = {term: self.series(term) for term in sorted(model.smooths, key=lambda s: s.name)}
-        key = frozenset(slopes), frozenset(series)
+    def problem(
+        self, random: Sequence[RandomTerm], smooths: Sequence[SmoothTerm], fit: NestedFit, length: int
+    ) -> Problem:
+        """The model of a fit's columns and these terms, with series of this length."""
+        if not fit.rss:
+            raise ValueError(
+                f"the fixed terms fit {self.design.names[-1]} exactly, which leaves nothing for "
+                "the random ones; use fewer terms or more rows"
+            )
+        slopes = {term: self.slopes(term) for term in random}
+        series = {term: self.series(term, length) for term in sorted(smooths, key=lambda s: s.name)}
+        key = frozenset(slopes), tuple(series), length if series else 0
         if key not in self._sums:
             smooth = [
                 own.expansion.rows(slice(None)) * self.root_weights[:, None]
@@ -166,23 +174,28 @@ class Columns:
             self._slopes[term] = Slopes(variance, values, margins + own, matrix, len(margins))
         return self._slopes[term]
 
-    def series(self, term: SmoothTerm) -> Series:
+    def series(self, term: SmoothTerm, length: int) -> Series:
         from lindley.smooth.expansions import expand
 
-        if term not in self._series:
-            is_infinite = getattr(self.smooth, "n_basis", None) is None
-            expansion = expand(term, self.smooth, self.length, True, is_infinite)
+        if (term, length) not in self._series:
+            expansion = expand(term, self.smooth, length, True, self.smooth.n_basis is None)
             if expansion is None:
                 raise TooLarge(f"s({term.name}) has too many columns; give a smaller n_basis")
             require_small([], expansion.width)
+            require_memory(32 * len(self.q) * expansion.width, f"s({term.name})", "give n_basis")
             means = np.square(self.root_weights) @ expansion.rows(slice(None)) / len(self.q)
             variance = Variance(f"s({term.name})", expansion.width, scale=self.smooth.scale)
-            self._series[term] = Series(variance, expansion, means)
-        return self._series[term]
+            self._series[term, length] = Series(variance, expansion, means)
+        return self._series[term, length]
 
-    def rank_within(self, term: RandomTerm, columns: list[int]) -> int:
-        """The sum over a term's levels of the rank of the constant and some columns in each."""
-        order = list(dict.fromkeys([CONSTANT, *columns]))
-        spare = redundant_columns(self.design.root, order)
-        basis = np.linalg.qr(self.coordinates[:, [c for c in order if c not in spare]])[0]
-        return int(level_ranks(term.groups, self.q @ basis).sum())
+    def is_between(self, term: RandomTerm, fixed: Term) -> bool:
+        """Whether a fixed term is constant within each of a random term's levels."""
+        values = np.array([self.design.column(column) for column in fixed.columns])
+        return term.groups.is_constant(values.T)
+
+    def spans_levels(self, term: RandomTerm, fit: NestedFit) -> bool:
+        """Whether a fit's fixed columns span all of a random term's."""
+        basis = self.q @ np.linalg.qr(self.coordinates[:, fit.order[:-1]])[0]
+        own = self.slopes(term).values
+        explained = np.square(level_products(term.groups, basis, own)).sum()
+        return bool(explained > (1 - 1e-9) * np.square(own).sum())

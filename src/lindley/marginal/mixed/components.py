@@ -16,6 +16,7 @@ from lindley.marginal.mixed.columns import Slopes
 from lindley.marginal.mixed.estimates import AtLevels, estimates_at
 from lindley.marginal.mixed.marginal import MixedMarginal
 from lindley.marginal.posterior import Posterior
+from lindley.marginal.variances import MOST_ON_LATTICE
 from lindley.marginal.variances.peak import find_peak
 from lindley.marginal.variances.sobol import Proposal, sampled
 from lindley.parallel import spans
@@ -34,7 +35,7 @@ def spreads(marginal: MixedMarginal, model: Model, level: float) -> list[tuple[s
     likelihood, fit = problem.likelihood, problem.fit
     count = _FEW_DRAWS if likelihood.kernel.work > _COSTLY else _DRAWS
     draws = found.integral
-    if len(draws.nodes) < count and len(found.mode) or len(found.mode) in (1, 2, 3):
+    if len(found.mode) <= MOST_ON_LATTICE:
         proposal = Proposal.through(found.log_f, find_peak(found.log_f, found.mode), True)
         draws = sampled(found.log_f, proposal, 0.0, count, count)
     chosen, weight = student.thinned(draws.weights, count)

@@ -6,12 +6,14 @@ the law of g changes: it is that of the test's effective numbers of rows and col
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array, NoAnswer
-from lindley.design import Design, Model
+from lindley.design import Model, RandomTerm
 from lindley.linear.nested import NestedFit
 from lindley.marginal import student
 from lindley.marginal.g_prior import GPriorMarginal, other_priors
@@ -23,13 +25,12 @@ from lindley.marginal.mixed.sums import TooLarge
 from lindley.marginal.targets import Targets
 from lindley.priors import BIC, AtSizes, Prior
 from lindley.smooth.convergence import allowed_error, gain_per_error
-from lindley.smooth.priors import SeriesPrior, SmoothPrior
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
     from lindley.marginal.posterior import Posterior
 
-_SHORTEST_SERIES = 16
+SHORTEST_SERIES = 24
 
 
 class Solved(NamedTuple):
@@ -40,76 +41,43 @@ class Solved(NamedTuple):
     found: Integrated
 
 
-class MixedMarginal:
-    """A `SmoothMarginal`. Its models' random terms need not be the base's, as they are proper."""
+class Settled(NamedTuple):
+    """A model's evidence against the base, at the `length` of series that it needs."""
 
-    def __init__(self, columns: Columns, base: Model, prior: Prior) -> None:
+    log_bf: float
+    error: float
+    length: int
+
+
+class MixedMarginal:
+    """A `SmoothMarginal`, in which every model also has the random terms `added`.
+
+    A model's random terms need not include the base's, as their priors are proper.
+    """
+
+    def __init__(
+        self, columns: Columns, base: Model, prior: Prior, added: Sequence[RandomTerm] = ()
+    ) -> None:
         if isinstance(prior, BIC):
             raise ValueError("prior='bic' does not go with random terms; use 'g', which is close")
-        self.columns, self.base, self.prior = columns, base, prior
+        self.columns, self.base, self.prior, self.added = columns, base, prior, added
         self.design, self.smooth = columns.design, columns.smooth
-        self.plain = GPriorMarginal(columns.design, base, prior)
-        self.series_error = 0.0
-        self._solved: dict[Model, Solved] = {}
-
-    @classmethod
-    def of(
-        cls, design: Design, base: Model, prior: Prior, smooth: SmoothPrior, scale: float | None
-    ) -> MixedMarginal:
-        """`scale` is that of an inverse gamma prior on the variances, if they are to have one."""
-        if any(model.smooths for model in design.models) and not isinstance(smooth, SeriesPrior):
-            raise ValueError("SievePrior does not go with random terms; use SeriesPrior")
-        length = smooth.n_basis if isinstance(smooth, SeriesPrior) else None
-        return cls(Columns(design, smooth, scale, length or _SHORTEST_SERIES), base, prior)
-
-    def converged(self, full: Model, null: Model) -> MixedMarginal:
-        """The same, with any infinite series long enough for these two models."""
-        if not full.smooths or not isinstance(self.smooth, SeriesPrior) or self.smooth.n_basis:
-            return self
-        marginal, before = self, self.score(full) - self.score(null)
-        while True:
-            longer = marginal.columns.with_length(2 * marginal.columns.length)
-            marginal = MixedMarginal(longer, self.base, self.prior)
-            try:
-                log_bf = marginal.score(full) - marginal.score(null)
-            except TooLarge as error:
-                raise NoAnswer(
-                    f"the smooth's series has not converged at {longer.length // 2} terms, which "
-                    "is the most beside random terms; give smooth=SeriesPrior(n_basis=...)"
-                ) from error
-            marginal.series_error = abs(log_bf - before) / gain_per_error(2, self.smooth.smoothness)
-            if marginal.series_error <= allowed_error(log_bf) / 2:
-                return marginal
-            before = log_bf
+        self._plain = GPriorMarginal(columns.design, base, prior)
+        self._solved: dict[tuple[Model, int], Solved] = {}
+        self._settled: dict[Model, Settled] = {}
 
     def least_squares(self, model: Model) -> NestedFit:
-        return self.plain.least_squares(model)
-
-    def solved(self, model: Model) -> Solved:
-        if model not in self._solved:
-            fit = self.least_squares(model)
-            problem, q = self.columns.problem(model, fit), len(fit.tested)
-            if not fit.rss:
-                raise ValueError(
-                    f"the fixed terms fit {self.design.names[-1]} exactly, which leaves nothing "
-                    "for the random ones; use fewer terms or more rows"
-                )
-            sizes = effective_sizes(problem.likelihood, q) if q else (fit.n, fit.k)
-            prior = AtSizes(self.prior, *sizes)
-            log_bf_at = LogBayesFactors(prior, fit.n, fit.k, fit.k_null) if q else None
-            self._solved[model] = Solved(problem, prior, problem.likelihood.integrate(q, log_bf_at))
-        return self._solved[model]
+        return self._plain.least_squares(model)
 
     def score(self, model: Model) -> float:
-        own, base = (self.solved(each).found.integral for each in (model, self.base))
-        return own.log_total - base.log_total
+        return 0.0 if model is self.base else self._settle(model).log_bf
 
     def error(self, model: Model) -> float:
         """An estimated bound on the error of `score`."""
-        if model is self.base:
-            return 0.0
-        own, base = (self.solved(each).found.integral for each in (model, self.base))
-        return float(np.hypot(own.error, base.error)) + self.series_error
+        return 0.0 if model is self.base else self._settle(model).error
+
+    def solved(self, model: Model) -> Solved:
+        return self._solve(model, self._settle(model).length)
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         problem, _, found = self.solved(model)
@@ -136,17 +104,54 @@ class MixedMarginal:
     def alternatives(self) -> dict[str, Marginal]:
         others: dict[str, Marginal] = {}
         if any(self.least_squares(model).tested for model in self.design.models):
+            of_base = {key: own for key, own in self._solved.items() if key[0] is self.base}
             for prior in other_priors(self.prior):
                 if not isinstance(prior, BIC):
-                    others[str(prior)] = other = MixedMarginal(self.columns, self.base, prior)
-                    other._solved[self.base] = self.solved(self.base)
+                    other = MixedMarginal(self.columns, self.base, prior, self.added)
+                    other._solved, others[str(prior)] = dict(of_base), other
         for scale in (None, 0.5, 1.0):
             columns = self.columns.with_scale(scale)
-            others[columns.prior_in_words()] = MixedMarginal(columns, self.base, self.prior)
+            others[columns.in_words()] = MixedMarginal(columns, self.base, self.prior, self.added)
         return others
 
     def series_length(self, model: Model) -> tuple[int, Array | None]:
-        return self.columns.length, None
+        return self._settle(model).length, None
+
+    def _settle(self, model: Model) -> Settled:
+        """Double any infinite series until that makes too little difference."""
+        if model in self._settled:
+            return self._settled[model]
+        found = self._against_base(model, self.smooth.n_basis or SHORTEST_SERIES)
+        while model.smooths and not self.smooth.n_basis:
+            try:
+                before, found = found, self._against_base(model, 2 * found.length)
+            except TooLarge as error:
+                raise NoAnswer(
+                    f"the smooth's series has not converged at {found.length} terms, which is the "
+                    "most beside random terms; give smooth=SeriesPrior(n_basis=...)"
+                ) from error
+            left = abs(found.log_bf - before.log_bf) / gain_per_error(2, self.smooth.smoothness)
+            if left <= allowed_error(found.log_bf) / 2:
+                found = found._replace(error=found.error + left)
+                break
+        self._settled[model] = found
+        return found
+
+    def _against_base(self, model: Model, length: int) -> Settled:
+        own, base = (self._solve(each, length).found.integral for each in (model, self.base))
+        return Settled(own.log_total - base.log_total, math.hypot(own.error, base.error), length)
+
+    def _solve(self, model: Model, length: int) -> Solved:
+        key = model, length if model.smooths else 0
+        if key not in self._solved:
+            fit = self.least_squares(model)
+            problem = self.columns.problem([*model.random, *self.added], model.smooths, fit, length)
+            q = len(fit.tested)
+            sizes = effective_sizes(problem.likelihood, q) if q else (fit.n, fit.k)
+            prior = AtSizes(self.prior, *sizes)
+            log_bf_at = LogBayesFactors(prior, fit.n, fit.k, fit.k_null) if q else None
+            self._solved[key] = Solved(problem, prior, problem.likelihood.integrate(q, log_bf_at))
+        return self._solved[key]
 
     def _at(
         self, model: Model, targets: Targets, nodes: Array, units: Array, weight: Array
