@@ -35,6 +35,8 @@ kernels = {
   'groups': [],
   'kalman': [],
   'series': [],
+  'splines': [],
+  'profiles': reordered_sums,
   'variances': [],
   'distances': [],
   'kolmogorov': [],

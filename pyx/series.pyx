@@ -137,6 +137,34 @@ cdef dispatched _cubic(const double* x, Py_ssize_t rows, const double* knots, Py
         first += count
 
 
+cdef inline double _end_slope(double near, double far, double width, double next_width) noexcept:
+    """That of the parabola through three points at one end, unless it would not be monotone."""
+    return max(((2 * width + next_width) * near - width * far) / (width + next_width), 0.0)
+
+
+def rising_cubic(const double[::1] x, const double[::1] y, double[:, ::1] c):
+    """Fill c with the monotone cubic of Fritsch and Butland through points that rise in x and y."""
+    cdef Py_ssize_t i, pieces = x.shape[0] - 1, last = pieces - 1
+    cdef double before, after, slope, bend
+    if y.shape[0] != x.shape[0] or c.shape[0] != 4 or not 0 < pieces == c.shape[1]:
+        raise ValueError("y must be as long as x, and c must have shape (4, len(x) - 1)")
+    # Until the last loop, rows 0 and 1 hold each piece's width and its chord's slope.
+    for i in range(pieces):
+        c[0, i] = x[i + 1] - x[i]
+        c[1, i] = (y[i + 1] - y[i]) / c[0, i]
+    c[2, 0] = slope = c[1, 0]
+    if pieces > 1:
+        c[2, 0] = _end_slope(c[1, 0], c[1, 1], c[0, 0], c[0, 1])
+        slope = _end_slope(c[1, last], c[1, last - 1], c[0, last], c[0, last - 1])
+    for i in range(1, pieces):
+        before, after = 2 * c[0, i] + c[0, i - 1], c[0, i] + 2 * c[0, i - 1]
+        c[2, i] = (before + after) / (before / c[1, i - 1] + after / c[1, i])
+    for i in range(last, -1, -1):
+        bend = (c[2, i] + slope - 2 * c[1, i]) / c[0, i]
+        c[1, i] = (c[1, i] - c[2, i]) / c[0, i] - bend
+        c[0, i], c[3, i], slope = bend / c[0, i], y[i], c[2, i]
+
+
 def cubic(const double[::1] x, const double[::1] knots, const double[:, ::1] c, double[::1] out):
     """Fill out with a piecewise cubic in SciPy's layout, clipped to [0, 1]."""
     if out.shape[0] != x.shape[0] or c.shape[0] != 4 or not 0 < c.shape[1] == knots.shape[0] - 1:

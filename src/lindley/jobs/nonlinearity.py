@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -73,99 +73,145 @@ def nonlinearity(
     linear_terms = [term for term in design.models[0].terms if term.smooth is None]
     full = Model([*linear_terms, *filter(None, smooths.values())])
     fit = fit_nested(design.root, [], full.columns, design.outcome, design.names)
-    lines, curves = {}, {}
-    for term, own_smooth in smooths.items():
-        straight = full.without([own_smooth] if own_smooth else [])
-        absent = straight.without([term, *_built_on(term, full, smooths)])
-        lines[term.name] = _Test(AdditiveMarginal(design, absent, law, series), straight)
-        if own_smooth is not None:
-            curves[term.name] = _Test(AdditiveMarginal(design, straight, law, series), full)
-    as_iid = shapes = _Shapes.of(lines, curves, progress)
-    choice = _common_noise(design, curves, as_iid)
+    whole = AdditiveMarginal(design, Model(linear_terms), law, series)
+    terms = [_ShapeTests.of(term, full, smooths) for term in smooths]
+    as_iid = shapes = _Shapes.of(whole, full, terms, progress)
+    choice = _common_noise(whole, full, terms, as_iid)
     found = [PLAIN if choice is None else choice.noise]
     if choice is not None and choice.adapt is not None:
-        lines, curves = (
-            {name: _Test(choice.adapt(plain), model) for name, (plain, model) in own.items()}
-            for own in (lines, curves)
-        )
-    for name, (plain, model) in as_iid.answered(lines, of_lines=True).items():
+        shapes = _Shapes.of(whole, full, terms, progress, choice.adapt)
+    for place, own in enumerate(terms):
         # A test that has no smooth in it is decided by itself, as in compare.
-        if not model.smooths and found[0].kind != "serial":
-            linear = GPriorMarginal(design, plain.base, law)
-            own = choose_noise(design, linear, model, plain.base)
-            lines[name] = _Test(own.marginal, model)
-            found.append(own.noise)
+        if not own.straight.smooths and found[0].kind != "serial" and as_iid.is_known(place, 0):
+            linear = GPriorMarginal(design, own.absent, law)
+            noise_of_line = choose_noise(design, linear, own.straight, own.absent)
+            shapes = shapes.with_line(place, noise_of_line.marginal.score(own.straight))
+            found.append(noise_of_line.noise)
     used = next((own for own in found if own.kind != "iid"), PLAIN)
-    if used is not PLAIN:
-        shapes = _Shapes.of(lines, curves, progress)
-    case = diagnostics.Case(design, law, fit, has_curves=bool(curves))
+    case = diagnostics.Case(design, law, fit, has_curves=bool(full.smooths))
     return Nonlinearity(
         formula=design.models[0].text,
-        terms=np.array(list(lines), dtype=object),
-        log_bf_linear=shapes.linear,
-        log_bf_curved=shapes.curved,
-        probabilities=_probabilities(shapes.linear, shapes.curved),
-        status=shapes.status,
+        terms=np.array([term.name for term in smooths], dtype=object),
+        log_bf_linear=shapes.log_bfs[:, 0],
+        log_bf_curved=shapes.log_bfs[:, 1],
+        log_bf10_error=shapes.errors.max(axis=1),
+        probabilities=_probabilities(*shapes.log_bfs.T),
+        status=np.array([curve if line == "ok" else line for line, curve in shapes.status], object),
         noise=used.kind,
-        log_bf_linear_iid=as_iid.linear,
-        log_bf_curved_iid=as_iid.curved,
+        log_bf_linear_iid=as_iid.log_bfs[:, 0],
+        log_bf_curved_iid=as_iid.log_bfs[:, 1],
         n=design.root.n,
         n_dropped=design.root.n_dropped,
         prior=law,
         smooth=series,
         cautions=(*(choice.cautions if choice else ()), *diagnostics.cautions(case)),
         _noise=used,
-        _curvature={
-            name: (cast("SmoothMarginal", marginal), model)
-            for name, (marginal, model) in shapes.answered(curves).items()
+        _model=full,
+        _curves={
+            own.name: (cast("SmoothMarginal", shapes.marginals[place]), own.smooth)
+            for place, own in enumerate(terms)
+            if own.smooth is not None and shapes.is_known(place, 1)
         },
     )
 
 
-class _Test(NamedTuple):
-    """A model against the base of a marginal."""
+class _ShapeTests(NamedTuple):
+    """A term's models: its line is `straight` against `absent`, and its curve the full one's."""
 
-    marginal: Marginal
-    model: Model
+    name: str
+    smooth: SmoothTerm | None
+    straight: Model
+    absent: Model
+
+    @classmethod
+    def of(cls, term: Term, full: Model, smooths: dict[Term, Term | None]) -> _ShapeTests:
+        own = smooths[term]
+        straight = full.without([own] if own else [])
+        absent = straight.without([term, *_built_on(term, full, smooths)])
+        return cls(term.name, own and own.smooth, straight, absent)
 
 
 class _Shapes(NamedTuple):
-    """For each of the `terms`, its two log Bayes factors and its status."""
+    """Arrays (terms, 2) for the tests of lines and curves, and each term's marginal for its curve."""
 
-    terms: list[str]
-    linear: Array
-    curved: Array
+    log_bfs: Array
+    errors: Array
     status: Array
+    marginals: list[Marginal]
 
     @classmethod
-    def of(cls, lines: dict[str, _Test], curves: dict[str, _Test], progress: bool) -> _Shapes:
-        rows = []
-        for name in with_progress(lines, len(lines), "terms", progress):
-            linear, status = _evidence(*lines[name])
-            curved, curve_status = _evidence(*curves[name]) if name in curves else (-math.inf, "ok")
-            rows.append((linear, curved, curve_status if status == "ok" else status))
-        columns = (np.array(own, kind) for own, kind in zip(zip(*rows), (float, float, object)))
-        return cls(list(lines), *columns)
+    def of(
+        cls,
+        plain: AdditiveMarginal,
+        full: Model,
+        terms: list[_ShapeTests],
+        progress: bool,
+        adapt: Callable[[AdditiveMarginal], Marginal] = lambda marginal: marginal,
+    ) -> _Shapes:
+        """`adapt` gives an iid marginal the noise that the tests are to have."""
+        whole, count = adapt(plain), len(terms)
+        status = np.array([["", "" if own.smooth else "ok"] for own in terms], object)
+        shapes = cls(np.full((count, 2), -math.inf), np.zeros((count, 2)), status, [whole] * count)
+        if isinstance(whole, AdditiveMarginal) and full.smooths and whole.least_squares(full).rss:
+            shapes._weigh_together(whole, full, terms)
+        left = np.argwhere(shapes.status == "").tolist()
+        for place, is_curve in with_progress(left, len(left), "tests", progress and bool(left)):
+            own = terms[place]
+            model, base = (full, own.straight) if is_curve else (own.straight, own.absent)
+            marginal = adapt(plain.against(base))
+            answer = _evidence(marginal, model)
+            shapes.log_bfs[place, is_curve], shapes.errors[place, is_curve] = answer[:2]
+            shapes.status[place, is_curve] = answer[2]
+            if is_curve:
+                shapes.marginals[place] = marginal
+        return shapes
 
-    def answered(self, tests: dict[str, _Test], of_lines: bool = False) -> dict[str, _Test]:
-        values = dict(zip(self.terms, self.linear if of_lines else self.curved))
-        return {name: test for name, test in tests.items() if not math.isnan(values[name])}
+    def _weigh_together(self, whole: AdditiveMarginal, full: Model, terms: list[_ShapeTests]) -> None:
+        design, fits = whole.design, []
+        for own in terms:
+            added = own.straight.columns_beyond(own.absent)
+            fits.append(fit_nested(design.root, own.absent.columns, added, design.outcome, design.names))
+        is_test = np.array([[True, own.smooth is not None] for own in terms])
+        try:
+            answers = whole.shapes(full, [(own.smooth, fit) for own, fit in zip(terms, fits)])
+        except NoAnswer as error:
+            # The lines are left to be tested one by one, as each lacks its own curve.
+            self.log_bfs[is_test[:, 1], 1], self.status[is_test[:, 1], 1] = math.nan, error.status
+            return
+        self.log_bfs[is_test], self.errors[is_test], self.status[is_test] = answers
+        for place, (own, fit) in enumerate(zip(terms, fits)):
+            if not fit.tested:
+                self.status[place, 0] = ""
+            for is_curve, base in enumerate((own.absent, own.straight)):
+                self.log_bfs[place, is_curve] = whole.fair_to(base, self.log_bfs[place, is_curve])
+
+    def is_known(self, place: int, is_curve: int) -> bool:
+        return not math.isnan(self.log_bfs[place, is_curve])
+
+    def with_line(self, place: int, log_bf: float) -> _Shapes:
+        log_bfs = self.log_bfs.copy()
+        log_bfs[place, 0] = log_bf
+        return self._replace(log_bfs=log_bfs)
 
 
-def _common_noise(design: Design, curves: dict[str, _Test], as_iid: _Shapes) -> Choice | None:
-    """The noise that one term's test has, which then serves for them all.
+def _common_noise(
+    whole: AdditiveMarginal, full: Model, terms: list[_ShapeTests], as_iid: _Shapes
+) -> Choice | None:
+    """The noise that the full model has, which then serves for every test.
 
-    That term is the time, if there is one, and otherwise the one that is most strongly curved.
+    In time, that is judged on one term's test: the time's own, or else the strongest curve's.
     """
+    design, marginal = whole.design, whole
     assert design.rows is not None
-    time, answered = design.rows.time, as_iid.answered(curves).values()
-    test = max(answered, key=lambda test: test.marginal.score(test.model), default=None)
-    if time is not None:
-        test = curves.get(time.name, test or next(iter(curves.values()), None))
-    if test is None:
+    curved = [place for place, own in enumerate(terms) if own.smooth is not None]
+    if not curved:
         return None
+    if (time := design.rows.time) is not None:
+        strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
+        best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
+        marginal = whole.against(terms[best].straight)
     try:
-        return choose_noise(design, test.marginal, test.model, test.marginal.base)
+        return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:
         return None
 
@@ -213,17 +259,18 @@ def _built_on(term: Term, model: Model, tested_alone: Collection[Term]) -> list[
     return [other for other in products if term.powers in lower_powers(other.powers)]
 
 
-def _evidence(marginal: Marginal, model: Model) -> tuple[float, str]:
-    """A model's log Bayes factor against the marginal's base and "ok", or else NaN and why."""
+def _evidence(marginal: Marginal, model: Model) -> tuple[float, float, str]:
+    """A model's log Bayes factor against the marginal's base, its error and "ok"; or NaN and why."""
     design, base = marginal.design, marginal.base
     if not outside(design.root, base.columns, [design.outcome]):
-        return math.nan, "the other terms fit exactly"
+        return math.nan, math.nan, "the other terms fit exactly"
     if len(model.smooths) == len(base.smooths) and not marginal.least_squares(model).tested:
-        return math.nan, nesting.why_redundant(design, base.columns, model.columns_beyond(base))
+        added = model.columns_beyond(base)
+        return math.nan, math.nan, nesting.why_redundant(design, base.columns, added)
     try:
-        return marginal.score(model), "ok"
+        return marginal.score(model), getattr(marginal, "error", lambda _: 0.0)(model), "ok"
     except NoAnswer as error:
-        return math.nan, error.status
+        return math.nan, math.nan, error.status
 
 
 def _probabilities(log_bf_linear: Array, log_bf_curved: Array) -> Array:

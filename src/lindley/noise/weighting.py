@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -78,28 +77,31 @@ class WeightedMarginal(AdditiveMarginal):
     ) -> None:
         super().__init__(weighting.design, base, prior, smooth, weighting.stretch)
         self.weighting = weighting
+        self._gains: dict[Model, float] = {}
 
-    def score(self, model: Model) -> float:
-        value = super().score(model)
-        return value if value <= 0 else max(value - self._gain_of_base, 0.0)
+    def fair_to(self, base: Model, log_bf10: float) -> float:
+        if not log_bf10 > 0:
+            return log_bf10
+        if base not in self._gains:
+            self._gains[base] = self._gain_of(base)
+        return max(log_bf10 - self._gains[base], 0.0)
 
     def alternatives(self) -> dict[str, Marginal]:
         others = cast("dict[str, AdditiveMarginal]", super().alternatives())
         return {label: self.weighting.applied_to(other) for label, other in others.items()}
 
-    @cached_property
-    def _gain_of_base(self) -> float:
-        """How much the base's log marginal rises as the weights are refitted to its residuals."""
-        straight = Model([term for term in self.base.terms if term.smooth is None])
+    def _gain_of(self, base: Model) -> float:
+        """How much a base's log marginal rises as the weights are refitted to its residuals."""
+        straight = Model([term for term in base.terms if term.smooth is None])
         weighting, values = self.weighting, []
         for refit in range(_REFITS + 2):
             design, stretch = weighting.design, weighting.stretch
             marginal = AdditiveMarginal(design, straight, self.prior, self.smooth, stretch)
             log_prior = -weighting.function.beta @ weighting.function.beta / 2
-            values.append(_log_marginal(marginal) + marginal.score(self.base) + log_prior)
+            values.append(_log_marginal(marginal) + marginal.rough_score(base) + log_prior)
             if refit > _REFITS or (refit and values[-1] < values[-2] + 0.1):
                 break
-            weighting = weighting.refitted(marginal, self.base)
+            weighting = weighting.refitted(marginal, base)
         return float(max(values) - values[0])
 
 
@@ -152,7 +154,7 @@ def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
     assert design.rows is not None
     if model.smooths:
         effects = marginal.effects(model)
-        residuals = np.concatenate([effects.residuals(span) for span in effects.problem.chunks(64)])
+        residuals = effects.residuals(slice(None))
         leverages = effects.leverages()
     else:
         whole = Projector.of(design.root, marginal.least_squares(model)).whole(design.rows)

@@ -17,6 +17,7 @@ from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.results.smooth_comparison import Curve
 from lindley.smooth.priors import SmoothPrior
+from lindley.smooth.terms import SmoothTerm
 from lindley.words import shortened
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class Nonlinearity(TableResult):
         The evidence for a line against no effect.
     log_bf_curved : ndarray
         The evidence for a curve against a line; -inf for a term that has two values.
+    log_bf10_error : ndarray
+        An estimated bound on the numerical error of each term's two log Bayes factors.
     probabilities : ndarray, shape (terms, 3)
         Of absent, linear and curved, from a third each beforehand.
     status : ndarray of str
@@ -50,6 +53,7 @@ class Nonlinearity(TableResult):
     terms: Array
     log_bf_linear: Array
     log_bf_curved: Array
+    log_bf10_error: Array
     probabilities: Array
     status: Array
     noise: str
@@ -61,22 +65,22 @@ class Nonlinearity(TableResult):
     smooth: SmoothPrior
     cautions: tuple[str, ...]
     _noise: Noise
-    # For each term that can be curved, the marginal and the model in which it is.
-    _curvature: dict[str, tuple[SmoothMarginal, Model]]
+    _model: Model
+    # For each term that can be curved, a marginal of that model and the term's smooth.
+    _curves: dict[str, tuple[SmoothMarginal, SmoothTerm]]
 
     def curve(self, term: str, at: ArrayLike | None = None, level: float = 0.95) -> Curve:
         """The posterior of one term's effect, given that it may be curved."""
-        if term not in self._curvature:
-            known = shortened([repr(name) for name in self._curvature]) or "none"
+        if term not in self._curves:
+            known = shortened([repr(name) for name in self._curves]) or "none"
             raise ValueError(f"{term!r} is not a term that can be curved; those are {known}")
-        marginal, model = self._curvature[term]
-        tested = next(smooth for smooth in model.smooths if smooth not in marginal.base.smooths)
-        return Curve.of(marginal, model, tested, at, level, self.cautions)
+        marginal, smooth = self._curves[term]
+        return Curve.of(marginal, self._model, smooth, at, level, self.cautions)
 
     def plot(self, ax: Axes | Array | None = None) -> Array:
         """A panel for each term that can be curved. `ax` may be a sequence of as many axes."""
-        panels = smooth_plots.panels(ax, len(self._curvature))
-        for panel, name in zip(panels, self._curvature):
+        panels = smooth_plots.panels(ax, len(self._curves))
+        for panel, name in zip(panels, self._curves):
             chances = self.probabilities[list(self.terms).index(name)]
             self.curve(name).plot(panel)
             if not np.isnan(chances).any():

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from lindley._kernels import splines
 from lindley.checks import Array
 from lindley.parallel import spans
 from lindley.smooth.bases import Cosine, Haar, Legendre, Pieces, as_basis, cell_sums
-from lindley.smooth.priors import SmoothPrior
+from lindley.smooth.priors import SmoothPrior, fixed_length
 from lindley.smooth.terms import SmoothTerm
 
 # An eigendecomposition of this order takes several seconds.
@@ -20,11 +22,15 @@ MOST_COLUMNS = 4096
 MOST_VALUES = 1 << 25
 
 
+def orthant_volume(inputs: int) -> float:
+    """That of the part of the unit ball in which no coordinate is negative."""
+    return math.pi ** (inputs / 2) / math.gamma(inputs / 2 + 1) / 2**inputs
+
+
 def column_count(term: SmoothTerm, length: int) -> float:
     """At least as many columns as a series of this length has."""
     q = len(term.u)
-    ball = math.pi ** (q / 2) / math.gamma(q / 2 + 1) / 2**q
-    return length if q == 1 else ball * (length + 0.8 * math.sqrt(q)) ** q
+    return length if q == 1 else orthant_volume(q) * (length + 0.8 * math.sqrt(q)) ** q
 
 
 def expand(
@@ -34,7 +40,7 @@ def expand(
     count = column_count(term, length)
     # In closed form, a column per point is exact, and worth having at a few times the width.
     closed = infinite and len(term.u) == 1 and isinstance(as_basis(prior.basis), Cosine | Haar)
-    if closed and term.n_distinct <= min(2 * length if length > 64 else 64, MOST_COLUMNS):
+    if closed and term.n_distinct <= min(2 * length if length > 64 else length, MOST_COLUMNS):
         return Collapsed(Truncated(term, prior, 1), infinite, closed)
     if collapsible and count > term.n_distinct:
         points = len(term.distinct[0][0])
@@ -44,28 +50,57 @@ def expand(
     return Truncated(term, prior, length) if count <= MOST_COLUMNS else None
 
 
+@lru_cache(maxsize=8)
+def cosines_as_splines(cells: int, length: int) -> Array:
+    """The coefficients (splines, length) of the cubic splines that meet the cosines on a grid.
+
+    With two cells or more to a term, that changes the last term by 1% and the k-th by less than
+    (k / cells)⁴, which is far less than stopping the series does.
+    """
+    # At a knot the three B-splines are 1/6, 2/3 and 1/6, which scales a wave by (2 + cos ω) / 3.
+    turns = np.pi / cells * np.arange(1, length + 1)
+    waves = math.sqrt(2) * np.cos(np.arange(-1, cells + 2)[:, None] * turns)
+    return waves * (3 / (2 + np.cos(turns)))
+
+
+@lru_cache(maxsize=64)
+def _multi_indices(length: int, inputs: int) -> tuple[Array, Array]:
+    """Each k with 0 < ‖k‖ ≤ length as a column, in the order of ‖k‖; and those radii."""
+    indices = np.indices((length + 1,) * inputs).reshape(inputs, -1)
+    radius = np.sqrt(np.square(indices).sum(axis=0))
+    order = np.argsort(radius, kind="stable")[1 : np.count_nonzero(radius <= length)]
+    return indices[:, order], radius[order]
+
+
 class Truncated:
     """A column for each multi-index k with 0 < ‖k‖ ≤ length, in the order of ‖k‖."""
 
     def __init__(self, term: SmoothTerm, prior: SmoothPrior, length: int) -> None:
         self.term, self.length, self.basis = term, length, as_basis(prior.basis)
         self.smoothness, q = prior.smoothness, len(term.u)
-        indices = np.indices((length + 1,) * q).reshape(q, -1)
-        radius = np.sqrt(np.square(indices).sum(axis=0))
-        order = np.argsort(radius, kind="stable")[1 : np.count_nonzero(radius <= length)]
-        self.indices, self.radius = indices[:, order], radius[order]
+        # Whether cubic splines may stand in for the columns: see `cosines_as_splines`.
+        self.is_like_splines = q == 1 and isinstance(self.basis, Cosine) and not fixed_length(prior)
+        self.is_like_splines &= length <= 512
+        self.indices, self.radius = _multi_indices(length, q)
         frequencies = np.r_[0.0, self.basis.frequencies(length)][self.indices]
         self.sd = np.square(frequencies).sum(axis=0) ** (-(prior.smoothness + q / 2) / 2)
-        self.width = len(self.sd)
+        self.width, self.is_whole, self.last_variance = len(self.sd), False, self.sd[-1] ** 2
+        # How many values `total` holds for each row.
+        self.breadth = length ** (q - 1)
+
+    def width_at(self, length: float) -> int:
+        """The number of first columns that make a shorter series."""
+        return int(np.searchsorted(self.radius, length, "right"))
 
     def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
         """The columns at some points, and the variance of what they leave out there."""
         if len(u) == 1:
             columns = self.basis.design(u[0], self.length)
             return np.multiply(columns, self.sd, out=columns), 0.0
-        product = self.sd[:, None]
-        for values, indices in zip(u, self.indices):
-            product = product * self._with_constant(values, self.length)[indices]
+        product = self._with_constant(u[0], self.length)[self.indices[0]]
+        product *= self.sd[:, None]
+        for values, indices in zip(u[1:], self.indices[1:]):
+            product *= self._with_constant(values, self.length)[indices]
         return product.T, 0.0
 
     def rows(self, span: slice) -> Array:
@@ -73,7 +108,10 @@ class Truncated:
 
     def total(self, span: slice, coefficients: Array) -> Array:
         if len(self.term.u) == 1:
-            return self.basis.total(self.term.u[0][span], coefficients * self.sd)
+            u = self.term.u[0][span]
+            if self.is_like_splines and len(u) > 16 * self.length:
+                return splines.total(u, cosines_as_splines(4 * self.length, self.length) @ (coefficients * self.sd))
+            return self.basis.total(u, coefficients * self.sd)
         grid = np.zeros((self.length + 1,) * len(self.indices))
         grid[tuple(self.indices)] = coefficients * self.sd
         first, *others = (self._with_constant(u[span], self.length) for u in self.term.u)
@@ -85,32 +123,32 @@ class Truncated:
     def surface_sums(
         self, pieces: Iterable[tuple[slice, Array]], width: int
     ) -> tuple[Array, Array]:
-        """`Basis.sums` for a cosine surface in two inputs, without laying out its columns."""
+        """For a cosine surface, the sums of weight ξ_a ξ_b to twice the length, and of values ξ_a ξ_b."""
         size = self.length + 1
         sums, cross = np.zeros((2 * size - 1,) * 2), np.zeros((width, size, size))
         for span, values in pieces:
             left, right = (self._with_constant(u[span], 2 * self.length) for u in self.term.u)
             sums += (left * values[0]) @ right.T
-            cross += (left[:size] * values[:, None]) @ right[:size].T
+            for own, row in zip(cross[1:], values[1:]):
+                own += (left[:size] * row) @ right[:size].T
+        cross[0] = sums[:size, :size]
+        return sums, cross
+
+    def surface_products(self, sums: Array, cross: Array) -> tuple[Array, Array]:
+        """`Basis.sums` for its columns, from the `surface_sums` of a surface at least as long."""
         # ξ_a ξ_b is a multiple of ξ_|a - b| plus one of ξ_(a + b), in each input.
-        norm = np.where(np.arange(2 * size - 1), math.sqrt(2), 1.0)
-        sums /= np.outer(norm, norm)
-        k = np.arange(size)
-        pairs, scale = (np.abs(k[:, None] - k), k[:, None] + k), np.outer(norm[k], norm[k]) / 2
-        for _ in range(2):
-            sums = np.moveaxis((sums[pairs[0]] + sums[pairs[1]]), (0, 1), (-2, -1)) * scale
-        a, b = self.indices
-        gram = sums[a[:, None], a, b[:, None], b] * np.outer(self.sd, self.sd)
-        return gram, (cross[:, a, b] * self.sd).T
+        norm = np.where(np.arange(len(sums)), math.sqrt(2), 1.0)
+        sums = sums / np.outer(norm, norm)
+        k, (a, b) = np.arange(self.length + 1), self.indices
+        by_first = sums[np.abs(k[:, None] - k)] + sums[k[:, None] + k]
+        rows = (a[:, None] * len(k) + a) * len(sums)
+        gram = by_first.take(rows + np.abs(b[:, None] - b)) + by_first.take(rows + (b[:, None] + b))
+        scale = self.sd * norm[a] * norm[b] / 2
+        return gram * scale * scale[:, None], (cross[:, a, b] * self.sd).T
 
     def _with_constant(self, u: Array, length: int) -> Array:
         """A row for each of ξ_0 = 1, ξ_1 and so on."""
         return np.vstack([np.ones(len(u)), self.basis.design(u, length).T])
-
-    def tail_square(self) -> float:
-        """The sum of the squared variances beyond the last column, from the last octave's."""
-        ratio = 2 ** (4 * self.smoothness + len(self.term.u))
-        return float(np.sum(self.sd[self.radius > self.length / 2] ** 4)) / (ratio - 1)
 
 
 class Collapsed:
@@ -126,7 +164,12 @@ class Collapsed:
         self.points, self.cells = self.term.distinct
         root, self.pivots = gram_root(self._covariance(self.points, self.points)[0])
         self.table, self.width = root.T, len(root)
-        self.radius = np.zeros(self.width)
+        self.radius, self.is_whole, self.breadth = np.zeros(self.width), closed, 1
+        self.last_variance = series.last_variance
+
+    def width_at(self, length: float) -> int:
+        """None of its columns make a shorter series."""
+        return 0
 
     def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
         covariance, variance = self._covariance(u, [values[self.pivots] for values in self.points])
@@ -157,8 +200,12 @@ class Collapsed:
         for values in u if self.infinite and isinstance(series.basis, Legendre) else ():
             ratio[(values == 0) | (values > 1 - 1e-14)] = 4.0**smoothness / 2
         tail = np.einsum("ij,ij->i", octave, octave) / (ratio - 1) * self.infinite
-        same = np.all([a[:, None] == b for a, b in zip(u, v)], axis=0)
-        covariance = columns @ (columns if u is v else series.at(v)[0]).T + same * tail[:, None]
+        if u is v:
+            covariance = columns @ columns.T
+            np.einsum("ii->i", covariance)[:] += tail
+        else:
+            same = np.all([a[:, None] == b for a, b in zip(u, v)], axis=0)
+            covariance = columns @ series.at(v)[0].T + same * tail[:, None]
         return covariance, np.einsum("ij,ij->i", columns, columns) + tail
 
 

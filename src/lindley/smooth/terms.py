@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.interpolate import PchipInterpolator
 
 from lindley._kernels import series as kernel
 from lindley.checks import Array, finite_array
@@ -44,11 +43,14 @@ class Position:
         left = ordered[below.astype(np.intp)].astype(np.float64)
         right = ordered[np.minimum(below + 1, len(ordered) - 1).astype(np.intp)]
         quantiles = ((left - origin) + (right - left) * fraction) / (high - low)
-        starts = np.flatnonzero(np.r_[True, np.diff(quantiles) > 1e-80])
-        knots = quantiles[starts]
-        levels = np.add.reduceat(_LEVELS, starts) / np.diff(starts, append=len(_LEVELS))
+        knots, levels = quantiles, _LEVELS
+        if not (is_new := quantiles[1:] - quantiles[:-1] > 1e-80).all():
+            starts = np.flatnonzero(np.r_[True, is_new])
+            knots = quantiles[starts]
+            levels = np.add.reduceat(_LEVELS, starts) / np.diff(starts, append=len(_LEVELS))
         blend = (knots - knots[0] + (levels - levels[0]) / (levels[-1] - levels[0])) / 2
-        cubics = np.ascontiguousarray(PchipInterpolator(knots, blend).c)
+        cubics = np.empty((4, len(knots) - 1))
+        kernel.rising_cubic(knots, blend, cubics)
         return cls(name, low, high, origin, high - low, knots, cubics)
 
     def __call__(self, x: Array) -> Array:

@@ -11,7 +11,8 @@ from scipy.linalg import lapack
 
 from lindley.checks import Array
 from lindley.linear.root import CONSTANT
-from lindley.marginal.additive.evidence import Evidence, Ridge
+from lindley.marginal.additive.evidence import Evidence
+from lindley.marginal.additive.ridge import Ridge, remaining_roots
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
@@ -45,40 +46,55 @@ class Effects:
     """A mixture over the nodes of g and, for a sieve, over K."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.model, self.integral = evidence, evidence.model, evidence.full
+        self.evidence, self.model = evidence, evidence.model
         self.problem, self.projection = self.model.problem, self.model.projection
         self.edges = np.cumsum([0, *(part.width for part in self.model.expansions)])
 
     @cached_property
     def _ridge(self) -> Ridge:
-        return self.model.ridge(self.model.by_radius)
+        ridge = self.model.ridge
+        is_sorted = (np.diff(self.model.radius) >= 0).all()
+        return ridge if is_sorted else ridge.take(self.model.by_radius)
+
+    def _root(self, node: Array) -> Array:
+        """That of the orthonormal kept columns, the smooth ones with their prior, and the last."""
+        kept, rest = self.model.n_kept, self._ridge.root(node)
+        root = np.zeros((kept + len(rest),) * 2, order="F")
+        root[:kept, :kept], root[kept:, kept:] = np.eye(kept), rest
+        root[:kept, kept : kept + self.edges[-1]] = self.projection.along[:kept, self.model.by_radius]
+        return root
+
+    def _triangles(self, root: Array, stops: Array) -> Array:
+        """The roots of the tested columns and y, whitened by each number of smooth columns."""
+        kept, linear = self.model.n_kept, self.projection.linear
+        return remaining_roots(root, kept + stops, len(linear) - kept) @ linear[kept:, kept:]
 
     def _nodes(self, most: int) -> Iterator[_Node]:
-        share = np.exp(self.integral.log_share)
+        integral = self.evidence.integral
+        share = np.exp(integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
         nodes, weight = thinned(share.sum(axis=1), most)
         share = share[nodes] * (weight / share[nodes].sum(axis=1))[:, None]
         chosen, weight = thinned(share.ravel(), 8 * most)
         rows, places = np.divmod(chosen, share.shape[1])
         for row in np.unique(rows):
-            node = self.integral.nodes[nodes[row]]
-            root, stops = self._ridge.at(node), self.model.stops[places[rows == row]]
-            triangles = self.model.triangles(self._ridge.remaining(root, stops))
-            yield _Node(node, root, weight[rows == row], stops, triangles)
+            node = integral.nodes[nodes[row]]
+            root, stops = self._root(node), self.model.stops[places[rows == row]]
+            yield _Node(node, root, weight[rows == row], stops, self._triangles(root, stops))
 
-    @property
-    def _mode(self) -> tuple[Array, int]:
-        """The most probable node, and the place of its length among the stops."""
-        share = self.integral.log_share
-        node, place = np.unravel_index(np.argmax(share), share.shape)
-        return self.integral.nodes[node], int(place)
+    @cached_property
+    def _at_peak(self) -> tuple[Array, Array]:
+        """The root near the most probable node, and the most probable one of the stops."""
+        variances, stops = self.evidence.variances, self.model.stops
+        if len(stops) > 1:
+            stops = stops[[np.argmax(variances.law_of(0)[1].max(axis=0))]]
+        return self._root(variances.centre), stops
 
     @cached_property
     def point_fit(self) -> PointFit:
         fit, linear, kept = self.problem.fit, self.projection.linear, self.model.n_kept
-        node, place = self._mode
-        root, stop = self._ridge.at(node), self.model.stops[[place]]
-        triangle = self.model.triangles(self._ridge.remaining(root, stop))[0]
+        root, stop = self._at_peak
+        triangle = self._triangles(root, stop)[0]
         slopes = np.r_[-_solve(triangle[:-1, :-1], triangle[:-1, -1]), 1.0]
         # From here on, what is left of y once the tested columns are taken out.
         left, head = linear[:, kept:] @ slopes, kept + stop[0]
@@ -89,7 +105,15 @@ class Effects:
         variance = triangle[-1, -1] ** 2 / max(self.model.n - fit.k, 1)
         return PointFit(np.r_[-flat, slopes], np.split(smooth, self.edges[1:-1]), variance)
 
-    def residuals(self, span: slice) -> Array:
+    def residuals(self, span: slice | Array) -> Array:
+        return self._residuals[span]
+
+    @cached_property
+    def _residuals(self) -> Array:
+        breadth = max(part.breadth for part in self.model.expansions)
+        return np.concatenate([self._residuals_at(s) for s in self.problem.chunks(4 * breadth)])
+
+    def _residuals_at(self, span: slice) -> Array:
         fit, hidden = self.point_fit, self.projection.hidden
         left = self.problem.combined(span, fit.linear[:, None])[0]
         for part, coefficients in zip(self.model.expansions, fit.smooth):
@@ -103,8 +127,7 @@ class Effects:
         problem, kept, n = self.problem, self.model.n_kept, self.problem.fit.n
         if n * int(self.edges[-1]) ** 2 > _MOST_WORK:
             return np.zeros(n)
-        node, place = self._mode
-        root, head = self._ridge.at(node), kept + self.model.stops[place]
+        root, head = self._at_peak[0], kept + self._at_peak[1][0]
         linear = problem.orthonormal(slice(None))
         smooth = np.concatenate([part.rows(slice(None)).T for part in self.model.expansions])
         leverages = np.zeros(n)
@@ -181,14 +204,14 @@ class Effects:
         """The smooth columns at the targets, and for each g the prior variance that they omit."""
         count = targets.linear.shape[1]
         basis = np.zeros((self.edges[-1], count))
-        beyond = np.zeros((self.integral.nodes.shape[1], count))
+        beyond = np.zeros((len(self.model.expansions), count))
         for term, x in targets.inputs.items():
             place = self.problem.terms.index(term)
             own = slice(*self.edges[place : place + 2])
             u = [position(values) for position, values in zip(term.positions, x)]
             rows, omitted = self.model.expansions[place].at(u)
             basis[own] = (rows - self._means[own] if targets.centred else rows).T
-            beyond[self.model.groups[own.start]] += omitted
+            beyond[place] += omitted
         if (
             self.projection.hidden is not None
             and not targets.are_coefficients

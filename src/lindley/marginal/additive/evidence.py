@@ -1,206 +1,184 @@
-"""The Bayes factor for given smooth columns: an integral over one g for each group of terms.
-
-Let R hold a group's columns and e the outcome, with the kept columns projected out, and let
-m = n - k_null. Given g, the group multiplies the null's likelihood by
-
-    |I + g R R'|^(-1/2) (e' (I + g R R')^-1 e / e'e)^(-m/2),
-
-and tested linear columns multiply it by their own Bayes factor, after the same whitening.
-"""
+"""Tests between models that are made of one problem's columns: each a ratio of two integrals."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import lapack
 
-from lindley.checks import Array
-from lindley.marginal import lattice
-from lindley.marginal.additive.problem import Problem, Projection
+from lindley.checks import Array, NoAnswer
+from lindley.marginal.additive.expanded import Expanded
+from lindley.marginal.additive.likelihood import Likelihoods, LogLikelihood
+from lindley.marginal.additive.ridge import Ridge, Whitened
 from lindley.marginal.g_prior import log_bf_of
-from lindley.marginal.integrals import log_bfs
-from lindley.marginal.lattice import Accuracy, Integral
+from lindley.marginal.variances import MOST_ON_LATTICE, Integral
 from lindley.smooth.convergence import allowed_error
-from lindley.smooth.expansions import Expansion
-from lindley.smooth.priors import SmoothPrior, log_density_of_log_g
 
-EPS = 2.0**-52
+if TYPE_CHECKING:
+    from lindley.marginal.additive.convergence import Method
 
 
-@dataclass(eq=False)
-class Expanded:
-    """A problem whose smooth terms have become the columns of series of some `length`.
+class Variances(Protocol):
+    """The posterior of a model's variances. `centre` is a node near its peak."""
 
-    The integral has a part for each of `lengths`: that length alone, or a sieve's every K. `n` is
-    the number of rows, less any whose residuals are zero only because they repeat others.
-    """
-
-    problem: Problem
-    smooth: SmoothPrior
-    length: int
-    lengths: Array
-    expansions: Sequence[Expansion]
-    projection: Projection
-    n: int
+    centre: Array
 
     @property
-    def n_kept(self) -> int:
-        """The number of the null's linear columns, which lead the projection's rows."""
-        return len(self.problem.fit.kept)
+    def rough(self) -> float:
+        """The log marginal, well enough to judge the series' lengths by."""
 
-    @cached_property
-    def groups(self) -> Array:
-        """For each smooth column, the axis of its g. Shared terms have the first."""
-        shared = len(self.problem.shared)
-        axes = [int(shared > 0 and place >= shared) for place in range(len(self.expansions))]
-        return np.repeat(axes, [part.width for part in self.expansions])
+    def integral(self, tolerance: float) -> Integral: ...
 
-    @cached_property
-    def by_radius(self) -> Array:
-        """The smooth columns in the order in which a sieve takes them."""
-        return np.argsort(np.concatenate([part.radius for part in self.expansions]), kind="stable")
+    def law_of(self, axis: int) -> tuple[Array, Array]:
+        """Values of one log g, and the log probabilities (values, truncations) there."""
 
-    @cached_property
-    def stops(self) -> Array:
-        """How many of those columns each of the `lengths` has."""
-        radius = np.concatenate([part.radius for part in self.expansions])[self.by_radius]
-        return np.searchsorted(radius, self.lengths, "right")
+    def gain_over(self, axis: int, width: int) -> float:
+        """What a term's columns beyond the first `width` add to the log marginal."""
 
-    def ridge(self, columns: Array) -> Ridge:
-        """The roots of [kept, these smooth columns, tested, y], the last two orthonormalised."""
-        kept, smooth = self.n_kept, self.projection.smooth
-        linear = np.eye(len(smooth), len(self.projection.linear))
-        joined = np.hstack([linear[:, :kept], smooth[:, columns], linear[:, kept:]])
-        return Ridge(joined, kept, self.groups[columns])
-
-    def triangles(self, grams: Array) -> Array:
-        """The roots of the tested columns and y, from their orthonormal forms' Gram matrices."""
-        size = grams.shape[-1]
-        lower = (
-            np.sqrt(grams)
-            if size == 1
-            else np.linalg.cholesky(grams * (1 + 4 * size * EPS * np.eye(size)))
-        )
-        return lower.swapaxes(-1, -2) @ self.projection.linear[-size:, -size:]
-
-    def log_likelihood(self, log_det: Array, grams: Array, linear: bool) -> Array:
-        """The log of the ratio in this module's docstring, with or without the linear test."""
-        fit, shape = self.problem.fit, log_det.shape
-        size = grams.shape[-1]
-        parts = np.square(self.triangles(grams.reshape(-1, size, size))[:, :, -1])
-        before = np.square(self.projection.linear[-size:, -1]).sum()
-        value = -0.5 * (
-            log_det.ravel() + (self.n - fit.k_null) * np.log(parts.sum(axis=1) / before)
-        )
-        if linear and size > 1 and math.isfinite(log_bf_of(fit, self.problem.prior)):
-            with np.errstate(divide="ignore"):
-                f2 = parts[:, :-1].sum(axis=1) / parts[:, -1]
-            value += log_bfs(self.problem.prior, f2, self.n, fit.k, fit.k_null)
-        return value.reshape(shape)
+    def rounding_error(self, df: int) -> float: ...
 
 
-class Ridge:
-    """Triangular roots of one matrix, with the smooth columns' prior added for each g."""
+class Submodel:
+    """The terms at some `places` of a `ridge` that has them all. `start` has a log g for each."""
 
-    def __init__(self, matrix: Array, kept: int, groups: Array) -> None:
-        self.kept, self.groups, width = kept, groups, matrix.shape[1]
-        self.triangle = np.zeros((width, width), order="F")
-        upper = np.triu(lapack.dgeqrt(min(16, *matrix.shape), matrix)[0][:width])
-        self.triangle[: len(upper)] = upper
+    def __init__(
+        self,
+        method: Method,
+        model: Expanded,
+        ridge: Ridge,
+        places: Sequence[int],
+        log_likelihood: LogLikelihood,
+        start: Array,
+    ) -> None:
+        self.places, self.model = list(places), model
+        self._integrals: list[tuple[float, Integral]] = []
+        self.variances: Variances | None = None
+        if places:
+            columns = np.flatnonzero(np.isin(model.places, places))
+            self.variances = method.variances(model, ridge, columns, log_likelihood, start[self.places])
+            self.rough = self.variances.rough
+        else:
+            unwhitened = Whitened.of(np.zeros(1), np.eye(len(ridge.last))[None], ridge.along)
+            self.rough = float(log_likelihood(unwhitened, 0.0)[0])
 
-    def at(self, node: Array) -> Array:
-        """The root at one node of log g, whose first rows are those of the kept columns."""
-        free = self.triangle[self.kept :, self.kept :]
-        count = len(self.groups)
-        prior = np.zeros((count, len(free)), order="F")
-        prior[np.arange(count), np.arange(count)] = np.exp(-node[self.groups] / 2)
-        result = self.triangle.copy(order="F")
-        block = 8 if count < 100 else 32
-        result[self.kept :, self.kept :] = lapack.dtpqrt(
-            count, min(block, len(free)), free, prior, overwrite_b=True
-        )[0]
-        return result
+    def integral(self, tolerance: float) -> Integral:
+        """One that was asked to be at least this accurate."""
+        if self.variances is None:
+            return Integral(self.rough, 0.0, np.empty((1, 0)), np.zeros((1, 1)))
+        if not self._integrals or self._integrals[-1][0] > 1.5 * tolerance:
+            self._integrals.append((tolerance, self.variances.integral(tolerance)))
+        return self._integrals[-1][1]
 
-    def remaining(self, root: Array, stops: Array) -> Array:
-        """The Gram matrix of the last columns, after each number of smooth ones in `stops`."""
-        first = self.kept + len(self.groups)
-        rows = root[self.kept + stops[0] :, first:]
-        if len(stops) == 1:
-            return (rows.T @ rows)[None]
-        return np.cumsum((rows[:, :, None] * rows[:, None, :])[::-1], axis=0)[::-1][
-            stops - stops[0]
-        ]
-
-
-class Integrand(Protocol):
-    """The likelihood ratio of an `Expanded` problem, at nodes that have a log g for each axis."""
-
-    def likelihood(self, axes: int, linear: bool) -> Callable[[Array], Array]:
-        """Its log for each node and length, with the first `axes` groups of smooth terms."""
-
-    def rounding_effect(self, nodes: Array) -> Array:
-        """For each node, the share of y's sum of squares that rounding could move."""
+    def gains(self, shorter: Sequence[int]) -> Array:
+        """What each term gains over its `shorter` number of columns, where that is not 0."""
+        gains = np.zeros(len(shorter))
+        for axis, place in enumerate(self.places):
+            if shorter[place] and self.variances is not None:
+                gains[place] = self.variances.gain_over(axis, shorter[place])
+        return gains
 
 
-@dataclass(eq=False)
+class Test(NamedTuple):
+    larger: Submodel
+    smaller: Submodel
+
+
 class Evidence:
-    """The full model's integral, and the null's if it has smooth terms.
+    """Some `tests`, and the `full` model, which has every term. Arrays have a row for each test.
 
-    Rounding could have moved `log_bf10` by `rounding_error` at most.
+    `truncation_errors` are filled in by whoever settles the series' lengths.
     """
 
-    model: Expanded
-    full: Integral
-    null: Integral | None
-    rounding_error: float
+    def __init__(self, method: Method, full: Submodel, tests: Sequence[Test]) -> None:
+        assert full.variances is not None
+        self.method, self.full, self.tests = method, full, tests
+        self.model, self.variances = full.model, full.variances
+        self.truncation_errors: Array | float = 0.0
+
+    @classmethod
+    def of_problem(cls, method: Method, model: Expanded, start: Array) -> Evidence:
+        """The problem's own test."""
+        problem, every = model.problem, range(len(model.expansions))
+        shared, tested = every[: len(problem.shared)], every[len(problem.shared) :]
+        if not problem.fit.tested and max(model.lengths) > 1 and model.is_absorbed(tested):
+            raise NoAnswer(
+                "nothing is left to test: the null model already allows any function of "
+                + "; ".join(term.name for term in problem.tested),
+                "absorbed",
+            )
+        likelihoods = Likelihoods(problem.fit, problem.prior, model.n)
+        full = Submodel(method, model, model.ridge, every, likelihoods.tested, start)
+        assert full.variances is not None
+        centre = full.variances.centre
+        null = Submodel(method, model, model.ridge, shared, likelihoods.absent, centre)
+        return cls(method, full, [Test(full, null)])
 
     @property
-    def log_bf10(self) -> float:
-        if math.isinf(log_bf_of(self.model.problem.fit, self.model.problem.prior)):
-            return math.inf
-        return self.full.log_total - (self.null.log_total if self.null else 0.0)
+    def is_infinite(self) -> bool:
+        """Whether the linear columns fit exactly."""
+        return math.isinf(log_bf_of(self.model.problem.fit, self.model.problem.prior))
 
     @property
-    def tolerance(self) -> float:
-        """What an infinite series may be off by."""
-        return allowed_error(self.log_bf10)
+    def submodels(self) -> list[Submodel]:
+        """Those that have variances."""
+        return [own for own in dict.fromkeys(m for test in self.tests for m in test) if own.places]
 
+    @cached_property
+    def rough(self) -> Array:
+        return np.array([larger.rough - smaller.rough for larger, smaller in self.tests])
 
-def weigh(
-    model: Expanded, integrand: Integrand, accuracy: Accuracy, last_step: float, exact: bool
-) -> Evidence:
-    """Integrate over log g, starting with `last_step` on the last axis.
+    @cached_property
+    def tested(self) -> Array:
+        """Whether each term is one that the test adds."""
+        every = range(len(self.model.expansions))
+        return np.array([[j in a.places and j not in b.places for j in every] for a, b in self.tests])
 
-    `exact` goes on to the larger g that near-perfect fits need.
-    """
-    problem = model.problem
-    # The likelihood's slope in log g is at most half the number of columns.
-    middle = math.log(model.smooth.scale**2 / 2)
-    low = middle - math.log(len(model.groups) / 2 + 1) - 4
-    high = max(middle, 0) + (64 if exact else 46)
+    @cached_property
+    def tolerances(self) -> Array:
+        """What each log Bayes factor may be off by, unless the series' length is given."""
+        is_many = len(self.model.expansions) > MOST_ON_LATTICE
+        return np.array([allowed_error(value, 0.05 if is_many else 0.01) for value in self.rough])
 
-    def integral(axes: int, linear: bool) -> Integral:
-        likelihood = integrand.likelihood(axes, linear)
+    def changes(self, shorter: Sequence[int]) -> Array:
+        """For each term, what the test gains over that term's `shorter` number of columns."""
+        gains = {own: own.gains(shorter) for own in dict.fromkeys(m for t in self.tests for m in t)}
+        return np.array([gains[larger] - gains[smaller] for larger, smaller in self.tests])
 
-        def log_f(nodes: Array) -> Array:
-            log_prior = log_density_of_log_g(model.smooth, nodes).sum(axis=1)
-            return likelihood(nodes) + log_prior[:, None]
+    @cached_property
+    def rounding_error(self) -> float:
+        df = self.model.n - self.model.problem.fit.k_null
+        return max(own.variances.rounding_error(df) for own in self.submodels if own.variances)
 
-        steps = [lattice.SPARSE_STEP] * (axes - 1) + [last_step]
-        return lattice.integrate(log_f, low, high, steps, accuracy)
+    @cached_property
+    def integral(self) -> Integral:
+        """The full model's."""
+        return self.full.integral(self._tolerance(min(self.tolerances.min(), 0.1)))
 
-    full = integral(2 if problem.shared and problem.tested else 1, True)
-    null = integral(1, False) if problem.shared else None
-    error, df = 0.0, model.n - problem.fit.k_null
-    for part in filter(None, (full, null)):
-        share = np.exp(part.log_share).sum(axis=1)
-        nodes, share = part.nodes[share > 1e-12], share[share > 1e-12]
-        if share[nodes.max(axis=1) > high - 1].sum() > 1e-6:
-            error = math.inf
-        error += share @ np.minimum(integrand.rounding_effect(nodes), 1.0) * df / 2
-    return Evidence(model, full, null, error)
+    def _tolerance(self, allowed: float) -> float:
+        """That of each integral, in a test that is `allowed` some error."""
+        count = len(self.model.expansions)
+        if count > MOST_ON_LATTICE:
+            return allowed / 2
+        if self.method.is_coarse:
+            return 5e-4 if count < 3 else 3e-3
+        return 1e-9 if count < 3 else 1e-5
+
+    def _integrated(self) -> tuple[Array, Array]:
+        values, errors = np.empty((2, len(self.tests)))
+        for place in np.argsort(self.tolerances):
+            tolerance = self._tolerance(self.tolerances[place])
+            larger, smaller = (own.integral(tolerance) for own in self.tests[place])
+            values[place] = larger.log_total - smaller.log_total
+            errors[place] = math.hypot(larger.error, smaller.error)
+        return values, errors
+
+    @cached_property
+    def answers(self) -> tuple[Array, Array]:
+        """The log Bayes factors, and estimated bounds on their errors."""
+        if self.is_infinite:
+            return np.full(len(self.rough), math.inf), np.zeros(len(self.rough))
+        values, errors = self._integrated()
+        return values, np.hypot(errors, self.truncation_errors) + self.rounding_error

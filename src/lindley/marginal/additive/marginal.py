@@ -2,27 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
-from lindley.marginal.additive.convergence import Method, method_for, solve
+from lindley.marginal.additive.convergence import Method, TooRough, method_for, solve
 from lindley.marginal.additive.effects import Effects
+from lindley.marginal.additive.evidence import Evidence
 from lindley.marginal.additive.problem import Problem
+from lindley.marginal.additive.shapes import Shape, weigh_shapes
 from lindley.marginal.g_prior import log_bf_of
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Targets
 from lindley.priors import Prior
 from lindley.smooth.priors import SmoothPrior
+from lindley.smooth.terms import SmoothTerm
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
 
 
+class Answers(NamedTuple):
+    """For each of some tests, its log Bayes factor, that one's error, and "ok" or why it has none."""
+
+    log_bf10: Array
+    error: Array
+    status: Array
+
+
 class AdditiveMarginal:
-    """A `Marginal` in which the base's smooths share one variance, and the others another.
+    """A `Marginal` in which each smooth has a variance of its own.
 
     Their prior's scale is multiplied by `stretch`, which allows for weights that were fitted.
     """
@@ -34,6 +49,16 @@ class AdditiveMarginal:
         self.prior, self.smooth, self.stretch = prior, smooth, stretch
         self._problems: dict[Model, Problem] = {}
         self._effects: dict[Model, Effects | NoAnswer] = {}
+        # The effects that `shapes` found, whose series are long enough for every term's own test.
+        self._drawn: dict[Model, Effects] = {}
+
+    def against(self, base: Model) -> AdditiveMarginal:
+        """The same priors and rows, with another base."""
+        return AdditiveMarginal(self.design, base, self.prior, self.smooth, self.stretch)
+
+    def fair_to(self, base: Model, log_bf10: float) -> float:
+        """A log Bayes factor against a base, less any advantage that fitted weights gave it."""
+        return log_bf10
 
     def method(self, model: Model) -> Method:
         if model not in self._problems:
@@ -53,21 +78,52 @@ class AdditiveMarginal:
             raise found
         return found
 
+    def shapes(self, model: Model, lines: Sequence[tuple[SmoothTerm | None, NestedFit]]) -> Answers:
+        """For each of a model's terms, the tests of its line and of its smooth, if it has one.
+
+        The base must have all of the model's linear columns, and no smooth.
+        """
+        method = self.method(model)
+        problem = method.problem
+        places = {term: place for place, term in enumerate(problem.terms)}
+        shapes = [Shape.of(problem, term and places[term], fit) for term, fit in lines]
+        try:
+            effects, unsettled = solve(method, partial(weigh_shapes, shapes)), False
+        except TooRough as error:
+            effects, unsettled = error.effects, error.unsettled
+        self._drawn[model], evidence = effects, effects.evidence
+        absorbed = [effects.model.is_absorbed([place]) for place in places.values()]
+        status = np.where(unsettled, "too rough", np.where(evidence.tested @ absorbed, "absorbed", "ok"))
+        return Answers(*(np.where(status == "ok", own, np.nan) for own in evidence.answers), status)
+
     def least_squares(self, model: Model) -> NestedFit:
         return self.method(model).problem.fit
 
-    def score(self, model: Model) -> float:
+    def _evidence(self, model: Model) -> Evidence | float:
+        """That for a model, or its log Bayes factor if no variance has to be integrated."""
         if model is self.base:
             return 0.0
         problem = self.method(model).problem
         if not problem.tested and not problem.fit.tested:
             return 0.0
-        if not problem.terms:
-            return log_bf_of(problem.fit, self.prior)
-        return self.effects(model).evidence.log_bf10
+        return self.effects(model).evidence if problem.terms else log_bf_of(problem.fit, self.prior)
+
+    def score(self, model: Model) -> float:
+        found = self._evidence(model)
+        value = float(found.answers[0][0]) if isinstance(found, Evidence) else found
+        return self.fair_to(self.base, value)
+
+    def rough_score(self, model: Model) -> float:
+        """The score as if the variances were independent, which is far quicker for many."""
+        found = self._evidence(model)
+        return float(found.rough[0]) if isinstance(found, Evidence) else found
+
+    def error(self, model: Model) -> float:
+        found = self._evidence(model)
+        return float(found.answers[1][0]) if isinstance(found, Evidence) else 0.0
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
-        return self.effects(model).posterior(targets)
+        return (self._drawn.get(model) or self.effects(model)).posterior(targets)
 
     def alternatives(self) -> dict[str, Marginal]:
         self.design.require_unchanged()
@@ -83,4 +139,4 @@ class AdditiveMarginal:
 
     def series_length(self, model: Model) -> tuple[int, Array | None]:
         evidence = self.effects(model).evidence
-        return evidence.model.length, self.method(model).length_posterior(evidence)
+        return max(evidence.model.lengths), self.method(model).length_posterior(evidence)

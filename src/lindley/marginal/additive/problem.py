@@ -15,30 +15,35 @@ from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit, constant_first, fit_nested, outside
 from lindley.linear.root import CONSTANT
+from lindley.marginal.additive.ridge import compressed
 from lindley.parallel import spans
 from lindley.priors import Prior
 from lindley.smooth.bases import Basis, Cosine
-from lindley.smooth.expansions import MOST_VALUES, Collapsed, Expansion, Truncated, gram_root
+from lindley.smooth.expansions import MOST_VALUES, Collapsed, Expansion, Truncated
+from lindley.smooth.priors import SeriesPrior
+from lindley.smooth.spline_sums import SplineSums
 from lindley.smooth.terms import SmoothTerm
 
-# Up to this many values, the basis is laid out whole and factorised, which is the most accurate.
+# Up to this many values, it is quickest to lay the smooth columns out.
 _SMALL = 1 << 17
 _CHUNK = 1 << 14
 
 
 class Projection(NamedTuple):
-    """The smooth columns in an orthonormal basis that starts with the linear columns and y.
+    """The smooth columns' coordinates `along` the orthonormal linear columns and y's residual.
 
-    `linear` is the triangle of the kept and tested columns and y, which takes up the first rows of
-    `smooth`. Products of the smooth columns are off by `rounding_error` times their size. With an
-    absorbed factor, their parts along its hidden directions are left out, and `hidden` has those
-    parts (levels × columns).
+    `linear` is the triangle of the kept and tested columns and y. `beyond` is the Gram matrix of
+    what is left of the smooth columns or, if `is_exact`, a root of it. `squares` are their sums of
+    squares. With an absorbed factor, their parts along its hidden directions are left out, and
+    `hidden` has those parts (levels × columns).
     """
 
     linear: Array
-    smooth: Array
+    along: Array
+    beyond: Array
+    is_exact: bool
+    squares: Array
     means: Array
-    rounding_error: float
     hidden: Array | None
 
 
@@ -56,6 +61,7 @@ class Problem:
     tested: tuple[SmoothTerm, ...]
     prior: Prior
     _sums: dict[Basis, tuple[Array, Array]] = field(default_factory=dict)
+    _splines: SplineSums = field(default_factory=SplineSums)
 
     @classmethod
     def of(cls, design: Design, model: Model, base: Model, prior: Prior) -> Problem:
@@ -139,34 +145,29 @@ class Problem:
         return self.fit.n * sum(part.width for part in expansions) <= MOST_VALUES
 
     def project(self, expansions: Sequence[Expansion], exact: bool = False) -> Projection:
-        n, width = self.fit.n, sum(part.width for part in expansions)
         hidden = self._hidden_parts(expansions)
-        if exact or n * width <= _SMALL or n <= width:
+        if exact:
             return self._project_whole(expansions, hidden)
         gram, cross = self._products(expansions)
         along = cross[:, 1:].T
         beyond = gram - along.T @ along
         if hidden is not None and self.design.root.absorbed is not None:
             beyond -= hidden.T * (self.design.root.absorbed.mass * self.weight_unit) @ hidden
-        smooth = np.vstack([along, gram_root(beyond, np.diag(gram))[0]])
-        return Projection(self.triangle, smooth, cross[:, 0] / n, 2.0**-52, hidden)
+        means = cross[:, 0] / self.fit.n
+        return Projection(self.triangle, along, beyond, False, gram.diagonal(), means, hidden)
 
     def _project_whole(self, expansions: Sequence[Expansion], hidden: Array | None) -> Projection:
         everything = slice(None)
         columns = np.concatenate([part.rows(everything).T for part in expansions])
         if hidden is not None:
             columns -= hidden[self.groups(everything)].T
-        basis = self.orthonormal(everything)
-        means = (
-            columns.mean(axis=1) if self.weights is None else columns @ self.weights / self.fit.n
-        )
+        basis, means = self.orthonormal(everything), np.average(columns, 1, self.weights)
         if self.weights is not None:
             columns *= np.sqrt(self.weights)
             basis *= np.sqrt(self.weights)
-        along = basis @ columns.T
+        squares, along = np.square(columns).sum(axis=1), basis @ columns.T
         columns -= along.T @ basis
-        smooth = np.vstack([along, compressed(columns.T)])
-        return Projection(self.triangle, smooth, means, 0.0, hidden)
+        return Projection(self.triangle, along, compressed(columns.T), True, squares, means, hidden)
 
     def _hidden_parts(self, expansions: Sequence[Expansion]) -> Array | None:
         """The smooth columns' means by level, less what the factor's stand-ins span of them."""
@@ -194,15 +195,19 @@ class Problem:
     def _products(self, expansions: Sequence[Expansion]) -> tuple[Array, Array]:
         """The smooth columns' weighted products with each other, and with 1 and the linear ones."""
         only, count = expansions[0], len(self.triangle) + 1
-        if len(expansions) == 1:
-            if isinstance(only, Collapsed):
-                return only.sums(((only.cells[span], v) for span, v in self._weighted(0)), count)
-            if len(only.term.u) == 2 and isinstance(only.basis, Cosine):
-                return only.surface_sums(self._weighted(count * only.length), count)
-            # The sums' moments take 4 kB for each term and linear column.
-            if len(only.term.u) == 1 and count * only.width <= 1 << 16:
-                return self._series_sums(only, count)
         width = sum(part.width for part in expansions)
+        if self.fit.n * width > _SMALL:
+            if len(expansions) == 1 and isinstance(only, Collapsed):
+                return only.sums(((only.cells[span], v) for span, v in self._weighted(0)), count)
+            if len(expansions) == 1 and isinstance(only, Truncated):
+                if len(only.term.u) == 2 and isinstance(only.basis, Cosine):
+                    return self._surface_sums(only, count)
+                # The sums' moments take 4 kB for each term and linear column.
+                if len(only.term.u) == 1 and count * only.width <= 1 << 16:
+                    return self._series_sums(only, count)
+            # A factor's hidden parts are those of the columns themselves, not of their splines.
+            if self.design.root.absorbed is None and self._splines.serve(expansions, self.fit.n):
+                return self._splines.products(expansions, self._weighted(0), count)
         gram, cross = np.zeros((width, width)), np.zeros((width, count))
         for span, values in self._weighted(width // 4):
             columns = np.concatenate([part.rows(span).T for part in expansions])
@@ -211,6 +216,14 @@ class Problem:
                 columns *= np.sqrt(values[0])
             gram += columns @ columns.T
         return gram, cross
+
+    def _surface_sums(self, surface: Truncated, count: int) -> tuple[Array, Array]:
+        if surface.basis not in self._sums or self._sums[surface.basis][1].shape[1] <= surface.length:
+            # Many rows seldom make do with the first length.
+            ahead = 22 if surface.length == 16 and self.fit.n > 10_000 else surface.length
+            longer = Truncated(surface.term, SeriesPrior(), ahead)
+            self._sums[surface.basis] = longer.surface_sums(self._weighted(16 * ahead), count)
+        return surface.surface_products(*self._sums[surface.basis])
 
     def _series_sums(self, series: Truncated, count: int) -> tuple[Array, Array]:
         size, sd, basis, n = series.width, series.sd, series.basis, self.fit.n
@@ -221,11 +234,3 @@ class Problem:
             self._sums[basis] = basis.sums(pieces, count, max(size, ahead))
         gram, cross = self._sums[basis]
         return gram[:size, :size] * sd * sd[:, None], cross[:size] * sd[:, None]
-
-
-def compressed(matrix: Array) -> Array:
-    """A matrix whose columns have the same inner products, with no more rows than columns."""
-    rows, width = matrix.shape
-    if rows <= width:
-        return matrix
-    return np.triu(lapack.dgeqrt(min(16, width), matrix)[0][:width])

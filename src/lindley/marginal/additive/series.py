@@ -1,160 +1,144 @@
-"""The series prior: its likelihood by eigenvalues, and when an infinite series is long enough."""
+"""The series prior, and when each of its infinite series is long enough."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from lindley.checks import Array
-from lindley.marginal.additive.evidence import EPS, Evidence, Expanded, weigh
-from lindley.marginal.additive.problem import Problem, compressed
-from lindley.marginal.lattice import COARSE, FINE, log_sum_exp
+from lindley.marginal.additive.evidence import Evidence
+from lindley.marginal.additive.expanded import Expanded
+from lindley.marginal.additive.likelihood import LogLikelihood
+from lindley.marginal.additive.problem import Problem
+from lindley.marginal.additive.profiles import Profiles
+from lindley.marginal.additive.ridge import Ridge
+from lindley.marginal.variances import log_sum_exp
 from lindley.smooth.convergence import gain_per_error
-from lindley.smooth.expansions import Collapsed, Expansion, Truncated, column_count, expand
+from lindley.smooth.expansions import Expansion, expand, orthant_volume
 from lindley.smooth.priors import SeriesPrior
 from lindley.smooth.terms import SmoothTerm
 
+_DEVIATES = 2.5
+# The edges of shells of columns, over the length at which they start.
+_SHELLS = 1.02 ** np.arange(13.0) ** 2
+
 
 class Series:
-    """The `Method` for a `SeriesPrior`."""
+    """The `Method` for a `SeriesPrior`. Each term's series has a length of its own."""
 
     def __init__(self, problem: Problem, smooth: SeriesPrior) -> None:
         self.problem, self.smooth, self.fixed_length = problem, smooth, smooth.n_basis
         self.is_coarse = smooth.n_basis is None
+        # For each term, its lengths so far and the tests' values at each.
+        self._history: list[dict[int, Array]] = [{} for _ in problem.terms]
+        # How many times each is to grow, if it has to.
+        self._steps = [1] * len(problem.terms)
 
-    def first_length(self, usual: int) -> int:
-        return usual
+    def first_lengths(self) -> list[int]:
+        terms, n = self.problem.terms, self.problem.fit.n
+        usual = {1: 64 if len(terms) < 3 or n > 10_000 else 32, 2: 16 if n > 1000 else 12, 3: 6}
+        return [usual.get(len(term.u), 4) for term in terms]
 
-    def next_length(self, length: int) -> int:
-        """Twice the length; but doubling a large surface would cost 64 times as much or more."""
-        surfaces = [column_count(t, 2 * length) for t in self.problem.terms if len(t.u) > 1]
-        costly = min(max(surfaces, default=0), self.problem.fit.n / 4) > 1500
-        return math.ceil(1.25 * length) if costly and self.smooth.basis == "cosine" else 2 * length
+    def lengthened(self, lengths: Sequence[int], places: Collection[int]) -> list[int]:
+        longer = list(lengths)
+        for place in places:
+            growth = _growth(self.problem.terms[place], self.smooth)
+            longer[place] = math.ceil(lengths[place] * growth ** self._steps[place])
+        return longer
 
-    def lengths(self, length: int) -> Array:
-        return np.array([length])
+    def truncations(self, lengths: Sequence[int]) -> Array:
+        return np.array([max(lengths)])
 
     def expand(self, term: SmoothTerm, length: int) -> Expansion | None:
         return expand(term, self.smooth, length, True, self.fixed_length is None)
 
-    def matrix_order(self, width: int) -> int:
-        return min(width, self.problem.fit.n)
-
-    def weigh(self, model: Expanded, exact: bool) -> Evidence:
-        accuracy = COARSE if self.is_coarse else FINE
-        return weigh(model, _Spectra(model, exact), accuracy, accuracy.step, exact)
+    def variances(
+        self, model: Expanded, ridge: Ridge, columns: Array, likelihood: LogLikelihood, start: Array
+    ) -> Profiles:
+        own = ridge if len(columns) == len(ridge.axes) else ridge.take(columns)
+        return Profiles(own, likelihood, self.smooth, not self.is_coarse, start)
 
     def length_posterior(self, evidence: Evidence) -> None:
         return None
 
-    def gain(self, evidence: Evidence, first_waves: Array, gains: Array) -> float:
-        return float(log_sum_exp(evidence.full.log_share + gains, axis=0).max())
+    def gain(self, log_share: Array, length: int, first_waves: Array, gains: Array) -> float:
+        return float(log_sum_exp(log_share + gains, axis=0).max())
 
-    def has_settled(self, evidence: Evidence, history: dict[int, float]) -> bool:
-        model, tolerance = evidence.model, evidence.tolerance
-        closed = [part.closed for part in model.expansions if isinstance(part, Collapsed)]
-        if sum(closed) == len(model.expansions):
-            return True
-        # Points that are closer than the finest wave can hide its effect for a doubling or two.
-        inputs = max(len(term.u) for term in model.problem.terms)
-        needed = 1 if all(closed) else max(4 - inputs, 1)
-        if len(history) < needed:
-            return False
-        # What is left out falls a power of the length more slowly for the other bases.
-        lost_power = 0 if model.smooth.basis == "cosine" else 1
-        gain = gain_per_error(model.length / max(history), model.smooth.smoothness, lost_power)
-        change = np.ptp([*history.values(), evidence.log_bf10][-needed - 1 :]) / max(gain, 0.5)
-        if change > tolerance / (2 if model.smooth.basis == "cosine" else 3):
-            return False
-        # Two lengths can agree by chance, so ask too how much noise alone could add beyond them.
-        tested = model.expansions[len(model.problem.shared) :]
-        squares = sum(part.tail_square() for part in tested if isinstance(part, Truncated))
-        spread = np.exp(evidence.full.nodes[:, -1]) * model.problem.fit.n * math.sqrt(squares / 2)
-        return bool(np.exp(evidence.full.log_share[:, 0]) @ np.minimum(spread, 1) <= tolerance / 4)
+    def unsettled(self, evidence: Evidence) -> Array:
+        """For each test and term, whether the series could change the test by going on."""
+        terms, allowed = self.problem.terms, evidence.tolerances
+        if len(terms) == 2 and evidence.tested.all() and len(terms[0].u) == len(terms[1].u) == 1:
+            # Two curves under test are held to a tenth of the usual error.
+            allowed = allowed / 10
+        model = evidence.model
+        shorter = [
+            part.width_at(length / _growth(part.term, self.smooth))
+            for part, length in zip(model.expansions, model.lengths)
+        ]
+        errors = np.abs(evidence.changes(shorter))
+        for place, history in enumerate(self._history):
+            history[model.lengths[place]] = evidence.rough
+            errors[:, place] = self._errors(evidence, place, errors[:, place], allowed)
+        evidence.truncation_errors = np.linalg.norm(errors, axis=1)
+        is_over = evidence.truncation_errors > allowed
+        return is_over[:, None] & (errors > np.minimum(errors.max(axis=1) / 2, allowed)[:, None])
+
+    def _errors(self, evidence: Evidence, place: int, changes: Array, allowed: Array) -> Array:
+        """What a term's further columns could add to each test.
+
+        One guide is the `changes` that its last columns made, as far as noise does not account for
+        them. The other is what noise alone would add, since two lengths can agree by chance.
+        """
+        part, tested = evidence.model.expansions[place], evidence.tested[:, place]
+        if part.is_whole:
+            return np.zeros(len(changes))
+        smooth, inputs, growth = self.smooth, len(part.term.u), _growth(part.term, self.smooth)
+        (*earlier, length), values = self._history[place], list(self._history[place].values())
+        is_collapsed = not part.width_at(length)
+        if is_collapsed and earlier:
+            changes, growth = np.abs(values[-1] - values[-2]), length / earlier[-1]
+        t, log_share = evidence.variances.law_of(place)
+        share, strength = np.exp(log_share[:, 0]), np.exp(t) * (evidence.model.n * part.last_variance)
+        lengths = np.array([1 / growth, 1, growth, growth**2])
+        before, *noise = _noise(strength, part.term, smooth, length, lengths) @ share
+        # Beyond the noise there is the cost of fitting it, which is half of its variance.
+        chance = np.hypot(_DEVIATES * np.array(noise), np.square(noise) / 2)
+        is_long_way = tested.any() and chance[1] > allowed[tested].min()
+        self._steps[place] = 2 if is_long_way and inputs < 3 else 1
+        # What is left out falls a power of the length more slowly for the other bases, and falls
+        # faster once the prior, not the data, is what limits the last columns.
+        lost, margin, excess = 1.0, 3, changes
+        if smooth.basis == "cosine":
+            lost, margin = (-inputs / 2 if strength @ share < 0.25 else 0.0), 2
+            excess = np.maximum(changes - _DEVIATES * before * tested, 0)
+        slowest = margin / max(gain_per_error(growth, smooth.smoothness, lost), 0.5)
+        errors = np.maximum(slowest * excess, chance[0] * tested)
+        if not is_collapsed:
+            return errors
+        # A column for each point has all of the variance there, so noise may add far less. But
+        # points that are closer than the finest wave can hide its effect for a doubling or two.
+        needed = 4 if inputs == 1 else 3
+        settled = slowest * np.ptp(values[-needed:], 0) if len(values) >= needed else 1e100
+        return np.minimum(errors if earlier and inputs > 1 else 1e100, settled) + 0 * errors
 
 
-class Spectrum:
-    """Columns in the eigenvectors of R R', where whitening by I + g R R' only rescales rows."""
+def _noise(strength: Array, term: SmoothTerm, smooth: SeriesPrior, length: int, ratios: Array) -> Array:
+    """The SD of what noise adds to a log marginal through the columns beyond some lengths.
 
-    def __init__(self, smooth: Array, others: Array, rounding_error: float, exact: bool) -> None:
-        if exact:
-            vectors, singular, _ = np.linalg.svd(smooth)
-            self.values = np.r_[singular**2, np.zeros(len(smooth) - len(singular))]
-            top = self.values[0]
-            self.error = 4 * EPS * np.sqrt(self.values * top) + (8 * EPS) ** 2 * top
-        else:
-            self.values, vectors = np.linalg.eigh(smooth @ smooth.T)
-            self.error = np.full(len(smooth), (EPS + rounding_error) * self.values[-1])
-        self.values[self.values <= 2 * self.error] = 0.0
-        self.others = vectors.T @ others
-
-    def whiten(self, g: Array, size: int) -> tuple[Array, Array]:
-        """For each g, log |I + g R R'| and the whitened Gram matrix of the last `size` columns."""
-        grown = g[:, None] * self.values
-        last, shrink = self.others[:, -size:], 1 / (1 + grown)
-        if size <= 8:
-            pairs = (last[:, :, None] * last[:, None, :]).reshape(len(last), -1)
-            grams = (shrink @ pairs).reshape(-1, size, size)
-        else:
-            grams = np.array([(last.T * row) @ last for row in shrink])
-        return np.log1p(grown).sum(axis=1), grams
-
-    def rounding_effect(self, g: Array) -> Array:
-        """For each g, the share of y's sum of squares that the eigenvalues' rounding could move."""
-        shrink = 1 / (1 + g[:, None] * self.values)
-        squares = shrink * self.others[:, -1] ** 2
-        return g * ((squares * shrink) @ self.error) / squares.sum(axis=1)
+    Those are `ratios` times `length`, and the result is (ratios, strengths). A column's strength
+    s = g n v falls with its variance v, and it adds a variance of (s / (1 + s))² / 2.
+    """
+    inputs = len(term.u)
+    radii = ratios[:, None] * _SHELLS
+    counts = orthant_volume(inputs) * np.diff((length * radii) ** inputs)
+    shells = strength * (radii[:, 1:] * radii[:, :-1])[..., None] ** -(smooth.smoothness + inputs / 2)
+    return np.sqrt((counts[:, None] @ np.square(shells / (1 + shells)))[:, 0] / 2)
 
 
-class _Spectra:
-    """One eigendecomposition serves every g of a group. A second group needs one for each."""
+def _growth(term: SmoothTerm, smooth: SeriesPrior) -> float:
+    """Each length over the last. Doubling a surface would cost 64 times as much or more."""
+    return 4 / 3 if len(term.u) > 1 and smooth.basis == "cosine" else 2
 
-    def __init__(self, model: Expanded, exact: bool) -> None:
-        self.model, self.exact = model, exact
-        self.size = len(model.problem.fit.tested) + 1
-        smooth = model.projection.smooth[model.n_kept :]
-        split = int(np.count_nonzero(model.groups == 0))
-        others = np.hstack([smooth[:, split:], np.eye(len(smooth), self.size)])
-        self.outer = Spectrum(smooth[:, :split], others, model.projection.rounding_error, exact)
-        self.inner: dict[float, tuple[float, Spectrum]] = {}
 
-    def likelihood(self, axes: int, linear: bool) -> Callable[[Array], Array]:
-        def one_group(nodes: Array) -> Array:
-            whitened = self.outer.whiten(np.exp(nodes[:, 0]), self.size)
-            return self.model.log_likelihood(*whitened, linear)[:, None]
-
-        def two_groups(nodes: Array) -> Array:
-            log_det, grams = np.empty(len(nodes)), np.empty((len(nodes), self.size, self.size))
-            for t in np.unique(nodes[:, 0]):
-                rows = nodes[:, 0] == t
-                outer_log_det, spectrum = self._given(t)
-                log_det[rows], grams[rows] = spectrum.whiten(np.exp(nodes[rows, 1]), self.size)
-                log_det[rows] += outer_log_det
-            return self.model.log_likelihood(log_det, grams, linear)[:, None]
-
-        return one_group if axes == 1 else two_groups
-
-    def rounding_effect(self, nodes: Array) -> Array:
-        effect = self.outer.rounding_effect(np.exp(nodes[:, 0]))
-        if nodes.shape[1] == 1:
-            return effect
-        for t in np.unique(nodes[:, 0]):
-            rows = nodes[:, 0] == t
-            effect[rows] += self._given(t)[1].rounding_effect(np.exp(nodes[rows, 1]))
-        return effect
-
-    def _given(self, t: float) -> tuple[float, Spectrum]:
-        key = round(t, 9)
-        if key not in self.inner:
-            grown = math.exp(t) * self.outer.values
-            rest = compressed(self.outer.others / np.sqrt(1 + grown)[:, None])
-            spectrum = Spectrum(
-                rest[:, : -self.size],
-                rest[:, -self.size :],
-                self.model.projection.rounding_error,
-                self.exact,
-            )
-            self.inner[key] = float(np.log1p(grown).sum()), spectrum
-        return self.inner[key]

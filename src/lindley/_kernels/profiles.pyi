@@ -1,0 +1,3 @@
+from lindley.checks import Array
+
+def profile(grams: Array, width: int, along: Array, g: Array) -> Array: ...

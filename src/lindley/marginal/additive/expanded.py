@@ -1,0 +1,88 @@
+"""A problem whose smooth terms have become columns, and the models that can be made of those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.marginal.additive.problem import Problem, Projection
+from lindley.marginal.additive.ridge import ExactRidge, Ridge
+from lindley.smooth.expansions import Expansion
+from lindley.smooth.priors import SmoothPrior
+
+
+@dataclass(eq=False)
+class Expanded:
+    """Each of a problem's terms is a series of its own length.
+
+    The integral has a part for each of `truncations`: the longest length alone, or a sieve's every
+    K. `n` is the number of rows, less any whose residuals are zero only because they repeat others.
+    """
+
+    problem: Problem
+    smooth: SmoothPrior
+    lengths: Sequence[int]
+    truncations: Array
+    expansions: Sequence[Expansion]
+    projection: Projection
+    n: int
+
+    @property
+    def n_kept(self) -> int:
+        """The number of the null's linear columns, which lead the projection's rows."""
+        return len(self.problem.fit.kept)
+
+    @cached_property
+    def places(self) -> Array:
+        """For each smooth column, the place of its term."""
+        return np.repeat(np.arange(len(self.expansions)), [part.width for part in self.expansions])
+
+    @cached_property
+    def radius(self) -> Array:
+        return np.concatenate([part.radius for part in self.expansions])
+
+    @cached_property
+    def by_radius(self) -> Array:
+        """The smooth columns in the order in which a sieve takes them."""
+        return np.argsort(self.radius, kind="stable")
+
+    @cached_property
+    def stops(self) -> Array:
+        """How many of those columns each of the `truncations` has."""
+        return np.searchsorted(self.radius[self.by_radius], self.truncations, "right")
+
+    @cached_property
+    def ridge(self) -> Ridge:
+        """That of the problem's own kept and tested columns."""
+        linear = self.projection.linear
+        return self.ridge_beyond(np.eye(len(linear))[:, self.n_kept :])
+
+    def ridge_beyond(self, free: Array) -> Ridge:
+        """That in which the linear columns and y's residual are kept, but for some directions.
+
+        Those are the orthonormal columns of `free`, of which the last is that residual.
+        """
+        projection, size = self.projection, free.shape[1]
+        cross, along = free.T @ projection.along, projection.linear[:, -1] @ free
+        along /= np.linalg.norm(along)
+        sizes = np.bincount(self.places, projection.squares)
+        if projection.is_exact:
+            below = np.pad(projection.beyond, ((0, 0), (0, size)))
+            return ExactRidge(np.block([[cross, np.eye(size)], [below]]), self.places, along, sizes)
+        width = len(self.places)
+        gram = np.empty((width + size, width + size))
+        np.add(projection.beyond, np.dot(cross.T, cross), out=gram[:width, :width])
+        gram[width:, :width], gram[:width, width:], gram[width:, width:] = cross, cross.T, np.eye(size)
+        return Ridge(gram, self.places, along, sizes)
+
+    def is_absorbed(self, places: Sequence[int]) -> bool:
+        """Whether the linear columns span every curve of these terms."""
+        projection, own = self.projection, np.isin(self.places, places)
+        beyond = projection.beyond
+        left = np.square(beyond).sum(axis=0) if projection.is_exact else beyond.diagonal()
+        left = left + np.square(projection.along[-1])
+        return bool(left[own].sum() <= 1e-13 * projection.squares[own].sum())

@@ -1,0 +1,294 @@
+"""Many terms' lines and curves, from one set of draws of the full model's variances.
+
+Given the other variances, one inverse leaves each term a small problem of its own. That gives the
+ratio of three smaller models' likelihoods to the full model's: with the term straight, with its
+line under test, and with it absent. Each model's marginal is the full one's times the posterior
+mean of its ratio. A model whose own posterior lies elsewhere gets draws of its own.
+
+The draws use series of half the length. What the whole series add is taken at the peak.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley._kernels.profiles import profile
+from lindley.checks import Array
+from lindley.marginal.additive.evidence import Evidence, Submodel
+from lindley.marginal.additive.expanded import Expanded
+from lindley.marginal.additive.likelihood import Likelihoods, LogLikelihood
+from lindley.marginal.additive.profiles import Grid, Profiles
+from lindley.marginal.additive.ridge import Ridge, Whitened, given_the_rest, inverted
+from lindley.marginal.additive.series import Series
+from lindley.marginal.variances import MOST_ON_LATTICE, log_sum_exp
+from lindley.marginal.variances.sobol import COPIES, Tally
+
+if TYPE_CHECKING:
+    from lindley.marginal.additive.convergence import Method
+    from lindley.marginal.additive.shapes import Shape
+
+# A shape's three smaller models, in the order of their columns.
+STRAIGHT, PRESENT, ABSENT = range(3)
+# A model that is less probable than this, in logs, may have its peak anywhere.
+_FAR = 12.0
+# Draws serve a model while the SD of its log ratio is below this, and only up to some number.
+_WIDEST_SPREAD, _MOST_BORROWED, _MOST_DRAWS = 1.0, 256, 2048
+
+
+class Draws:
+    """Draws around the peak of an `anchor`, for models whose `logs` (nodes, models) they average.
+
+    The anchor is the model in column `own`. `whole` gives the same logs with the whole series.
+    """
+
+    def __init__(
+        self,
+        anchor: Profiles,
+        own: int,
+        logs: Callable[[Array], Array],
+        whole: Callable[[Array], Array],
+    ) -> None:
+        self.anchor, self.own, self._logs = anchor, own, logs
+        self.at_peak = whole(anchor.centre[None])[0]
+        self.correction = self.at_peak - logs(anchor.centre[None])[0]
+
+    def begin(self) -> None:
+        self._proposal = self.anchor.proposal()
+        self._restart(2 * COPIES)
+
+    def _restart(self, fewest: int) -> None:
+        self._rounds, self.tally = self._proposal.rounds(fewest), Tally()
+        self._nodes: list[Array] = []
+        self._weights: list[Array] = []
+        self._draw()
+
+    def _draw(self) -> None:
+        nodes, log_density = next(self._rounds)
+        others = self.anchor.log_prior(nodes) - log_density
+        self._weights.append(self._logs(self.anchor.within(nodes)) + others[:, None])
+        self._nodes.append(nodes)
+        self.tally.add(self._weights[-1])
+
+    def double(self) -> None:
+        """Twice as many draws, from a better proposal if few of those so far have weight."""
+        logs = np.concatenate(self._weights)[:, self.own]
+        weights, count = np.exp(logs - log_sum_exp(logs)), self.tally.count
+        if count >= 64 and 0.25 * count * (weights @ weights) > 1:
+            self._proposal = self._proposal.refitted(np.concatenate(self._nodes), weights)
+            self._restart(2 * count)
+        else:
+            self._draw()
+
+    def spread(self, column: int) -> float:
+        logs = np.concatenate(self._weights)
+        return float(np.std(logs[:, column] - logs[:, self.own]))
+
+
+class Source(NamedTuple):
+    """Where a model's log marginal comes from."""
+
+    draws: Draws
+    column: int
+
+    def log_marginal(self) -> float:
+        return float(self.draws.tally.log_totals()[self.column] + self.draws.correction[self.column])
+
+    def by_copy(self) -> Array:
+        return self.draws.tally.relative()[:, self.column]
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.column != self.draws.own
+
+
+class SharedEvidence(Evidence):
+    """The tests of `weigh_shapes`. A model is a shape's place and one of its three, or None."""
+
+    @staticmethod
+    def serves(method: Method, model: Expanded) -> bool:
+        is_many = len(model.expansions) > MOST_ON_LATTICE
+        return is_many and isinstance(method, Series) and not model.projection.is_exact
+
+    def __init__(
+        self, shapes: Sequence[Shape], method: Method, model: Expanded, start: Array
+    ) -> None:
+        problem, self.shapes, self.model = model.problem, shapes, model
+        self._curves = Likelihoods(problem.fit, problem.prior, model.n)
+        self._lines = [Likelihoods(shape.fit, problem.prior, model.n) for shape in shapes]
+        halves = np.array(model.lengths)[model.places] / (2 if method.is_coarse else 1)
+        self._short = np.flatnonzero(model.radius <= halves)
+        anchor = self._profiles(model.ridge.take(self._short), self._curves.absent, start)
+        every = range(len(model.expansions))
+        full = Submodel(method, model, model.ridge, every, self._curves.absent, anchor.centre)
+        super().__init__(method, full, [])
+        self._pairs: list[tuple[tuple[int, int] | None, tuple[int, int]]] = []
+        for place, shape in enumerate(shapes):
+            self._pairs.append(((place, PRESENT), (place, ABSENT)))
+            if shape.place is not None:
+                self._pairs.append((None, (place, STRAIGHT)))
+        # The shapes that still have a model among the shared draws.
+        self._sharing = set(range(len(shapes)))
+        lines = np.hstack([shape.free[:, :-1] for shape in shapes])
+        directions, sizes, _ = np.linalg.svd(lines, full_matrices=False)
+        self._free = np.column_stack([directions[:, sizes > 1e-9], shapes[0].free[:, -1]])
+        ridge = model.ridge_beyond(self._free)
+        ridge.along = np.eye(len(ridge.last))[-1]
+        logs = (partial(self._around_full, own) for own in (ridge.take(self._short), ridge))
+        self._shared = Draws(anchor, 0, *logs)
+
+    def _profiles(self, ridge: Ridge, log_likelihood: LogLikelihood, start: Array) -> Profiles:
+        return Profiles(ridge, log_likelihood, self.model.smooth, False, start)
+
+    def _around_full(self, ridge: Ridge, nodes: Array) -> Array:
+        """The full model's log likelihood, and then every shape's three models' in turn.
+
+        Where a model lacks a variance, the full one's conditional density of it is multiplied in.
+        """
+        shapes, width = {place: self.shapes[place] for place in self._sharing}, len(ridge.axes)
+        turns = {place: shape.free.T @ self._free for place, shape in shapes.items()}
+        problems: dict[int, list[Array]] = {place: [] for place in shapes}
+        log_det, corners = np.empty(len(nodes)), np.empty((len(nodes), *2 * ridge.last.shape))
+        for row, node in enumerate(nodes):
+            root = ridge.root(node)
+            log_det[row] = 2 * np.log(root.diagonal()[:width]).sum() + node[ridge.axes].sum()
+            corners[row], inverse = root[width:, width:], inverted(root)
+            for place, (axis, _, _) in shapes.items():
+                own = inverse[:0] if axis is None else inverse[ridge.columns[axis]]
+                precision = 0.0 if axis is None else math.exp(-node[axis])
+                problems[place].append(given_the_rest(own, turns[place] @ inverse[width:], precision))
+        logs = np.zeros((len(nodes), 1 + 3 * len(self.shapes)))
+        for place, own_problems in problems.items():
+            logs[:, 1 + 3 * place : 4 + 3 * place] = self._ratios(ridge, place, np.array(own_problems))
+        return logs + self._curves.kept(Whitened.of(log_det, corners, ridge.along), 0.0)[:, None]
+
+    def _ratios(self, ridge: Ridge, place: int, problems: Array) -> Array:
+        """The logs of a shape's three likelihoods over the full one, with its own g summed out."""
+        (axis, _, free), line = self.shapes[place], self._lines[place]
+        along = self.model.projection.linear[:, -1] @ free
+        width, g, log_mass = 0, np.zeros(2), np.zeros(1)
+        if axis is not None:
+            width = len(ridge.columns[axis])
+            grid = Grid.of(self.model.smooth, width, ridge.highest(axis), False)
+            g, log_mass = np.concatenate([[0.0], grid.g]), grid.log_mass
+        parts = profile(problems, width, along / np.linalg.norm(along), g)
+        full = log_sum_exp(line.kept(Whitened(*parts[..., 1:]), log_mass), axis=1)
+        return _three(line, Whitened(*parts[..., 0])) - full[:, None]
+
+    def _own_draws(self, place: int, own: int) -> Draws:
+        """Draws around one of a shape's three models."""
+        shape, line, model = self.shapes[place], self._lines[place], self.model
+        ridge, others = model.ridge_beyond(shape.free), model.places != shape.place
+        short = ridge.take(self._short[others[self._short]])
+        # What is left out becomes noise, to which every g is relative.
+        loss = self._shared.at_peak[0] - self._shared.at_peak[1 + 3 * place + STRAIGHT]
+        start = self._shared.anchor.centre - 2 * max(loss, 0) / model.n
+        start = start if shape.place is None else np.delete(start, shape.place)
+        anchor = self._profiles(short, (line.kept, line.tested, line.absent)[own], start)
+        whole = ridge.take(np.flatnonzero(others))
+        draws = Draws(anchor, own, *(partial(_three_at, line, part) for part in (short, whole)))
+        draws.begin()
+        return draws
+
+    def _differences(self, logs: Array) -> Array:
+        """Each test's larger model's log less its smaller one's, from the shared draws' columns."""
+        return np.array([logs[_column(a)] - logs[_column(b)] for a, b in self._pairs])
+
+    @property
+    def submodels(self) -> list[Submodel]:
+        return [self.full]
+
+    @cached_property
+    def rough(self) -> Array:
+        return self._differences(self._shared.at_peak)
+
+    @cached_property
+    def tested(self) -> Array:
+        tested = np.zeros((len(self._pairs), len(self.model.expansions)), bool)
+        for row, (larger, (place, _)) in zip(tested, self._pairs):
+            if larger is None:
+                row[self.shapes[place].place] = True
+        return tested
+
+    @cached_property
+    def _is_far(self) -> Array:
+        """For each shape, whether its curve is too strong for the shared draws to serve it."""
+        return self._shared.at_peak[0] - self._shared.at_peak[1 + STRAIGHT :: 3] > _FAR
+
+    def changes(self, shorter: Sequence[int]) -> Array:
+        """What a tested term does not gain itself is put down to those whose last columns count."""
+        own = self.tested * self.full.gains(shorter)
+        is_near = ~self._is_far[[place for _, (place, _) in self._pairs]]
+        rest = (self._differences(self._shared.correction) - own.sum(axis=1)) * is_near
+        tails = np.array([part.last_variance * math.sqrt(part.width) * (not part.is_whole) for part in self.model.expansions])
+        shares = np.exp(self.variances.centre) * tails * ~self.tested
+        shares /= np.maximum(np.linalg.norm(shares, axis=1, keepdims=True), 1e-300)
+        return own + rest[:, None] * shares
+
+    def _integrated(self) -> tuple[Array, Array]:
+        models = dict.fromkeys(model for pair in self._pairs for model in pair)
+        sources = {model: Source(self._shared, _column(model)) for model in models}
+
+        def set_apart(model: tuple[int, int]) -> None:
+            place, own = model
+            draws = self._own_draws(place, own)
+            for other in range(own, 3):
+                if (place, other) in sources and sources[place, other].is_borrowed:
+                    sources[place, other] = Source(draws, other)
+            if all(own.draws is not self._shared for m, own in sources.items() if m and m[0] == place):
+                self._sharing.discard(place)
+
+        for place in np.flatnonzero(self._is_far).tolist():
+            set_apart((place, STRAIGHT))
+        self._shared.begin()
+        while True:
+            values = np.array([sources[a].log_marginal() - sources[b].log_marginal() for a, b in self._pairs])
+            errors = np.array([_error(sources[a], sources[b]) for a, b in self._pairs])
+            strays, wanting = [], {}
+            for pair, value, error in zip(self._pairs, values, errors):
+                is_rough = error > 0.04 * (1 + abs(value) / 10)
+                for model in pair:
+                    source = sources[model]
+                    count = source.draws.tally.count
+                    if model is not None and source.is_borrowed and (
+                        (model == pair[1] and value > _FAR)
+                        or source.draws.spread(source.column) > _WIDEST_SPREAD
+                        or (is_rough and count >= _MOST_BORROWED and source.draws.spread(source.column) > 0.5)
+                    ):
+                        strays.append(model)
+                if is_rough:
+                    rougher = max((sources[model] for model in pair), key=lambda own: own.by_copy().std())
+                    if rougher.draws.tally.count < _MOST_DRAWS:
+                        wanting[rougher.draws] = None
+            if strays:
+                for place in {place for place, _ in strays}:
+                    set_apart(min(model for model in strays if model[0] == place))
+            elif wanting:
+                for draws in wanting:
+                    draws.double()
+            else:
+                self._sources = sources
+                return values, errors
+
+
+def _column(model: tuple[int, int] | None) -> int:
+    return 0 if model is None else 1 + 3 * model[0] + model[1]
+
+
+def _error(larger: Source, smaller: Source) -> float:
+    """Three standard errors, or half as many again while the draws are very few."""
+    count = min(larger.draws.tally.count, smaller.draws.tally.count)
+    spread = np.std(larger.by_copy() - smaller.by_copy(), ddof=1) / math.sqrt(COPIES)
+    return float(spread * (3 if count > 2 * COPIES else 4.5))
+
+
+def _three(line: Likelihoods, parts: Whitened) -> Array:
+    return np.column_stack([own(parts, 0.0) for own in (line.kept, line.tested, line.absent)])
+
+
+def _three_at(line: Likelihoods, ridge: Ridge, nodes: Array) -> Array:
+    return _three(line, ridge.whitened(nodes))

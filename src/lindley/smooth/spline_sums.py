@@ -1,0 +1,97 @@
+"""Products of several smooths' columns over many rows, in time that is free of their lengths.
+
+Each cosine is replaced by a cubic spline. A row then has only four B-splines of each input, so two
+inputs' products are sums on a two-way grid.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lindley._kernels import splines as kernel
+from lindley.checks import Array
+from lindley.smooth.expansions import Collapsed, Expansion, Truncated, cosines_as_splines
+from lindley.smooth.terms import SmoothTerm
+
+# A term with its number of cells, which is 0 if each distinct point is a cell.
+Grid = tuple[SmoothTerm, int]
+
+
+class SplineSums:
+    """The sums over the rows so far, so that lengthening one series repeats no other's."""
+
+    def __init__(self) -> None:
+        self._pairs: dict[tuple[Grid, Grid], Array] = {}
+        self._columns: dict[Grid, Array] = {}
+
+    @staticmethod
+    def serve(expansions: Sequence[Expansion], n: int) -> bool:
+        """Whether these may be replaced by splines, and the rows are enough to gain by it."""
+        return all(
+            isinstance(part, Collapsed)
+            or (isinstance(part, Truncated) and part.is_like_splines and n > 8 * _cells(part))
+            for part in expansions
+        )
+
+    def products(
+        self, expansions: Sequence[Expansion], pieces: Iterable[tuple[slice, Array]], count: int
+    ) -> tuple[Array, Array]:
+        """The columns' weighted Gram matrix, and their products with `count` rows of values.
+
+        Each piece is a slice of the rows and those values, of which the first are the weights.
+        """
+        grids = [(part.term, _cells(part)) for part in expansions]
+        tables = dict(zip(grids, map(_table, expansions)))
+        pairs = list(itertools.combinations_with_replacement(grids, 2))
+        self._pairs = {pair: self._pairs[pair] for pair in pairs if pair in self._pairs}
+        self._read(pieces, count, pairs, {grid: len(table) for grid, table in tables.items()})
+        edges = np.cumsum([0, *(part.width for part in expansions)]).tolist()
+        spans = dict(zip(grids, itertools.starmap(slice, itertools.pairwise(edges))))
+        gram = np.empty((edges[-1], edges[-1]))
+        for first, second in pairs:
+            block = np.linalg.multi_dot([tables[first].T, self._pairs[first, second], tables[second]])
+            gram[spans[first], spans[second]], gram[spans[second], spans[first]] = block, block.T
+        return gram, np.vstack([(self._columns[grid] @ tables[grid]).T for grid in grids])
+
+    def _read(
+        self,
+        pieces: Iterable[tuple[slice, Array]],
+        count: int,
+        pairs: list[tuple[Grid, Grid]],
+        sizes: dict[Grid, int],
+    ) -> None:
+        new_pairs = {p: np.zeros((sizes[p[0]], sizes[p[1]])) for p in pairs if p not in self._pairs}
+        if not new_pairs:
+            return
+        new_columns = {g: np.zeros((count, sizes[g])) for g in sizes if g not in self._columns}
+        for span, values in pieces:
+            splines = {grid: _splines(grid, span) for grid in sizes}
+            for (first, second), sums in new_pairs.items():
+                kernel.add_pairs(*splines[first], *splines[second], values[0], sums)
+            for grid, sums in new_columns.items():
+                kernel.add_columns(*splines[grid], values, sums)
+        self._pairs |= new_pairs
+        self._columns |= new_columns
+
+
+def _cells(part: Expansion) -> int:
+    return 0 if isinstance(part, Collapsed) else max(128, 2 * part.width)
+
+
+def _table(part: Expansion) -> Array:
+    """The columns' coefficients on the B-splines, as (splines, columns)."""
+    if isinstance(part, Collapsed):
+        return np.pad(part.table, ((0, 3), (0, 0)))
+    assert isinstance(part, Truncated)
+    return cosines_as_splines(_cells(part), part.width) * part.sd
+
+
+def _splines(grid: Grid, span: slice) -> tuple[Array, Array]:
+    term, cells = grid
+    if cells:
+        return kernel.locate(term.u[0][span], cells)
+    points = term.distinct[1][span].astype(np.intc)
+    return points, np.tile([1.0, 0.0, 0.0, 0.0], (len(points), 1))
