@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence, Sized
+from functools import cache
 from typing import cast
 
 from lindley.priors import Prior
@@ -21,15 +22,41 @@ def basis_function(basis: str, k: int, u: float) -> float:
             before, last = last, ((2 * j + 1) * (2 * u - 1) * last - j * before) / (j + 1)
         return math.sqrt(2 * k + 1) * last
     count = 2 ** (k.bit_length() - 1)
+    if basis in ("bspline", "kernel"):
+        mean, sd = _bump_mean_and_sd(basis, count, k - count)
+        return (_bump(basis, count * u - (k - count) - 0.5) - mean) / sd
     within = min(u, math.nextafter(1, 0)) * count - (k - count)
     return math.sqrt(count) * (1 if 0 <= within < 0.5 else -1 if 0.5 <= within < 1 else 0)
+
+
+def _bump(basis: str, t: float) -> float:
+    """The Gaussian kernel, or the cubic B-spline with knots at -2, -1, 0, 1 and 2."""
+    if basis == "kernel":
+        return math.exp(-t * t)
+    if abs(t) < 1:
+        return 2 / 3 - t * t + abs(t) ** 3 / 2
+    return max(2 - abs(t), 0) ** 3 / 6
+
+
+@cache
+def _bump_mean_and_sd(basis: str, count: int, i: int) -> tuple[float, float]:
+    """Of bump(count u - i - 1/2) over [0, 1], by Boole's rule wherever it is above 1e-21."""
+    low, high = max(-i - 0.5, -7), min(count - i - 0.5, 7)
+    step, first, second = 1 / 1024, [], []
+    for panel in range(round((high - low) / (4 * step))):
+        for node, weight in enumerate((7, 32, 12, 32, 7)):
+            value = _bump(basis, low + (4 * panel + node) * step)
+            first.append(weight * value)
+            second.append(weight * value**2)
+    mean, mean_square = (math.fsum(terms) * 2 * step / 45 / count for terms in (first, second))
+    return mean, math.sqrt(mean_square - mean**2)
 
 
 def series_columns(u: Vector, length: int, smoothness: float, basis: str) -> list[list[float]]:
     """The columns σ_k ξ_k(u) of (3.14)."""
     columns = []
     for k in range(1, length + 1):
-        frequency = 2 ** (k.bit_length() - 1) if basis == "haar" else k
+        frequency = k if basis in ("cosine", "legendre") else 2 ** (k.bit_length() - 1)
         columns.append([frequency ** (-smoothness - 0.5) * basis_function(basis, k, v) for v in u])
     return columns
 

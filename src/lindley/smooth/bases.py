@@ -1,22 +1,30 @@
-"""Orthonormal bases ξ_1, ξ_2, ... of the functions on [0, 1] that have mean zero.
+"""Bases ξ_1, ξ_2, ... for the functions on [0, 1] that have mean zero. Each ξ_k has norm 1.
 
-Each can be laid out at some points, summed with coefficients, and summarised over many rows in
-time that does not depend on the number of terms.
+All but the `Bumps` are orthogonal. Each can be laid out at some points, summed with coefficients,
+and summarised over many rows in a time per row that does not depend on the number of terms.
 """
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 
 from lindley._kernels import series as kernel
 from lindley.checks import Array, one_of
+from lindley.parallel import spans
 
 # Each piece of the rows: positions, and a row of values for the weights and then for each target.
 Pieces = Iterable[tuple[Array, Array]]
+
+# Gauss's rule on [-1/2, 1/2], with a node for each of a cell's moments.
+_MOMENTS = 8
+_GAUSS_NODES, _GAUSS_WEIGHTS = np.array(np.polynomial.legendre.leggauss(_MOMENTS)) / 2
+# This many points at a time stay in cache.
+_BLOCK = 2048
 
 
 class Basis(ABC):
@@ -122,8 +130,15 @@ class Legendre(_Polynomials):
         return (np.sqrt(2 * k + 1) * change)[1:] @ sums
 
 
-class Haar(Basis):
-    """Wavelets, numbered coarse to fine. The 2^j of level j share the frequency 2^j."""
+class Dyadic(Basis):
+    """Functions in levels j = 0, 1, ... The 2^j of level j share the frequency 2^j."""
+
+    def frequencies(self, length: int) -> Array:
+        return 2.0 ** (np.frexp(np.arange(1, length + 1))[1] - 1)
+
+
+class Haar(Dyadic):
+    """Wavelets, numbered coarse to fine."""
 
     def design(self, u: Array, length: int) -> Array:
         out = np.zeros((len(u), length + 1), order="F")
@@ -151,9 +166,6 @@ class Haar(Basis):
         parting = np.where(differing, ratio ** (52 - np.frexp(differing)[1]), 0.0)
         return (1 - parting) / (1 - ratio) - parting
 
-    def frequencies(self, length: int) -> Array:
-        return 2.0 ** (np.frexp(np.arange(1, length + 1))[1] - 1)
-
     @staticmethod
     def _cells(length: int) -> tuple[int, Array]:
         """The cells on which the first wavelets are all constant, and their middles."""
@@ -167,7 +179,117 @@ class Haar(Basis):
         return (1 << level) + (half >> 1), (1 - 2 * (half & 1)) * 2 ** (level / 2)
 
 
-BASES: dict[str, Basis] = {"cosine": Cosine(), "legendre": Legendre(), "haar": Haar()}
+class Bumps(Dyadic):
+    """Overlapping copies of one bump, each less its mean over [0, 1] and over its SD there.
+
+    For k = m + i, with m = 2^j and 0 ≤ i < m, the copy is bump(mu - i - 1/2).
+    """
+
+    # The bump is 0 to rounding beyond ±reach.
+    reach: int
+    # On this many cells to a unit, the product of two copies is a polynomial of degree 7.
+    cells_per_unit: int
+
+    @abstractmethod
+    def bump(self, t: Array) -> Array: ...
+
+    def design(self, u: Array, length: int) -> Array:
+        (mean, sd), out = self._mean_and_sd(length), np.zeros((length, len(u)))
+        for places, values in self._levels(u, length):
+            out[places, np.arange(len(u))] = values
+        out -= mean[:, None]
+        out /= sd[:, None]
+        return out.T
+
+    def total(self, u: Array, coefficients: Array) -> Array:
+        mean, sd = self._mean_and_sd(len(coefficients))
+        heights = coefficients / sd
+        out = np.full(len(u), -heights @ mean)
+        for span in spans(len(u), _BLOCK):
+            for places, values in self._levels(u[span], len(heights)):
+                out[span] += np.einsum("ij,ij->j", heights[places], values)
+        return out
+
+    def sums(self, pieces: Pieces, width: int, length: int) -> tuple[Array, Array]:
+        cells = self.cells_per_unit * int(self.frequencies(length)[-1])
+        nodes, weights = _equivalent_rows(pieces, width, cells)
+        gram, cross = np.zeros((length, length)), np.zeros((length, width))
+        # The nodes are in order, so a block of them meets few of the bumps.
+        for span in spans(len(nodes), _BLOCK // 4):
+            places, values = map(np.vstack, zip(*self._levels(nodes[span], length)))
+            is_met = np.bincount(places.ravel(), minlength=length) > 0
+            met = np.flatnonzero(is_met)
+            bumps = np.zeros((len(met), values.shape[1]))
+            np.put_along_axis(bumps, (np.cumsum(is_met) - 1)[places], values, axis=0)
+            gram[np.ix_(met, met)] += (bumps * weights[span, 0]) @ bumps.T
+            cross[met] += bumps @ weights[span]
+        # Σ w (a - ā)(b - b̄) = Σ w a b - ā Σ w b - b̄ Σ w (a - ā)
+        mean, sd = self._mean_and_sd(length)
+        centred = cross - np.outer(mean, weights.sum(axis=0))
+        gram -= np.outer(mean, cross[:, 0]) + np.outer(centred[:, 0], mean)
+        return gram / np.outer(sd, sd), centred / sd[:, None]
+
+    def root(self, length: int) -> Array:
+        """The triangle R for which ‖Σ c_k ξ_k‖ in L²[0, 1] is ‖Rc‖."""
+        cells = 2 * int(self.frequencies(length)[-1])
+        rows = self.design(_nodes_in(np.arange(cells)).ravel() / cells, length)
+        rows *= np.sqrt(np.tile(_GAUSS_WEIGHTS, cells) / cells)[:, None]
+        return np.asarray(np.linalg.qr(rows, mode="r"))
+
+    def _levels(self, u: Array, length: int) -> Iterator[tuple[Array, Array]]:
+        """For each level, k - 1 and the value of the bumps near u, with a column for each u."""
+        for level in range(length.bit_length()):
+            m = 1 << level
+            count = min(m, length + 1 - m)
+            window, t = min(2 * self.reach, count), m * u - 0.5
+            first = np.clip(np.floor(t).astype(np.intp) + 1 - self.reach, 0, count - window)
+            steps = np.arange(window)[:, None]
+            yield (m - 1 + first) + steps, self.bump((t - first) - steps)
+
+    @cached_property
+    def _areas(self) -> Array:
+        """The integrals of the bump and of its square, from 0 to 0, 1/2, 1, ..., reach."""
+        values = self.bump(_nodes_in(np.arange(2 * self.reach)) / 2)
+        halves = np.array([values, values**2]) @ _GAUSS_WEIGHTS / 2
+        return np.c_[np.zeros(2), np.cumsum(halves, axis=1)]
+
+    def _mean_and_sd(self, length: int) -> tuple[Array, Array]:
+        m = self.frequencies(length).astype(np.intp)
+        # The number of half units from each bump's centre to 0, and to 1.
+        left = 2 * (np.arange(1, length + 1) - m) + 1
+        sides = np.minimum([left, 2 * m - left], 2 * self.reach)
+        mean, mean_square = self._areas[:, sides].sum(axis=1) / m
+        return mean, np.sqrt(mean_square - mean**2)
+
+
+class BSpline(Bumps):
+    """Cubic B-splines on even knots."""
+
+    reach, cells_per_unit = 2, 2
+
+    def bump(self, t: Array) -> Array:
+        # ((2 - |t|)₊³ - 4 (1 - |t|)₊³) / 6
+        outer = np.maximum(2 - np.abs(t), 0)
+        inner = np.maximum(outer - 1, 0)
+        return (outer * outer * outer - 4 * inner * inner * inner) / 6
+
+
+class GaussianKernel(Bumps):
+    """Gaussian kernels on an even grid, whose spacing is their bandwidth."""
+
+    reach, cells_per_unit = 6, 8
+
+    def bump(self, t: Array) -> Array:
+        return np.exp(-t * t)
+
+
+BASES: dict[str, Basis] = {
+    "cosine": Cosine(),
+    "legendre": Legendre(),
+    "haar": Haar(),
+    "bspline": BSpline(),
+    "kernel": GaussianKernel(),
+}
 
 
 def as_basis(name: str) -> Basis:
@@ -212,6 +334,28 @@ def cell_sums(pieces: Pieces, width: int, table: Array) -> tuple[Array, Array]:
     return rooted.T @ rooted, table.T @ totals.T
 
 
+def _cell_moments(pieces: Pieces, width: int, cells: int) -> Array:
+    """Sums of values * t^p by cell, row of values and p, where t is ±1/2 at a cell's ends."""
+    moments = np.zeros((cells, width, _MOMENTS))
+    for u, values in pieces:
+        kernel.spread(np.ascontiguousarray(u), np.ascontiguousarray(values), moments)
+    return moments
+
+
+def _nodes_in(cells: Array) -> Array:
+    """Gauss's nodes, with a row for each of some cells [c, c + 1]."""
+    return cells[:, None] + 0.5 + _GAUSS_NODES
+
+
+def _equivalent_rows(pieces: Pieces, width: int, cells: int) -> tuple[Array, Array]:
+    """Rising positions, and a row of values for each, with the pieces' moments in every cell."""
+    moments = _cell_moments(pieces, width, cells)
+    occupied = np.flatnonzero(moments.any(axis=(1, 2)))
+    powers = np.vander(_GAUSS_NODES, increasing=True)
+    values = np.linalg.solve(powers.T, moments[occupied].swapaxes(1, 2))
+    return _nodes_in(occupied).ravel() / cells, values.reshape(-1, width)
+
+
 def cosine_sums(pieces: Pieces, width: int, highest: int) -> Array:
     """The sums of values * cos(πku) for k from 0 to `highest`, a column for each row of values.
 
@@ -219,10 +363,8 @@ def cosine_sums(pieces: Pieces, width: int, highest: int) -> Array:
     transforms give every sum. With 16 cells to each k, the error at the highest is 2e-13.
     """
     cells = 1 << (16 * highest - 1).bit_length()
-    moments = np.zeros((cells, width, 8))
-    for u, values in pieces:
-        kernel.spread(np.ascontiguousarray(u), np.ascontiguousarray(values), moments)
+    moments = _cell_moments(pieces, width, cells)
     rate = -1j * np.pi * np.arange(highest + 1) / cells
-    taylor = np.exp(rate / 2) * np.array([rate**p / math.factorial(p) for p in range(8)])
+    taylor = np.exp(rate / 2) * np.array([rate**p / math.factorial(p) for p in range(_MOMENTS)])
     transforms = (np.fft.rfft(moments[:, j].T, 2 * cells)[:, : highest + 1] for j in range(width))
     return np.column_stack([(taylor * transform).sum(axis=0).real for transform in transforms])

@@ -22,7 +22,8 @@ class SeriesPrior:
         How fast the coefficients fall off; about the number of derivatives that f has.
     scale : float
         The typical size of f, in residual SDs: g is inverse gamma(1/2, scale² / 2).
-    basis : {"cosine", "legendre", "haar"}
+    basis : {"cosine", "legendre", "haar", "bspline", "kernel"}
+        The last three come in levels, and the 2^j terms of level j share the SD of k = 2^j.
     n_basis : int, optional
         Where the series stops. By default it does not.
 

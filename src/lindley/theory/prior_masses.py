@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from lindley.checks import Array
-from lindley.smooth.bases import as_basis
+from lindley.smooth.bases import Bumps, as_basis
 from lindley.theory.distances import kl, kl_variance, null_residuals
 from lindley.theory.proper import ParametricPrior
 from lindley.theory.scenarios import Truth
@@ -63,6 +63,18 @@ def log_neighbourhood(prior: ParametricPrior, truth: Truth, moments: Array, n: f
     return float(np.logaddexp.reduce(logs)) + math.log(math.sqrt(2 / n) * math.pi / 24)
 
 
+def _expansion(series: GaussianSeries, values: Array) -> tuple[Array, float]:
+    """The first coefficients of a centred function on the grid, and the squared norm they miss."""
+    basis = as_basis(series.basis)
+    columns = basis.design(_GRID, _TRUTH_TERMS)
+    if isinstance(basis, Bumps):
+        # Some combinations of bumps all but vanish, and would take huge coefficients.
+        centre = np.linalg.lstsq(columns, values, rcond=1e-8)[0]
+        return centre, float(np.mean((values - columns @ centre) ** 2))
+    centre = columns.T @ values / len(_GRID)
+    return centre, max(float(values.var() - centre @ centre), 0.0)
+
+
 def concentration(series: GaussianSeries, truth: Truth, most_rows: float) -> tuple[Array, Array]:
     """Falling values of log ε, and the log n at which π(‖f - f₀‖ ≤ σε) = exp(-nε²), as in (3.3).
 
@@ -70,8 +82,7 @@ def concentration(series: GaussianSeries, truth: Truth, most_rows: float) -> tup
     """
     values = truth.f_values(_GRID)
     values -= values.mean()
-    centre = as_basis(series.basis).design(_GRID, _TRUTH_TERMS).T @ values / len(_GRID)
-    norm, missed = values.std(), max(float(values.var() - centre @ centre), 0.0)
+    norm, (centre, missed) = values.std(), _expansion(series, values)
     least = max(2 * math.sqrt(missed), norm / 1000, truth.sigma / math.sqrt(most_rows) / 10)
     radii = np.geomspace(2 * max(norm, truth.sigma), least, 20)
     cost = -log_small_ball(series, np.sqrt(radii**2 - missed), centre=centre)

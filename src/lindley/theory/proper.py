@@ -19,7 +19,7 @@ from lindley.checks import Array, entry_point, number
 from lindley.linear.root import Root
 from lindley.marginal import lattice
 from lindley.parallel import spans
-from lindley.smooth.bases import as_basis
+from lindley.smooth.bases import Dyadic, as_basis
 from lindley.smooth.convergence import allowed_error, gain_per_error
 from lindley.theory.arguments import positions, vector, with_intercept
 from lindley.theory.series import GaussianSeries, as_series
@@ -314,7 +314,8 @@ def _term_sd(series: GaussianSeries, length: int, n: int) -> Array:
     if series.n_basis is not None or series.truncation is not None or length < 4 * n:
         return sd
     octave, first = slice(length // 2 - 1, length - 1), length // 2
-    share = 1 - (2 ** (1 - a) if series.basis == "haar" else zeta(a, length) / zeta(a, first))
+    is_dyadic = isinstance(as_basis(series.basis), Dyadic)
+    share = 1 - (2 ** (1 - a) if is_dyadic else zeta(a, length) / zeta(a, first))
     sd[octave] /= math.sqrt(share)
     sd[-1] = 0.0
     return sd

@@ -26,6 +26,7 @@ class GaussianSeries:
     """f = Σ σ_k ζ_k ξ_k over k from 1, with σ_k = sd k^(-smoothness - 1/2) and normal ζ_k.
 
     This is the paper's prior to the letter: f is in the units of y, and independent of the noise.
+    B-splines and kernels are not orthogonal, and the paper leaves their consistency open.
 
     Parameters
     ----------
@@ -33,8 +34,8 @@ class GaussianSeries:
         The SD of the first coefficient.
     smoothness : float
         The paper's τ, above 0 and below 20.
-    basis : {"cosine", "legendre", "haar"}
-        The 2^j wavelets of level j share the σ_k of k = 2^j.
+    basis : {"cosine", "legendre", "haar", "bspline", "kernel"}
+        The last three come in levels, and the 2^j terms of level j share the σ_k of k = 2^j.
     n_basis : int, optional
         The most terms that the sum has. By default it is infinite, as in (3.14).
     truncation : frozen SciPy distribution on the integers, optional
