@@ -20,7 +20,7 @@ DESIGNS = {
     "skewed": lambda n: rng.lognormal(0, 1.25, n),
     "skewed and tied": lambda n: np.round(2 * rng.lognormal(0, 1.25, n)),
 }
-# Each is a function of the input's rank, from 0 to 1.
+# Each is a function of the input's place from 0 to 1, `by_rank` or `by_value`.
 SHAPES = [
     lambda r: (r - 0.5) ** 2,
     lambda r: np.sin(2 * np.pi * r),
@@ -54,9 +54,19 @@ def under_the_null(runs=2000):
         row(f"{n:,}", *shares, f"{np.median(values):.1f}")
 
 
-def bend(shape, x, size):
+def by_rank(x):
+    """Shapes of this bend where the data are dense."""
+    return stats.rankdata(x) / len(x)
+
+
+def by_value(x):
+    """Shapes of this bend evenly over the range, however few of the data are there."""
+    return (x - x.min()) / np.ptp(x)
+
+
+def bend(shape, x, size, place=by_rank):
     """A shape with its line taken out, scaled to an SD of `size`."""
-    values = shape(stats.rankdata(x) / len(x))
+    values = shape(place(x))
     values = values - np.polyval(np.polyfit(x, values, 1), x)
     return size * values / values.std()
 
@@ -81,16 +91,20 @@ def by_mgcv(xs, ys):
     return -np.array(done.stdout.split(), dtype=float)
 
 
-def power(runs=600):
+def power(runs=600, place=by_rank):
     """Each test's threshold is its own 95th percentile on straight lines."""
-    row("design", "lindley", "mgcv")
+    row(f"design, with shapes {place.__name__.replace('_', ' ')}", "lindley", "mgcv")
     for name, design in DESIGNS.items():
         xs = np.array([design(200) for _ in range(2 * runs)])
         ys = rng.normal(size=xs.shape)
-        ys[runs:] += [bend(shape, x, 0.25) for shape, x in zip(SHAPES * runs, xs[runs:])]
+        ys[runs:] += [bend(shape, x, 0.25, place) for shape, x in zip(SHAPES * runs, xs[runs:])]
         scores = [np.array([curvature(x, y).log_bf10 for x, y in zip(xs, ys)])]
         scores += [by_mgcv(xs, ys)] if shutil.which("Rscript") else []
         row(name, *(f"{np.mean(s[runs:] > np.quantile(s[:runs], 0.95)):.2f}" for s in scores))
+
+
+def power_by_value(runs=600):
+    power(runs, by_value)
 
 
 def neighbour(runs=300):
@@ -105,6 +119,6 @@ def neighbour(runs=300):
 
 
 if __name__ == "__main__":
-    for table in (under_the_null, coverage, power, neighbour):
+    for table in (under_the_null, coverage, power, neighbour, power_by_value):
         table()
         print()
