@@ -15,7 +15,6 @@ from lindley.theory.axes import NO_CENTRE, Axes, BumpAxes
 from lindley.theory.series import GaussianSeries, as_series
 
 
-
 @entry_point
 def log_small_ball(
     series: GaussianSeries, radius: ArrayLike, *, centre: ArrayLike | None = None
