@@ -1,6 +1,6 @@
-"""The loops of the engine for integrals over variances: a spreading lattice, and drawn points."""
+"""The loops of the engine for integrals over variances: a climb, a lattice, and drawn points."""
 
-from libc.math cimport INFINITY, M_PI, cos, cosh, exp, expm1, fabs, log, rint, sin, sinh
+from libc.math cimport INFINITY, M_PI, cos, cosh, exp, expm1, fabs, log, rint, sin, sinh, sqrt
 
 from dispatch cimport dispatched, unaliased
 from vecmath cimport vlog1p
@@ -16,6 +16,145 @@ cdef enum:
 cdef double REACH = 24.0
 # Nodes within this many standard deviations are evaluated at once, as all of them will be needed.
 cdef double CORE = 3.3
+cdef double DIFFERENCE = 0.02, LONGEST_STEP = 2.0
+# Flatter directions, and those that bend upwards, are given this curvature.
+cdef double FLATTEST = 0.02
+# A climb ends when a step promises less than this.
+cdef double LEAST_GAIN = 0.01
+
+
+cdef object _around(log_f, const double* centre, Py_ssize_t d):
+    """log_f at a point, a step up each axis, a step down each, and a step up each two."""
+    nodes = np.empty((1 + d * (d + 3) // 2, d))
+    cdef double[:, ::1] out = nodes
+    cdef Py_ssize_t a, b, node
+    for node in range(out.shape[0]):
+        for a in range(d):
+            out[node, a] = centre[a]
+    node = 1 + 2 * d
+    for a in range(d):
+        out[1 + a, a] += DIFFERENCE
+        out[1 + d + a, a] -= DIFFERENCE
+        for b in range(a):
+            out[node, a] += DIFFERENCE
+            out[node, b] += DIFFERENCE
+            node += 1
+    values = log_f(nodes)
+    if len(values) != len(nodes):
+        raise ValueError("log_f must give a value for each node")
+    return values
+
+
+cdef void _differentiate(const double[:] values, Py_ssize_t d, double* gradient,
+                         double* curvature) noexcept nogil:
+    """With f(0) = 0 and steps a and b of length h, h² H_ab = f(a + b) - f(a) - f(b)."""
+    cdef Py_ssize_t a, b, node = 1 + 2 * d
+    cdef double up, down, both, square = DIFFERENCE * DIFFERENCE
+    for a in range(d):
+        up, down = _change(values, 1 + a), _change(values, 1 + d + a)
+        gradient[a] = (up - down) / (2 * DIFFERENCE)
+        curvature[a * d + a] = -(up + down) / square
+        for b in range(a):
+            both = _change(values, node) - up - _change(values, 1 + b)
+            curvature[a * d + b] = curvature[b * d + a] = -both / square
+            node += 1
+
+
+cdef inline double _change(const double[:] values, Py_ssize_t node) noexcept nogil:
+    return max(values[node] - values[0], -1e100)
+
+
+cdef inline void _rotate(double* x, double* y, Py_ssize_t step, Py_ssize_t count, double cosine,
+                         double sine) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        x[i * step], y[i * step] = (cosine * x[i * step] - sine * y[i * step],
+                                    sine * x[i * step] + cosine * y[i * step])
+
+
+cdef void _diagonalise(double* matrix, double* vectors, Py_ssize_t d) noexcept nogil:
+    """Jacobi's rotations leave eigenvalues on the diagonal, and a row of `vectors` for each."""
+    cdef Py_ssize_t a, b, turned
+    cdef double entry, ratio, tangent, cosine
+    for a in range(d):
+        for b in range(d):
+            vectors[a * d + b] = a == b
+    for _ in range(30):
+        turned = 0
+        for a in range(d):
+            for b in range(a + 1, d):
+                entry = matrix[a * d + b]
+                if not entry * entry > 1e-14 * fabs(matrix[a * d + a] * matrix[b * d + b]) + 1e-20:
+                    continue
+                ratio = (matrix[b * d + b] - matrix[a * d + a]) / (2 * entry)
+                tangent = (1 if ratio >= 0 else -1) / (fabs(ratio) + sqrt(1 + ratio * ratio))
+                cosine = 1 / sqrt(1 + tangent * tangent)
+                _rotate(matrix + a * d, matrix + b * d, 1, d, cosine, tangent * cosine)
+                _rotate(matrix + a, matrix + b, d, d, cosine, tangent * cosine)
+                _rotate(vectors + a * d, vectors + b * d, 1, d, cosine, tangent * cosine)
+                turned += 1
+        if not turned:
+            return
+
+
+def climb(log_f, const double[:] start):
+    """The peak of a function of nodes (nodes, dimensions), and minus its Hessian there.
+
+    Each step is Newton's, with the curvature made positive, and is halved until it goes uphill.
+    """
+    cdef Py_ssize_t a, b, axis, d = start.shape[0]
+    if not d:
+        raise ValueError("start must have a coordinate")
+    cdef double[:, ::1] work = np.empty((2 * d + 5, d))
+    cdef double* centre = &work[0, 0]
+    cdef double* trial = &work[1, 0]
+    cdef double* gradient = &work[2, 0]
+    cdef double* step = &work[3, 0]
+    cdef double* bends = &work[4, 0]
+    cdef double* matrix = &work[5, 0]
+    cdef double* vectors = &work[5 + d, 0]
+    cdef double along, gain, longest
+    cdef const double[:] values, tried
+    for a in range(d):
+        centre[a] = start[a]
+    values = _around(log_f, centre, d)
+    for _ in range(100):
+        _differentiate(values, d, gradient, matrix)
+        _diagonalise(matrix, vectors, d)
+        gain, longest = 0.0, LONGEST_STEP
+        for a in range(d):
+            step[a] = 0.0
+        for axis in range(d):
+            bends[axis], along = max(fabs(matrix[axis * d + axis]), FLATTEST), 0.0
+            for a in range(d):
+                along += vectors[axis * d + a] * gradient[a]
+            gain += along * along / bends[axis] / 2
+            for a in range(d):
+                step[a] += vectors[axis * d + a] * along / bends[axis]
+        if not gain >= LEAST_GAIN:
+            break
+        for a in range(d):
+            longest = max(longest, fabs(step[a]))
+        for _ in range(12):
+            for a in range(d):
+                trial[a] = centre[a] + step[a] * LONGEST_STEP / longest
+            # Most steps go uphill, so the next differences are taken at once.
+            tried = _around(log_f, trial, d)
+            if tried[0] > values[0]:
+                break
+            longest *= 2
+        else:
+            break
+        centre, trial, values = trial, centre, tried
+    peak, curvature = np.empty(d), np.zeros((d, d))
+    cdef double[::1] point = peak
+    cdef double[:, ::1] out = curvature
+    for a in range(d):
+        point[a] = centre[a]
+        for b in range(d):
+            for axis in range(d):
+                out[a, b] += vectors[axis * d + a] * vectors[axis * d + b] * bends[axis]
+    return peak, curvature
 
 
 cdef class _Lattice:
@@ -158,10 +297,13 @@ def flood(log_f, const double[::1] centre, const double[:, ::1] axes, double ste
             for part in range(terms.shape[1]):
                 terms[node, part] += logs[node]
                 largest = max(largest, terms[node, part])
-            for part in range(terms.shape[1]):
-                if terms[node, part] > largest - 40:
-                    total += exp(terms[node, part] - largest)
-            logs[node] = largest + log(total)
+            if terms.shape[1] == 1:
+                logs[node] = terms[node, 0]
+            else:
+                for part in range(terms.shape[1]):
+                    if terms[node, part] > largest - 40:
+                        total += exp(terms[node, part] - largest)
+                logs[node] = largest + log(total)
             top = max(top, logs[node])
         for node in range(size):
             if logs[node] > top - depth:

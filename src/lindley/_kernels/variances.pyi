@@ -2,6 +2,7 @@ from collections.abc import Callable
 
 from lindley.checks import Array
 
+def climb(log_f: Callable[[Array], Array], start: Array) -> tuple[Array, Array]: ...
 def flood(
     log_f: Callable[[Array], Array],
     centre: Array,

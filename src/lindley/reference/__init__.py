@@ -13,6 +13,7 @@ from lindley.reference.distances import (
     kolmogorov_log_bound,
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
+from lindley.reference.mixed import anova_log_bf, effective_sizes, mixed_log_bf
 from lindley.reference.noise import sandwich, serial_log_bf
 from lindley.reference.scans import robust_scan
 from lindley.reference.selection import inclusion
@@ -20,8 +21,10 @@ from lindley.reference.sequences import self_normalised
 from lindley.reference.smooth import smooth_log_bf
 
 __all__ = [
+    "anova_log_bf",
     "coefficients",
     "compare",
+    "effective_sizes",
     "hellinger",
     "hellinger_bounds",
     "inclusion",
@@ -30,6 +33,7 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+    "mixed_log_bf",
     "robust_scan",
     "rss",
     "sandwich",

@@ -60,9 +60,10 @@ def one_log_bf(
         return 0.0
     if isinstance(law, priors.BIC):
         return -n / 2 * math.log(ratio) - (k - k_null) / 2 * math.log(n) if ratio else math.inf
+    law, *sizes = (law.prior, law.n, law.k) if isinstance(law, priors.AtSizes) else (law, n, k)
     if isinstance(law, priors.GPrior):
-        return log_bf_given_g(fixed_g(law, n), ratio, n, k, k_null)
-    g_at = mixing_law(law, n, k)
+        return log_bf_given_g(fixed_g(law, sizes[0]), ratio, n, k, k_null)
+    g_at = mixing_law(law, *sizes)
 
     def log_integrand(t: float) -> float:
         g, log_density = g_at(t)
