@@ -18,6 +18,8 @@ if not get_option('dispatch')
 endif
 # Lets a sum be split over vector lanes. It would undo the rounding tricks in vecmath.pxd.
 reordered_sums = cc.get_supported_arguments('-fassociative-math', '-fno-signed-zeros')
+# Keeps a loop over eight lanes from being unrolled before it can become one vector operation.
+whole_lanes = cc.get_supported_arguments('--param=max-completely-peel-times=4')
 
 cython_args = ['-I', meson.project_source_root() / 'pyx']
 foreach directive : [
@@ -38,7 +40,7 @@ kernels = {
   'splines': [],
   'profiles': reordered_sums,
   'variances': [],
-  'mixed': [],
+  'mixed': whole_lanes,
   'distances': [],
   'kolmogorov': [],
   'models': reordered_sums,
