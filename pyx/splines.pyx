@@ -76,10 +76,11 @@ cdef int _require_within(const int[::1] first, const double[:, ::1] values, Py_s
     return 0
 
 
-cdef inline void _add_four(unaliased target, double factor, const double* values) noexcept nogil:
-    cdef int j
-    for j in range(4):
-        target[j] += factor * values[j]
+cdef inline void _add_four(double* target, double factor, const double* values) noexcept nogil:
+    # With every load before the first store, the four become one vector.
+    cdef double a = target[0] + factor * values[0], b = target[1] + factor * values[1]
+    cdef double c = target[2] + factor * values[2], d = target[3] + factor * values[3]
+    target[0], target[1], target[2], target[3] = a, b, c, d
 
 
 cdef dispatched _pairs(const int* first, const double* values, const int* other_first,
@@ -102,6 +103,18 @@ def add_pairs(const int[::1] first, const double[:, ::1] values, const int[::1] 
         with nogil:
             _pairs(&first[0], &values[0, 0], &other_first[0], &other_values[0, 0], &weights[0],
                    weights.shape[0], &out[0, 0], out.shape[1])
+
+
+def add_squares(const int[::1] first, const double[:, ::1] values, const double[::1] weights,
+                double[:, ::1] out):
+    """Add to out[j, 3 + k] the weighted products of spline j and spline j + k of one input."""
+    _require_within(first, values, weights.shape[0], out.shape[0])
+    if out.shape[1] != 7:
+        raise ValueError("out must have seven columns")
+    if weights.shape[0]:
+        with nogil:
+            _pairs(&first[0], &values[0, 0], &first[0], &values[0, 0], &weights[0],
+                   weights.shape[0], &out[0, 3], 6)
 
 
 cdef dispatched _columns(const int* first, const double* values, const double* columns,

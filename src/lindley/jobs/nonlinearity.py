@@ -166,11 +166,15 @@ class _Shapes(NamedTuple):
                 shapes.marginals[place] = marginal
         return shapes
 
-    def _weigh_together(self, whole: AdditiveMarginal, full: Model, terms: list[_ShapeTests]) -> None:
+    def _weigh_together(
+        self, whole: AdditiveMarginal, full: Model, terms: list[_ShapeTests]
+    ) -> None:
         design, fits = whole.design, []
         for own in terms:
             added = own.straight.columns_beyond(own.absent)
-            fits.append(fit_nested(design.root, own.absent.columns, added, design.outcome, design.names))
+            fits.append(
+                fit_nested(design.root, own.absent.columns, added, design.outcome, design.names)
+            )
         is_test = np.array([[True, own.smooth is not None] for own in terms])
         try:
             answers = whole.shapes(full, [(own.smooth, fit) for own, fit in zip(terms, fits)])

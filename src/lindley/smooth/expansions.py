@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
+from scipy import fft
 from scipy.linalg import lapack, solve_triangular
 
 from lindley._kernels import splines
@@ -50,17 +51,32 @@ def expand(
     return Truncated(term, prior, length) if count <= MOST_COLUMNS else None
 
 
-@lru_cache(maxsize=8)
-def cosines_as_splines(cells: int, length: int) -> Array:
-    """The coefficients (splines, length) of the cubic splines that meet the cosines on a grid.
+def cosines_as_splines(cells: int, coefficients: Array) -> Array:
+    """The cubic splines that meet some sums of cosines on a grid, as (splines, sums).
 
-    With two cells or more to a term, that changes the last term by 1% and the k-th by less than
-    (k / cells)⁴, which is far less than stopping the series does.
+    `coefficients` is (terms, sums). With two cells or more to a term, that changes the last term
+    by 1% and the k-th by less than (k / cells)⁴, which is far less than stopping the series does.
     """
+    padded = np.zeros((cells + 1, coefficients.shape[1]))
+    padded[1 : len(coefficients) + 1] = coefficients * _spline_gain(cells, len(coefficients))
+    inside = fft.dct(padded, 1, axis=0, overwrite_x=True)
+    return np.concatenate([inside[1:2], inside, inside[-2:-1]])
+
+
+def splines_to_cosines(sums: Array, length: int) -> Array:
+    """The transpose of `cosines_as_splines`: sums over each spline become sums over each cosine."""
+    folded = sums[1:-1].copy()
+    folded[1] += sums[0]
+    folded[-2] += sums[-1]
+    folded[[0, -1]] *= 2
+    waves = fft.dct(folded, 1, axis=0, overwrite_x=True)[1 : length + 1]
+    return waves * _spline_gain(len(sums) - 3, length)
+
+
+def _spline_gain(cells: int, length: int) -> Array:
     # At a knot the three B-splines are 1/6, 2/3 and 1/6, which scales a wave by (2 + cos ω) / 3.
-    turns = np.pi / cells * np.arange(1, length + 1)
-    waves = math.sqrt(2) * np.cos(np.arange(-1, cells + 2)[:, None] * turns)
-    return waves * (3 / (2 + np.cos(turns)))
+    turns = np.pi / cells * np.arange(1, length + 1)[:, None]
+    return math.sqrt(0.5) * 3 / (2 + np.cos(turns))
 
 
 @lru_cache(maxsize=64)
@@ -80,7 +96,6 @@ class Truncated:
         self.smoothness, q = prior.smoothness, len(term.u)
         # Whether cubic splines may stand in for the columns: see `cosines_as_splines`.
         self.is_like_splines = q == 1 and isinstance(self.basis, Cosine) and not fixed_length(prior)
-        self.is_like_splines &= length <= 512
         self.indices, self.radius = _multi_indices(length, q)
         frequencies = np.r_[0.0, self.basis.frequencies(length)][self.indices]
         self.sd = np.square(frequencies).sum(axis=0) ** (-(prior.smoothness + q / 2) / 2)
@@ -110,7 +125,8 @@ class Truncated:
         if len(self.term.u) == 1:
             u = self.term.u[0][span]
             if self.is_like_splines and len(u) > 16 * self.length:
-                return splines.total(u, cosines_as_splines(4 * self.length, self.length) @ (coefficients * self.sd))
+                spline = cosines_as_splines(4 * self.length, (coefficients * self.sd)[:, None])
+                return splines.total(u, spline[:, 0])
             return self.basis.total(u, coefficients * self.sd)
         grid = np.zeros((self.length + 1,) * len(self.indices))
         grid[tuple(self.indices)] = coefficients * self.sd

@@ -10,10 +10,17 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy import sparse
 
 from lindley._kernels import splines as kernel
 from lindley.checks import Array
-from lindley.smooth.expansions import Collapsed, Expansion, Truncated, cosines_as_splines
+from lindley.smooth.expansions import (
+    Collapsed,
+    Expansion,
+    Truncated,
+    cosines_as_splines,
+    splines_to_cosines,
+)
 from lindley.smooth.terms import SmoothTerm
 
 # A term with its number of cells, which is 0 if each distinct point is a cell.
@@ -32,7 +39,7 @@ class SplineSums:
         """Whether these may be replaced by splines, and the rows are enough to gain by it."""
         return all(
             isinstance(part, Collapsed)
-            or (isinstance(part, Truncated) and part.is_like_splines and n > 8 * _cells(part))
+            or (isinstance(part, Truncated) and part.is_like_splines and n > 4 * _cells(part))
             for part in expansions
         )
 
@@ -44,17 +51,26 @@ class SplineSums:
         Each piece is a slice of the rows and those values, of which the first are the weights.
         """
         grids = [(part.term, _cells(part)) for part in expansions]
-        tables = dict(zip(grids, map(_table, expansions)))
+        parts = dict(zip(grids, expansions))
         pairs = list(itertools.combinations_with_replacement(grids, 2))
         self._pairs = {pair: self._pairs[pair] for pair in pairs if pair in self._pairs}
-        self._read(pieces, count, pairs, {grid: len(table) for grid, table in tables.items()})
+        sizes = {grid: (grid[1] or len(grid[0].distinct[0][0])) + 3 for grid in grids}
+        self._read(pieces, count, pairs, sizes)
         edges = np.cumsum([0, *(part.width for part in expansions)]).tolist()
         spans = dict(zip(grids, itertools.starmap(slice, itertools.pairwise(edges))))
         gram = np.empty((edges[-1], edges[-1]))
         for first, second in pairs:
-            block = np.linalg.multi_dot([tables[first].T, self._pairs[first, second], tables[second]])
+            sums = self._pairs[first, second]
+            if first == second:
+                offsets, size = np.arange(3, -4, -1), len(sums)
+                sums = sparse.dia_array((sums.T, offsets), shape=(size, size)) @ _table(
+                    parts[first]
+                )
+            else:
+                sums = _to_columns(parts[second], sums.T).T
+            block = _to_columns(parts[first], sums)
             gram[spans[first], spans[second]], gram[spans[second], spans[first]] = block, block.T
-        return gram, np.vstack([(self._columns[grid] @ tables[grid]).T for grid in grids])
+        return gram, np.vstack([_to_columns(parts[g], self._columns[g].T) for g in grids])
 
     def _read(
         self,
@@ -63,14 +79,22 @@ class SplineSums:
         pairs: list[tuple[Grid, Grid]],
         sizes: dict[Grid, int],
     ) -> None:
-        new_pairs = {p: np.zeros((sizes[p[0]], sizes[p[1]])) for p in pairs if p not in self._pairs}
+        # An input's products with itself lie on seven diagonals.
+        new_pairs = {
+            (first, second): np.zeros((sizes[first], 7 if first == second else sizes[second]))
+            for first, second in pairs
+            if (first, second) not in self._pairs
+        }
         if not new_pairs:
             return
         new_columns = {g: np.zeros((count, sizes[g])) for g in sizes if g not in self._columns}
         for span, values in pieces:
             splines = {grid: _splines(grid, span) for grid in sizes}
             for (first, second), sums in new_pairs.items():
-                kernel.add_pairs(*splines[first], *splines[second], values[0], sums)
+                if first == second:
+                    kernel.add_squares(*splines[first], values[0], sums)
+                else:
+                    kernel.add_pairs(*splines[first], *splines[second], values[0], sums)
             for grid, sums in new_columns.items():
                 kernel.add_columns(*splines[grid], values, sums)
         self._pairs |= new_pairs
@@ -86,7 +110,14 @@ def _table(part: Expansion) -> Array:
     if isinstance(part, Collapsed):
         return np.pad(part.table, ((0, 3), (0, 0)))
     assert isinstance(part, Truncated)
-    return cosines_as_splines(_cells(part), part.width) * part.sd
+    return cosines_as_splines(_cells(part), np.diag(part.sd))
+
+
+def _to_columns(part: Expansion, sums: Array) -> Array:
+    """From a row of sums for each B-spline to one for each column."""
+    if isinstance(part, Truncated):
+        return splines_to_cosines(sums, part.width) * part.sd[:, None]
+    return _table(part).T @ sums
 
 
 def _splines(grid: Grid, span: slice) -> tuple[Array, Array]:

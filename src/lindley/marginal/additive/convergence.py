@@ -79,7 +79,9 @@ def solve(method: Method, weigh: Weigh = Evidence.of_problem) -> Effects:
     raise TooRough(max(effects.model.lengths), effects, unsettled.any(axis=1))
 
 
-def _weigh_at(method: Method, weigh: Weigh, lengths: Sequence[int], start: Array) -> Evidence | None:
+def _weigh_at(
+    method: Method, weigh: Weigh, lengths: Sequence[int], start: Array
+) -> Evidence | None:
     """The evidence with series of these lengths, or None if that is past the limits."""
     problem, absorbed = method.problem, method.problem.design.root.absorbed
     expansions = [part for own in zip(problem.terms, lengths) if (part := method.expand(*own))]

@@ -61,7 +61,9 @@ class Effects:
         kept, rest = self.model.n_kept, self._ridge.root(node)
         root = np.zeros((kept + len(rest),) * 2, order="F")
         root[:kept, :kept], root[kept:, kept:] = np.eye(kept), rest
-        root[:kept, kept : kept + self.edges[-1]] = self.projection.along[:kept, self.model.by_radius]
+        root[:kept, kept : kept + self.edges[-1]] = self.projection.along[
+            :kept, self.model.by_radius
+        ]
         return root
 
     def _triangles(self, root: Array, stops: Array) -> Array:

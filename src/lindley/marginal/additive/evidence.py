@@ -58,7 +58,9 @@ class Submodel:
         self.variances: Variances | None = None
         if places:
             columns = np.flatnonzero(np.isin(model.places, places))
-            self.variances = method.variances(model, ridge, columns, log_likelihood, start[self.places])
+            self.variances = method.variances(
+                model, ridge, columns, log_likelihood, start[self.places]
+            )
             self.rough = self.variances.rough
         else:
             unwhitened = Whitened.of(np.zeros(1), np.eye(len(ridge.last))[None], ridge.along)
@@ -134,7 +136,9 @@ class Evidence:
     def tested(self) -> Array:
         """Whether each term is one that the test adds."""
         every = range(len(self.model.expansions))
-        return np.array([[j in a.places and j not in b.places for j in every] for a, b in self.tests])
+        return np.array(
+            [[j in a.places and j not in b.places for j in every] for a, b in self.tests]
+        )
 
     @cached_property
     def tolerances(self) -> Array:

@@ -76,7 +76,11 @@ class Expanded:
         width = len(self.places)
         gram = np.empty((width + size, width + size))
         np.add(projection.beyond, np.dot(cross.T, cross), out=gram[:width, :width])
-        gram[width:, :width], gram[:width, width:], gram[width:, width:] = cross, cross.T, np.eye(size)
+        gram[width:, :width], gram[:width, width:], gram[width:, width:] = (
+            cross,
+            cross.T,
+            np.eye(size),
+        )
         return Ridge(gram, self.places, along, sizes)
 
     def is_absorbed(self, places: Sequence[int]) -> bool:

@@ -93,7 +93,9 @@ class AdditiveMarginal:
             effects, unsettled = error.effects, error.unsettled
         self._drawn[model], evidence = effects, effects.evidence
         absorbed = [effects.model.is_absorbed([place]) for place in places.values()]
-        status = np.where(unsettled, "too rough", np.where(evidence.tested @ absorbed, "absorbed", "ok"))
+        status = np.where(
+            unsettled, "too rough", np.where(evidence.tested @ absorbed, "absorbed", "ok")
+        )
         return Answers(*(np.where(status == "ok", own, np.nan) for own in evidence.answers), status)
 
     def least_squares(self, model: Model) -> NestedFit:

@@ -218,7 +218,10 @@ class Problem:
         return gram, cross
 
     def _surface_sums(self, surface: Truncated, count: int) -> tuple[Array, Array]:
-        if surface.basis not in self._sums or self._sums[surface.basis][1].shape[1] <= surface.length:
+        if (
+            surface.basis not in self._sums
+            or self._sums[surface.basis][1].shape[1] <= surface.length
+        ):
             # Many rows seldom make do with the first length.
             ahead = 22 if surface.length == 16 and self.fit.n > 10_000 else surface.length
             longer = Truncated(surface.term, SeriesPrior(), ahead)

@@ -49,7 +49,9 @@ class Grid(NamedTuple):
 @lru_cache(maxsize=64)
 def _longest_grid(scale: float, low: float, step: float) -> Grid:
     t = np.arange(low, max(low, 0) + 80, step)
-    return Grid(t, np.exp(t), log_density_of_log_g(SeriesPrior(scale=scale), t) + math.log(step), step)
+    return Grid(
+        t, np.exp(t), log_density_of_log_g(SeriesPrior(scale=scale), t) + math.log(step), step
+    )
 
 
 class Profile(NamedTuple):
@@ -84,7 +86,9 @@ class Profiles:
         for axis, problem in enumerate(self.ridge.each_given_others(node)):
             grid = self.grids[axis]
             whitened = self.ridge.profile(problem, len(self.ridge.columns[axis]), grid.g)
-            found.append(Profile(problem, whitened, self.log_likelihood(whitened, grid.log_mass)[0]))
+            found.append(
+                Profile(problem, whitened, self.log_likelihood(whitened, grid.log_mass)[0])
+            )
         return found
 
     def _climb(self, node: Array) -> tuple[Array, list[Profile]]:
@@ -177,7 +181,9 @@ class Profiles:
 
     def proposal(self) -> Proposal:
         """The product of the profiles."""
-        slices = [(self.grids[axis].t, _TEMPERING * self.profiles[axis].logs) for axis in self.order]
+        slices = [
+            (self.grids[axis].t, _TEMPERING * self.profiles[axis].logs) for axis in self.order
+        ]
         return Proposal.of(slices)._replace(axes=np.eye(len(slices))[:, self.order])
 
     def integral(self, tolerance: float) -> Integral:
@@ -226,7 +232,9 @@ class Profiles:
             grid, logs = self.grids[axis], self.profiles[axis].logs
             tops.append(grid.t[logs.argmax()])
             # A normal density of this height has this curvature.
-            bends.append(2 * math.pi * (math.exp(logs.max() - self._log_sums[axis]) / grid.step) ** 2)
+            bends.append(
+                2 * math.pi * (math.exp(logs.max() - self._log_sums[axis]) / grid.step) ** 2
+            )
             is_peak = (logs[1:-1] > logs[:-2]) & (logs[1:-1] > logs[2:])
             for t in grid.t[1:-1][is_peak & (logs[1:-1] > logs.max() - 25)]:
                 seeds.append(self.centre[axes])

@@ -162,7 +162,9 @@ class ExactRidge(Ridge):
         return [self.given_others(axis, node[None])[1] for axis in range(len(self.columns))]
 
     def profile(self, problems: Array, width: int, g: Array) -> Whitened:
-        parts = [_Spectrum(root, width, len(self.last)).whitened(g, self.along) for root in problems]
+        parts = [
+            _Spectrum(root, width, len(self.last)).whitened(g, self.along) for root in problems
+        ]
         return Whitened(*np.stack(parts, axis=1))
 
     def rounding_effect(self, axis: int, problem: Array, g: Array, df: int, rss: Array) -> Array:

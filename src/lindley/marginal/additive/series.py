@@ -100,7 +100,10 @@ class Series:
         if is_collapsed and earlier:
             changes, growth = np.abs(values[-1] - values[-2]), length / earlier[-1]
         t, log_share = evidence.variances.law_of(place)
-        share, strength = np.exp(log_share[:, 0]), np.exp(t) * (evidence.model.n * part.last_variance)
+        share, strength = (
+            np.exp(log_share[:, 0]),
+            np.exp(t) * (evidence.model.n * part.last_variance),
+        )
         lengths = np.array([1 / growth, 1, growth, growth**2])
         before, *noise = _noise(strength, part.term, smooth, length, lengths) @ share
         # Beyond the noise there is the cost of fitting it, which is half of its variance.
@@ -124,7 +127,9 @@ class Series:
         return np.minimum(errors if earlier and inputs > 1 else 1e100, settled) + 0 * errors
 
 
-def _noise(strength: Array, term: SmoothTerm, smooth: SeriesPrior, length: int, ratios: Array) -> Array:
+def _noise(
+    strength: Array, term: SmoothTerm, smooth: SeriesPrior, length: int, ratios: Array
+) -> Array:
     """The SD of what noise adds to a log marginal through the columns beyond some lengths.
 
     Those are `ratios` times `length`, and the result is (ratios, strengths). A column's strength
@@ -133,12 +138,12 @@ def _noise(strength: Array, term: SmoothTerm, smooth: SeriesPrior, length: int, 
     inputs = len(term.u)
     radii = ratios[:, None] * _SHELLS
     counts = orthant_volume(inputs) * np.diff((length * radii) ** inputs)
-    shells = strength * (radii[:, 1:] * radii[:, :-1])[..., None] ** -(smooth.smoothness + inputs / 2)
+    shells = strength * (radii[:, 1:] * radii[:, :-1])[..., None] ** -(
+        smooth.smoothness + inputs / 2
+    )
     return np.sqrt((counts[:, None] @ np.square(shells / (1 + shells)))[:, 0] / 2)
 
 
 def _growth(term: SmoothTerm, smooth: SeriesPrior) -> float:
     """Each length over the last. Doubling a surface would cost 64 times as much or more."""
     return 4 / 3 if len(term.u) > 1 and smooth.basis == "cosine" else 2
-
-

@@ -39,7 +39,9 @@ class Shape(NamedTuple):
         return cls(place, fit, free)
 
 
-def weigh_shapes(shapes: Sequence[Shape], method: Method, model: Expanded, start: Array) -> Evidence:
+def weigh_shapes(
+    shapes: Sequence[Shape], method: Method, model: Expanded, start: Array
+) -> Evidence:
     """For each shape in turn, the test of its line and then, if it has a smooth, that of its curve."""
     from lindley.marginal.additive.shared_draws import SharedEvidence
 

@@ -96,7 +96,9 @@ class Source(NamedTuple):
     column: int
 
     def log_marginal(self) -> float:
-        return float(self.draws.tally.log_totals()[self.column] + self.draws.correction[self.column])
+        return float(
+            self.draws.tally.log_totals()[self.column] + self.draws.correction[self.column]
+        )
 
     def by_copy(self) -> Array:
         return self.draws.tally.relative()[:, self.column]
@@ -160,10 +162,14 @@ class SharedEvidence(Evidence):
             for place, (axis, _, _) in shapes.items():
                 own = inverse[:0] if axis is None else inverse[ridge.columns[axis]]
                 precision = 0.0 if axis is None else math.exp(-node[axis])
-                problems[place].append(given_the_rest(own, turns[place] @ inverse[width:], precision))
+                problems[place].append(
+                    given_the_rest(own, turns[place] @ inverse[width:], precision)
+                )
         logs = np.zeros((len(nodes), 1 + 3 * len(self.shapes)))
         for place, own_problems in problems.items():
-            logs[:, 1 + 3 * place : 4 + 3 * place] = self._ratios(ridge, place, np.array(own_problems))
+            logs[:, 1 + 3 * place : 4 + 3 * place] = self._ratios(
+                ridge, place, np.array(own_problems)
+            )
         return logs + self._curves.kept(Whitened.of(log_det, corners, ridge.along), 0.0)[:, None]
 
     def _ratios(self, ridge: Ridge, place: int, problems: Array) -> Array:
@@ -224,7 +230,12 @@ class SharedEvidence(Evidence):
         own = self.tested * self.full.gains(shorter)
         is_near = ~self._is_far[[place for _, (place, _) in self._pairs]]
         rest = (self._differences(self._shared.correction) - own.sum(axis=1)) * is_near
-        tails = np.array([part.last_variance * math.sqrt(part.width) * (not part.is_whole) for part in self.model.expansions])
+        tails = np.array(
+            [
+                part.last_variance * math.sqrt(part.width) * (not part.is_whole)
+                for part in self.model.expansions
+            ]
+        )
         shares = np.exp(self.variances.centre) * tails * ~self.tested
         shares /= np.maximum(np.linalg.norm(shares, axis=1, keepdims=True), 1e-300)
         return own + rest[:, None] * shares
@@ -239,14 +250,18 @@ class SharedEvidence(Evidence):
             for other in range(own, 3):
                 if (place, other) in sources and sources[place, other].is_borrowed:
                     sources[place, other] = Source(draws, other)
-            if all(own.draws is not self._shared for m, own in sources.items() if m and m[0] == place):
+            if all(
+                own.draws is not self._shared for m, own in sources.items() if m and m[0] == place
+            ):
                 self._sharing.discard(place)
 
         for place in np.flatnonzero(self._is_far).tolist():
             set_apart((place, STRAIGHT))
         self._shared.begin()
         while True:
-            values = np.array([sources[a].log_marginal() - sources[b].log_marginal() for a, b in self._pairs])
+            values = np.array(
+                [sources[a].log_marginal() - sources[b].log_marginal() for a, b in self._pairs]
+            )
             errors = np.array([_error(sources[a], sources[b]) for a, b in self._pairs])
             strays, wanting = [], {}
             for pair, value, error in zip(self._pairs, values, errors):
@@ -254,14 +269,24 @@ class SharedEvidence(Evidence):
                 for model in pair:
                     source = sources[model]
                     count = source.draws.tally.count
-                    if model is not None and source.is_borrowed and (
-                        (model == pair[1] and value > _FAR)
-                        or source.draws.spread(source.column) > _WIDEST_SPREAD
-                        or (is_rough and count >= _MOST_BORROWED and source.draws.spread(source.column) > 0.5)
+                    if (
+                        model is not None
+                        and source.is_borrowed
+                        and (
+                            (model == pair[1] and value > _FAR)
+                            or source.draws.spread(source.column) > _WIDEST_SPREAD
+                            or (
+                                is_rough
+                                and count >= _MOST_BORROWED
+                                and source.draws.spread(source.column) > 0.5
+                            )
+                        )
                     ):
                         strays.append(model)
                 if is_rough:
-                    rougher = max((sources[model] for model in pair), key=lambda own: own.by_copy().std())
+                    rougher = max(
+                        (sources[model] for model in pair), key=lambda own: own.by_copy().std()
+                    )
                     if rougher.draws.tally.count < _MOST_DRAWS:
                         wanting[rougher.draws] = None
             if strays:
