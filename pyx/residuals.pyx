@@ -24,8 +24,10 @@ cdef enum:
     RESIDUAL, NULL_LEVERAGE, TESTED_LEVERAGE, GAP, WORK, BEYOND_Q
 
 cdef enum:
-    # The sums of `moments`: 8 of their own, and then 3 for each of 3 features.
-    N_MOMENTS = 17
+    # The sums of `moments`: 12 of their own, and then 3 for each of 3 features.
+    MOMENTS = 21
+
+N_MOMENTS = MOMENTS
 
 
 cdef struct Fit:
@@ -194,6 +196,7 @@ cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t c
     """Add a block to the sums of `moments`, and leave each row's D in `share`."""
     cdef double spread = 0, pooled = 0, alone = 0, self_pairs = 0, rows = 0, r1 = 0, r2 = 0, r4 = 0
     cdef double a1 = 0, a2 = 0, ar = 0, b1 = 0, b2 = 0, br = 0, c1 = 0, c2 = 0, cr = 0
+    cdef double fourths = 0, signs = 0, cubes = 0, gap_cubes = 0
     cdef double tested, h, has_residual, inverse, d, square, size, gap, a, b, c
     cdef double sigma = typical[0], usual_gap = typical[1], usual_tested = typical[2]
     cdef double usual_leverage = typical[3], least = _LEAST_SLACK
@@ -214,15 +217,20 @@ cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t c
         r1 += size
         r2 += square
         r4 += square * square
+        fourths += tested * d * square * square
+        signs += (1.0 if own[i] > 0.0 else 0.0) - (1.0 if own[i] < 0.0 else 0.0)
+        cubes += own[i] * own[i] * own[i]
+        gap_cubes += gap * gap * gap
         a = has_residual * gap / (fabs(gap) + usual_gap)
         b = has_residual * tested / (tested + usual_tested)
         c = has_residual * h / (h + usual_leverage)
         a1, a2, ar = a1 + a, a2 + a * a, ar + a * size
         b1, b2, br = b1 + b, b2 + b * b, br + b * size
         c1, c2, cr = c1 + c, c2 + c * c, cr + c * size
-    cdef double[N_MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
-                                    a1, a2, ar, b1, b2, br, c1, c2, cr]
-    for i in range(N_MOMENTS):
+    cdef double[MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
+                                  fourths, signs, cubes, gap_cubes,
+                                  a1, a2, ar, b1, b2, br, c1, c2, cr]
+    for i in range(MOMENTS):
         sums[i] += added[i]
 
 
@@ -329,16 +337,14 @@ cdef class Pass:
     def moments(self, double sigma, double gap, double tested, double leverage, bint with_pairs):
         """The sums that tell whether the noise is iid, given typical sizes of a row's values.
 
-        With t the tested leverage, D = t / (1 - h) and r = e / (sigma √(1 - h)), the result has
-        Σ t r², Σ t over the rows that have no residual, Σ D² (1 - 2h), Σ D² h², Σ 1, Σ |r|, Σ r²
-        and Σ r⁴. Then, for f each of the gap, t and h squashed into [-1, 1]: Σ f, Σ f², Σ f |r|.
+        The result has the N_MOMENTS sums that `noise.residuals.Moments` lists, up to its pairs.
         Then Q' diag(D) Q if `with_pairs`; and last each level's sum of D times the weight.
         """
         cdef double[4] typical = [sigma, gap, tested, leverage]
         cdef Py_ssize_t n_pairs = self.fit.k * self.fit.k if with_pairs else 0
-        result = np.zeros(N_MOMENTS + n_pairs + self.n_levels)
+        result = np.zeros(MOMENTS + n_pairs + self.n_levels)
         cdef double[::1] out = result
-        cdef double* pairs = &out[0] + N_MOMENTS
+        cdef double* pairs = &out[0] + MOMENTS
         with nogil:
             _moments(&self.fit, aligned(self.memory), self.stride, typical, &out[0],
                      pairs if with_pairs else NULL, pairs + n_pairs if self.n_levels else NULL)

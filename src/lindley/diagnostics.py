@@ -21,6 +21,7 @@ from lindley.inputs.dependence import is_named_as_time
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal, log_bf_of
 from lindley.marginal.integrals import one_log_bf
+from lindley.marginal.interface import Marginal, log_bf_between
 from lindley.marginal.nesting import absorbers, listing, may_be_lost
 from lindley.noise.choose import changes_verdict, choose_noise
 from lindley.noise.influence import extreme_rows, f2_bounds
@@ -29,7 +30,6 @@ from lindley.priors import NAMED, Prior
 from lindley.words import words_in
 
 if TYPE_CHECKING:
-    from lindley.marginal.interface import Marginal
     from lindley.results.comparison import Hypotheses
 
 # The checks on residuals look at no more rows than this, evenly spread.
@@ -216,7 +216,7 @@ def _row_order(case: Case) -> Iterator[str]:
     if not full.smooths and one_log_bf(case.prior, fit.f2 / (10 * slow), n, fit.k, fit.k_null) > 2:
         return
     serial = SerialMarginal(design, plain, Timeline.of(np.arange(n, dtype=np.float64)))
-    other = serial.score(full) - serial.score(null)
+    other = log_bf_between(serial, full, null)
     if changes_verdict(case.log_bf10, other):
         yield (
             f"Neighbouring rows have similar residuals (correlation {own:.2f}). If the rows are in "

@@ -15,7 +15,10 @@ from scipy import special, stats
 import lindley
 from lindley import arrays, compare, reference
 from lindley.inputs import layout
+from lindley.inputs.arrays import design_of_arrays
+from lindley.linear.nested import fit_nested
 from lindley.noise import clusters, f_tails
+from lindley.noise.residuals import Residuals
 
 
 @pytest.fixture
@@ -62,6 +65,28 @@ def test_the_sandwich_is_the_references(rng, q, clustered, weighted):
     if not clustered:
         ratio = special.betaincinv((67 - q) / 2, q / 2, found.p_value)
         assert found.log_bf10 == pytest.approx(reference.log_bf(ratio, 70, q + 3, 3))
+
+
+@pytest.mark.parametrize(("n", "q"), [(9, 1), (70, 3), (500, 2)])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("has_lone_row", [False, True])
+def test_the_checks_sums_are_the_references(rng, n, q, weighted, has_lone_row):
+    x, y = rng.normal(size=(n, 2 + q)), rng.lognormal(size=n)
+    w = rng.uniform(1, 2, n) if weighted else None
+    if has_lone_row:
+        x[:, -1] = np.arange(n) == 4
+    design = design_of_arrays(y, {"kept": x[:, :2], "tested": x[:, 2:]}, True, w)
+    root = design.root
+    fit = fit_nested(root, [0, 1, 2], list(range(3, 3 + q)), design.outcome, design.names)
+    found = Residuals(design, fit).moments(with_pairs=True)._asdict()
+    scale = np.sqrt(np.ones(n) if w is None else w) * root.root_unit
+    white = (np.column_stack([y * root.unit[-1], np.ones(n), x]).T * scale).tolist()
+    right = reference.noise_moments(white[0], white[4:], white[1:4])
+    trends = [right.pop(name) for name in list(right) if name.startswith("trend")]
+    assert found.pop("trends") == pytest.approx(trends, rel=1e-9, abs=1e-12)
+    # A lone row's residual is rounding, of either sign.
+    assert abs(found.pop("signs") - right.pop("signs")) <= 2 * has_lone_row
+    assert found == pytest.approx(right, rel=1e-9, abs=1e-12)
 
 
 def test_the_check_reports_the_references_variance_ratio(rng):

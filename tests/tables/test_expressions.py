@@ -154,6 +154,11 @@ def test_an_outcome_on_both_sides_is_refused(data, formula):
         lindley.select(formula, data)
 
 
+def test_an_interaction_does_not_hide_an_outcome_that_is_made_of_its_predictors(data):
+    with pytest.raises(ValueError, match="on both sides of the formula, through x, y;"):
+        compare("I(y - x) ~ x + y + y:z", data, test="y:z")
+
+
 def test_a_change_may_be_explained_by_its_baseline(data):
     assert compare("I(y - x) ~ x", data, test="x").tested == ("x",)
     assert compare("diff(y) ~ lag(y)", data, test="lag(y)").tested == ("lag(y)",)

@@ -1,6 +1,7 @@
 from lindley.checks import Array
 
 LEAST_SLACK: float
+N_MOMENTS: int
 
 class Pass:
     def __init__(

@@ -229,9 +229,8 @@ def _new_block(columns: Any, name: str, fitted: Sequence[str]) -> Array:
         values = values[:, None] if len(fitted) == 1 else values[None]
     if values.ndim != 2 or values.shape[1] != len(fitted):
         raise ValueError(f"{name} has shape {values.shape}, but the fit had {len(fitted)} columns")
-    place = {label: at for at, label in enumerate(column_names(columns, name, len(fitted)))}
-    return (
-        values[:, [place[label] for label in fitted]]
-        if set(place) == set(fitted) and len(place) == len(fitted)
-        else values
-    )
+    names = column_names(columns, name, len(fitted))
+    if names != tuple(fitted) and set(names) == set(fitted) and len(set(names)) == len(names):
+        place = {label: at for at, label in enumerate(names)}
+        return values[:, [place[label] for label in fitted]]
+    return values

@@ -174,10 +174,12 @@ class TableReader:
             return {name for part in parts for name in self.programs[part].columns(lagged=False)}
 
         made_of = columns(outcome)
-        sharing = [part for product in products if made_of & columns(*product) for part in product]
-        used = columns(*sharing)
-        if used and (len(made_of) == 1 or used == made_of):
-            users = dict.fromkeys(part.text for part in sharing if made_of & columns(part))
+        sharing = [product for product in products if made_of & columns(*product)]
+        if len(made_of) > 1:
+            sharing = [product for product in sharing if made_of >= columns(*product)]
+        parts = [part for product in sharing for part in product]
+        if parts and columns(*parts) >= made_of:
+            users = dict.fromkeys(part.text for part in parts if made_of & columns(part))
             raise ValueError(
                 f"the outcome {outcome.text} is on both sides of the formula, through "
                 f"{shortened(list(users))}; take that out, or "

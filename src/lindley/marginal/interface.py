@@ -48,6 +48,11 @@ class SmoothMarginal(Marginal, Protocol):
         """The length of series that was computed, and for a sieve the posterior of its length."""
 
 
+def log_bf_between(marginal: Marginal, full: Model, null: Model) -> float:
+    """log p(y | full) - log p(y | null)."""
+    return marginal.score(full) - marginal.score(null)
+
+
 def marginal_of(design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> Marginal:
     if design.models[0].smooths or design.models[1].smooths:
         from lindley.marginal.additive.marginal import AdditiveMarginal

@@ -8,12 +8,8 @@ so heavy tails and spreads that follow the design count too.
 from __future__ import annotations
 
 import math
-from functools import partial
 
-from lindley.checks import Array
-from lindley.design import Design, Rows
-from lindley.linear.nested import NestedFit
-from lindley.noise.projection import Projector
+from lindley.noise.residuals import Residuals
 
 # Normal deviates for: d too high (4%) or too low (0.5%), heavy tails (1%), and each of three
 # related trends (2% in all).
@@ -24,36 +20,29 @@ FEW_DF = 40
 _HANDFUL, _AT_STAKE, _LENIENCE = 10, (7.0, 30.0), 0.7
 # Beyond this many rows a column, the pairs of different rows add under 0.1% to the variance of d.
 _ROWS_FOR_PAIRS = 1000
-_N_MOMENTS = 17
 
 
-def why_not_iid(design: Design, fit: NestedFit) -> str:
+def why_not_iid(residuals: Residuals) -> str:
     """What the residuals show, in words; or nothing if they look iid normal."""
+    fit, projector = residuals.fit, residuals.projector
     n, q, df = fit.n, fit.k - fit.k_null, fit.n - fit.k
     if df < 3 or not fit.rss or not q:
         return ""
-    projector = Projector.of(design.root, fit)
     with_pairs = n < _ROWS_FOR_PAIRS * len(projector.order) and not projector.tests_levels
-    # A gap below the rounding of the residuals has no direction.
-    gap = math.sqrt(max(fit.f2, 1e-20) * fit.rss / n)
-    typical = (math.sqrt(fit.rss / df), gap, q / n, fit.k / n, with_pairs)
-    sums = design.total(partial(_moments, projector, typical))
-    spread, pooled, alone, self_pairs, count, r1, r2, r4, *trends = sums[:_N_MOMENTS].tolist()
+    sums = residuals.moments(with_pairs)
     # Under iid noise the variance of Σ t r² is 2 Σ D_i D_j M_ij², with M the residual maker.
-    rest = sums[_N_MOMENTS:]
-    if projector.absorbed is not None and projector.level_leverage is not None:
-        rest[-len(projector.absorbed.mass) :] /= projector.absorbed.mass
-    squares = alone + max(float(rest.dot(rest)), self_pairs)
-    d = (spread + pooled) / q
-    z = chi_square_deviate(d, ratio_variance(squares, q, df, pooled))
+    squares = sums.alone + max(sums.pairs, sums.self_pairs)
+    d = (sums.spread + sums.pooled) / q
+    z = chi_square_deviate(d, ratio_variance(squares, q, df, sums.pooled))
     eta, f = q * (q + 1) / (2 * squares or 1e-300), fit.f2 * df / q
     # Where a handful of rows make the evidence, the fit hides most of their noise, so less will do.
     lenience = _LENIENCE if eta < _HANDFUL and _AT_STAKE[0] < f < _AT_STAKE[1] else 0.0
     if not _LOW < z < _HIGH - lenience:
         return f"in the tested directions it has {d:.2g} times its average variance"
+    count, r1, r2, trends = sums.n, sums.r1, sums.r2, sums.trends
     if eta >= FEW_DF or count < 3:
         return ""
-    if kurtosis_deviate(count * r4 / r2**2, df) > HEAVY - lenience:
+    if kurtosis_deviate(count * sums.r4 / r2**2, df) > HEAVY - lenience:
         return "it has heavy tails, and few rows decide the test"
     for total, total_squares, with_size in zip(trends[::3], trends[1::3], trends[2::3]):
         variation = (total_squares - total**2 / count) * (r2 - r1**2 / count)
@@ -64,12 +53,6 @@ def why_not_iid(design: Design, fit: NestedFit) -> str:
         ):
             return "its spread changes with the predictors, and few rows decide the test"
     return ""
-
-
-def _moments(
-    projector: Projector, typical: tuple[float, float, float, float, bool], rows: Rows
-) -> Array | int:
-    return sum(kernel.moments(*typical) for _, kernel in projector.passes(rows))
 
 
 def ratio_variance(squares: float, q: float, df: float, pooled: float = 0.0) -> float:

@@ -11,12 +11,13 @@ from lindley.checks import NoAnswer
 from lindley.design import Design, Model
 from lindley.display.summary import bayes_factor
 from lindley.marginal.g_prior import GPriorMarginal
+from lindley.marginal.interface import Marginal, log_bf_between
 from lindley.noise.check import why_not_iid
 from lindley.noise.request import ASKED, PLAIN, Noise, assumed
+from lindley.noise.residuals import Residuals
 
 if TYPE_CHECKING:
     from lindley.marginal.additive.marginal import AdditiveMarginal
-    from lindley.marginal.interface import Marginal
 
 # In fewer rows than this, the data often cannot tell which noise they have.
 _SHORT_SERIES = 150
@@ -55,7 +56,7 @@ def choose_noise(design: Design, plain: Marginal, full: Model, null: Model) -> C
     if unequal.marginal is plain:
         return serial
     # No model here has both, so the evidence is that which survives each.
-    return min(serial, unequal, key=lambda choice: _log_bf(choice.marginal, full, null))
+    return min(serial, unequal, key=lambda choice: log_bf_between(choice.marginal, full, null))
 
 
 def changes_verdict(log_bf: float, other: float) -> bool:
@@ -66,13 +67,9 @@ def changes_verdict(log_bf: float, other: float) -> bool:
 def as_iid(plain: Marginal, full: Model, null: Model) -> float:
     """The papers' log Bayes factor, or NaN where a smooth's series does not converge."""
     try:
-        return _log_bf(plain, full, null)
+        return log_bf_between(plain, full, null)
     except NoAnswer:
         return math.nan
-
-
-def _log_bf(marginal: Marginal, full: Model, null: Model) -> float:
-    return marginal.score(full) - marginal.score(null)
 
 
 def _clustered(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
@@ -83,7 +80,7 @@ def _clustered(design: Design, plain: Marginal, full: Model, null: Model) -> Cho
             "cluster= does not go with smooth terms; use a spline basis such as bs(x, df=5) in "
             "place of s(x)"
         )
-    marginal = SandwichMarginal.of(design, plain, full, null)
+    marginal = SandwichMarginal.of(Residuals(design, plain.least_squares(full)), plain, full, null)
     inflation = marginal.tests[full].inflation if full in marginal.tests else 1.0
     why = f"{design.n_clusters:,} clusters, which give the test {inflation:.2g} times its variance"
     return Choice(Noise("clustered", why), marginal)
@@ -102,16 +99,19 @@ def _unequal(design: Design, plain: Marginal, full: Model, null: Model) -> Choic
             "unequal", ASKED if forced else f"its variance changes with {weighting.cause}"
         )
         return Choice(noise, weighting.applied_to(additive), adapt=weighting.applied_to)
-    why, fits = ASKED if forced else "", [plain.least_squares(full)]
-    if null is not plain.base:
-        fits = list(plain.shortfalls(full, null).values())
-    for fit in fits:
-        why = why or why_not_iid(design, fit)
+    residuals = Residuals(design, plain.least_squares(full))
+    if forced:
+        why = ASKED
+    elif null is plain.base:
+        why = why_not_iid(residuals)
+    else:
+        faults = (why_not_iid(Residuals(design, f)) for f in plain.shortfalls(full, null).values())
+        why = next(filter(None, faults), "")
     if not why:
         return Choice(PLAIN, plain)
     from lindley.noise.sandwich import SandwichMarginal
 
-    marginal = SandwichMarginal.of(design, plain, full, null)
+    marginal = SandwichMarginal.of(residuals, plain, full, null)
     if marginal.design.original is not None:
         why += "; a few rows of high leverage are weighted down"
     return Choice(Noise("unequal", why), marginal)
@@ -127,7 +127,7 @@ def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice
     if found is None:
         return Choice(PLAIN, plain)
     serial, name = found.serial, design.rows.time.name
-    papers, as_serial = as_iid(plain, full, null), _log_bf(serial, full, null)
+    papers, as_serial = as_iid(plain, full, null), log_bf_between(serial, full, null)
     is_close = design.root.n < _SHORT_SERIES and abs(found.log_odds) < math.log(10)
     if is_close and (changes_verdict(papers, as_serial) or as_serial < math.log(30) < papers - 10):
         cautions.append(

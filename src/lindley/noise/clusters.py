@@ -16,8 +16,8 @@ import numpy as np
 from lindley._kernels.residuals import LEAST_SLACK, add_by_group
 from lindley.checks import Array
 from lindley.design import Design, Rows, Sums
-from lindley.linear.nested import NestedFit
 from lindley.noise.projection import Projector
+from lindley.noise.residuals import Residuals
 from lindley.noise.rows import Spread
 
 # Up to this many values, every cluster's G is formed. Beyond it, only those of large leverage are:
@@ -38,12 +38,12 @@ class Scores(NamedTuple):
     crossed: Array | float = 0.0
 
 
-def cluster_spread(design: Design, fit: NestedFit) -> Spread:
-    projector, q = Projector.of(design.root, fit), fit.k - fit.k_null
+def cluster_spread(residuals: Residuals) -> Spread:
+    design, fit, projector = residuals.design, residuals.fit, residuals.projector
     # A factor whose levels each lie within one cluster leaves the scores as they are.
     is_crossed = projector.level_means is not None and not _levels_are_nested(design)
     scores = (_crossed_scores if is_crossed else _scores)(design, projector)
-    unmeasured = np.eye(q) - scores.own.sum(axis=0)
+    unmeasured = np.eye(fit.k - fit.k_null) - scores.own.sum(axis=0)
     if np.linalg.eigvalsh(unmeasured)[-1] > 0.25:
         raise ValueError(
             "a tested effect is that of a single cluster, so the variation between clusters cannot "

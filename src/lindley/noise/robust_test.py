@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from lindley.checks import Array
-from lindley.design import Design, Rows
+from lindley.design import Design
 from lindley.linear.nested import NestedFit
 from lindley.noise import f_tails
 from lindley.noise.clusters import cluster_spread
-from lindley.noise.projection import Projector
+from lindley.noise.residuals import Residuals
 from lindley.noise.rows import Spread, row_spread
 
 # The normal deviate at which more residuals of one sign show that they are skewed.
@@ -33,12 +31,11 @@ class RobustTest(NamedTuple):
     inflation: float
 
     @classmethod
-    def of(cls, design: Design, fit: NestedFit) -> RobustTest:
+    def of(cls, residuals: Residuals) -> RobustTest:
+        design, fit = residuals.design, residuals.fit
         q, df = fit.k - fit.k_null, fit.n - fit.k
-        spread, pooled = (
-            (cluster_spread if design.n_clusters else row_spread)(design, fit),
-            fit.rss / df,
-        )
+        spread = cluster_spread(residuals) if design.n_clusters else row_spread(residuals)
+        pooled = fit.rss / df
         spread = _with_floor(design, spread, q, pooled)
         f, df_num, df_den = _hotelling(design, fit, spread) or _box(fit, spread, pooled)
         df_den, classical = min(df_den, df), fit.f2 * df / q
@@ -49,7 +46,7 @@ class RobustTest(NamedTuple):
         if f > max(classical, 1) and log_p < f_tails.log_tail(fit.f2, q, df):
             # The test has found less variance than the pooled one, which skewed noise can fake.
             found = classical / f
-            widening = min(found + _hidden_by_skew(design, fit) / pooled, 1) / found
+            widening = min(found + _hidden_by_skew(residuals) / pooled, 1) / found
             f, log_p = (
                 f / widening,
                 f_tails.log_tail(f / widening * df_num / df_den, df_num, df_den),
@@ -80,7 +77,10 @@ def _hotelling(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, f
         return None
     if spread.covariance is not None:
         along = fit.triangle[len(fit.kept) :, -1]
-        wald = float(along @ np.linalg.solve(spread.covariance, along))
+        if q == 1:
+            wald = along.item() ** 2 / spread.covariance.item()
+        else:
+            wald = float(along @ np.linalg.solve(spread.covariance, along))
     elif (welch := _welch(design, fit, spread)) is not None:
         wald, q = welch
     else:
@@ -110,23 +110,14 @@ def _box(fit: NestedFit, spread: Spread, pooled: float) -> tuple[float, float, f
     return f, df_num, min(spread.nu, spread.nu_observed, 1e15)
 
 
-def _hidden_by_skew(design: Design, fit: NestedFit) -> float:
+def _hidden_by_skew(residuals: Residuals) -> float:
     """The variance that the tested direction would lack, were its effect a chance one.
 
     Under skewed noise a sample's variance moves with its mean, by E e³ / E e² for each unit. So a
     group that has missed the rare large values looks both different and precise.
     """
-    signs, cubes, gap_cubes = design.total(partial(_cubes, Projector.of(design.root, fit)))
+    fit, sums = residuals.fit, residuals.moments()
     # Heavy tails alone give cubes that add up to much by chance, and their signs do not.
-    if signs**2 < _SKEWED**2 * fit.n:
+    if sums.signs**2 < _SKEWED**2 * fit.n:
         return 0.0
-    return float(abs(cubes / fit.rss * gap_cubes / (fit.f2 * fit.rss)))
-
-
-def _cubes(projector: Projector, rows: Rows) -> Array:
-    """The sums of the residuals' signs and cubes, and of the cubed gaps between the fits."""
-    total = np.zeros(3)
-    for part in projector.chunks(rows):
-        cubes = [own * own @ own for own in (part.residuals, part.gap)]
-        total += np.array([np.sign(part.residuals).sum(), *cubes])
-    return total
+    return abs(sums.cubes / fit.rss * sums.gap_cubes / (fit.f2 * fit.rss))

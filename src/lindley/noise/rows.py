@@ -16,9 +16,9 @@ import numpy as np
 
 from lindley._kernels.residuals import LEAST_SLACK, add_by_group
 from lindley.checks import Array
-from lindley.design import Design, Rows, Sums
-from lindley.linear.nested import NestedFit
+from lindley.design import Rows, Sums
 from lindley.noise.projection import Projected, Projector
+from lindley.noise.residuals import Residuals
 
 # Past this much arithmetic, a_i'a_j is replaced by its bound |a_i| |a_j|. That is exact for
 # factors, and otherwise lowers the degrees of freedom by a share of about k / n.
@@ -49,9 +49,15 @@ class Spread(NamedTuple):
         return cls(covariance, trace, float(np.square(covariance).sum()), eta, nu)
 
 
-def row_spread(design: Design, fit: NestedFit) -> Spread:
-    projector, q = Projector.of(design.root, fit), fit.k - fit.k_null
-    variance, k = fit.rss / (fit.n - fit.k), len(projector.triangle)
+def row_spread(residuals: Residuals) -> Spread:
+    design, fit, projector = residuals.design, residuals.fit, residuals.projector
+    q, variance, k = fit.k - fit.k_null, fit.rss / (fit.n - fit.k), len(projector.triangle)
+    if q == 1 and projector.level_leverage is None:
+        # Here a² is the D of the check's sums.
+        sums = residuals.moments(with_pairs=True)
+        trace, df = variance * (sums.spread + sums.pooled), 1 / max(sums.alone + sums.pairs, 1e-300)
+        spread = Spread(np.array([[trace]]), trace, trace**2, df, df)
+        return _allowing_for_noise(spread, variance**2 * sums.fourths)
     if projector.absorbed is not None and projector.tests_levels:
         trace, alone, fourths, variances, shares = design.total(
             partial(_level_sums, projector, variance)
@@ -89,7 +95,7 @@ def row_spread(design: Design, fit: NestedFit) -> Spread:
     return _allowing_for_noise(spread, fourths)
 
 
-def _allowing_for_noise(spread: Spread, fourth_powers: Array) -> Spread:
+def _allowing_for_noise(spread: Spread, fourth_powers: Array | float) -> Spread:
     """Correct Box's degrees of freedom, given Σ |a|⁴ e⁴ / (1 - h), by E z⁴ = 3 (E z²)².
 
     Two thirds of that sum is noise in tr S². One third is half the variance of tr S, which exceeds

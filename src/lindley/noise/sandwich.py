@@ -20,6 +20,7 @@ from lindley.marginal.integrals import one_log_bf
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Targets
 from lindley.noise.projection import Projector
+from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 from lindley.noise.rows import Spread
 from lindley.priors import MixingLaw, Numbers, Prior
@@ -56,21 +57,21 @@ class SandwichMarginal:
 
     @classmethod
     def of(
-        cls, design: Design, plain: GPriorMarginal, full: Model, null: Model
+        cls, residuals: Residuals, plain: GPriorMarginal, full: Model, null: Model
     ) -> SandwichMarginal:
-        """`plain` is the iid marginal of the same design, which still has its rows here."""
-        fit = plain.least_squares(full)
+        """`plain` is the iid marginal, and `residuals` are those of its fit of the full model."""
+        design, fit = residuals.design, residuals.fit
         if null is not plain.base:
             return cls(
                 plain, _through_base(design, plain, full, null), plain.prior, design.n_clusters
             )
-        test = RobustTest.of(design, fit)
+        test = RobustTest.of(residuals)
         if not design.n_clusters and fit.n > 2 * _UNCAPPED and test.spread.eta < _FEW_DF:
-            capped = _with_capped_leverage(design, fit)
+            capped = _with_capped_leverage(design, residuals.projector)
             weighted = GPriorMarginal(capped, plain.base, plain.prior)
             refit = weighted.least_squares(full)
             if refit.k == fit.k and refit.rss:
-                retest = RobustTest.of(capped, refit)
+                retest = RobustTest.of(Residuals(capped, refit))
                 if retest.spread.eta > _WORTHWHILE * test.spread.eta:
                     plain, test = weighted, retest
         return cls(plain, {full: test}, plain.prior, design.n_clusters)
@@ -148,8 +149,8 @@ def _through_base(
     what it lacks. The worse model keeps its fit, as what both explain is not in question.
     """
     fits = {model: plain.least_squares(model) for model in (full, null)}
-    tests = {model: RobustTest.of(design, fit) for model, fit in fits.items() if fit.tested}
-    lacks = {m: RobustTest.of(design, fit) for m, fit in plain.shortfalls(full, null).items()}
+    tests = {model: RobustTest.of(Residuals(design, fit)) for model, fit in fits.items() if fit.tested}
+    lacks = {m: RobustTest.of(Residuals(design, fit)) for m, fit in plain.shortfalls(full, null).items()}
     if not lacks:
         return tests
     excess = {model: 1 + lacks[model].f2 if model in lacks else 1.0 for model in fits}
@@ -161,9 +162,8 @@ def _through_base(
     }
 
 
-def _with_capped_leverage(design: Design, fit: NestedFit) -> Design:
+def _with_capped_leverage(design: Design, projector: Projector) -> Design:
     """The weights depend on the predictors alone, so the test stays valid."""
-    projector = Projector.of(design.root, fit)
     largest = np.sort(np.concatenate(design.gather(partial(_largest_leverages, projector))))
     cap = max(2 * largest[-_UNCAPPED], 1e-8 * largest[-1])
     return design.reweighted(partial(_capping_weights, projector, cap))

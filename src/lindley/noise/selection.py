@@ -20,6 +20,7 @@ from lindley.marginal.g_prior import GPriorMarginal
 from lindley.noise.check import HEAVY, chi_square_deviate, kurtosis_deviate, ratio_variance
 from lindley.noise.projection import Projector
 from lindley.noise.request import ASKED, PLAIN, Noise, assumed
+from lindley.noise.residuals import Residuals
 from lindley.noise.rows import row_variances
 from lindley.priors import Prior
 
@@ -62,7 +63,7 @@ def _clustered(design: Design, fit: NestedFit) -> tuple[Noise, NestedFit, Array]
             f"{count} clusters are too few to measure the noise of {q} candidate columns, which "
             f"takes {2 * q + 2}; use fewer candidates, or test terms one at a time with compare"
         )
-    covariance = cluster_spread(design, fit).covariance
+    covariance = cluster_spread(Residuals(design, fit)).covariance
     assert covariance is not None
     # The inverse of such an estimate is too large on average, by this factor.
     change = _deflation(fit, covariance * (count / (count - q - 1)))

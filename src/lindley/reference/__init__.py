@@ -13,7 +13,7 @@ from lindley.reference.distances import (
     kolmogorov_log_bound,
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
-from lindley.reference.noise import sandwich, serial_log_bf
+from lindley.reference.noise import log_variance, noise_moments, sandwich, serial_log_bf
 from lindley.reference.scans import robust_scan
 from lindley.reference.selection import inclusion
 from lindley.reference.sequences import self_normalised
@@ -30,6 +30,8 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+    "log_variance",
+    "noise_moments",
     "robust_scan",
     "rss",
     "sandwich",

@@ -56,6 +56,91 @@ def sandwich(
     return wald * (eta - q + 1) / (eta * q), eta - q + 1, ratio
 
 
+def noise_moments(y: Vector, tested: Sequence[Vector], kept: Sequence[Vector]) -> dict[str, float]:
+    """The sums by which the noise is checked, under their names in `noise.residuals.Moments`.
+
+    Examples
+    --------
+    >>> sums = lindley.reference.noise_moments([1, 2, 4, 3, 9, 15], [[0, 0, 1, 1, 1, 1]], [[1] * 6])
+    >>> round(sums["spread"], 4), sums["n"]
+    (0.4573, 6.0)
+    """
+    n, null, basis = len(y), orthonormal(kept), orthonormal([*kept, *tested])
+    q, k, rows = len(basis) - len(null), len(basis), list(zip(*basis))
+    e = residual(y, basis)
+    gap = [before - after for before, after in zip(residual(y, null), e)]
+    h, t = ([dot(row[first:], row[first:]) for row in rows] for first in (0, len(null)))
+    sigma, usual_gap = math.sqrt(dot(e, e) / (n - k)), math.sqrt(dot(gap, gap) / n)
+    # A row of leverage 1 has no residual.
+    free = [i for i in range(n) if 1 - h[i] > 1e-6]
+    d = {i: t[i] / (1 - h[i]) for i in free}
+    r = {i: abs(e[i]) / (sigma * math.sqrt(1 - h[i])) for i in free}
+    terms = {
+        "spread": [t[i] * r[i] ** 2 for i in free],
+        "pooled": [t[i] for i in range(n) if i not in d],
+        "alone": [d[i] ** 2 * (1 - 2 * h[i]) for i in free],
+        "self_pairs": [(d[i] * h[i]) ** 2 for i in free],
+        "n": [1.0 for _ in free],
+        "r1": [r[i] for i in free],
+        "r2": [r[i] ** 2 for i in free],
+        "r4": [r[i] ** 4 for i in free],
+        "fourths": [t[i] * d[i] * r[i] ** 4 for i in free],
+        "signs": [float((value > 0) - (value < 0)) for value in e],
+        "cubes": [value**3 for value in e],
+        "gap_cubes": [value**3 for value in gap],
+        "pairs": [d[i] * d[j] * dot(rows[i], rows[j]) ** 2 for i in free for j in free],
+    }
+    for name, values, usual in (("gap", gap, usual_gap), ("t", t, q / n), ("h", h, k / n)):
+        f = {i: values[i] / (abs(values[i]) + usual) for i in free}
+        terms[f"trend in {name}: f"] = [f[i] for i in free]
+        terms[f"trend in {name}: f²"] = [f[i] ** 2 for i in free]
+        terms[f"trend in {name}: f r"] = [f[i] * r[i] for i in free]
+    return {name: math.fsum(values) for name, values in terms.items()}
+
+
+def log_variance(
+    features: Sequence[Vector], squares: Vector, df: Vector
+) -> tuple[float, list[float]]:
+    """The Laplace log Bayes factor of a log-linear variance against a constant one, and its slopes.
+
+    A square is exp(α + f'β) times a χ² on `df` degrees of freedom, with α flat and β ~ N(0, I).
+    The squares must have the same sum as `df`, so that α = 0 is the best constant.
+
+    Examples
+    --------
+    >>> log_bf, slopes = lindley.reference.log_variance([[-1, -1, 1, 1]], [1, 1, 1, 1], [1] * 4)
+    >>> round(log_bf, 4), slopes
+    (-0.5493, [0.0])
+    """
+    x = [[1.0] * len(df), *features]
+    rows, size = list(zip(*x)), range(len(x))
+
+    def log_posterior(beta: Vector) -> float:
+        logs = [dot(row, beta) for row in rows]
+        scaled = dot(squares, [math.exp(-value) for value in logs])
+        return -(dot(df, logs) + scaled + dot(beta[1:], beta[1:])) / 2
+
+    beta = [0.0] * len(x)
+    for _ in range(100):
+        scaled = [square * math.exp(-dot(row, beta)) for square, row in zip(squares, rows)]
+        gradient = [(dot(x[a], scaled) - dot(x[a], df)) / 2 - (a > 0) * beta[a] for a in size]
+        weighted = [[value * own for value, own in zip(column, scaled)] for column in x]
+        curvature = [[dot(weighted[a], x[b]) / 2 + (a == b > 0) for b in size] for a in size]
+        root = _inverse_root(curvature)
+        half = [dot(line, gradient) for line in root]
+        if dot(half, half) < 1e-12:
+            break
+        # Newton's step, halved until it climbs.
+        step = [dot(line, half) for line in root]
+        while log_posterior(moved := [b + s for b, s in zip(beta, step)]) < log_posterior(beta):
+            step = [value / 2 for value in step]
+        beta = moved
+    # The determinant is the product of each row's length beyond those before it.
+    log_det = sum(math.log(rss(curvature[a], curvature[:a])[0]) for a in size) / 2
+    occam = (log_det - math.log(math.fsum(df) / 2)) / 2
+    return log_posterior(beta) - log_posterior([0.0] * len(x)) - occam, beta[1:]
+
+
 def _inverse_root(matrix: Matrix) -> Matrix:
     """A^(-1/2), by the Newton-Schulz iteration: Y tends to A^(1/2), and Z to its inverse."""
     size, trace = range(len(matrix)), sum(line[i] for i, line in enumerate(matrix))

@@ -22,7 +22,7 @@ from lindley.display.summary import (
     rows_used,
     strength,
 )
-from lindley.marginal.interface import Marginal
+from lindley.marginal.interface import Marginal, log_bf_between
 from lindley.marginal.summary_statistics import posterior_probability
 from lindley.marginal.targets import Coefficients, estimable, predictions
 from lindley.noise.request import Noise
@@ -50,7 +50,7 @@ class Hypotheses(NamedTuple):
     notes: tuple[str, ...] = ()
 
     def log_bf10(self, marginal: Marginal) -> float:
-        return marginal.score(self.full) - marginal.score(self.null)
+        return log_bf_between(marginal, self.full, self.null)
 
     def coefficients(self) -> Coefficients:
         marginal = self.marginal

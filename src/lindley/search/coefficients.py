@@ -113,7 +113,7 @@ class Averaged:
 
     def predict(self, data: NewData) -> Array:
         root, rows = self.design.root, self.design.encode(data, range(self.design.outcome))
-        return rows.values * root.unit[:-1] @ self.slopes / root.unit[-1]
+        return rows.values @ (root.unit[:-1] * self.slopes) / root.unit[-1]
 
     def predict_interval(self, data: NewData, level: float) -> Array:
         rows = self.design.encode(data, range(self.design.outcome))
