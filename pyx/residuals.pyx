@@ -30,6 +30,12 @@ cdef enum:
 N_MOMENTS = MOMENTS
 
 
+cdef struct Offsets:
+    # Each row's level, and for each level what to take from the fit's columns and the outcome.
+    const Py_ssize_t* codes
+    const double* table
+
+
 cdef struct Fit:
     # The fit's k columns and then the outcome, as places among `sources` counted from 1.
     const Py_ssize_t* order
@@ -41,20 +47,21 @@ cdef struct Fit:
     const double* triangle
     Py_ssize_t height, k, kept
     # With an absorbed factor: each row's level; for each level, the leverage of a row of weight 1
-    # beyond Q, and whether that is tested; and unless NULL, the means to take from each column.
+    # beyond Q, and whether that is tested.
     const Py_ssize_t* groups
     const double* level_leverage
-    const double* level_means
     bint levels_are_tested
+    Offsets[2] offsets
+    Py_ssize_t n_offsets
 
 
 cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* block,
                        Py_ssize_t stride) noexcept nogil:
     """Fill a block for some rows. Its GAP is the full model's fitted value less the null's."""
     cdef double* z
-    cdef const double* means
+    cdef const double* taken
     cdef double scale, shift
-    cdef Py_ssize_t i, j, earlier, column, k = fit.k
+    cdef Py_ssize_t i, j, at, earlier, column, k = fit.k
     for j in range(k + 1):
         z, column = block + j * stride, fit.order[j]
         if column == 0:
@@ -65,11 +72,11 @@ cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, doubl
             scale, shift = fit.unit[column], fit.shift[column]
             for i in range(count):
                 z[i] = z[i] * scale - shift
-    if fit.level_means != NULL:
+    for at in range(fit.n_offsets):
         for i in range(count):
-            means = fit.level_means + fit.groups[first + i] * (k + 1)
+            taken = fit.offsets[at].table + fit.offsets[at].codes[first + i] * (k + 1)
             for j in range(k + 1):
-                block[j * stride + i] -= means[j]
+                block[j * stride + i] -= taken[j]
     for j in range(k + 1):
         z = block + j * stride
         if fit.root_weights != NULL:
@@ -258,11 +265,22 @@ cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const
         first += count
 
 
+cdef int _require_levels(const Py_ssize_t[::1] codes, Py_ssize_t height,
+                         Py_ssize_t n_levels) except -1:
+    cdef Py_ssize_t i
+    if codes.shape[0] != height:
+        raise ValueError("there must be one level for each row")
+    for i in range(height):
+        if not 0 <= codes[i] < n_levels:
+            raise ValueError(f"there is no level {codes[i]}")
+    return 0
+
+
 cdef class Pass:
     """Some rows, and the triangle of their fit: that of the root's columns `order`, in `scaling`.
 
-    `levels` is None, or an absorbed factor's (groups, level_leverage, level_means,
-    levels_are_tested), as the struct Fit has them.
+    `levels` is None, or an absorbed factor's (groups, level_leverage, levels_are_tested), and
+    `offsets` has up to two (codes, table), as the struct Fit has them.
     """
 
     cdef Fit fit
@@ -272,12 +290,12 @@ cdef class Pass:
 
     def __cinit__(self, list arrays, const double[::1] root_weights, list order,
                   const double[:, ::1] scaling, const double[::1, :] triangle, Py_ssize_t kept,
-                  tuple levels):
+                  tuple levels, list offsets):
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t j, width, k = triangle.shape[0]
         if not 0 <= kept <= k == triangle.shape[1] - 1 == len(order) - 1:
             raise ValueError("triangle must be k by k + 1, with a column for each one in order")
-        self.held = (tuple(arrays), root_weights, scaling, triangle, levels)
+        self.held = (tuple(arrays), root_weights, scaling, triangle, levels, tuple(offsets))
         fit.height, fit.k, fit.kept = len(arrays[0]), k, kept
         fit.sources = columns_of(arrays, fit.height, &width)
         fit.root_weights = per_row(root_weights, fit.height)
@@ -295,23 +313,24 @@ cdef class Pass:
             if not 0 <= places[j] < width:
                 raise ValueError(f"there is no column {order[j]}")
         if levels is not None:
-            self._take_levels(levels[0], levels[1], levels[2])
-            fit.levels_are_tested = levels[3]
+            self._take_levels(levels[0], levels[1])
+            fit.levels_are_tested = levels[2]
+        for codes, table in offsets:
+            self._take_offsets(codes, table)
 
-    cdef int _take_levels(self, const Py_ssize_t[::1] groups, const double[::1] leverage,
-                          const double[:, ::1] means) except -1:
-        cdef Py_ssize_t i
+    cdef int _take_levels(self, const Py_ssize_t[::1] groups,
+                          const double[::1] leverage) except -1:
         self.n_levels = leverage.shape[0]
-        if groups.shape[0] != self.fit.height:
-            raise ValueError("there must be one level for each row")
-        for i in range(groups.shape[0]):
-            if not 0 <= groups[i] < self.n_levels:
-                raise ValueError(f"there is no level {groups[i]}")
-        if means is not None:
-            if means.shape[0] != self.n_levels or means.shape[1] != self.fit.k + 1:
-                raise ValueError("level_means must have a row for each level, as long as order")
-            self.fit.level_means = &means[0, 0]
+        _require_levels(groups, self.fit.height, self.n_levels)
         self.fit.groups, self.fit.level_leverage = &groups[0], &leverage[0]
+        return 0
+
+    cdef int _take_offsets(self, const Py_ssize_t[::1] codes, const double[:, ::1] table) except -1:
+        if self.fit.n_offsets == 2 or table.shape[1] != self.fit.k + 1:
+            raise ValueError("there may be two tables of offsets, with rows as long as order")
+        _require_levels(codes, self.fit.height, table.shape[0])
+        self.fit.offsets[self.fit.n_offsets] = Offsets(&codes[0], &table[0, 0])
+        self.fit.n_offsets += 1
         return 0
 
     def __dealloc__(self):

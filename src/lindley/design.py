@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from lindley.checks import Array
-from lindley.linear.groups import WithinGroups
+from lindley.linear.groups import LevelValues, WithinGroups
 from lindley.linear.root import CONSTANT, Columns, Root
 
 if TYPE_CHECKING:
@@ -96,20 +96,6 @@ class Time(NamedTuple):
     values: Array
     is_given: bool = False
     is_guess: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class LevelValues:
-    """Columns that are constant within levels, and are looked up in `table` on request."""
-
-    table: Array
-    codes: Array
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def __getitem__(self, rows: slice | Array) -> Array:
-        return self.table.take(self.codes[rows], axis=0)
 
 
 class Rows(NamedTuple):

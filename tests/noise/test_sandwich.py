@@ -16,6 +16,9 @@ import lindley
 from lindley import arrays, compare, reference
 from lindley.inputs import layout
 from lindley.inputs.arrays import design_of_arrays
+from lindley.inputs.tables import Source
+from lindley.jobs.compare import read_models
+from lindley.linear import groups
 from lindley.linear.nested import fit_nested
 from lindley.noise import clusters, f_tails
 from lindley.noise.residuals import Residuals
@@ -304,3 +307,58 @@ def test_f_tails_hold_in_logs(f2, df_num, df_den):
     assert log_p == pytest.approx(float(right), rel=1e-7, abs=1e-14)
     if log_p < -1e-200:
         assert f_tails.f2_at(log_p, df_num, df_den) == pytest.approx(f2, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + C(year) + z",
+        "C(year, Helmert) + x + C(shift)",
+        "x + size + C(year)",
+        # These are collinear with the years or the firms.
+        "x + boom + C(year)",
+        "x + C(region)",
+        "x + C(year) - 1",
+    ],
+)
+@pytest.mark.parametrize("test", ["x", "the factor"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_factor_that_is_counted_by_level_gives_what_its_columns_do(
+    rng, monkeypatch, terms, test, weights
+):
+    n = 9000
+    # One firm is so large that its leverages are formed in full.
+    firm, year = np.maximum(rng.integers(-50, 3000, n), 0), rng.integers(0, 9, n)
+    table = pd.DataFrame({"firm": firm, "year": year, "shift": rng.integers(0, 3, n)})
+    table = table.assign(x=rng.normal(size=n) + year, z=rng.normal(size=n).astype(np.float32))
+    table = table.assign(size=np.cos(firm), boom=np.sin(year), region=firm % 9)
+    table["w"] = rng.uniform(1, 9, n) * 1e20
+    table["y"] = 1e4 + np.sin(firm) + year**2 + 0.1 * table.x + rng.lognormal(size=n)
+    tested = (
+        "x" if test == "x" or "region" in terms else terms[terms.index("C(") :].split(")")[0] + ")"
+    )
+    monkeypatch.setattr(clusters, "_FEW_VALUES", 0)
+    monkeypatch.setattr(clusters, "_SMALL_LEVERAGE", 0.02)
+    found = []
+    for fewest in (0, math.inf):
+        monkeypatch.setattr(groups, "FEWEST_COUNTED", fewest)
+        formula = f"y ~ C(firm) + {terms}"
+        found.append(compare(formula, table, test=tested, cluster="firm", weights=weights))
+    counted, formed = found
+    assert (counted.k, counted.redundant) == (formed.k, formed.redundant)
+    for name in ("log_bf10", "log_bf10_iid", "f_statistic", "coef", "coef_sd"):
+        assert_allclose(getattr(counted, name), getattr(formed, name), rtol=1e-9)
+    assert_allclose(counted.predict(table[:50]), formed.predict(table[:50]), rtol=1e-11)
+
+
+def test_the_cubes_need_no_columns_of_a_counted_factor(rng):
+    firm, year = np.divmod(rng.permutation(groups.FEWEST_COUNTED), 10)
+    x, noise = rng.lognormal(size=(2, len(firm)))
+    source = Source({"firm": firm, "year": year, "x": x, "y": year + x + noise}, None, {})
+    design = read_models({"full": "y ~ x + C(firm) + C(year)"}, "x", source)
+    full, null = design.models
+    fit = fit_nested(design.root, null.columns, full.columns_beyond(null), design.outcome, [])
+    sums = Residuals(design, fit).moments()
+    assert Residuals(design, fit).cubes() == pytest.approx(
+        (sums.signs, sums.cubes, sums.gap_cubes), rel=1e-10
+    )

@@ -12,7 +12,8 @@ class Pass:
         scaling: Array,
         triangle: Array,
         kept: int,
-        levels: tuple[Array, Array, Array | None, bool] | None,
+        levels: tuple[Array, Array, bool] | None,
+        offsets: list[tuple[Array, Array]],
     ) -> None: ...
     def project(self) -> Array: ...
     def extremes(

@@ -58,9 +58,9 @@ def used_values(variable: Variable, argument: str, rows: Rows) -> Variable:
 
 
 def _clusters(given: tuple[str, Variable], rows: Rows) -> Groups:
-    import pandas as pd
+    from lindley.inputs.variables import factorised
 
-    codes, levels = pd.factorize(identities(used_values(given[1], "cluster", rows)))
+    codes, levels = factorised(identities(used_values(given[1], "cluster", rows)))
     require_clusters(len(levels))
     return Groups(codes, len(levels))
 

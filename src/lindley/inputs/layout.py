@@ -23,6 +23,7 @@ from lindley.inputs.programs import NEARBY, Program
 from lindley.inputs.recoding import NewTable
 from lindley.inputs.survey import Survey
 from lindley.inputs.variables import Labels, Numbers
+from lindley.linear.groups import LevelValues
 from lindley.linear.root import MOST_COLUMNS, Columns
 
 # From this many levels on, absorbing a factor is much cheaper than its dummies.
@@ -268,6 +269,9 @@ class Layout:
 
     def _columns(self, parts: Sequence[Part], rows: Evaluated) -> Columns:
         first = parts[0]
+        if len(parts) == 1 and first.levels is not None and self.absorbed is not None:
+            table = np.array(first.columns(np.arange(len(first.levels))).T, np.float64, order="C")
+            return LevelValues(table, self._values(first, rows, {}))
         if len(parts) > 1 or first.levels is not None:
             return Interaction(parts, [self._values(part, rows, self.centres) for part in parts])
         return self._values(first, rows, {} if first.expression in self._smoothed else self.centres)

@@ -109,7 +109,8 @@ class Labels:
         return [None if code < 0 else self.levels[code] for code in self.codes]
 
     def counts(self) -> Array:
-        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+        present = self.codes if self.is_finite else self.codes[self.codes >= 0]
+        return np.bincount(present, minlength=len(self.levels))
 
 
 Variable = Numbers | Labels
@@ -161,12 +162,7 @@ def as_labels(values: Any) -> Labels:
         coded = pd.Categorical(values)
         levels = tuple(coded.categories.tolist())
         return Labels(coded.codes.astype(np.intp), levels, True, True, bool(coded.ordered))
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
-        # Whole floats collide in pandas' hash table, and integers do not.
-        with np.errstate(invalid="ignore"):
-            whole = np.asarray(values).astype(np.int64)
-        values = whole if np.array_equal(whole, values) else values
-    codes, found = pd.factorize(getattr(values, "values", values))
+    codes, found = factorised(getattr(values, "values", values))
     if len(found) > 100 and (found.dtype.kind in "iu" or isinstance(found.dtype, pd.StringDtype)):
         order = found.argsort()
         levels = tuple(found[order].tolist())
@@ -176,9 +172,29 @@ def as_labels(values: Any) -> Labels:
         plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in listed]
         order = sorted(range(len(plain)), key=lambda place: level_order(plain[place]))
         levels = tuple(plain[place] for place in order)
+    if np.array_equal(order, np.arange(len(levels))):
+        return Labels(codes, levels)
     places = np.full(len(levels) + 1, -1, np.intp)
     places[order] = np.arange(len(levels))
     return Labels(places[codes], levels)
+
+
+def factorised(values: Any) -> tuple[Array, Any]:
+    """Each value's place among the distinct ones, or -1 where it is missing; and those values."""
+    if not isinstance(values, np.ndarray) or not len(values):
+        return pd.factorize(values)
+    if values.dtype.kind == "f":
+        # Whole floats collide in pandas' hash table, and integers do not.
+        with np.errstate(invalid="ignore"):
+            whole = values.astype(np.int64)
+        values = whole if np.array_equal(whole, values) else values
+    if values.dtype.kind != "i" or int(values.max()) - (low := int(values.min())) > len(values):
+        return pd.factorize(values)
+    # Integers that lie close together need no hash table.
+    offsets = np.subtract(values, low, dtype=np.intp)
+    is_present = np.bincount(offsets) > 0
+    codes = offsets if is_present.all() else (np.cumsum(is_present) - 1).take(offsets)
+    return codes, np.flatnonzero(is_present) + low
 
 
 def level_order(level: object) -> tuple[bool, float | str]:

@@ -16,7 +16,8 @@ import numpy as np
 from lindley._kernels.residuals import LEAST_SLACK, add_by_group
 from lindley.checks import Array
 from lindley.design import Design, Rows, Sums
-from lindley.noise.projection import Projector
+from lindley.linear.groups import Factor
+from lindley.noise.projection import Projector, counted_factor
 from lindley.noise.residuals import Residuals
 from lindley.noise.rows import Spread
 
@@ -88,7 +89,12 @@ def _scores(design: Design, projector: Projector) -> Scores:
     if count * k * k <= _FEW_VALUES:
         large, values, loadings = np.arange(count), np.empty((count, q)), np.empty((count, q, k))
     else:
-        sums, leverage = design.total(partial(_sums, projector, kept, np.arange(count)))
+        factor = counted_factor(design, projector)
+        if factor is None:
+            sums, leverage = design.total(partial(_sums, projector, kept, np.arange(count)))
+        else:
+            projector = projector.led_by(factor)
+            sums, leverage = design.total(partial(_counted_sums, projector, factor))
         loadings, along = sums[:, :q], sums[:, q]
         values = along[:, kept:] + np.einsum("cqk,ck->cq", loadings, along) / 2
         large = np.flatnonzero(leverage > _SMALL_LEVERAGE)
@@ -128,6 +134,32 @@ def _sums(projector: Projector, first: int, places: Array, rows: Rows) -> Sums:
         add_by_group(np.vstack([part.q[first:], part.residuals]), part.q, codes, sums)
         np.add.at(leverage, codes, np.einsum("ij,ij->j", part.q, part.q))
     return Sums((sums, leverage[:-1]))
+
+
+def _counted_sums(projector: Projector, factor: Factor, rows: Rows) -> Sums:
+    """`_sums` from Q's tested columns on, where a factor leads Q and its columns are not formed.
+
+    Its part of the sums comes from those by cluster and level. The absorbed levels' means drop out,
+    as each lies within a cluster, and every column of Q adds up to 0 within it.
+    """
+    assert rows.clusters is not None
+    assert rows.groups is not None
+    (own, means, rest), count = projector.split(factor), rows.clusters.n_levels
+    k, kept, size = len(rest.triangle), rest.n_kept, len(own)
+    sums, cells = np.zeros((count, k - kept + 1, k)), np.zeros((count * size, 1, k - kept + 1))
+    own_squares, mean_squares = (np.einsum("ij,ij->i", table, table) for table in (own, means))
+    leverage = np.zeros(count)
+    for part in rest.chunks(rows):
+        clusters, levels = rows.clusters.codes[part.span], factor.values.codes[part.span]
+        left, roots = np.vstack([part.q[kept:], part.residuals]), np.sqrt(part.weights)
+        add_by_group(left, part.q, clusters, sums)
+        add_by_group(np.full((1, len(levels)), roots), left, clusters * size + levels, cells)
+        of_factor = own_squares.take(levels) - mean_squares.take(rows.groups.codes[part.span])
+        np.add.at(
+            leverage, clusters, np.einsum("ij,ij->j", part.q, part.q) + part.weights * of_factor
+        )
+    by_factor = cells.reshape(count, size, -1).swapaxes(1, 2) @ own
+    return Sums((np.concatenate([by_factor, sums], axis=2), leverage))
 
 
 def _levels_are_nested(design: Design) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from lindley._kernels.residuals import Pass
 from lindley.checks import Array
-from lindley.design import LevelValues, Rows
+from lindley.design import Design, Rows
+from lindley.linear.groups import Factor, LevelValues
 from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT, Absorbed, Root, chunk_height
 from lindley.parallel import spans
@@ -35,7 +36,8 @@ class Projector(NamedTuple):
     """The `triangle` of the root's columns `order`, of which the first `n_kept` are the null's.
 
     If the null has an absorbed factor, the columns are deviations from their `level_means`, and Q
-    is orthogonal to its dummies. If that factor is tested, Q has its stand-ins.
+    is orthogonal to its dummies. If that factor is tested, Q has its stand-ins. If a
+    second factor is `swept` out, its block is not read, and its levels' effects are subtracted too.
     """
 
     order: list[int]
@@ -46,6 +48,7 @@ class Projector(NamedTuple):
     absorbed: Absorbed | None = None
     level_leverage: Array | None = None
     level_means: Array | None = None
+    swept: tuple[int, Array] | None = None
 
     @classmethod
     def of(cls, root: Root, fit: NestedFit) -> Projector:
@@ -80,6 +83,38 @@ class Projector(NamedTuple):
     def tests_levels(self) -> bool:
         return self.level_leverage is not None and self.level_means is None
 
+    def led_by(self, factor: Factor) -> Projector:
+        """The same with a factor of the null's first, which turns only the null's part of Q."""
+        assert self.level_means is not None
+        order = [*factor.columns, *(c for c in self.order if c not in factor.columns)]
+        places = [self.order.index(column) for column in order]
+        triangle = np.asfortranarray(self.triangle[:, places])
+        triangle[: self.n_kept] = np.linalg.qr(triangle[: self.n_kept], mode="r")
+        means = self.level_means.take(places, axis=1)
+        return self._replace(order=order, triangle=triangle, level_means=means)
+
+    def split(self, factor: Factor) -> tuple[Array, Array, Projector]:
+        """Take Q apart into the columns of a factor that leads it, and a projector for the rest.
+
+        In the former, a row of weight 1 has the first table's row for its level of that factor,
+        less the second's for its absorbed level. The projector's leverages lack those columns.
+        """
+        assert self.level_means is not None
+        width, (unit, shift) = len(factor.columns), self.scaling[:, factor.columns]
+        inverse, along = np.linalg.inv(self.triangle[:width, :width]), self.triangle[:width, width:]
+        own, means = (
+            (factor.values.table * unit - shift) @ inverse,
+            self.level_means[:, :width] @ inverse,
+        )
+        rest = self._replace(
+            order=self.order[width:],
+            triangle=np.asfortranarray(self.triangle[width:, width:]),
+            n_kept=self.n_kept - width,
+            level_means=self.level_means[:, width:] - means @ along,
+            swept=(factor.place, own @ along),
+        )
+        return own, means, rest
+
     def passes(self, rows: Rows, height: int | None = None) -> Iterator[tuple[slice, Pass]]:
         """The kernel's view of each chunk of some complete rows."""
         blocks, order, scaling = [*rows.predictors, rows.outcome], self.order, self.scaling
@@ -89,16 +124,23 @@ class Projector(NamedTuple):
             # The stand-ins are not read, so the outcome moves up.
             order = [*order[:-1], self.absorbed.columns.start]
             scaling = np.ascontiguousarray(np.delete(scaling, self.absorbed.columns, axis=1))
+        if self.swept is not None:
+            factor = cast("LevelValues", blocks[self.swept[0]])
+            blocks[self.swept[0]] = np.broadcast_to(0.0, (len(factor), factor.table.shape[1]))
         for span in spans(len(rows.outcome), height or chunk_height(scaling.shape[1])):
             roots = None
             if rows.weights is not None or self.root_unit != 1:
                 roots = np.sqrt(self._weights(rows, span)) * np.ones(len(rows.outcome[span]))
-            levels = None
+            levels, offsets = None, []
             if self.level_leverage is not None and rows.groups is not None:
-                codes = rows.groups.codes[span]
-                levels = (codes, self.level_leverage, self.level_means, self.tests_levels)
+                levels = (rows.groups.codes[span], self.level_leverage, self.tests_levels)
+                if self.level_means is not None:
+                    offsets.append((levels[0], self.level_means))
+            if self.swept is not None:
+                offsets.append((factor.codes[span], self.swept[1]))
             parts = [block[span] for block in blocks]
-            yield span, Pass(parts, roots, order, scaling, self.triangle, self.n_kept, levels)
+            fit = (order, scaling, self.triangle, self.n_kept)
+            yield span, Pass(parts, roots, *fit, levels, offsets)
 
     def chunks(self, rows: Rows, width: int = 0) -> Iterator[Projected]:
         """The rows of Q, so few at a time that they and `width` more columns stay in cache."""
@@ -123,3 +165,11 @@ class Projector(NamedTuple):
 
     def _weights(self, rows: Rows, span: slice) -> Array | float:
         return (1.0 if rows.weights is None else rows.weights[span]) * self.root_unit**2
+
+
+def counted_factor(design: Design, projector: Projector) -> Factor | None:
+    """A factor that the null has beside an absorbed one, if it is worth taking Q apart for it."""
+    if design.rows is None or projector.level_means is None:
+        return None
+    factor, kept = Factor.widest(design.rows.predictors), projector.order[: projector.n_kept]
+    return factor if factor and set(factor.columns).issubset(kept) else None

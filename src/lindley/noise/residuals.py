@@ -10,7 +10,7 @@ from lindley._kernels.residuals import N_MOMENTS
 from lindley.checks import Array
 from lindley.design import Design, Rows
 from lindley.linear.nested import NestedFit
-from lindley.noise.projection import Projector
+from lindley.noise.projection import Projector, counted_factor
 
 # Three sums for each of three features.
 _N_TRENDS = 9
@@ -51,11 +51,21 @@ class Residuals:
     def moments(self, with_pairs: bool = False) -> Moments:
         """`pairs` has an absorbed factor's part of H, and `with_pairs` that of the columns too."""
         if self._moments is None or (with_pairs and not self._has_pairs):
-            self._moments, self._has_pairs = self._read(with_pairs), with_pairs
+            self._moments, self._has_pairs = self._read(self.projector, with_pairs), with_pairs
         return self._moments
 
-    def _read(self, with_pairs: bool) -> Moments:
-        fit, projector, n = self.fit, self.projector, self.fit.n
+    def cubes(self) -> tuple[float, float, float]:
+        """The sums of the residuals' signs and cubes, and of the cubed gaps between the fits."""
+        factor = None if self._moments else counted_factor(self.design, self.projector)
+        if factor is None:
+            sums = self.moments()
+        else:
+            # These need no leverages, so the factor's columns need not be formed.
+            sums = self._read(self.projector.led_by(factor).split(factor)[2], False)
+        return sums.signs, sums.cubes, sums.gap_cubes
+
+    def _read(self, projector: Projector, with_pairs: bool) -> Moments:
+        fit, n = self.fit, self.fit.n
         # A gap below the rounding of the residuals has no direction.
         gap = math.sqrt(max(fit.f2, 1e-20) * fit.rss / n)
         sigma = math.sqrt(fit.rss / (n - fit.k))

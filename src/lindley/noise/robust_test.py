@@ -116,8 +116,8 @@ def _hidden_by_skew(residuals: Residuals) -> float:
     Under skewed noise a sample's variance moves with its mean, by E e³ / E e² for each unit. So a
     group that has missed the rare large values looks both different and precise.
     """
-    fit, sums = residuals.fit, residuals.moments()
+    fit, (signs, cubes, gap_cubes) = residuals.fit, residuals.cubes()
     # Heavy tails alone give cubes that add up to much by chance, and their signs do not.
-    if sums.signs**2 < _SKEWED**2 * fit.n:
+    if signs**2 < _SKEWED**2 * fit.n:
         return 0.0
-    return abs(sums.cubes / fit.rss * sums.gap_cubes / (fit.f2 * fit.rss))
+    return abs(cubes / fit.rss * gap_cubes / (fit.f2 * fit.rss))

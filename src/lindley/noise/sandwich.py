@@ -149,8 +149,12 @@ def _through_base(
     what it lacks. The worse model keeps its fit, as what both explain is not in question.
     """
     fits = {model: plain.least_squares(model) for model in (full, null)}
-    tests = {model: RobustTest.of(Residuals(design, fit)) for model, fit in fits.items() if fit.tested}
-    lacks = {m: RobustTest.of(Residuals(design, fit)) for m, fit in plain.shortfalls(full, null).items()}
+    tests = {
+        model: RobustTest.of(Residuals(design, fit)) for model, fit in fits.items() if fit.tested
+    }
+    lacks = {
+        m: RobustTest.of(Residuals(design, fit)) for m, fit in plain.shortfalls(full, null).items()
+    }
     if not lacks:
         return tests
     excess = {model: 1 + lacks[model].f2 if model in lacks else 1.0 for model in fits}
