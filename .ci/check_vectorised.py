@@ -20,7 +20,7 @@ HOT = {
     ],
     "root.pyx": ["sa += pivot[i] * a[i]", "a[i] -= sa * pivot[i]"],
     "residuals.pyx": ["z[i] = z[i] * scale", "null_residual = ", "has_residual = 1.0 if"],
-    "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0"],
+    "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0", "memory = carry"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
     "sampler.pyx": ["vexp(-0.5 * fabs(odds[term]))", "row[j] -= factor * along[j]"],

@@ -370,10 +370,26 @@ cdef class Pass:
         return result
 
 
+cdef inline void _scatter_one(const double* a, const double* b, Py_ssize_t count,
+                              const Py_ssize_t* groups, double* out,
+                              Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if groups[i] >= 0:
+            out[groups[i] * stride] += a[i] * b[i]
+
+
 cdef dispatched _scatter(const double* left, Py_ssize_t n_left, const double* right,
                          Py_ssize_t n_right, Py_ssize_t count, const Py_ssize_t* groups,
                          double* row, double* out) noexcept nogil:
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, at, size = n_left * n_right
+    if size <= 4:
+        # In so short a loop, many rows wait for memory at once.
+        for at in range(size):
+            j = at // n_right
+            _scatter_one(left + j * count, right + (at - j * n_right) * count, count, groups,
+                         out + at, size)
+        return
     for i in range(count):
         if groups[i] >= 0:
             for j in range(n_right):

@@ -176,3 +176,16 @@ def test_a_band_and_a_prediction_follow_the_noise(rng):
 def test_a_bad_time_is_refused_with_its_cause(series, time, cause):
     with pytest.raises(ValueError, match=cause):
         compare("y ~ x", "y ~ 1", series, time=time)
+
+
+@pytest.mark.parametrize("gap", [1, 3])
+def test_the_filter_is_the_references_once_it_has_settled(rng, gap):
+    gaps = np.ones(203)
+    gaps[111] = gap
+    times, rows = np.cumsum(gaps).astype(int), rng.normal(size=(203, 3))
+    rho, share = np.array([0.6, -0.5, 0.95]), np.array([0.7, 0.3, 1.0])
+    grams, log_dets = whitened_products(rows, gaps, np.log(abs(rho)), np.sign(rho), 1 - share)
+    for gram, log_det, *parameters in zip(grams, log_dets, rho, share):
+        white, right = whiten(rows.T, times.tolist(), *parameters)
+        assert_allclose(gram, np.inner(white, white), atol=1e-10)
+        assert log_det == pytest.approx(right, abs=1e-10)

@@ -24,6 +24,7 @@ class GPriorMarginal:
     def __init__(self, design: Design, base: Model, prior: Prior) -> None:
         self.design, self.base, self.prior = design.without_rows(), base, prior
         self._fits: dict[Model, NestedFit] = {}
+        self._scores = {base: 0.0}
 
     def least_squares(self, model: Model) -> NestedFit:
         fit = self._fits.get(model)
@@ -43,7 +44,9 @@ class GPriorMarginal:
         return found
 
     def score(self, model: Model) -> float:
-        return 0.0 if model is self.base else log_bf_of(self.least_squares(model), self.prior)
+        if model not in self._scores:
+            self._scores[model] = log_bf_of(self.least_squares(model), self.prior)
+        return self._scores[model]
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         from lindley.marginal.posterior import Posterior

@@ -38,6 +38,8 @@ class Timeline(NamedTuple):
     def of(cls, times: Array) -> Timeline:
         order = np.argsort(times, kind="stable")
         gaps = np.diff(times[order])
+        if gaps.min() == gaps.max():
+            return cls(order, np.ones(len(times)))
         gaps /= np.median(gaps)
         # A repeat, of which a time that was seen may have a few, counts as the next step.
         gaps[gaps == 0] = 1.0

@@ -53,7 +53,8 @@ def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contes
     if is_white and (fit.n > _MANY_ROWS or correlation_deviate(of_base, fit.k_null) < least):
         return None
     serial = SerialMarginal(design, plain, timeline)
-    base_iid = serial.whitening(plain.base).log_marginal_at(WHITE)
+    # A serial log marginal is relative to that of the base's linear part in iid noise.
+    base_iid = serial.whitening(plain.base).log_marginal_at(WHITE) if plain.base.smooths else 0.0
     full_iid, null_iid = (base_iid + plain.score(model) for model in (full, null))
     if is_white and serial.log_marginal(plain.base) < full_iid - 3:
         return None

@@ -46,6 +46,7 @@ class SerialMarginal:
         self.timeline, self.prior = timeline, plain.prior
         self.smooth: SmoothPrior = getattr(plain, "smooth", DEFAULT)
         self._whitenings: dict[Model, Whitening] = {}
+        self._of_base: dict[complex, float] = {}
 
     def least_squares(self, model: Model) -> NestedFit:
         return self.plain.least_squares(model)
@@ -174,16 +175,17 @@ class SerialMarginal:
         curves = [part.rows(slice(None)).T * scale for part in series]
         residuals = projected.residuals / math.sqrt(fit.rss)
         columns = np.vstack([projected.q[:kept], *curves, projected.q[kept:], residuals])
-        triangle, linear = np.eye(len(columns)), np.r_[:kept, kept + width : len(columns)]
+        triangle, linear = np.eye(len(columns)), [*range(kept), *range(kept + width, len(columns))]
         triangle[np.ix_(linear[:-1], linear)], triangle[-1, -1] = fit.triangle, math.sqrt(fit.rss)
         return Whitening(
             fit=fit,
             prior=self.prior,
             smooth=self.smooth,
             series=series,
-            columns=np.ascontiguousarray(columns.T[self.timeline.order]),
+            columns=np.ascontiguousarray(columns.take(self.timeline.order, axis=1).T),
             gaps=self.timeline.gaps,
             triangle=triangle,
+            of_base=self._of_base,
             n_fixed=sum(part.width for part in series[: len(self.base.smooths)]) if fixed_g else 0,
             fixed_g=fixed_g or 1.0,
         )

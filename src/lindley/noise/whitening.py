@@ -38,6 +38,8 @@ class Whitening:
 
     The linear columns and the residual are orthonormal, and `triangle` turns all of them back. The
     first `n_fixed` smooth columns have the variance `fixed_g`; that of the others is integrated.
+    A linear model finds the base's log likelihood on the way to its own, and notes it by node in
+    `of_base`, which the models share.
     """
 
     fit: NestedFit
@@ -47,6 +49,7 @@ class Whitening:
     columns: Array
     gaps: Array
     triangle: Array
+    of_base: dict[complex, float]
     n_fixed: int = 0
     fixed_g: float = 1.0
 
@@ -80,6 +83,14 @@ class Whitening:
 
     def log_likelihood(self, nodes: Array) -> Array:
         """For each node and each g, with the prior of g, but for a constant that models share."""
+        if self.series or self.fit.tested:
+            return self._in_batches(nodes)
+        keys = _keys(nodes)
+        if new := [place for place, key in enumerate(keys) if key not in self.of_base]:
+            self._in_batches(nodes[new])
+        return np.array([self.of_base[key] for key in keys])[:, None]
+
+    def _in_batches(self, nodes: Array) -> Array:
         size = max(
             16, int(min(2e8 / self.columns.size, 4e6 / len(self.log_g)) / len(self.triangle))
         )
@@ -100,6 +111,8 @@ class Whitening:
         parts = np.square(self.triangle[flat:, -1] @ rest)
         null_rss = parts.sum(axis=-1) / (fit.rss * (1 + fit.f2))
         value = value - (log_det[:, None] + (fit.n - fit.k_null) * np.log(null_rss)) / 2
+        if not self.series:
+            self.of_base.update(zip(_keys(nodes), value[:, 0].tolist()))
         if fit.tested:
             f2 = (parts[..., :-1].sum(axis=-1) / parts[..., -1]).ravel()
             value += log_bfs(self.prior, f2, fit.n, fit.k, fit.k_null).reshape(value.shape)
@@ -147,3 +160,8 @@ class Whitening:
         free = slice(len(self.fit.kept) + self.n_fixed, self.n_flat)
         np.einsum("nii->ni", grams)[:, free] += np.exp(-self.log_g[places])[:, None]
         return weight, np.linalg.cholesky(grams).swapaxes(1, 2) @ self.triangle
+
+
+def _keys(nodes: Array) -> list[complex]:
+    """Each node's two coordinates as one number."""
+    return np.ascontiguousarray(nodes).view(np.complex128)[:, 0].tolist()
