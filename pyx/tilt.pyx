@@ -30,6 +30,10 @@ cdef enum:
     NODES = (2 * REACH << NODE_BITS) + 1
     BINS = (2 * REACH << BIN_BITS) + 1
 
+# Where a row's values lie together, so many candidates are read at once.
+cdef enum:
+    BATCH = 8
+
 # What is found for each test. `second_look` says what they are.
 cdef enum:
     RANK, EXPLAINED, RSS, SPREAD, POOLED, PAIRS, SKEW, TILTED, FINDINGS
@@ -38,6 +42,7 @@ cdef double LEAST_SLACK = residuals.LEAST_SLACK
 
 # A row for each octave of the nodes t > 0, which is twice the row before.
 OCTAVES = np.outer(2.0 ** np.arange(-REACH, REACH), 1 + np.arange(0, 1, 0.5 ** NODE_BITS))
+cdef double[::1] _NODES = np.append(0.0, OCTAVES)
 
 
 cdef struct Null:
@@ -99,12 +104,21 @@ cdef inline void _project_out(double* x, const double* basis, Py_ssize_t count,
         subtract(x, _dot(x, basis + j * n, n), basis + j * n, n)
 
 
-cdef inline void _read(const stored[:, :] x, Py_ssize_t column, const Py_ssize_t* rows,
-                       Py_ssize_t n, Candidate* c) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double* values = c.u
+cdef dispatched _read(const stored[:, :] x, const Py_ssize_t* columns, Py_ssize_t count,
+                      const Py_ssize_t* rows, Py_ssize_t n, unaliased out) noexcept nogil:
+    """Copy some columns' values on the `rows`, which are all of them if that is NULL."""
+    cdef const stored* values
+    cdef Py_ssize_t i, j, row
+    if rows == NULL and x.strides[0] == sizeof(stored):
+        for j in range(count):
+            values = &x[0, columns[j]]
+            for i in range(n):
+                out[j * n + i] = values[i]
+        return
     for i in range(n):
-        values[i] = x[rows[i], column]
+        row = i if rows == NULL else rows[i]
+        for j in range(count):
+            out[j * n + i] = x[row, columns[j]]
 
 
 cdef inline void _clean(Candidate* c, double code, Py_ssize_t n) noexcept nogil:
@@ -221,21 +235,23 @@ cdef inline Py_ssize_t _cell(double size, int bits) noexcept nogil:
 
 cdef inline void _bin(const Null* d, Candidate* c) noexcept nogil:
     """Replace the u in each bin by some count of one value, with the same Σ u² and Σ u³."""
-    cdef double squares[2 * BINS]
-    cdef double cubes[2 * BINS]
+    # Each bin's Σ u² and Σ u³ lie side by side, and take one vector addition.
+    cdef double sums[4 * BINS]
     cdef double u, root = sqrt(<double>d.n)
-    cdef Py_ssize_t i, at
-    memset(squares, 0, sizeof(squares))
-    memset(cubes, 0, sizeof(cubes))
-    for i in range(d.n):
-        u = c.u[i]
-        at = 2 * _cell(fabs(u) * root, BIN_BITS) + (u < 0.0)
-        squares[at] += u * u
-        cubes[at] += u * u * u
-    for at in range(2 * BINS):
-        if squares[at] > 1e-30:
-            u = cubes[at] / squares[at]
-            c.values[c.n_bins], c.counts[c.n_bins] = u, squares[at] / (u * u)
+    cdef Py_ssize_t* places = <Py_ssize_t*>c.scratch
+    cdef const double* values = c.u
+    cdef Py_ssize_t i, at, n = d.n
+    memset(sums, 0, sizeof(sums))
+    for i in range(n):
+        places[i] = 4 * _cell(fabs(values[i]) * root, BIN_BITS) + (2 if values[i] < 0.0 else 0)
+    for i in range(n):
+        u, at = values[i], places[i]
+        sums[at] += u * u
+        sums[at + 1] += u * u * u
+    for at in range(0, 4 * BINS, 2):
+        if sums[at] > 1e-30:
+            u = sums[at + 1] / sums[at]
+            c.values[c.n_bins], c.counts[c.n_bins] = u, sums[at] / (u * u)
             c.n_bins += 1
 
 
@@ -303,6 +319,19 @@ cdef dispatched _look(const Null* d, Candidate* c, Py_ssize_t outcome, const dou
         out[TILTED] = _tilted(d, c, table, score)
 
 
+cdef Py_ssize_t _next_candidates(const Py_ssize_t[:, ::1] tests, Py_ssize_t first, Py_ssize_t most,
+                                 Py_ssize_t* found) noexcept nogil:
+    """List the candidates of the tests from `first` on, as far as `most`; and count them."""
+    cdef Py_ssize_t i, count = 0
+    for i in range(first, tests.shape[0]):
+        if i == first or tests[i, 0] != tests[i - 1, 0]:
+            found[count] = tests[i, 0]
+            count += 1
+            if count == most:
+                break
+    return count
+
+
 def second_look(const stored[:, :] x, double code, const Py_ssize_t[::1] rows,
                 const double[:, ::1] columns, const double[::1] leverage, const double[::1] steps,
                 const double[:, :, :, ::1] tables, const Py_ssize_t[:, ::1] tests,
@@ -326,24 +355,33 @@ def second_look(const stored[:, :] x, double code, const Py_ssize_t[::1] rows,
         raise ValueError("columns must hold the null's and the outcomes', as long as rows")
     if (tables.shape[1], tables.shape[2], tables.shape[3], tests.shape[1]) != (2, NODES, 2, 3):
         raise ValueError(f"a table must have shape (2, {<int>NODES}, 2), and a test three numbers")
+    cdef bint is_every_row = True
     for i in range(n):
         if not 0 <= rows[i] < x.shape[0]:
             raise ValueError("rows must lie within x")
+        is_every_row &= rows[i] == i
     for i in range(tests.shape[0]):
         if not (0 <= tests[i, 0] < x.shape[1] and 0 <= tests[i, 1] < steps.shape[0]
                 and -1 <= tests[i, 2] < tables.shape[0]):
             raise ValueError("a test names a candidate, an outcome or a table that is not there")
     result = np.empty((tests.shape[0], FINDINGS))
-    cdef double[:, ::1] out = result, work = np.empty((5 + kept, n))
-    cdef double[::1] nodes = np.append(0.0, OCTAVES)
-    cdef Null d = Null(n, kept, &columns[0, 0], &leverage[0], &nodes[0], least_score)
+    cdef Py_ssize_t batch = 1 if x.strides[0] == sizeof(stored) else BATCH
+    cdef double[:, ::1] out = result, work = np.empty((4 + kept + batch, n))
+    cdef Null d = Null(n, kept, &columns[0, 0], &leverage[0], &_NODES[0], least_score)
     cdef Candidate c
-    c.u, c.present, c.shares = &work[0, 0], &work[1, 0], &work[2, 0]
-    c.scratch, c.own_leverage, c.own_basis = &work[3, 0], &work[4, 0], &work[5, 0]
+    cdef Py_ssize_t[BATCH] waiting
+    cdef Py_ssize_t count = 0, taken = 0
+    c.present, c.shares, c.scratch = &work[0, 0], &work[1, 0], &work[2, 0]
+    c.own_leverage, c.own_basis = &work[3, 0], &work[4, 0]
     with nogil:
         for i in range(tests.shape[0]):
             if i == 0 or tests[i, 0] != tests[i - 1, 0]:
-                _read(x, tests[i, 0], &rows[0], n, &c)
+                if taken == count:
+                    count, taken = _next_candidates(tests, i, batch, waiting), 0
+                    _read(x, waiting, count, NULL if is_every_row else &rows[0], n,
+                          &work[4 + kept, 0])
+                c.u = &work[4 + kept + taken, 0]
+                taken += 1
                 _prepare(&d, &c, code)
             _look(&d, &c, tests[i, 1], &tables[tests[i, 2], 0, 0, 0] if tests[i, 2] >= 0 else NULL,
                   steps[tests[i, 1]], &out[i, 0])

@@ -41,12 +41,11 @@ class NestedFit(NamedTuple):
 
         Rows that are shifted alike lose no digits to their distance from zero.
         """
-        triangle, scaling = self.triangle.copy(order="F"), root.scaling.copy()
-        if CONSTANT in self.kept:
-            triangle[0] = root.r[0].take(self.order)
-        else:
-            scaling[1] = 0.0
-        return triangle, scaling
+        triangle = self.triangle.copy(order="F")
+        if CONSTANT not in self.kept:
+            return triangle, np.array([root.unit, np.zeros(len(root.unit))])
+        triangle[0] = root.r[0].take(self.order)
+        return triangle, root.scaling
 
 
 def fit_nested(

@@ -16,9 +16,9 @@ def log_tail(f2: float, df_num: float, df_den: float) -> float:
     a, b = df_den / 2, df_num / 2
     if f2 == math.inf:
         return -math.inf
-    below = special.betainc(b, a, f2 / (1 + f2))
-    if below < 0.5:
-        return math.log1p(-below)
+    if f2 < b / a:
+        # Where F is below 1 the tail is large, and its log comes from the other one.
+        return math.log1p(-special.betainc(b, a, f2 / (1 + f2)))
     tail = special.betaincc(b, a, f2 / (1 + f2)) if f2 < 1 else special.betainc(a, b, 1 / (1 + f2))
     if tail > 1e-200:
         return math.log(tail)

@@ -35,6 +35,7 @@ _SHAPE_LEVEL = 0.01
 _RATIO_LEVEL, _RATIO_ALARMS = 0.01, 3
 # A variance ratio's normal deviate exceeds its standard score by less than this.
 _DEVIATE_MARGIN = 0.5
+_NO_TABLES = np.empty((0, *TABLE_SHAPE))
 
 
 class Lowered(NamedTuple):
@@ -50,6 +51,8 @@ class Lowered(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Lowered]) -> Lowered:
+        if all(part is NONE_LOWERED for part in parts):
+            return NONE_LOWERED
         places, values, counts = zip(NONE_LOWERED, *parts)
         whole = np.concatenate(places)
         order = np.argsort(whole, kind="stable")
@@ -117,7 +120,10 @@ class SecondLook:
         if not len(promising):
             return NONE_LOWERED
         at = candidates, outcomes = np.divmod(promising, len(self.places))
-        found, n, as_iid = self._look(block, code, *at), tests.n[at], tests.log_bf10[at]
+        found = self._look(block, code, *at)
+        if not found.pairs.any() and not self.is_tilted.any():
+            return NONE_LOWERED
+        n, as_iid = tests.n[at], tests.log_bf10[at]
         # Each row has an f2 for each test, which is infinite where that method does not apply.
         f2 = np.full((2, len(n)), np.inf)
         unexplained = n - found.k_null - found.tilted
@@ -141,12 +147,13 @@ class SecondLook:
         return Lowered(places, as_iid[lower], np.bincount(f2[:, lower].argmin(axis=0), minlength=2))
 
     def _look(self, block: Array, code: float, candidates: Array, outcomes: Array) -> _Findings:
-        is_tilted = self.is_tilted[outcomes]
-        tilted = np.unique(outcomes[is_tilted])
-        tables = np.reshape([self._table(j) for j in tilted.tolist()], (-1, *TABLE_SHAPE))
-        table = np.where(is_tilted, np.searchsorted(tilted, outcomes), -1)
+        tests = np.array([candidates, outcomes, np.full(len(outcomes), -1)]).T.copy()
+        tables, is_tilted = _NO_TABLES, self.is_tilted[outcomes]
+        if is_tilted.any():
+            tilted = np.flatnonzero(np.bincount(outcomes[is_tilted]))
+            tables = np.array([self._table(j) for j in tilted.tolist()])
+            tests[is_tilted, 2] = tilted.searchsorted(outcomes[is_tilted])
         null = (self.rows, self.columns, self.leverage, self.steps)
-        tests = np.column_stack([candidates, outcomes, table])
         least_score = self.highest_deviate - _DEVIATE_MARGIN
         return _Findings(*kernel.second_look(block, code, *null, tables, tests, least_score))
 
