@@ -122,6 +122,8 @@ def number(value: Any, name: str, above: float = -math.inf, below: float = math.
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:
     """Return one whole number that is at least `least`."""
+    if type(value) is int and least <= value < 2**63:
+        return value
     if number(value, name) != int(value) or value < least:
         raise ValueError(f"{name} is {value}, but it must be a whole number, {least} or more")
     return int(value)

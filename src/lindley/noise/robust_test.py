@@ -65,7 +65,7 @@ def _with_floor(design: Design, spread: Spread, q: int, pooled: float) -> Spread
         )
     assert spread.covariance is not None
     if q == 1:
-        return spread._replace(covariance=np.maximum(spread.covariance, least))
+        return spread if spread.trace >= least else spread._replace(covariance=np.array([[least]]))
     variances, vectors = np.linalg.eigh(spread.covariance)
     return spread._replace(covariance=vectors * np.maximum(variances, least) @ vectors.T)
 

@@ -102,10 +102,9 @@ def _allowing_for_noise(spread: Spread, fourth_powers: Array | float) -> Spread:
     that under iid noise if a few rows are very noisy.
     """
     third = max(float(fourth_powers) / 3, 1e-300)
-    return spread._replace(
-        trace_of_square=max(spread.trace_of_square - 2 * third, spread.trace_of_square / 3),
-        nu_observed=min(spread.nu, max(spread.trace**2 / third, 1.0)),
-    )
+    covariance, trace, squares, eta, nu, by_level, _ = spread
+    squares, observed = max(squares - 2 * third, squares / 3), min(nu, max(trace**2 / third, 1.0))
+    return Spread(covariance, trace, squares, eta, nu, by_level, observed)
 
 
 def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array, Array]:

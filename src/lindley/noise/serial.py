@@ -174,9 +174,10 @@ class SerialMarginal:
         scale = np.sqrt(projected.weights) * self._basis_unit
         curves = [part.rows(slice(None)).T * scale for part in series]
         residuals = projected.residuals / math.sqrt(fit.rss)
-        columns = np.vstack([projected.q[:kept], *curves, projected.q[kept:], residuals])
-        triangle, linear = np.eye(len(columns)), [*range(kept), *range(kept + width, len(columns))]
-        triangle[np.ix_(linear[:-1], linear)], triangle[-1, -1] = fit.triangle, math.sqrt(fit.rss)
+        columns = np.concatenate([projected.q[:kept], *curves, projected.q[kept:], residuals[None]])
+        triangle = np.eye(len(columns))
+        linear = np.array([*range(kept), *range(kept + width, len(columns))])
+        triangle[linear[:-1, None], linear], triangle[-1, -1] = fit.triangle, math.sqrt(fit.rss)
         return Whitening(
             fit=fit,
             prior=self.prior,

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -85,10 +86,10 @@ class Whitening:
         """For each node and each g, with the prior of g, but for a constant that models share."""
         if self.series or self.fit.tested:
             return self._in_batches(nodes)
-        keys = _keys(nodes)
-        if new := [place for place, key in enumerate(keys) if key not in self.of_base]:
-            self._in_batches(nodes[new])
-        return np.array([self.of_base[key] for key in keys])[:, None]
+        logs = np.fromiter(map(self.of_base.get, _keys(nodes), repeat(math.nan)), np.float64)
+        if (is_new := np.isnan(logs)).any():
+            logs[is_new] = self._in_batches(nodes[is_new])[:, 0]
+        return logs[:, None]
 
     def _in_batches(self, nodes: Array) -> Array:
         size = max(
@@ -108,13 +109,14 @@ class Whitening:
             lower, rest, value = whole[:, :head, :head], whole[:, None, head:, head:], np.zeros(1)
         log_det += 2 * np.log(np.einsum("nii->ni", lower)).sum(axis=1)
         # The squares of y's whitened coordinates on the tested columns, and beyond them.
-        parts = np.square(self.triangle[flat:, -1] @ rest)
-        null_rss = parts.sum(axis=-1) / (fit.rss * (1 + fit.f2))
+        parts = np.square(np.einsum("i,ngij->jng", self.triangle[flat:, -1], rest, order="C"))
+        explained, rss = parts[:-1].sum(axis=0), parts[-1]
+        null_rss = (explained + rss) / (fit.rss * (1 + fit.f2))
         value = value - (log_det[:, None] + (fit.n - fit.k_null) * np.log(null_rss)) / 2
         if not self.series:
             self.of_base.update(zip(_keys(nodes), value[:, 0].tolist()))
         if fit.tested:
-            f2 = (parts[..., :-1].sum(axis=-1) / parts[..., -1]).ravel()
+            f2 = (explained / rss).ravel()
             value += log_bfs(self.prior, f2, fit.n, fit.k, fit.k_null).reshape(value.shape)
         return value
 
