@@ -351,6 +351,20 @@ def test_a_factor_that_is_counted_by_level_gives_what_its_columns_do(
     assert_allclose(counted.predict(table[:50]), formed.predict(table[:50]), rtol=1e-11)
 
 
+@pytest.mark.parametrize("by", ["year", "firm", "x"])
+def test_parts_of_a_table_may_count_a_factor_by_level(rng, monkeypatch, by):
+    firm, year = np.divmod(np.arange(400), 4)
+    x, noise = rng.normal(size=(2, 400))
+    table = pd.DataFrame({"firm": firm, "year": year, "x": x, "y": year + x + noise})
+    formula = "y ~ x + C(firm) + C(year)"
+    formed = compare(formula, table, test="x", cluster="firm")
+    monkeypatch.setattr(groups, "FEWEST_COUNTED", 1)
+    parts = dd.from_pandas(table.sort_values(by, ignore_index=True), npartitions=4)
+    counted = compare(formula, parts, test="x", cluster="firm")
+    for name in ("log_bf10", "log_bf10_iid", "coef", "coef_sd"):
+        assert_allclose(getattr(counted, name), getattr(formed, name), rtol=1e-10)
+
+
 def test_the_cubes_need_no_columns_of_a_counted_factor(rng):
     firm, year = np.divmod(rng.permutation(groups.FEWEST_COUNTED), 10)
     x, noise = rng.lognormal(size=(2, len(firm)))

@@ -14,7 +14,6 @@ from lindley.checks import Array
 from lindley.linear.root import UNSEEN, Absorbed, Columns, Root, chunk_height, merged
 from lindley.parallel import spans
 
-
 # From this many rows on, a second factor is counted up by level, and its columns are not formed.
 FEWEST_COUNTED = 10_000
 # Inner products lose as many digits as their least eigenvalue has leading zeros.
@@ -156,11 +155,10 @@ class WithinGroups:
         order = np.r_[:first, count : len(names), first:count]
         # A column that is constant within groups stays exactly zero.
         varying = np.flatnonzero(lengths[order])
-        products, lengths = (
-            products[np.ix_(order[varying], order[varying])],
-            lengths[order[varying]],
-        )
-        if np.linalg.eigvalsh(products / np.outer(lengths, lengths))[0] < _LEAST_EIGENVALUE:
+        places = order[varying]
+        products = products[np.ix_(places, places)]
+        cosines = products / np.outer(lengths[places], lengths[places])
+        if np.linalg.eigvalsh(cosines).min(initial=1) < _LEAST_EIGENVALUE:
             return None
 
         r = np.zeros((len(names), len(names)), order="F")

@@ -155,9 +155,8 @@ def _counted_sums(projector: Projector, factor: Factor, rows: Rows) -> Sums:
         add_by_group(left, part.q, clusters, sums)
         add_by_group(np.full((1, len(levels)), roots), left, clusters * size + levels, cells)
         of_factor = own_squares.take(levels) - mean_squares.take(rows.groups.codes[part.span])
-        np.add.at(
-            leverage, clusters, np.einsum("ij,ij->j", part.q, part.q) + part.weights * of_factor
-        )
+        of_rest = np.einsum("ij,ij->j", part.q, part.q)
+        np.add.at(leverage, clusters, part.weights * of_factor + of_rest)
     by_factor = cells.reshape(count, size, -1).swapaxes(1, 2) @ own
     return Sums((np.concatenate([by_factor, sums], axis=2), leverage))
 

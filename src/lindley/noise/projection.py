@@ -102,10 +102,8 @@ class Projector(NamedTuple):
         assert self.level_means is not None
         width, (unit, shift) = len(factor.columns), self.scaling[:, factor.columns]
         inverse, along = np.linalg.inv(self.triangle[:width, :width]), self.triangle[:width, width:]
-        own, means = (
-            (factor.values.table * unit - shift) @ inverse,
-            self.level_means[:, :width] @ inverse,
-        )
+        own = (factor.values.table * unit - shift) @ inverse
+        means = self.level_means[:, :width] @ inverse
         rest = self._replace(
             order=self.order[width:],
             triangle=np.asfortranarray(self.triangle[width:, width:]),
