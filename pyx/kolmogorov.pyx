@@ -93,10 +93,12 @@ def sample_sums(bit_generator, const double[::1] values, Py_ssize_t n, double[::
     No other thread may be using the bit generator.
     """
     cdef Bits* bits = <Bits*>PyCapsule_GetPointer(bit_generator.capsule, "BitGenerator")
-    if not 0 < <uint64_t>values.shape[0] < <uint64_t>1 << 32:
+    # From shape, which is signed, gcc would take two multiplications for each digit.
+    cdef uint64_t size = values.size
+    if not 0 < size < <uint64_t>1 << 32:
         raise ValueError("values must have from 1 to 2^32 - 1 entries")
     if n < 0 or out.shape[0] % 4:
         raise ValueError("n cannot be negative, and the length of out must be a multiple of 4")
     if out.shape[0]:
         with nogil:
-            _sample_sums(bits, &values[0], values.shape[0], n, out.shape[0] // 4, &out[0])
+            _sample_sums(bits, &values[0], size, n, out.shape[0] // 4, &out[0])

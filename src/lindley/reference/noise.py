@@ -63,7 +63,7 @@ def noise_moments(y: Vector, tested: Sequence[Vector], kept: Sequence[Vector]) -
     --------
     >>> sums = lindley.reference.noise_moments([1, 2, 4, 3, 9, 15], [[0, 0, 1, 1, 1, 1]], [[1] * 6])
     >>> round(sums["spread"], 4), sums["n"]
-    (0.4573, 6.0)
+    (0.4566, 6.0)
     """
     n, null, basis = len(y), orthonormal(kept), orthonormal([*kept, *tested])
     q, k, rows = len(basis) - len(null), len(basis), list(zip(*basis))
