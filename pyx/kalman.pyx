@@ -110,12 +110,14 @@ cdef inline void _coast(const Noise* noise, const double* column, Py_ssize_t wid
 cdef inline void _add_products(unaliased total, const double* a, const double* b,
                                const double* scale) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef double own
+    cdef double[LANES] own
     for lane in range(LANES):
-        own = 0.0
-        for i in range(ROWS):
-            own += a[i * LANES + lane] * b[i * LANES + lane]
-        total[lane] += own * scale[lane]
+        own[lane] = 0.0
+    for i in range(ROWS):
+        for lane in range(LANES):
+            own[lane] += a[i * LANES + lane] * b[i * LANES + lane]
+    for lane in range(LANES):
+        total[lane] += own[lane] * scale[lane]
 
 
 cdef inline bint _is_even(const double* gaps) noexcept nogil:

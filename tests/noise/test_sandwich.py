@@ -14,6 +14,7 @@ from scipy import special, stats
 
 import lindley
 from lindley import arrays, compare, reference
+from lindley._kernels.residuals import Pass
 from lindley.inputs import layout
 from lindley.inputs.arrays import design_of_arrays
 from lindley.inputs.tables import Source
@@ -376,3 +377,14 @@ def test_the_cubes_need_no_columns_of_a_counted_factor(rng):
     assert Residuals(design, fit).cubes() == pytest.approx(
         (sums.signs, sums.cubes, sums.gap_cubes), rel=1e-10
     )
+
+
+@pytest.mark.parametrize(
+    ("codes", "width", "count"),
+    [([0, 1], 2, 1), ([0, 1, 2], 2, 1), ([0, 1, 1], 3, 1), ([0] * 3, 2, 3)],
+)
+def test_a_pass_refuses_offsets_that_do_not_fit(codes, width, count):
+    fit = ([0, 1], np.ones((2, 2)), np.ones((1, 2), order="F"), 1)
+    offsets = [(np.array(codes, np.intp), np.zeros((2, width)))] * count
+    with pytest.raises(ValueError, match=r"level|offsets"):
+        Pass([np.ones(3)], None, *fit, None, offsets)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from lindley import compare
+from lindley.inputs.variables import as_labels
 from lindley.reference import linear as reference
 
 Y = np.random.default_rng(2).normal(size=24).tolist()
@@ -104,3 +105,20 @@ def test_malformed_table_is_explained(data, message):
 def test_array_in_place_of_a_table_points_to_the_array_functions():
     with pytest.raises(TypeError, match="lindley.arrays"):
         compare("y ~ x", "y ~ 1", np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "levels"),
+    [
+        (np.int8, [-128, 0, 127]),
+        (np.int64, [-(2**63), 0, 2**63 - 1]),
+        (np.int64, [2**63 - 3, 2**63 - 1]),
+        (np.uint64, [2**64 - 2, 2**64 - 1]),
+        (np.float32, [-2, -1, 0, 1]),
+        (np.float64, [1990, 1990.5, 2000]),
+    ],
+)
+def test_numbers_become_levels_in_their_order(rng, dtype, levels):
+    codes = rng.integers(0, len(levels), 300)
+    found = as_labels(np.array(levels, dtype)[codes])
+    assert (found.levels, found.codes.tolist()) == (tuple(levels), codes.tolist())
