@@ -24,8 +24,16 @@ cdef enum:
     RESIDUAL, NULL_LEVERAGE, TESTED_LEVERAGE, GAP, WORK, BEYOND_Q
 
 cdef enum:
-    # The sums of `moments`: 8 of their own, and then 3 for each of 3 features.
-    N_MOMENTS = 17
+    # The sums of `moments`: 12 of their own, and then 3 for each of 3 features.
+    MOMENTS = 21
+
+N_MOMENTS = MOMENTS
+
+
+cdef struct Offsets:
+    # Each row's level, and for each level what to take from the fit's columns and the outcome.
+    const Py_ssize_t* codes
+    const double* table
 
 
 cdef struct Fit:
@@ -39,20 +47,21 @@ cdef struct Fit:
     const double* triangle
     Py_ssize_t height, k, kept
     # With an absorbed factor: each row's level; for each level, the leverage of a row of weight 1
-    # beyond Q, and whether that is tested; and unless NULL, the means to take from each column.
+    # beyond Q, and whether that is tested.
     const Py_ssize_t* groups
     const double* level_leverage
-    const double* level_means
     bint levels_are_tested
+    Offsets[2] offsets
+    Py_ssize_t n_offsets
 
 
 cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, double* block,
                        Py_ssize_t stride) noexcept nogil:
     """Fill a block for some rows. Its GAP is the full model's fitted value less the null's."""
     cdef double* z
-    cdef const double* means
+    cdef const double* taken
     cdef double scale, shift
-    cdef Py_ssize_t i, j, earlier, column, k = fit.k
+    cdef Py_ssize_t i, j, at, earlier, column, k = fit.k
     for j in range(k + 1):
         z, column = block + j * stride, fit.order[j]
         if column == 0:
@@ -63,11 +72,11 @@ cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, doubl
             scale, shift = fit.unit[column], fit.shift[column]
             for i in range(count):
                 z[i] = z[i] * scale - shift
-    if fit.level_means != NULL:
+    for at in range(fit.n_offsets):
         for i in range(count):
-            means = fit.level_means + fit.groups[first + i] * (k + 1)
+            taken = fit.offsets[at].table + fit.offsets[at].codes[first + i] * (k + 1)
             for j in range(k + 1):
-                block[j * stride + i] -= means[j]
+                block[j * stride + i] -= taken[j]
     for j in range(k + 1):
         z = block + j * stride
         if fit.root_weights != NULL:
@@ -194,6 +203,7 @@ cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t c
     """Add a block to the sums of `moments`, and leave each row's D in `share`."""
     cdef double spread = 0, pooled = 0, alone = 0, self_pairs = 0, rows = 0, r1 = 0, r2 = 0, r4 = 0
     cdef double a1 = 0, a2 = 0, ar = 0, b1 = 0, b2 = 0, br = 0, c1 = 0, c2 = 0, cr = 0
+    cdef double fourths = 0, signs = 0, cubes = 0, gap_cubes = 0
     cdef double tested, h, has_residual, inverse, d, square, size, gap, a, b, c
     cdef double sigma = typical[0], usual_gap = typical[1], usual_tested = typical[2]
     cdef double usual_leverage = typical[3], least = _LEAST_SLACK
@@ -214,15 +224,20 @@ cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t c
         r1 += size
         r2 += square
         r4 += square * square
+        fourths += tested * d * square * square
+        signs += (1.0 if own[i] > 0.0 else 0.0) - (1.0 if own[i] < 0.0 else 0.0)
+        cubes += own[i] * own[i] * own[i]
+        gap_cubes += gap * gap * gap
         a = has_residual * gap / (fabs(gap) + usual_gap)
         b = has_residual * tested / (tested + usual_tested)
         c = has_residual * h / (h + usual_leverage)
         a1, a2, ar = a1 + a, a2 + a * a, ar + a * size
         b1, b2, br = b1 + b, b2 + b * b, br + b * size
         c1, c2, cr = c1 + c, c2 + c * c, cr + c * size
-    cdef double[N_MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
-                                    a1, a2, ar, b1, b2, br, c1, c2, cr]
-    for i in range(N_MOMENTS):
+    cdef double[MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
+                                  fourths, signs, cubes, gap_cubes,
+                                  a1, a2, ar, b1, b2, br, c1, c2, cr]
+    for i in range(MOMENTS):
         sums[i] += added[i]
 
 
@@ -250,11 +265,22 @@ cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const
         first += count
 
 
+cdef int _require_levels(const Py_ssize_t[::1] codes, Py_ssize_t height,
+                         Py_ssize_t n_levels) except -1:
+    cdef Py_ssize_t i
+    if codes.shape[0] != height:
+        raise ValueError("there must be one level for each row")
+    for i in range(height):
+        if not 0 <= codes[i] < n_levels:
+            raise ValueError(f"there is no level {codes[i]}")
+    return 0
+
+
 cdef class Pass:
     """Some rows, and the triangle of their fit: that of the root's columns `order`, in `scaling`.
 
-    `levels` is None, or an absorbed factor's (groups, level_leverage, level_means,
-    levels_are_tested), as the struct Fit has them.
+    `levels` is None, or an absorbed factor's (groups, level_leverage, levels_are_tested), and
+    `offsets` has up to two (codes, table), as the struct Fit has them.
     """
 
     cdef Fit fit
@@ -264,12 +290,12 @@ cdef class Pass:
 
     def __cinit__(self, list arrays, const double[::1] root_weights, list order,
                   const double[:, ::1] scaling, const double[::1, :] triangle, Py_ssize_t kept,
-                  tuple levels):
+                  tuple levels, list offsets):
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t j, width, k = triangle.shape[0]
         if not 0 <= kept <= k == triangle.shape[1] - 1 == len(order) - 1:
             raise ValueError("triangle must be k by k + 1, with a column for each one in order")
-        self.held = (tuple(arrays), root_weights, scaling, triangle, levels)
+        self.held = (tuple(arrays), root_weights, scaling, triangle, levels, tuple(offsets))
         fit.height, fit.k, fit.kept = len(arrays[0]), k, kept
         fit.sources = columns_of(arrays, fit.height, &width)
         fit.root_weights = per_row(root_weights, fit.height)
@@ -287,23 +313,24 @@ cdef class Pass:
             if not 0 <= places[j] < width:
                 raise ValueError(f"there is no column {order[j]}")
         if levels is not None:
-            self._take_levels(levels[0], levels[1], levels[2])
-            fit.levels_are_tested = levels[3]
+            self._take_levels(levels[0], levels[1])
+            fit.levels_are_tested = levels[2]
+        for codes, table in offsets:
+            self._take_offsets(codes, table)
 
-    cdef int _take_levels(self, const Py_ssize_t[::1] groups, const double[::1] leverage,
-                          const double[:, ::1] means) except -1:
-        cdef Py_ssize_t i
+    cdef int _take_levels(self, const Py_ssize_t[::1] groups,
+                          const double[::1] leverage) except -1:
         self.n_levels = leverage.shape[0]
-        if groups.shape[0] != self.fit.height:
-            raise ValueError("there must be one level for each row")
-        for i in range(groups.shape[0]):
-            if not 0 <= groups[i] < self.n_levels:
-                raise ValueError(f"there is no level {groups[i]}")
-        if means is not None:
-            if means.shape[0] != self.n_levels or means.shape[1] != self.fit.k + 1:
-                raise ValueError("level_means must have a row for each level, as long as order")
-            self.fit.level_means = &means[0, 0]
+        _require_levels(groups, self.fit.height, self.n_levels)
         self.fit.groups, self.fit.level_leverage = &groups[0], &leverage[0]
+        return 0
+
+    cdef int _take_offsets(self, const Py_ssize_t[::1] codes, const double[:, ::1] table) except -1:
+        if self.fit.n_offsets == 2 or table.shape[1] != self.fit.k + 1:
+            raise ValueError("there may be two tables of offsets, with rows as long as order")
+        _require_levels(codes, self.fit.height, table.shape[0])
+        self.fit.offsets[self.fit.n_offsets] = Offsets(&codes[0], &table[0, 0])
+        self.fit.n_offsets += 1
         return 0
 
     def __dealloc__(self):
@@ -329,26 +356,40 @@ cdef class Pass:
     def moments(self, double sigma, double gap, double tested, double leverage, bint with_pairs):
         """The sums that tell whether the noise is iid, given typical sizes of a row's values.
 
-        With t the tested leverage, D = t / (1 - h) and r = e / (sigma √(1 - h)), the result has
-        Σ t r², Σ t over the rows that have no residual, Σ D² (1 - 2h), Σ D² h², Σ 1, Σ |r|, Σ r²
-        and Σ r⁴. Then, for f each of the gap, t and h squashed into [-1, 1]: Σ f, Σ f², Σ f |r|.
+        The result has the N_MOMENTS sums that `noise.residuals.Moments` lists, up to its pairs.
         Then Q' diag(D) Q if `with_pairs`; and last each level's sum of D times the weight.
         """
         cdef double[4] typical = [sigma, gap, tested, leverage]
         cdef Py_ssize_t n_pairs = self.fit.k * self.fit.k if with_pairs else 0
-        result = np.zeros(N_MOMENTS + n_pairs + self.n_levels)
+        result = np.zeros(MOMENTS + n_pairs + self.n_levels)
         cdef double[::1] out = result
-        cdef double* pairs = &out[0] + N_MOMENTS
+        cdef double* pairs = &out[0] + MOMENTS
         with nogil:
             _moments(&self.fit, aligned(self.memory), self.stride, typical, &out[0],
                      pairs if with_pairs else NULL, pairs + n_pairs if self.n_levels else NULL)
         return result
 
 
+cdef inline void _scatter_one(const double* a, const double* b, Py_ssize_t count,
+                              const Py_ssize_t* groups, double* out,
+                              Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if groups[i] >= 0:
+            out[groups[i] * stride] += a[i] * b[i]
+
+
 cdef dispatched _scatter(const double* left, Py_ssize_t n_left, const double* right,
                          Py_ssize_t n_right, Py_ssize_t count, const Py_ssize_t* groups,
                          double* row, double* out) noexcept nogil:
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, at, size = n_left * n_right
+    if size <= 4:
+        # In so short a loop, many rows wait for memory at once.
+        for at in range(size):
+            j = at // n_right
+            _scatter_one(left + j * count, right + (at - j * n_right) * count, count, groups,
+                         out + at, size)
+        return
     for i in range(count):
         if groups[i] >= 0:
             for j in range(n_right):

@@ -14,8 +14,15 @@ from scipy import special, stats
 
 import lindley
 from lindley import arrays, compare, reference
+from lindley._kernels.residuals import Pass
 from lindley.inputs import layout
+from lindley.inputs.arrays import design_of_arrays
+from lindley.inputs.tables import Source
+from lindley.jobs.compare import read_models
+from lindley.linear import groups
+from lindley.linear.nested import fit_nested
 from lindley.noise import clusters, f_tails
+from lindley.noise.residuals import Residuals
 
 
 @pytest.fixture
@@ -62,6 +69,28 @@ def test_the_sandwich_is_the_references(rng, q, clustered, weighted):
     if not clustered:
         ratio = special.betaincinv((67 - q) / 2, q / 2, found.p_value)
         assert found.log_bf10 == pytest.approx(reference.log_bf(ratio, 70, q + 3, 3))
+
+
+@pytest.mark.parametrize(("n", "q"), [(9, 1), (70, 3), (500, 2)])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("has_lone_row", [False, True])
+def test_the_checks_sums_are_the_references(rng, n, q, weighted, has_lone_row):
+    x, y = rng.normal(size=(n, 2 + q)), rng.lognormal(size=n)
+    w = rng.uniform(1, 2, n) if weighted else None
+    if has_lone_row:
+        x[:, -1] = np.arange(n) == 4
+    design = design_of_arrays(y, {"kept": x[:, :2], "tested": x[:, 2:]}, True, w)
+    root = design.root
+    fit = fit_nested(root, [0, 1, 2], list(range(3, 3 + q)), design.outcome, design.names)
+    found = Residuals(design, fit).moments(with_pairs=True)._asdict()
+    scale = np.sqrt(np.ones(n) if w is None else w) * root.root_unit
+    white = (np.column_stack([y * root.unit[-1], np.ones(n), x]).T * scale).tolist()
+    right = reference.noise_moments(white[0], white[4:], white[1:4])
+    trends = [right.pop(name) for name in list(right) if name.startswith("trend")]
+    assert found.pop("trends") == pytest.approx(trends, rel=1e-9, abs=1e-12)
+    # A lone row's residual is rounding, of either sign.
+    assert abs(found.pop("signs") - right.pop("signs")) <= 2 * has_lone_row
+    assert found == pytest.approx(right, rel=1e-9, abs=1e-12)
 
 
 def test_the_check_reports_the_references_variance_ratio(rng):
@@ -279,3 +308,83 @@ def test_f_tails_hold_in_logs(f2, df_num, df_den):
     assert log_p == pytest.approx(float(right), rel=1e-7, abs=1e-14)
     if log_p < -1e-200:
         assert f_tails.f2_at(log_p, df_num, df_den) == pytest.approx(f2, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + C(year) + z",
+        "C(year, Helmert) + x + C(shift)",
+        "x + size + C(year)",
+        # These are collinear with the years or the firms.
+        "x + boom + C(year)",
+        "x + C(region)",
+        "x + C(year) - 1",
+    ],
+)
+@pytest.mark.parametrize("test", ["x", "the factor"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_factor_that_is_counted_by_level_gives_what_its_columns_do(
+    rng, monkeypatch, terms, test, weights
+):
+    n = 9000
+    # One firm is so large that its leverages are formed in full.
+    firm, year = np.maximum(rng.integers(-50, 3000, n), 0), rng.integers(0, 9, n)
+    table = pd.DataFrame({"firm": firm, "year": year, "shift": rng.integers(0, 3, n)})
+    table = table.assign(x=rng.normal(size=n) + year, z=rng.normal(size=n).astype(np.float32))
+    table = table.assign(size=np.cos(firm), boom=np.sin(year), region=firm % 9)
+    table["w"] = rng.uniform(1, 9, n) * 1e20
+    table["y"] = 1e4 + np.sin(firm) + year**2 + 0.1 * table.x + rng.lognormal(size=n)
+    tested = (
+        "x" if test == "x" or "region" in terms else terms[terms.index("C(") :].split(")")[0] + ")"
+    )
+    monkeypatch.setattr(clusters, "_FEW_VALUES", 0)
+    monkeypatch.setattr(clusters, "_SMALL_LEVERAGE", 0.02)
+    found = []
+    for fewest in (0, math.inf):
+        monkeypatch.setattr(groups, "FEWEST_COUNTED", fewest)
+        formula = f"y ~ C(firm) + {terms}"
+        found.append(compare(formula, table, test=tested, cluster="firm", weights=weights))
+    counted, formed = found
+    assert (counted.k, counted.redundant) == (formed.k, formed.redundant)
+    for name in ("log_bf10", "log_bf10_iid", "f_statistic", "coef", "coef_sd"):
+        assert_allclose(getattr(counted, name), getattr(formed, name), rtol=1e-9)
+    assert_allclose(counted.predict(table[:50]), formed.predict(table[:50]), rtol=1e-11)
+
+
+@pytest.mark.parametrize("by", ["year", "firm", "x"])
+def test_parts_of_a_table_may_count_a_factor_by_level(rng, monkeypatch, by):
+    firm, year = np.divmod(np.arange(400), 4)
+    x, noise = rng.normal(size=(2, 400))
+    table = pd.DataFrame({"firm": firm, "year": year, "x": x, "y": year + x + noise})
+    formula = "y ~ x + C(firm) + C(year)"
+    formed = compare(formula, table, test="x", cluster="firm")
+    monkeypatch.setattr(groups, "FEWEST_COUNTED", 1)
+    parts = dd.from_pandas(table.sort_values(by, ignore_index=True), npartitions=4)
+    counted = compare(formula, parts, test="x", cluster="firm")
+    for name in ("log_bf10", "log_bf10_iid", "coef", "coef_sd"):
+        assert_allclose(getattr(counted, name), getattr(formed, name), rtol=1e-10)
+
+
+def test_the_cubes_need_no_columns_of_a_counted_factor(rng):
+    firm, year = np.divmod(rng.permutation(groups.FEWEST_COUNTED), 10)
+    x, noise = rng.lognormal(size=(2, len(firm)))
+    source = Source({"firm": firm, "year": year, "x": x, "y": year + x + noise}, None, {})
+    design = read_models({"full": "y ~ x + C(firm) + C(year)"}, "x", source)
+    full, null = design.models
+    fit = fit_nested(design.root, null.columns, full.columns_beyond(null), design.outcome, [])
+    sums = Residuals(design, fit).moments()
+    assert Residuals(design, fit).cubes() == pytest.approx(
+        (sums.signs, sums.cubes, sums.gap_cubes), rel=1e-10
+    )
+
+
+@pytest.mark.parametrize(
+    ("codes", "width", "count"),
+    [([0, 1], 2, 1), ([0, 1, 2], 2, 1), ([0, 1, 1], 3, 1), ([0] * 3, 2, 3)],
+)
+def test_a_pass_refuses_offsets_that_do_not_fit(codes, width, count):
+    fit = ([0, 1], np.ones((2, 2)), np.ones((1, 2), order="F"), 1)
+    offsets = [(np.array(codes, np.intp), np.zeros((2, width)))] * count
+    with pytest.raises(ValueError, match=r"level|offsets"):
+        Pass([np.ones(3)], None, *fit, None, offsets)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,6 +39,8 @@ class Whitening:
 
     The linear columns and the residual are orthonormal, and `triangle` turns all of them back. The
     first `n_fixed` smooth columns have the variance `fixed_g`; that of the others is integrated.
+    A linear model finds the base's log likelihood on the way to its own, and notes it by node in
+    `of_base`, which the models share.
     """
 
     fit: NestedFit
@@ -47,6 +50,7 @@ class Whitening:
     columns: Array
     gaps: Array
     triangle: Array
+    of_base: dict[complex, float]
     n_fixed: int = 0
     fixed_g: float = 1.0
 
@@ -80,6 +84,14 @@ class Whitening:
 
     def log_likelihood(self, nodes: Array) -> Array:
         """For each node and each g, with the prior of g, but for a constant that models share."""
+        if self.series or self.fit.tested:
+            return self._in_batches(nodes)
+        logs = np.fromiter(map(self.of_base.get, _keys(nodes), repeat(math.nan)), np.float64)
+        if (is_new := np.isnan(logs)).any():
+            logs[is_new] = self._in_batches(nodes[is_new])[:, 0]
+        return logs[:, None]
+
+    def _in_batches(self, nodes: Array) -> Array:
         size = max(
             16, int(min(2e8 / self.columns.size, 4e6 / len(self.log_g)) / len(self.triangle))
         )
@@ -97,11 +109,14 @@ class Whitening:
             lower, rest, value = whole[:, :head, :head], whole[:, None, head:, head:], np.zeros(1)
         log_det += 2 * np.log(np.einsum("nii->ni", lower)).sum(axis=1)
         # The squares of y's whitened coordinates on the tested columns, and beyond them.
-        parts = np.square(self.triangle[flat:, -1] @ rest)
-        null_rss = parts.sum(axis=-1) / (fit.rss * (1 + fit.f2))
+        parts = np.square(np.einsum("i,ngij->jng", self.triangle[flat:, -1], rest, order="C"))
+        explained, rss = parts[:-1].sum(axis=0), parts[-1]
+        null_rss = (explained + rss) / (fit.rss * (1 + fit.f2))
         value = value - (log_det[:, None] + (fit.n - fit.k_null) * np.log(null_rss)) / 2
+        if not self.series:
+            self.of_base.update(zip(_keys(nodes), value[:, 0].tolist()))
         if fit.tested:
-            f2 = (parts[..., :-1].sum(axis=-1) / parts[..., -1]).ravel()
+            f2 = (explained / rss).ravel()
             value += log_bfs(self.prior, f2, fit.n, fit.k, fit.k_null).reshape(value.shape)
         return value
 
@@ -147,3 +162,8 @@ class Whitening:
         free = slice(len(self.fit.kept) + self.n_fixed, self.n_flat)
         np.einsum("nii->ni", grams)[:, free] += np.exp(-self.log_g[places])[:, None]
         return weight, np.linalg.cholesky(grams).swapaxes(1, 2) @ self.triangle
+
+
+def _keys(nodes: Array) -> list[complex]:
+    """Each node's two coordinates as one number."""
+    return np.ascontiguousarray(nodes).view(np.complex128)[:, 0].tolist()
