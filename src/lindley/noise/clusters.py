@@ -16,8 +16,9 @@ import numpy as np
 from lindley._kernels.residuals import LEAST_SLACK, add_by_group
 from lindley.checks import Array
 from lindley.design import Design, Rows, Sums
-from lindley.linear.nested import NestedFit
-from lindley.noise.projection import Projector
+from lindley.linear.groups import Factor
+from lindley.noise.projection import Projector, counted_factor
+from lindley.noise.residuals import Residuals
 from lindley.noise.rows import Spread
 
 # Up to this many values, every cluster's G is formed. Beyond it, only those of large leverage are:
@@ -38,12 +39,12 @@ class Scores(NamedTuple):
     crossed: Array | float = 0.0
 
 
-def cluster_spread(design: Design, fit: NestedFit) -> Spread:
-    projector, q = Projector.of(design.root, fit), fit.k - fit.k_null
+def cluster_spread(residuals: Residuals) -> Spread:
+    design, fit, projector = residuals.design, residuals.fit, residuals.projector
     # A factor whose levels each lie within one cluster leaves the scores as they are.
     is_crossed = projector.level_means is not None and not _levels_are_nested(design)
     scores = (_crossed_scores if is_crossed else _scores)(design, projector)
-    unmeasured = np.eye(q) - scores.own.sum(axis=0)
+    unmeasured = np.eye(fit.k - fit.k_null) - scores.own.sum(axis=0)
     if np.linalg.eigvalsh(unmeasured)[-1] > 0.25:
         raise ValueError(
             "a tested effect is that of a single cluster, so the variation between clusters cannot "
@@ -88,7 +89,12 @@ def _scores(design: Design, projector: Projector) -> Scores:
     if count * k * k <= _FEW_VALUES:
         large, values, loadings = np.arange(count), np.empty((count, q)), np.empty((count, q, k))
     else:
-        sums, leverage = design.total(partial(_sums, projector, kept, np.arange(count)))
+        factor = counted_factor(design, projector)
+        if factor is None:
+            sums, leverage = design.total(partial(_sums, projector, kept, np.arange(count)))
+        else:
+            projector = projector.led_by(factor)
+            sums, leverage = design.total(partial(_counted_sums, projector, factor))
         loadings, along = sums[:, :q], sums[:, q]
         values = along[:, kept:] + np.einsum("cqk,ck->cq", loadings, along) / 2
         large = np.flatnonzero(leverage > _SMALL_LEVERAGE)
@@ -128,6 +134,31 @@ def _sums(projector: Projector, first: int, places: Array, rows: Rows) -> Sums:
         add_by_group(np.vstack([part.q[first:], part.residuals]), part.q, codes, sums)
         np.add.at(leverage, codes, np.einsum("ij,ij->j", part.q, part.q))
     return Sums((sums, leverage[:-1]))
+
+
+def _counted_sums(projector: Projector, factor: Factor, rows: Rows) -> Sums:
+    """`_sums` from Q's tested columns on, where a factor leads Q and its columns are not formed.
+
+    Its part of the sums comes from those by cluster and level. The absorbed levels' means drop out,
+    as each lies within a cluster, and every column of Q adds up to 0 within it.
+    """
+    assert rows.clusters is not None
+    assert rows.groups is not None
+    (own, means, rest), count = projector.split(factor), rows.clusters.n_levels
+    k, kept, size = len(rest.triangle), rest.n_kept, len(own)
+    sums, cells = np.zeros((count, k - kept + 1, k)), np.zeros((count * size, 1, k - kept + 1))
+    own_squares, mean_squares = (np.einsum("ij,ij->i", table, table) for table in (own, means))
+    leverage = np.zeros(count)
+    for part in rest.chunks(rows):
+        clusters, levels = rows.clusters.codes[part.span], factor.values.codes[part.span]
+        left, roots = np.vstack([part.q[kept:], part.residuals]), np.sqrt(part.weights)
+        add_by_group(left, part.q, clusters, sums)
+        add_by_group(np.full((1, len(levels)), roots), left, clusters * size + levels, cells)
+        of_factor = own_squares.take(levels) - mean_squares.take(rows.groups.codes[part.span])
+        of_rest = np.einsum("ij,ij->j", part.q, part.q)
+        np.add.at(leverage, clusters, part.weights * of_factor + of_rest)
+    by_factor = cells.reshape(count, size, -1).swapaxes(1, 2) @ own
+    return Sums((np.concatenate([by_factor, sums], axis=2), leverage))
 
 
 def _levels_are_nested(design: Design) -> bool:

@@ -14,7 +14,7 @@ from lindley.reference.distances import (
 )
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.mixed import anova_log_bf, effective_sizes, mixed_log_bf
-from lindley.reference.noise import sandwich, serial_log_bf
+from lindley.reference.noise import log_variance, noise_moments, sandwich, serial_log_bf
 from lindley.reference.scans import robust_scan
 from lindley.reference.selection import inclusion
 from lindley.reference.sequences import self_normalised
@@ -33,7 +33,12 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+<<<<<<< HEAD
     "mixed_log_bf",
+=======
+    "log_variance",
+    "noise_moments",
+>>>>>>> main
     "robust_scan",
     "rss",
     "sandwich",
