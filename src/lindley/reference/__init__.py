@@ -33,12 +33,9 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
-<<<<<<< HEAD
-    "mixed_log_bf",
-=======
     "log_variance",
+    "mixed_log_bf",
     "noise_moments",
->>>>>>> main
     "robust_scan",
     "rss",
     "sandwich",
