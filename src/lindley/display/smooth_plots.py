@@ -9,29 +9,53 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display.canvas import BLUE, GREY, axes, literal, pyplot
+from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal, pyplot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def curve(
-    ax: Axes | None, name: str, outcome: str, band: Sequence[Array], points: Sequence[Array]
-) -> Axes:
+def curve(ax: Axes | None, name: str, label: str, band: Array, points: Sequence[Array]) -> Axes:
     """`band` is (x, mean, lower, upper), and `points` the inputs (n, 1) and partial residuals."""
     ax = axes(ax)
-    x, mean, lower, upper = (values[np.argsort(band[0])] for values in band)
     ax.scatter(points[0][:, 0], points[1], s=9, color=GREY, alpha=0.6, linewidths=0)
-    ax.fill_between(x, lower, upper, color=BLUE, alpha=0.2, linewidth=0)
-    ax.plot(x, mean, color=BLUE)
-    ax.set(xlabel=literal(name), ylabel=f"effect on {literal(outcome)}")
+    _band(ax, band, BLUE)
+    ax.set(xlabel=literal(name), ylabel=literal(label))
     return ax
+
+
+def curves(
+    ax: Axes | None,
+    names: Sequence[str],
+    levels: Sequence[object],
+    bands: Sequence[Array],
+    points: Sequence[Array],
+    codes: Array,
+) -> Axes:
+    """A `curve` for each level. `names` are those of the two axes and of the factor."""
+    ax, colours = axes(ax), [BLUE, ORANGE, *(f"C{place}" for place in range(2, len(levels)))]
+    for code, (band, colour) in enumerate(zip(bands, colours)):
+        own = codes == code
+        ax.scatter(points[0][own, 0], points[1][own], s=9, color=colour, alpha=0.4, linewidths=0)
+        _band(ax, band, colour)
+    # Beyond ten levels the colours repeat.
+    if len(levels) <= 10:
+        lines, labels = ax.lines[-len(levels) :], [literal(level) for level in levels]
+        ax.legend(lines, labels, title=literal(names[2]), frameon=False)
+    ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
+    return ax
+
+
+def _band(ax: Axes, band: Array, colour: str) -> None:
+    x, mean, lower, upper = band[:, np.argsort(band[0])]
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
+    ax.plot(x, mean, color=colour)
 
 
 def surface(
     ax: Axes | None,
     names: Sequence[str],
-    outcome: str,
+    label: str,
     x: Array,
     mean: Array,
     points: Sequence[Array],
@@ -42,9 +66,12 @@ def surface(
     # Triangles are chosen on a square, whatever the inputs' units.
     square = (x - x.min(axis=0)) / np.ptp(x, axis=0)
     mesh = Triangulation(x[:, 0], x[:, 1], Triangulation(*square.T).triangles)
-    reach = np.abs(mean).max()
-    filled = ax.tricontourf(mesh, mean, levels=14, cmap="RdBu_r", vmin=-reach, vmax=reach)
-    ax.figure.colorbar(filled, ax=ax, label=f"effect on {literal(outcome)}")
+    middle = 0.0 if mean.min() < 0 < mean.max() else mean.mean()
+    reach = np.abs(mean - middle).max()
+    filled = ax.tricontourf(
+        mesh, mean, levels=14, cmap="RdBu_r", vmin=middle - reach, vmax=middle + reach
+    )
+    ax.figure.colorbar(filled, ax=ax, label=literal(label))
     ax.scatter(points[0][:, 0], points[0][:, 1], s=6, color="black", alpha=0.5, linewidths=0)
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     return ax

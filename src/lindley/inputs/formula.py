@@ -14,14 +14,29 @@ from lindley.words import nearest, shortened
 
 
 class Smooth(NamedTuple):
-    """A term s(...): its inputs, and the code of its domain if it has one."""
+    """A term s(...): its inputs, the code of its domain, and the factor whose groups it is `by`."""
 
     inputs: tuple[Expression, ...]
     domain: str | None = None
+    by: Expression | None = None
 
     @property
     def name(self) -> str:
-        return f"s({', '.join(part.text for part in self.inputs)})"
+        groups = f", by={self.by.text}" if self.by else ""
+        return f"s({', '.join(part.text for part in self.inputs)}{groups})"
+
+    @property
+    def common(self) -> Smooth:
+        """The curve that all groups share."""
+        return self._replace(by=None)
+
+    @property
+    def lines(self) -> list[Product]:
+        """The linear terms that it includes."""
+        lines: list[Product] = [(part,) for part in self.inputs]
+        if self.by is None:
+            return lines
+        return [*lines, (self.by,), *((part, self.by) for part in self.inputs)]
 
 
 class Formula(NamedTuple):
@@ -40,15 +55,18 @@ class Formula(NamedTuple):
 
     @property
     def smooths(self) -> list[Smooth]:
-        return [term for term in self.written if isinstance(term, Smooth)]
+        """Those that have a variance each. One that is by groups comes after its common curve."""
+        written = [term for term in self.written if isinstance(term, Smooth)]
+        return list(dict.fromkeys(own for term in written for own in (term.common, term)))
 
     @property
     def products(self) -> list[Product]:
-        """The linear terms, with each smooth's inputs in its place."""
-        products: list[Product] = []
+        """The linear terms, with each smooth's lines in its place."""
+        products: dict[frozenset[Expression], Product] = {}
         for term in self.written:
-            products += [(part,) for part in term.inputs] if isinstance(term, Smooth) else [term]
-        return list(dict.fromkeys(products))
+            for product in term.lines if isinstance(term, Smooth) else [term]:
+                products.setdefault(frozenset(product), product)
+        return list(products.values())
 
     def find(self, texts: str | Iterable[str], argument: str) -> list[Product | Smooth]:
         """The terms that an argument names, in any spelling. The intercept is the empty product."""
@@ -144,21 +162,26 @@ def _term(product: Product) -> Product | Smooth:
     if len(product) > 1:
         raise ValueError(
             f"{term_name(product)} is not supported: a smooth term cannot be in an "
-            "interaction. Fit each group by itself, or use a surface s(a, b)"
+            "interaction. Write s(x, by=g) for a curve in each group, or s(a, b) for a surface"
         )
     match syntax_tree(product[0].text):
-        case ast.Call(ast.Name("s"), [_, *_] as inputs, [] | [ast.keyword("domain")] as keywords):
-            domain = ast.unparse(keywords[0].value) if keywords else None
-            return Smooth(tuple(dict.fromkeys(map(Expression.of, inputs))), domain)
+        case ast.Call(ast.Name("s"), [_, *_] as inputs, keywords):
+            given = {keyword.arg: keyword.value for keyword in keywords}
+            if given.keys() <= {"domain", "by"}:
+                domain = ast.unparse(given["domain"]) if "domain" in given else None
+                by = Expression.of(given["by"]) if "by" in given else None
+                return Smooth(tuple(dict.fromkeys(map(Expression.of, inputs))), domain, by)
     raise ValueError(
-        f"cannot read {product[0].text}: write s(x), s(a, b) or s(x, domain=(low, high)), "
-        "and set the rest with smooth=SeriesPrior(...)"
+        f"cannot read {product[0].text}: write s(x), s(a, b), s(x, by=g) or "
+        "s(x, domain=(low, high)), and set the rest with smooth=SeriesPrior(...)"
     )
 
 
-def _key(term: Product | Smooth) -> tuple[frozenset[Expression], bool]:
+def _key(term: Product | Smooth) -> tuple[frozenset[Expression], bool, Expression | None]:
     """What a term is, whatever the order of its variables."""
-    return (frozenset(term.inputs), True) if isinstance(term, Smooth) else (frozenset(term), False)
+    if isinstance(term, Smooth):
+        return frozenset(term.inputs), True, term.by
+    return frozenset(term), False, None
 
 
 def _as_typed(term: Product | Smooth) -> str:

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from lindley.design import Design, Model, Partitions, Powers, Rows, Term, Time, lower_powers
+from lindley.design import Design, Model, Partitions, Powers, Rows, Time, lower_powers
 from lindley.inputs.code import Expression
 from lindley.inputs.columns import Table, unknown_column
 from lindley.inputs.dependence import visible_time, with_dependence
@@ -17,9 +15,10 @@ from lindley.inputs.formula import Formula, Smooth, parse, term_name
 from lindley.inputs.layout import Layout, Request
 from lindley.inputs.operators import Product
 from lindley.inputs.programs import Program
+from lindley.inputs.smooths import smooth_terms
 from lindley.inputs.statistics import SufficientStatistics
 from lindley.inputs.survey import Survey
-from lindley.inputs.variables import Numbers, days
+from lindley.inputs.variables import Numbers
 from lindley.linear.nested import require_rows
 from lindley.linear.root import Root
 from lindley.noise.request import IID, NoiseRequest
@@ -79,7 +78,13 @@ class TableReader:
         if not left_out:
             raise ValueError("test names no term; give one or more terms of the formula")
         own = [*full.written, *([()] if full.intercept else [])]
-        null = full.with_only(term for term in own if term not in left_out)
+        staying = [term for term in own if term not in left_out]
+        for term in left_out:
+            if isinstance(term, Smooth) and term.by:
+                # The groups' curves are tested against one curve at different heights.
+                staying += [(term.by,), term.common]
+        every = tuple(dict.fromkeys([*full.written, *filter(None, staying)]))
+        null = full._replace(written=every).with_only(staying)
         for smooth in null.smooths:
             if lines := [part.text for part in smooth.inputs if left_out == [(part,)]]:
                 raise ValueError(
@@ -125,12 +130,13 @@ class TableReader:
             )
         if absorbable is None:
             absorbable = set(formulas[0].products).intersection(*(f.products for f in formulas))
-        request = Request(formulas, self.programs, set(absorbable), averaged)
         smooths = [smooth for formula in formulas for smooth in formula.smooths]
+        absorbable = set(absorbable) - {(smooth.by,) for smooth in smooths}
+        request = Request(formulas, self.programs, set(absorbable), averaged)
         rows = partitions = None
         if self.table is not None:
             layout, root, rows, evaluated = self._read_table(request, self.table, smooths_all)
-            made = self._smooth_terms(smooths, layout, evaluated)
+            made = smooth_terms(smooths, layout, evaluated, self.source.scope)
         elif smooths:
             raise ValueError(
                 f"{smooths[0].name} needs the rows themselves, so it does not work on a dask "
@@ -262,50 +268,6 @@ class TableReader:
                     )
         layout = Layout(request, Survey(dict.fromkeys(self.programs, ())))
         return layout, data.root_of(layout.names[1:]), None
-
-    def _smooth_terms(
-        self, smooths: Sequence[Smooth], layout: Layout, rows: Evaluated
-    ) -> dict[Smooth, Term]:
-        """A term for each smooth, which is one and the same whatever the order of its inputs."""
-        if not smooths:
-            return {}
-        from lindley.smooth.terms import SmoothTerm
-
-        column_of = {
-            parts[0].expression: t.columns[0]
-            for t, parts in layout.parts.items()
-            if len(parts) == 1
-        }
-        terms: dict[tuple[frozenset[Expression], str | None], Term] = {}
-        for smooth in smooths:
-            if (frozenset(smooth.inputs), smooth.domain) in terms:
-                continue
-            inputs = []
-            for part in smooth.inputs:
-                variable = rows.variables[part]
-                if not isinstance(variable, Numbers) or variable.labels:
-                    raise ValueError(f"in {smooth.name}, {part.text} must be one column of numbers")
-                inputs.append(variable)
-            made = SmoothTerm.of(
-                [part.text for part in smooth.inputs],
-                [column_of[part] for part in smooth.inputs],
-                [variable.values for variable in inputs],
-                self._domain(smooth, inputs[0].is_date),
-            )
-            term = Term(smooth.name, range(0), is_date=inputs[0].is_date, smooth=made)
-            terms[frozenset(smooth.inputs), smooth.domain] = term
-        return {smooth: terms[frozenset(smooth.inputs), smooth.domain] for smooth in smooths}
-
-    def _domain(self, smooth: Smooth, is_date: bool) -> Any:
-        if smooth.domain is None:
-            return None
-        try:
-            ends = eval(smooth.domain, {"np": np, **self.source.scope})
-        except Exception as error:
-            raise ValueError(f"cannot compute the domain of {smooth.name}: {error}") from error
-        if is_date and np.asarray(ends).dtype.kind not in "iuf":
-            return days(np.ravel(ends).astype("datetime64[us]")).reshape(np.shape(ends))
-        return ends
 
 
 def _notes(layout: Layout) -> tuple[str, ...]:

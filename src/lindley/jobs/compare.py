@@ -202,6 +202,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         hypotheses = hypotheses._replace(marginal=chosen)
     result = Comparison(
         log_bf10=log_bf10,
+        log_bf10_error=chosen.error(full) + chosen.error(null),
         log_bf10_iid=log_bf10 if chosen is marginal else as_iid(marginal, full, null),
         noise=noise.kind,
         n=fit.n,

@@ -229,8 +229,9 @@ def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
     written = {}
     for term in design.models[0].terms:
         if term.smooth is not None:
-            if len(term.smooth.columns) > 1:
-                raise ValueError(f"nonlinearity takes no surfaces; test {term.name} with compare")
+            if len(term.smooth.columns) > 1 or term.smooth.by:
+                kind = "curves by groups" if term.smooth.by else "surfaces"
+                raise ValueError(f"nonlinearity takes no {kind}; test {term.name} with compare")
             written[term.smooth.columns[0]] = term
     smooths: dict[Term, Term | None] = {}
     for term in design.models[0].terms:
@@ -272,7 +273,7 @@ def _evidence(marginal: Marginal, model: Model) -> tuple[float, float, str]:
         added = model.columns_beyond(base)
         return math.nan, math.nan, nesting.why_redundant(design, base.columns, added)
     try:
-        return marginal.score(model), getattr(marginal, "error", lambda _: 0.0)(model), "ok"
+        return marginal.score(model), marginal.error(model), "ok"
     except NoAnswer as error:
         return math.nan, math.nan, error.status
 

@@ -48,6 +48,9 @@ class GPriorMarginal:
             self._scores[model] = log_bf_of(self.least_squares(model), self.prior)
         return self._scores[model]
 
+    def error(self, model: Model) -> float:
+        return 0.0
+
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         from lindley.marginal.posterior import Posterior
 

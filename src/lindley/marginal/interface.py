@@ -29,6 +29,9 @@ class Marginal(Protocol):
     def score(self, model: Model) -> float:
         """log p(y | model) - log p(y | base)."""
 
+    def error(self, model: Model) -> float:
+        """An estimated bound on the score's error, or 0 where that is only rounding."""
+
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         """The posterior of some quantities under a model."""
 

@@ -16,7 +16,7 @@ from lindley.parallel import spans
 
 if TYPE_CHECKING:
     from lindley.marginal.posterior import Posterior
-    from lindley.smooth.terms import SmoothTerm
+    from lindley.smooth.terms import Grouping, SmoothTerm
 
 
 class Targets(NamedTuple):
@@ -24,8 +24,8 @@ class Targets(NamedTuple):
 
     `linear` has a row for each of the root's columns but the outcome, and a column for each
     quantity. Variances are over σ²: `noise` is that of a new outcome about its mean, and `hidden`
-    that which an absorbed factor's hidden directions add. If `centred`, each smooth has its mean
-    over the data taken off.
+    that which an absorbed factor's hidden directions add. Where there are any `inputs`, the other
+    smooths are at their means over the data; if `centred`, every smooth's mean is taken off.
     """
 
     linear: Array
@@ -167,12 +167,55 @@ def _hidden_variance(absorbed: Absorbed, level: Array, shares: Array, zeroed: Ar
     return np.maximum(whole - np.square(seen).sum(axis=1), 0)
 
 
-def curve_targets(design: Design, term: SmoothTerm, x: list[Array]) -> Targets:
-    """A smooth's whole effect at some points, with its straight part, centred over the data."""
-    root, linear = design.root, np.zeros((design.outcome, len(x[0])))
-    for column, values in zip(term.columns, x):
-        linear[column] = (values - design.mean(column)) * root.unit[column]
-    return Targets(linear, 1 / root.unit[-1], {term: x}, centred=True)
+def curve_targets(
+    design: Design, terms: Sequence[SmoothTerm], x: list[Array], groups: Array, centred: bool
+) -> Targets:
+    """The mean outcome at some points of a smooth's inputs, with all else at its mean.
+
+    `terms` are that smooth and perhaps its departures by the `groups`. If `centred`, the mean over
+    the data is taken off.
+    """
+    root, term = design.root, terms[-1]
+    means = np.array([1.0, *map(design.mean, range(1, design.outcome))])[:, None]
+    values = np.repeat(means, len(x[0]), axis=1)
+    if term.by is None:
+        values[list(term.columns)] = x
+    else:
+        values[term.by.lines] = _on_groups_lines(design, term, np.array(x), groups)
+    linear = (values - means if centred else values) * root.unit[:-1, None]
+    inputs = {own: x if own.by is None else [*x, groups] for own in terms}
+    return Targets(linear, 1 / root.unit[-1], inputs, centred)
+
+
+def _on_groups_lines(design: Design, term: SmoothTerm, x: Array, groups: Array) -> Array:
+    """The columns that give each group its line, at the points x (inputs, points).
+
+    Within a group they are linear in the inputs, however they are coded, so its rows show them.
+    """
+    by = term.by
+    assert by is not None
+    if by.other_products:
+        raise ValueError(
+            f"the curves of s({term.name}) depend on the other variables in "
+            f"{by.other_products[0]}; use predict, at the values that you mean"
+        )
+    values = np.empty((len(by.lines), len(groups)))
+    for code in np.unique(groups):
+        rows = design.values(np.flatnonzero(by.codes == code))
+        inputs, columns = (rows[own] - rows[own, :1] for own in (list(term.columns), by.lines))
+        units = np.maximum(np.abs(inputs).max(axis=1, keepdims=True), 1e-300)
+        slopes, _, rank, _ = np.linalg.lstsq((inputs / units).T, columns.T)
+        away = x[:, groups == code] - rows[list(term.columns), :1]
+        # A group whose input does not vary has no line.
+        along = slopes.T @ (away / units) if rank == len(x) else np.nan
+        values[:, groups == code] = rows[by.lines, :1] + along
+    return values
+
+
+def _groups_of(design: Design, by: Grouping, values: Array) -> Array:
+    """The group of each column of `values`, which is the one whose dummies it has."""
+    known, given = design.values(by.first_rows)[by.dummies], values[by.dummies]
+    return np.argmin(np.square(known).sum(axis=0)[:, None] - 2 * known.T @ given, axis=0)
 
 
 def estimable(root: Root, model: list[int], values: Array) -> Array:
@@ -228,6 +271,7 @@ def predictions(
         # Beyond its range a smooth's curved part is held, and its straight part goes on.
         inputs = {
             term: [values[c].clip(p.low, p.high) for c, p in zip(term.columns, term.positions)]
+            + ([] if term.by is None else [_groups_of(design, term.by, values)])
             for term in smooths
         }
         targets = Targets(

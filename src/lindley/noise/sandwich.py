@@ -85,6 +85,9 @@ class SandwichMarginal:
         fit = self.least_squares(model)
         return one_log_bf(self._prior(model), self.tests[model].f2, fit.n, fit.k, fit.k_null)
 
+    def error(self, model: Model) -> float:
+        return 0.0
+
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         """The estimates are those of least squares, and the tested part's variance comes from S."""
         if model not in self.tests:

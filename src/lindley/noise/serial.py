@@ -83,6 +83,9 @@ class SerialMarginal:
                 whitening, now = longer, peak
         return whitening
 
+    def error(self, model: Model) -> float:
+        return 0.0
+
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         whitening = self.whitening(model)
         fit, (weight, roots) = whitening.fit, whitening.roots

@@ -89,6 +89,8 @@ class Comparison(TableResult):
     ----------
     log_bf10 : float
         The natural log of the Bayes factor for the full model.
+    log_bf10_error : float
+        An estimated bound on its numerical error, from any variances and series; otherwise 0.
     noise : str
         The model of the noise that it is under: "iid", "unequal", "clustered" or "serial".
     log_bf10_iid : float
@@ -110,6 +112,7 @@ class Comparison(TableResult):
     """
 
     log_bf10: float
+    log_bf10_error: float
     noise: str
     log_bf10_iid: float
     n: int
@@ -314,10 +317,12 @@ class Comparison(TableResult):
         as_iid = (
             "" if self.noise == "iid" else f" (the papers' value, as iid: {self.log_bf10_iid:.4f})"
         )
+        is_rough = self.log_bf10_error > 0.01 + 0.001 * abs(self.log_bf10)
+        error = f" ± {self.log_bf10_error:.2g}" if is_rough else ""
         facts = [
             ("BF10", f"{bayes_factor(self.log_bf10)}{inverse}: "
                      f"{verdict if self.log_bf10 else 'no evidence either way'}"),
-            ("log BF10", f"{self.log_bf10:.4f}{as_iid}"),
+            ("log BF10", f"{self.log_bf10:.4f}{error}{as_iid}"),
             *self._noise.facts(),
             ("prior", self._prior_in_words().replace(" prior", "", 1)),
             ("rows", rows_used(self.n, self.n_dropped)),

@@ -69,13 +69,15 @@ class Nonlinearity(TableResult):
     # For each term that can be curved, a marginal of that model and the term's smooth.
     _curves: dict[str, tuple[SmoothMarginal, SmoothTerm]]
 
-    def curve(self, term: str, at: ArrayLike | None = None, level: float = 0.95) -> Curve:
+    def curve(
+        self, term: str, at: ArrayLike | None = None, level: float = 0.95, scale: str = "effect"
+    ) -> Curve:
         """The posterior of one term's effect, given that it may be curved."""
         if term not in self._curves:
             known = shortened([repr(name) for name in self._curves]) or "none"
             raise ValueError(f"{term!r} is not a term that can be curved; those are {known}")
         marginal, smooth = self._curves[term]
-        return Curve.of(marginal, self._model, smooth, at, level, self.cautions)
+        return Curve.of(marginal, self._model, smooth, at, level, scale, self.cautions)
 
     def plot(self, ax: Axes | Array | None = None) -> Array:
         """A panel for each term that can be curved. `ax` may be a sequence of as many axes."""

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lindley.checks import Array, finite_array
-from lindley.design import Model, NewRows
+from lindley.checks import Array, finite_array, one_of
+from lindley.design import Design, Model, NewRows
 from lindley.display import smooth_plots
 from lindley.display.summary import Columns, Summary, TableResult, figure
 from lindley.marginal.interface import SmoothMarginal
 from lindley.marginal.targets import curve_targets, predictions
 from lindley.results.comparison import Comparison
 from lindley.smooth.priors import SmoothPrior
-from lindley.smooth.terms import Position, SmoothTerm
+from lindley.smooth.terms import SmoothTerm
 from lindley.words import shortened
 
 if TYPE_CHECKING:
@@ -29,23 +29,26 @@ _MOST_POINTS = 3000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Curve(TableResult):
-    """The whole effect of a smooth term, its line included, centred over the data.
+    """A smooth term with its line: the mean outcome along its inputs, with all else at its mean.
 
-    `x` has the points, in a column per input for a surface. `lower` and `upper` are pointwise
-    credible limits around `mean`.
+    On the `scale` "effect" that is centred over the data, and on "outcome" it is not. `x` has the
+    points, in a column per input for a surface, and `group` each one's group if the smooth is by
+    groups. `lower` and `upper` are pointwise credible limits around `mean`.
     """
 
     inputs: tuple[str, ...]
     outcome: str
     x: Array
+    group: Array | None
     mean: Array
     lower: Array
     upper: Array
     level: float
+    scale: str
     cautions: tuple[str, ...]
     _marginal: SmoothMarginal
     _model: Model
-    _term: SmoothTerm
+    _terms: Sequence[SmoothTerm]
 
     @classmethod
     def of(
@@ -55,32 +58,46 @@ class Curve(TableResult):
         term: SmoothTerm,
         at: ArrayLike | None,
         level: float,
+        scale: str,
         cautions: tuple[str, ...],
     ) -> Curve:
         """The posterior of one of a model's smooth terms."""
-        positions, design = term.positions, marginal.design
-        x = _grid(positions) if at is None else _points(at, len(positions))
-        posterior = marginal.posterior(model, curve_targets(design, term, list(x.T)))
-        lower, upper = posterior.interval(level)
+        positions, design, by = term.positions, marginal.design, term.by
+        is_centred = one_of(scale, "scale", ("effect", "outcome")) == "effect"
+        terms = [own for own in model.smooths if own.u is term.u and own.by is None and by] + [term]
+        points = [_grid(design, term, code) if at is None else _points(at, len(positions))
+                  for code in range(len(by.levels) if by else 1)]  # fmt: skip
+        x, codes = np.concatenate(points), np.repeat(range(len(points)), len(points[0]))
+        targets = curve_targets(design, terms, list(x.T), codes, is_centred)
+        is_unknown = np.isnan(targets.linear).any(axis=0)
+        posterior = marginal.posterior(
+            model, targets._replace(linear=np.nan_to_num(targets.linear))
+        )
+        mean, lower, upper = np.where(
+            is_unknown, np.nan, [posterior.mean(), *posterior.interval(level)]
+        )
         return cls(
             inputs=tuple(position.name for position in positions),
             outcome=design.names[-1],
             x=x[:, 0] if len(positions) == 1 else x,
-            mean=posterior.mean(),
+            group=None if by is None else np.array(by.levels, dtype=object)[codes],
+            mean=mean,
             lower=lower,
             upper=upper,
             level=level,
+            scale=scale,
             cautions=cautions,
             _marginal=marginal,
             _model=model,
-            _term=term,
+            _terms=terms,
         )
 
     def _columns(self) -> Columns:
         places = (
             {"x": self.x} if self.x.ndim == 1 else {f"x{j + 1}": v for j, v in enumerate(self.x.T)}
         )
-        return {**places, "mean": self.mean, "lower": self.lower, "upper": self.upper}
+        groups = {} if self.group is None else {"group": self.group}
+        return {**groups, **places, "mean": self.mean, "lower": self.lower, "upper": self.upper}
 
     def _summary(self) -> Summary:
         shown = np.unique(np.linspace(0, len(self.x) - 1, min(9, len(self.x))).round().astype(int))
@@ -89,29 +106,43 @@ class Curve(TableResult):
             ("band", f"{self.level:.0%}, pointwise"),
             ("points", f"{len(shown)} of {len(self.x)}"),
         ]
-        return Summary(f"Effect of {', '.join(self.inputs)} on {self.outcome}", facts, [table])
+        inputs = ", ".join(self.inputs)
+        if self.scale == "effect":
+            return Summary(f"Effect of {inputs} on {self.outcome}", facts, [table])
+        return Summary(f"Mean of {self.outcome} along {inputs}", facts, [table])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The curve and its band over the partial residuals, or a surface's contours."""
-        if len(self.inputs) > 2:
-            raise ValueError("only a smooth of one or two inputs can be plotted; use to_frame()")
-        points = self._partial_residuals()
+        """The curves and their bands over the partial residuals, or a surface's contours."""
+        by = self._terms[-1].by
+        if len(self.inputs) > (1 if by else 2):
+            raise ValueError(
+                "only a smooth of one input, or of two without groups, can be plotted; use to_frame()"
+            )
+        *points, codes = self._partial_residuals()
+        label = f"effect on {self.outcome}" if self.scale == "effect" else self.outcome
         if len(self.inputs) == 2:
-            return smooth_plots.surface(ax, self.inputs, self.outcome, self.x, self.mean, points)
-        band = (self.x, self.mean, self.lower, self.upper)
-        return smooth_plots.curve(ax, self.inputs[0], self.outcome, band, points)
+            return smooth_plots.surface(ax, self.inputs, label, self.x, self.mean, points)
+        band = np.array([self.x, self.mean, self.lower, self.upper])
+        if by is None:
+            return smooth_plots.curve(ax, self.inputs[0], label, band, points)
+        bands = np.split(band, len(by.levels), axis=1)
+        return smooth_plots.curves(
+            ax, (self.inputs[0], label, by.name), by.levels, bands, points, codes
+        )
 
-    def _partial_residuals(self) -> tuple[Array, Array]:
-        """The inputs, and the effect plus the residual, on evenly spread rows."""
+    def _partial_residuals(self) -> tuple[Array, Array, Array]:
+        """The inputs, the curve plus the residual, and the groups' codes, on evenly spread rows."""
         design, posterior_of = self._marginal.design, partial(self._marginal.posterior, self._model)
         design.require_unchanged()
         assert design.rows is not None
         span, groups = slice(None, None, -(-design.root.n // _MOST_POINTS)), design.rows.groups
-        values = design.values(span)
+        values, term = design.values(span), self._terms[-1]
         rows = NewRows(values[:-1].T, None, None if groups is None else groups.codes[span])
         residuals = values[-1] - predictions(design, rows, self._model.smooths, posterior_of)[0]
-        x = values[list(self._term.columns)]
-        return x.T, residuals + posterior_of(curve_targets(design, self._term, list(x))).mean()
+        x = values[list(term.columns)]
+        codes = np.zeros(len(residuals), np.intp) if term.by is None else term.by.codes[span]
+        targets = curve_targets(design, self._terms, list(x), codes, self.scale == "effect")
+        return x.T, residuals + posterior_of(targets).mean(), codes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -154,7 +185,11 @@ class SmoothComparison(Comparison):
         )
 
     def curve(
-        self, term: str | int | None = None, at: ArrayLike | None = None, level: float = 0.95
+        self,
+        term: str | int | None = None,
+        at: ArrayLike | None = None,
+        level: float = 0.95,
+        scale: str = "effect",
     ) -> Curve:
         """The posterior of one smooth term under the full model.
 
@@ -166,15 +201,19 @@ class SmoothComparison(Comparison):
             The points, within the data's range or the domain. By default an even grid.
         level : float
             The band's probability.
+        scale : {"effect", "outcome"}
+            Whether the curve is centred over the data, or is in the outcome's own values.
         """
         full = self._hypotheses.full
         smooth = _smooths(self._marginal, full)[self._place(term)]
-        return Curve.of(self._marginal, full, smooth, at, level, self.cautions)
+        return Curve.of(self._marginal, full, smooth, at, level, scale, self.cautions)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The tested smooth's curve; or the coefficients, if only linear columns are tested."""
-        tests_a_curve = len(self.smooth_terms) > len(self._marginal.base.smooths)
-        return self.curve().plot(ax) if tests_a_curve else super().plot(ax)
+        last = _smooths(self._marginal, self._hypotheses.full)[-1]
+        if last in self._marginal.base.smooths:
+            return super().plot(ax)
+        return self.curve(scale="effect" if last.by is None else "outcome").plot(ax)
 
     def _place(self, term: str | int | None) -> int:
         count = len(self.smooth_terms)
@@ -183,7 +222,7 @@ class SmoothComparison(Comparison):
         wanted = str(term).replace(" ", "").replace("`", "")
         for place, name in enumerate(self.smooth_terms):
             plain = name.replace(" ", "").replace("`", "")
-            if wanted in (plain, f"s({plain})"):
+            if wanted in (plain, f"s({plain})", plain.split(",by=")[0]):
                 return place
         known = shortened([repr(name) for name in self.smooth_terms])
         raise ValueError(f"there is no smooth term of {term!r}; the full model has {known}")
@@ -203,13 +242,19 @@ class SmoothComparison(Comparison):
 
 
 def _smooths(marginal: SmoothMarginal, model: Model) -> list[SmoothTerm]:
-    """A model's smooths, with the base's first."""
-    return sorted(model.smooths, key=lambda term: term not in marginal.base.smooths)
+    """A model's smooths, with the base's first. One that is by groups stands for its common curve."""
+    grouped = {id(term.u) for term in model.smooths if term.by}
+    shown = [term for term in model.smooths if term.by or id(term.u) not in grouped]
+    return sorted(shown, key=lambda term: term not in marginal.base.smooths)
 
 
-def _grid(positions: Sequence[Position]) -> Array:
-    count = {1: 201, 2: 31}.get(len(positions), 7)
-    axes = [np.linspace(position.low, position.high, count) for position in positions]
+def _grid(design: Design, term: SmoothTerm, code: int) -> Array:
+    """Even points over a smooth's domain, or over the range of one of its groups."""
+    ends = [(position.low, position.high) for position in term.positions]
+    if term.by is not None:
+        own = (design.column(column)[term.by.codes == code] for column in term.columns)
+        ends = [(values.min(), values.max()) for values in own]
+    axes = [np.linspace(low, high, {1: 201, 2: 31}.get(len(ends), 7)) for low, high in ends]
     return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
 
 

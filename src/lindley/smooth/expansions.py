@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 from scipy import fft
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import helmert, lapack, solve_triangular
 
 from lindley._kernels import splines
 from lindley.checks import Array
@@ -36,8 +36,17 @@ def column_count(term: SmoothTerm, length: int) -> float:
 
 def expand(
     term: SmoothTerm, prior: SmoothPrior, length: int, collapsible: bool, infinite: bool
-) -> Truncated | Collapsed | None:
+) -> Expansion | None:
     """The narrowest set of columns for the series up to `length`, or None if that is too large."""
+    curve = _expand_curve(term, prior, length, collapsible, infinite)
+    if curve is None or term.by is None:
+        return curve
+    return ByGroups(curve) if curve.width * (len(term.by.levels) - 1) <= MOST_COLUMNS else None
+
+
+def _expand_curve(
+    term: SmoothTerm, prior: SmoothPrior, length: int, collapsible: bool, infinite: bool
+) -> Truncated | Collapsed | None:
     count = column_count(term, length)
     # In closed form, a column per point is exact, and worth having at a few times the width.
     closed = infinite and len(term.u) == 1 and isinstance(as_basis(prior.basis), Cosine | Haar)
@@ -225,7 +234,38 @@ class Collapsed:
         return covariance, np.einsum("ij,ij->i", columns, columns) + tail
 
 
-Expansion = Truncated | Collapsed
+class ByGroups:
+    """A `curve`'s columns, each times every one of some orthonormal contrasts among the groups."""
+
+    def __init__(self, curve: Truncated | Collapsed) -> None:
+        assert curve.term.by is not None
+        self.curve, self.term, self.codes = curve, curve.term, curve.term.by.codes
+        self.contrasts = helmert(len(curve.term.by.levels)).T
+        self.is_whole, self.copies = curve.is_whole, self.contrasts.shape[1]
+        self.width, self.radius = curve.width * self.copies, np.repeat(curve.radius, self.copies)
+        # A contrast's squares average 1 / groups over the rows.
+        self.last_variance, self.breadth = curve.last_variance / (self.copies + 1), curve.width
+
+    def width_at(self, length: float) -> int:
+        return self.curve.width_at(length) * self.copies
+
+    def at(self, u: Sequence[Array]) -> tuple[Array, Array | float]:
+        """Here the groups' codes follow the positions."""
+        columns, omitted = self.curve.at(u[:-1])
+        return self._times_contrasts(columns, u[-1]), omitted * self.copies / (self.copies + 1)
+
+    def rows(self, span: slice) -> Array:
+        return self._times_contrasts(self.curve.rows(span), self.codes[span])
+
+    def total(self, span: slice, coefficients: Array) -> Array:
+        by_group = self.contrasts @ coefficients.reshape(-1, self.copies).T
+        return np.einsum("ij,ij->i", self.curve.rows(span), by_group[self.codes[span]])
+
+    def _times_contrasts(self, columns: Array, codes: Array) -> Array:
+        return (columns.T[:, None] * self.contrasts.T[:, codes]).reshape(self.width, -1).T
+
+
+Expansion = Truncated | Collapsed | ByGroups
 
 
 def gram_root(gram: Array, scale: Array | None = None) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,15 +68,35 @@ class Position:
         return u
 
 
+class Grouping(NamedTuple):
+    """A factor's `levels`, each row's place among them, and each level's first row.
+
+    Of the design's columns, `dummies` code the factor, and `lines` give each group its line.
+    `other_products` names any further interactions of the factor or the smooth's inputs.
+    """
+
+    name: str
+    levels: tuple[object, ...]
+    codes: Array
+    first_rows: Array
+    dummies: list[int]
+    lines: list[int]
+    other_products: list[str]
+
+
 @dataclass(frozen=True, eq=False)
 class SmoothTerm:
-    """A function of some inputs. They are the design's `columns`, and lie at `u` in [0, 1]."""
+    """A function of some inputs. They are the design's `columns`, and lie at `u` in [0, 1].
+
+    One that is `by` groups is their departures from a common curve, which sum to zero.
+    """
 
     columns: tuple[int, ...]
     positions: tuple[Position, ...]
     u: tuple[Array, ...]
     # The number of values of the input that has the most.
     n_distinct: int
+    by: Grouping | None = None
 
     @classmethod
     def of(
@@ -112,7 +133,13 @@ class SmoothTerm:
 
     @property
     def name(self) -> str:
-        return ", ".join(position.name for position in self.positions)
+        inputs = ", ".join(position.name for position in self.positions)
+        return inputs if self.by is None else f"{inputs}, by={self.by.name}"
+
+    def placed(self, values: Sequence[Array]) -> list[Array]:
+        """The positions of its inputs' values, which the groups' codes may follow."""
+        inputs = len(self.positions)
+        return [*(position(x) for position, x in zip(self.positions, values)), *values[inputs:]]
 
     @cached_property
     def distinct(self) -> tuple[tuple[Array, ...], Array]:

@@ -205,15 +205,17 @@ class Effects:
     def _smooth_columns(self, targets: Targets) -> tuple[Array, Array]:
         """The smooth columns at the targets, and for each g the prior variance that they omit."""
         count = targets.linear.shape[1]
-        basis = np.zeros((self.edges[-1], count))
+        means = self._means[:, None] if targets.inputs else np.zeros((self.edges[-1], 1))
+        basis = np.repeat(means, count, axis=1)
         beyond = np.zeros((len(self.model.expansions), count))
         for term, x in targets.inputs.items():
             place = self.problem.terms.index(term)
             own = slice(*self.edges[place : place + 2])
-            u = [position(values) for position, values in zip(term.positions, x)]
-            rows, omitted = self.model.expansions[place].at(u)
-            basis[own] = (rows - self._means[own] if targets.centred else rows).T
+            rows, omitted = self.model.expansions[place].at(term.placed(x))
+            basis[own] = rows.T
             beyond[place] += omitted
+        if targets.centred:
+            basis -= means
         if (
             self.projection.hidden is not None
             and not targets.are_coefficients

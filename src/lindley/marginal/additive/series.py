@@ -39,7 +39,12 @@ class Series:
     def first_lengths(self) -> list[int]:
         terms, n = self.problem.terms, self.problem.fit.n
         usual = {1: 64 if len(terms) < 3 or n > 10_000 else 32, 2: 16 if n > 1000 else 12, 3: 6}
-        return [usual.get(len(term.u), 4) for term in terms]
+        lengths = [usual.get(len(term.u), 4) for term in terms]
+        # A group has only its share of the rows, which calls for fewer terms.
+        for place, term in enumerate(terms):
+            if term.by is not None and len(term.by.levels) > 2:
+                lengths[place] = max(lengths[place] // (2 if len(term.by.levels) < 10 else 4), 4)
+        return lengths
 
     def lengthened(self, lengths: Sequence[int], places: Collection[int]) -> list[int]:
         longer = list(lengths)
@@ -69,7 +74,11 @@ class Series:
     def unsettled(self, evidence: Evidence) -> Array:
         """For each test and term, whether the series could change the test by going on."""
         terms, allowed = self.problem.terms, evidence.tolerances
-        if len(terms) == 2 and evidence.tested.all() and len(terms[0].u) == len(terms[1].u) == 1:
+        if (
+            evidence.tested.all()
+            and [len(t.u) for t in terms if t.by is None] == [1, 1]
+            and len(terms) == 2
+        ):
             # Two curves under test are held to a tenth of the usual error.
             allowed = allowed / 10
         model = evidence.model
@@ -137,7 +146,8 @@ def _noise(
     """
     inputs = len(term.u)
     radii = ratios[:, None] * _SHELLS
-    counts = orthant_volume(inputs) * np.diff((length * radii) ** inputs)
+    copies = 1 if term.by is None else len(term.by.levels) - 1
+    counts = copies * orthant_volume(inputs) * np.diff((length * radii) ** inputs)
     shells = strength * (radii[:, 1:] * radii[:, :-1])[..., None] ** -(
         smooth.smoothness + inputs / 2
     )

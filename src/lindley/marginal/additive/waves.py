@@ -11,7 +11,6 @@ from scipy import fft
 from lindley.checks import Array
 from lindley.marginal.additive.effects import Effects
 from lindley.smooth.bases import cell_of
-from lindley.smooth.expansions import Truncated
 
 if TYPE_CHECKING:
     from lindley.marginal.additive.convergence import Method
@@ -28,32 +27,41 @@ def missed_waves(method: Method, effects: Effects) -> Array:
         left = left * problem.weights
     for place, (part, length) in enumerate(zip(model.expansions, model.lengths)):
         # Waves much finer than the spacing of the points cannot be told from one another.
-        if not isinstance(part, Truncated) or length >= 2 * part.term.n_distinct:
+        if not part.width_at(length) or length >= 2 * part.term.n_distinct:
             continue
-        cells = max(min(1 << (4 * n).bit_length(), 1 << 15), 8 * length)
+        by = part.term.by
+        groups = 1 if by is None else len(by.levels)
+        cells = max(min(1 << (4 * n // groups).bit_length(), 1 << 15), 8 * length)
         # The other bases resolve waves of only about half as many turns as they have terms.
         first = 1 + (length if model.smooth.basis == "cosine" else length // 2)
         for u in part.term.u:
-            sums = fft.dct(np.bincount(cell_of(u, cells), left, cells))[first : cells // 2]
-            power = np.square(sums) / (2 * n * effects.point_fit.variance)
+            places = cell_of(u, cells) if by is None else cell_of(u, cells) + cells * by.codes
+            bins = np.bincount(places, left, groups * cells).reshape(groups, cells)
+            sums = fft.dct(bins if by is None else bins - bins.mean(axis=0))[:, first : cells // 2]
+            power = np.square(sums).sum(axis=0) * (groups / (2 * n * effects.point_fit.variance))
             # A shared term's small gains are the null's too, and cancel.
             slack = np.where(evidence.tested[:, place], 0, 1)
-            gain = _gain(method, effects, place, first, power)
+            gain = _gain(method, effects, place, first, power, groups)
             missed[:, place] |= gain > evidence.tolerances / 2 + slack
     return missed
 
 
-def _gain(method: Method, effects: Effects, place: int, first: int, power: Array) -> float:
+def _gain(
+    method: Method, effects: Effects, place: int, first: int, power: Array, groups: int
+) -> float:
     """Roughly what the log integral would gain from orthogonal waves with squared z `power`."""
     model, fit = effects.model, effects.problem.fit
     starts, counts = _bands(first, len(power))
     inputs, df = len(model.expansions[place].term.u), fit.n - fit.k_null
     t, log_share = effects.evidence.variances.law_of(place)
     variance = (first + starts + (counts - 1) / 2) ** (-2.0 * model.smooth.smoothness - inputs)
-    strength = np.exp(t)[:, None] * (fit.n * variance)
+    strength = np.exp(t)[:, None] * (fit.n / groups * variance)
     taken = strength / (1 + strength) * np.add.reduceat(power, starts)
     explained = np.minimum(np.cumsum(taken, axis=1) / df, 0.9)
-    gains = -0.5 * (df * np.log1p(-explained) + np.cumsum(counts * np.log1p(strength), axis=1))
+    gains = -0.5 * (
+        df * np.log1p(-explained)
+        + np.cumsum(max(groups - 1, 1) * counts * np.log1p(strength), axis=1)
+    )
     return method.gain(log_share, model.lengths[place], first + starts, gains)
 
 
