@@ -89,7 +89,9 @@ def _grouping(smooth: Smooth, layout: Layout, rows: Evaluated) -> Grouping:
         raise ValueError(
             f"{smooth.name} needs 2 to {_MOST_GROUPS} groups, and {name} has {len(present):,}"
         )
-    own, columns, dummies, others = {*smooth.inputs, smooth.by}, [], [], []
+    own, others = {*smooth.inputs, smooth.by}, []
+    columns: list[int] = []
+    dummies: list[int] = []
     for term in (term for term in layout.models[0] if term in layout.parts):
         variables = {part.expression for part in layout.parts[term]}
         if variables == {smooth.by}:

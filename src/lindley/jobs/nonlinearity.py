@@ -132,7 +132,7 @@ class _ShapeTests(NamedTuple):
 
 
 class _Shapes(NamedTuple):
-    """Arrays (terms, 2) for the tests of lines and curves, and each term's marginal for its curve."""
+    """Arrays (terms, 2) for the tests of lines and curves, and a marginal for each term's curve."""
 
     log_bfs: Array
     errors: Array
@@ -265,7 +265,7 @@ def _built_on(term: Term, model: Model, tested_alone: Collection[Term]) -> list[
 
 
 def _evidence(marginal: Marginal, model: Model) -> tuple[float, float, str]:
-    """A model's log Bayes factor against the marginal's base, its error and "ok"; or NaN and why."""
+    """A model's log Bayes factor against the marginal's base, its error and "ok"; or else why."""
     design, base = marginal.design, marginal.base
     if not outside(design.root, base.columns, [design.outcome]):
         return math.nan, math.nan, "the other terms fit exactly"

@@ -116,7 +116,7 @@ class Curve(TableResult):
         by = self._terms[-1].by
         if len(self.inputs) > (1 if by else 2):
             raise ValueError(
-                "only a smooth of one input, or of two without groups, can be plotted; use to_frame()"
+                "only curves, and one surface of two inputs, can be plotted; use to_frame()"
             )
         *points, codes = self._partial_residuals()
         label = f"effect on {self.outcome}" if self.scale == "effect" else self.outcome
@@ -242,7 +242,7 @@ class SmoothComparison(Comparison):
 
 
 def _smooths(marginal: SmoothMarginal, model: Model) -> list[SmoothTerm]:
-    """A model's smooths, with the base's first. One that is by groups stands for its common curve."""
+    """A model's smooths, with the base's first. One by groups stands for its common curve too."""
     grouped = {id(term.u) for term in model.smooths if term.by}
     shown = [term for term in model.smooths if term.by or id(term.u) not in grouped]
     return sorted(shown, key=lambda term: term not in marginal.base.smooths)

@@ -148,7 +148,7 @@ class Truncated:
     def surface_sums(
         self, pieces: Iterable[tuple[slice, Array]], width: int
     ) -> tuple[Array, Array]:
-        """For a cosine surface, the sums of weight ξ_a ξ_b to twice the length, and of values ξ_a ξ_b."""
+        """A cosine surface's sums of weight ξ_a ξ_b to twice its length, and of values ξ_a ξ_b."""
         size = self.length + 1
         sums, cross = np.zeros((2 * size - 1,) * 2), np.zeros((width, size, size))
         for span, values in pieces:

@@ -76,7 +76,7 @@ def solve(method: Method, weigh: Weigh = Evidence.of_problem) -> Effects:
             f"the {count:,} smooths need more than the limit of {MOST_COLUMNS:,} columns; use "
             "fewer, or shorten them with SeriesPrior(n_basis=...)"
         )
-    raise TooRough(max(effects.model.lengths), effects, unsettled.any(axis=1))
+    raise TooRough(max(effects.model.lengths), effects, np.asarray(unsettled.any(axis=1)))
 
 
 def _weigh_at(

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Answers(NamedTuple):
-    """For each of some tests, its log Bayes factor, that one's error, and "ok" or why it has none."""
+    """For each of some tests: its log Bayes factor, the error of that, and "ok" or why not."""
 
     log_bf10: Array
     error: Array
@@ -85,10 +85,12 @@ class AdditiveMarginal:
         """
         method = self.method(model)
         problem = method.problem
-        places = {term: place for place, term in enumerate(problem.terms)}
-        shapes = [Shape.of(problem, term and places[term], fit) for term, fit in lines]
+        places: dict[SmoothTerm | None, int] = {
+            term: place for place, term in enumerate(problem.terms)
+        }
+        shapes = [Shape.of(problem, places.get(term), fit) for term, fit in lines]
         try:
-            effects, unsettled = solve(method, partial(weigh_shapes, shapes)), False
+            effects, unsettled = solve(method, partial(weigh_shapes, shapes)), np.array(False)
         except TooRough as error:
             effects, unsettled = error.effects, error.unsettled
         self._drawn[model], evidence = effects, effects.evidence
@@ -96,7 +98,8 @@ class AdditiveMarginal:
         status = np.where(
             unsettled, "too rough", np.where(evidence.tested @ absorbed, "absorbed", "ok")
         )
-        return Answers(*(np.where(status == "ok", own, np.nan) for own in evidence.answers), status)
+        values, errors = np.where(status == "ok", evidence.answers, np.nan)
+        return Answers(values, errors, status)
 
     def least_squares(self, model: Model) -> NestedFit:
         return self.method(model).problem.fit

@@ -92,7 +92,7 @@ class Profiles:
         return found
 
     def _climb(self, node: Array) -> tuple[Array, list[Profile]]:
-        """Move every variance to the top of its profile at once, or as many as go uphill together."""
+        """Move every variance to the top of its profile at once, or as many as gain together."""
         profiles, value = self._sweep(node), None
         for _ in range(30):
             tops = np.array([grid.t[p.logs.argmax()] for grid, p in zip(self.grids, profiles)])
@@ -160,7 +160,7 @@ class Profiles:
         return float(self._log_sums[axis] - log_sum_exp(logs))
 
     def rounding_error(self, df: int) -> float:
-        """How far rounding could have moved the log marginal, with df residual degrees of freedom."""
+        """How far rounding could have moved the log marginal, on df degrees of freedom."""
         error = 0.0
         for axis, (grid, (problem, whitened, logs)) in enumerate(zip(self.grids, self.profiles)):
             share = np.exp(logs - self._log_sums[axis])

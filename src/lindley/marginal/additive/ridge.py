@@ -1,7 +1,7 @@
 """A model's smooth columns as a ridge regression, in which each term has a variance g of its own.
 
 Let Z_j hold term j's columns, X the tested linear ones and e the outcome, all with the kept columns
-projected out. The smooths whiten X and e by V = I + Σ g_j Z_j Z_j'. A node is a value of every log g.
+projected out. The smooths whiten X and e by V = I + Σ g_j Z_j Z_j'. A node holds every log g.
 """
 
 from __future__ import annotations
@@ -124,7 +124,7 @@ class Ridge:
 
 
 class ExactRidge(Ridge):
-    """The same from a `matrix` that has this Gram matrix, for fits too close for sums of squares."""
+    """The same from a `matrix` that has this Gram matrix, for fits too close for squares."""
 
     def __init__(self, matrix: Array, axes: Array, along: Array, sizes: Array) -> None:
         super().__init__(np.empty((0, 0)), axes, along, sizes)

@@ -1,4 +1,4 @@
-"""The tests of every term's line and curve, all from one expansion of the model that has them all."""
+"""The tests of every term's line and curve, from one expansion of the model with them all."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Shape(NamedTuple):
 def weigh_shapes(
     shapes: Sequence[Shape], method: Method, model: Expanded, start: Array
 ) -> Evidence:
-    """For each shape in turn, the test of its line and then, if it has a smooth, that of its curve."""
+    """For each shape in turn, the test of its line and then that of its smooth, if any."""
     from lindley.marginal.additive.shared_draws import SharedEvidence
 
     if SharedEvidence.serves(method, model):

@@ -263,7 +263,8 @@ class SharedEvidence(Evidence):
                 [sources[a].log_marginal() - sources[b].log_marginal() for a, b in self._pairs]
             )
             errors = np.array([_error(sources[a], sources[b]) for a, b in self._pairs])
-            strays, wanting = [], {}
+            strays = []
+            wanting: dict[Draws, None] = {}
             for pair, value, error in zip(self._pairs, values, errors):
                 is_rough = error > 0.04 * (1 + abs(value) / 10)
                 for model in pair:

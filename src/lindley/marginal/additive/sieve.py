@@ -21,7 +21,7 @@ from lindley.smooth.terms import SmoothTerm
 
 
 class Sieve:
-    """The `Method` for a `SievePrior`. All terms stop at one K; the last K stands for all beyond."""
+    """The `Method` for a `SievePrior`. All terms stop at one K. The last has all beyond it."""
 
     fixed_length: int | None = None
 
