@@ -132,7 +132,7 @@ class _ShapeTests(NamedTuple):
 
 
 class _Shapes(NamedTuple):
-    """Arrays (terms, 2) for the tests of lines and curves, and each term's marginal for its curve."""
+    """Arrays (terms, 2) for the tests of lines and curves, and a marginal for each term's curve."""
 
     log_bfs: Array
     errors: Array
@@ -229,8 +229,9 @@ def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
     written = {}
     for term in design.models[0].terms:
         if term.smooth is not None:
-            if len(term.smooth.columns) > 1:
-                raise ValueError(f"nonlinearity takes no surfaces; test {term.name} with compare")
+            if len(term.smooth.columns) > 1 or term.smooth.by:
+                kind = "curves by groups" if term.smooth.by else "surfaces"
+                raise ValueError(f"nonlinearity takes no {kind}; test {term.name} with compare")
             written[term.smooth.columns[0]] = term
     smooths: dict[Term, Term | None] = {}
     for term in design.models[0].terms:
@@ -264,7 +265,7 @@ def _built_on(term: Term, model: Model, tested_alone: Collection[Term]) -> list[
 
 
 def _evidence(marginal: Marginal, model: Model) -> tuple[float, float, str]:
-    """A model's log Bayes factor against the marginal's base, its error and "ok"; or NaN and why."""
+    """A model's log Bayes factor against the marginal's base, its error and "ok"; or else why."""
     design, base = marginal.design, marginal.base
     if not outside(design.root, base.columns, [design.outcome]):
         return math.nan, math.nan, "the other terms fit exactly"
@@ -272,7 +273,7 @@ def _evidence(marginal: Marginal, model: Model) -> tuple[float, float, str]:
         added = model.columns_beyond(base)
         return math.nan, math.nan, nesting.why_redundant(design, base.columns, added)
     try:
-        return marginal.score(model), getattr(marginal, "error", lambda _: 0.0)(model), "ok"
+        return marginal.score(model), marginal.error(model), "ok"
     except NoAnswer as error:
         return math.nan, math.nan, error.status
 
