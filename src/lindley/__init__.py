@@ -16,32 +16,43 @@ if TYPE_CHECKING:
     from lindley import arrays, reference, theory
     from lindley import sklearn as sklearn
     from lindley.inputs.statistics import SufficientStatistics
+    from lindley.jobs.anova import anova
     from lindley.jobs.compare import compare
     from lindley.jobs.nonlinearity import nonlinearity
     from lindley.jobs.planning import Power, power, sample_size
     from lindley.jobs.scan import scan
     from lindley.jobs.select import select
     from lindley.jobs.sequential import sequential
+    from lindley.jobs.ttest import ttest
+    from lindley.results.anova import Anova
     from lindley.results.comparison import Comparison, Sensitivity
+    from lindley.results.means import Means, Pairwise
+    from lindley.results.mixed_comparison import GroupEffects, MixedComparison, Variances
     from lindley.results.nonlinearity import Nonlinearity
     from lindley.results.path import EvidencePath
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
     from lindley.results.smooth_comparison import Curve, SmoothComparison
+    from lindley.results.ttest import TTest
     from lindley.search.model_priors import Bernoulli, BetaBinomial, Hierarchical
     from lindley.smooth.priors import SeriesPrior, SievePrior
 
 # These load on first use, which keeps `import lindley` close to `import numpy`.
 _SUBMODULES = ("arrays", "reference", "sklearn", "theory")
 _HOMES = {
+    "Anova": "results.anova",
     "Bernoulli": "search.model_priors",
     "BetaBinomial": "search.model_priors",
     "Comparison": "results.comparison",
     "Curve": "results.smooth_comparison",
     "Discoveries": "results.scan",
     "EvidencePath": "results.path",
+    "GroupEffects": "results.mixed_comparison",
     "Hierarchical": "search.model_priors",
+    "Means": "results.means",
+    "MixedComparison": "results.mixed_comparison",
     "Nonlinearity": "results.nonlinearity",
+    "Pairwise": "results.means",
     "Power": "jobs.planning",
     "Scan": "results.scan",
     "Selection": "results.selection",
@@ -50,6 +61,9 @@ _HOMES = {
     "SievePrior": "smooth.priors",
     "SmoothComparison": "results.smooth_comparison",
     "SufficientStatistics": "inputs.statistics",
+    "TTest": "results.ttest",
+    "Variances": "results.mixed_comparison",
+    "anova": "jobs.anova",
     "compare": "jobs.compare",
     "nonlinearity": "jobs.nonlinearity",
     "power": "jobs.planning",
@@ -57,10 +71,12 @@ _HOMES = {
     "scan": "jobs.scan",
     "select": "jobs.select",
     "sequential": "jobs.sequential",
+    "ttest": "jobs.ttest",
 }
 
 __all__ = [
     "BIC",
+    "Anova",
     "Bernoulli",
     "BetaBinomial",
     "Comparison",
@@ -68,11 +84,15 @@ __all__ = [
     "Discoveries",
     "EvidencePath",
     "GPrior",
+    "GroupEffects",
     "Hierarchical",
     "HyperG",
     "HyperGN",
     "Intrinsic",
+    "Means",
+    "MixedComparison",
     "Nonlinearity",
+    "Pairwise",
     "Power",
     "Robust",
     "Scan",
@@ -82,7 +102,10 @@ __all__ = [
     "SievePrior",
     "SmoothComparison",
     "SufficientStatistics",
+    "TTest",
+    "Variances",
     "ZellnerSiow",
+    "anova",
     "arrays",
     "compare",
     "log_bf",
@@ -98,6 +121,7 @@ __all__ = [
     "select",
     "sequential",
     "theory",
+    "ttest",
 ]
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,10 +25,10 @@ _OWNED = 1 << 18
 
 
 class Term(NamedTuple):
-    """Some `columns` of a design that enter a model together, or else a `smooth` function.
+    """Some `columns` of a design that enter a model together, or else a `smooth` or `random` one.
 
     Its prior follows from its place: columns that all models have are flat, the other columns
-    have the g-prior, and a smooth has a variance with a law of its own.
+    have the g-prior, and a smooth or a random term has a variance with a law of its own.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Term(NamedTuple):
     # Whether it is one factor, with equally many rows at each level.
     is_balanced: bool = False
     smooth: SmoothTerm | None = None
+    random: RandomTerm | None = None
 
 
 INTERCEPT = Term("Intercept", range(CONSTANT, CONSTANT + 1))
@@ -63,10 +65,12 @@ class Model:
         self.columns = [column for term in terms for column in term.columns]
         self.column_set = frozenset(self.columns)
         self.smooths = [term.smooth for term in terms if term.smooth]
+        self.random = [term.random for term in terms if term.random]
 
     def after(self, other: Model) -> Model:
-        """The terms of both models, with the other's first."""
-        return Model(list(dict.fromkeys([*other.terms, *self.terms])), self.text)
+        """The terms of both models, with the other's first. The random ones are only its own."""
+        fixed = (term for term in other.terms if not term.random)
+        return Model(list(dict.fromkeys([*fixed, *self.terms])), self.text)
 
     def holds(self, other: Model) -> bool:
         """Whether it has every one of the other's columns."""
@@ -80,10 +84,46 @@ class Model:
 
 
 class Groups(NamedTuple):
-    """An absorbed factor or the clusters: each row's place among `n_levels` levels."""
+    """A factor, a grouping or the clusters: each row's place among `n_levels` levels."""
 
     codes: Array
     n_levels: int
+
+    def some_rows(self) -> Array:
+        """One row of each level."""
+        rows = np.zeros(self.n_levels, np.intp)
+        rows[self.codes] = np.arange(len(self.codes))
+        return rows
+
+    def is_constant(self, values: Array) -> bool:
+        """Whether the rows of each level have the same values."""
+        return bool((values == values[self.some_rows()[self.codes]]).all())
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """The coefficients of some terms, the `slopes`, drawn afresh for each level of a `group`.
+
+    Their columns are taken less their fit on the `margins`, and whitened. If they are correlated
+    they have a covariance matrix, and otherwise they share one variance.
+    """
+
+    group: str
+    groups: Groups
+    labels: Callable[[], Sequence[object]]
+    slopes: tuple[Term, ...]
+    margins: tuple[Term, ...] = ()
+    is_correlated: bool = False
+
+    @cached_property
+    def name(self) -> str:
+        slopes = sorted(term.name for term in self.slopes if term != INTERCEPT)
+        terms = " + ".join(["1" if INTERCEPT in self.slopes else "0", *slopes])
+        return f"({terms} {'||' if slopes and not self.is_correlated else '|'} {self.group})"
+
+    def with_slope(self, slope: Term, margins: Sequence[Term]) -> RandomTerm:
+        """Another term for the same grouping."""
+        return RandomTerm(self.group, self.groups, self.labels, (slope,), tuple(margins))
 
 
 class Time(NamedTuple):
@@ -168,11 +208,15 @@ class NewData(NamedTuple):
 
 
 class NewRows(NamedTuple):
-    """Those rows as a design's columns without the outcome, with NaN where an input is missing."""
+    """Those rows as a design's columns without the outcome, with NaN where an input is missing.
+
+    `levels` has their codes in each random term's grouping, which are -1 where they are not known.
+    """
 
     values: Array
     weights: Array | None
     groups: Array | None = None
+    levels: Mapping[str, Array] | None = None
 
 
 class Encoder(Protocol):
@@ -238,6 +282,12 @@ class Design(NamedTuple):
     original: Design | None = None
     # The relative variance of rows, from their columns and their fitted mean, if that was fitted.
     variance_function: Callable[[Array], Array] | None = None
+    # The scale of an inverse gamma prior on the random terms' variances, if they are to have one.
+    random_scale: float | None = None
+
+    @property
+    def is_mixed(self) -> bool:
+        return any(model.random for model in self.models)
 
     @property
     def outcome(self) -> int:

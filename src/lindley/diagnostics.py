@@ -95,6 +95,8 @@ class Case:
 
 def cautions(case: Case) -> tuple[str, ...]:
     """Each thing that undermines a job's answer, with its remedy."""
+    if case.design.is_mixed:
+        return tuple(_lost_products(case))
     checks = [_reach, _lost_products, _other_prior, _time_on_workers]
     if case.has_residuals and case.fit.k:
         checks[1:1] = [_one_row, _identifiers]
@@ -111,7 +113,7 @@ def cautions(case: Case) -> tuple[str, ...]:
 def notes(design: Design, prior: Prior) -> tuple[str, ...]:
     """What helps to read a comparison, and does not undermine it."""
     levels = _balanced_levels(design)
-    if prior != NAMED["jzs"] or levels <= 2:
+    if prior != NAMED["jzs"] or levels <= 2 or design.is_mixed:
         return design.notes
     return (*design.notes, f"for anovaBF's value, use ZellnerSiow(0.5 / {levels}**0.5)")
 
@@ -124,8 +126,8 @@ def _reach(case: Case) -> Iterator[str]:
     if best < math.log(3):
         yield (
             f"With {fit.k} columns and {fit.n} rows, BF01 could never exceed {math.exp(best):.2f}, "
-            "so this test cannot favour the null. If there is a dummy per subject, analyse "
-            "differences; otherwise use more rows or another prior, such as 'zellner-siow'."
+            "so this test cannot favour the null. If there is a dummy per subject, write "
+            "(1 | subject); otherwise use more rows or another prior, such as 'zellner-siow'."
         )
 
 
@@ -331,7 +333,7 @@ def _other_prior(case: Case) -> Iterator[str]:
     if any(term.n_levels for model in case.design.models for term in model.terms):
         yield (
             "With factors, BayesFactor and JASP use a different prior, so this will not match "
-            "them. Report it as a Zellner-Siow Bayes factor, or use the default prior."
+            "them. Report it as a Zellner-Siow Bayes factor, or use anova, which has their prior."
         )
 
 

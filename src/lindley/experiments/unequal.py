@@ -22,6 +22,7 @@ from lindley.experiments.units import Units
 from lindley.inputs.arrays import design_of_arrays
 from lindley.linear.nested import fit_nested, outside
 from lindley.noise.check import why_not_iid
+from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 
 # The p-value below which Mauchly's test rejects sphericity. It has little power, so this is high.
@@ -84,10 +85,10 @@ class _Stratum:
         fit = fit_nested(design.root, kept, self.places[between], design.outcome, design.names)
         if not fit.tested or not fit.f2 or fit.n - fit.k < 2 * m:
             return None
-        why = "as you asked" if forced else why_not_iid(design, fit)
+        why = "as you asked" if forced else why_not_iid(Residuals(design, fit))
         if not why and m > 1 and self._sphericity() < _NOT_SPHERICAL:
             why = "its contrasts are not equally variable within subjects"
-        return (math.sqrt(RobustTest.of(self.robust, fit).f2 / fit.f2), why) if why else None
+        return (math.sqrt(RobustTest.of(Residuals(self.robust, fit)).f2 / fit.f2), why) if why else None
 
     def _sphericity(self) -> float:
         """The p-value of Mauchly's test, or 0 if there are too few units for it."""

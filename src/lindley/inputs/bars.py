@@ -21,6 +21,19 @@ class Bar(NamedTuple):
         is_correlated = self.is_correlated or self.slopes == ((),)
         return frozenset(map(frozenset, self.slopes)), frozenset(self.group), is_correlated
 
+    def holds(self, other: Bar) -> bool:
+        """Whether the other is this term, or some of its slopes without the intercept."""
+        if frozenset(self.group) != frozenset(other.group):
+            return False
+        left = self.without([other]).slopes
+        return len(left) == len(self.slopes) - len(other.slopes) and not (left and () in other.slopes)
+
+    def without(self, others: Sequence[Bar]) -> Bar:
+        """This term less the slopes that some others have for the same grouping."""
+        same = (other for other in others if frozenset(other.group) == frozenset(self.group))
+        taken = {frozenset(slope) for other in same for slope in other.slopes}
+        return self._replace(slopes=tuple(s for s in self.slopes if frozenset(s) not in taken))
+
     @property
     def group_name(self) -> str:
         return _name(self.group)
@@ -28,7 +41,7 @@ class Bar(NamedTuple):
     @property
     def name(self) -> str:
         terms = ["1" if () in self.slopes else "0", *map(_name, filter(None, self.slopes))]
-        return f"({' + '.join(terms)} {'|' if self.is_correlated else '||'} {self.group_name})"
+        return f"({' + '.join(terms)} {'|' if self.is_correlated or self.slopes == ((),) else '||'} {self.group_name})"
 
 
 def take_bars(tokens: Sequence[Token]) -> tuple[list[Token], list[Bar]]:

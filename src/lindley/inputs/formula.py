@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from lindley.inputs.bars import Bar, take_bars
 from lindley.inputs.code import Expression, columns_in, syntax_tree
 from lindley.inputs.operators import Product, expand, tokens_of
 from lindley.words import nearest, shortened
@@ -43,7 +44,7 @@ class Formula(NamedTuple):
     """A model. `written` are its terms, each a product of variables or a smooth.
 
     Its factors are coded as if it also had the terms `implied`. `named` has the columns that it
-    names outside any code, even those that it takes away.
+    names outside any code, even those that it takes away. Its random terms are the `bars`.
     """
 
     text: str
@@ -52,6 +53,7 @@ class Formula(NamedTuple):
     written: tuple[Product | Smooth, ...]
     named: tuple[str, ...] = ()
     implied: tuple[Product, ...] = ()
+    bars: tuple[Bar, ...] = ()
 
     @property
     def smooths(self) -> list[Smooth]:
@@ -68,14 +70,32 @@ class Formula(NamedTuple):
                 products.setdefault(frozenset(product), product)
         return list(products.values())
 
+    @property
+    def slope_models(self) -> list[Formula]:
+        """For each random term, the formula whose columns vary."""
+        return [
+            Formula("", self.outcome, () in bar.slopes, tuple(filter(None, bar.slopes)))
+            for bar in self.bars
+        ]
+
+    def find_bars(self, texts: str | Iterable[str], argument: str) -> list[Bar]:
+        """The random terms that an argument names: whole ones, or slopes with no intercept."""
+        named = (parse(f"_ ~ {text}", argument, ()) for text in _texts(texts, argument) if "|" in text)
+        found = [bar for formula in named for bar in formula.bars]
+        for bar in found:
+            if not any(own.holds(bar) for own in self.bars):
+                raise ValueError(
+                    f"{argument} has {bar.name}, which is not a term of the formula; its random "
+                    f"terms are {shortened([own.name for own in self.bars]) or 'none'}"
+                )
+        return found
+
     def find(self, texts: str | Iterable[str], argument: str) -> list[Product | Smooth]:
-        """The terms that an argument names, in any spelling. The intercept is the empty product."""
+        """The fixed terms that an argument names, in any spelling. The intercept is ()."""
         own = {_key(term): term for term in (*self.written, *([()] if self.intercept else []))}
         by_name = {term_name(term): term for term in self.written}
         found: list[Product | Smooth] = []
-        for text in [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts:
-            if not isinstance(text, str):
-                raise TypeError(f"{argument} must name terms of the formula, not {text!r}")
+        for text in _texts(texts, argument):
             if text in by_name:
                 found.append(by_name[text])
                 continue
@@ -95,12 +115,21 @@ class Formula(NamedTuple):
         return found
 
     def with_only(self, terms: Iterable[Product | Smooth]) -> Formula:
-        """The model of some of these terms, which has the intercept if they include it."""
+        """The model of the random terms and some fixed ones, which may include the intercept."""
         wanted = set(terms)
         written = tuple(term for term in self.written if term in wanted)
         right = [*([] if () in wanted else ["0"]), *map(_as_typed, written)]
+        right += [bar.name for bar in self.bars]
         text = f"{_as_typed((self.outcome,))} ~ {' + '.join(right) or '1'}"
-        return Formula(text, self.outcome, () in wanted, written)
+        return Formula(text, self.outcome, () in wanted, written, bars=self.bars)
+
+
+def _texts(given: str | Iterable[str], argument: str) -> list[str]:
+    texts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"{argument} must name terms of the formula, not {text!r}")
+    return texts
 
 
 def term_name(term: Product | Smooth) -> str:
@@ -131,8 +160,6 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     words = [token.text for token in tokens]
     if words.count("~") != 1 or words[0] == "~":
         raise ValueError(f"the formula {text!r} must have the form 'outcome ~ terms'")
-    if "|" in words:
-        raise ValueError(f"{text!r} has a |, but random effects are not supported; use C(group)")
     left = [token for token in tokens[: words.index("~")] if token.text not in "()"]
     if any(token.text in ("+", "-", "*", "/", ":", "^", "**") for token in left):
         written = text.split("~")[0].strip()
@@ -147,12 +174,13 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     if not outcome.is_column:
         used = set(columns_in(syntax_tree(outcome.text), set(columns)))
     right = tokens[words.index("~") + 1 :]
-    products = expand(right, [name for name in columns if name not in used])
+    fixed, bars = take_bars(right)
+    used |= {part.text for bar in bars for part in bar.group}
+    products = expand(fixed, [name for name in columns if name not in used])
     terms = {_key(term): term for term in map(_term, filter(None, products.values()))}
     named = tuple(t.variable.text for t in right if t.variable and t.variable.is_column)
-    return Formula(
-        " ".join(text.split()), outcome, () in products.values(), (*terms.values(),), named
-    )
+    has_intercept, written = () in products.values(), tuple(terms.values())
+    return Formula(" ".join(text.split()), outcome, has_intercept, written, named, (), tuple(bars))
 
 
 def _term(product: Product) -> Product | Smooth:

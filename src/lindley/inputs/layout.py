@@ -18,6 +18,7 @@ from lindley.inputs.contrasts import Interaction, Part, dummy
 from lindley.inputs.expressions import Evaluated, complete_rows
 from lindley.inputs.formula import Formula, term_name
 from lindley.inputs.formulaic_adapter import SUM_TO_ZERO
+from lindley.inputs.groupings import GroupLevels
 from lindley.inputs.operators import Product
 from lindley.inputs.programs import NEARBY, Program
 from lindley.inputs.recoding import NewTable
@@ -73,9 +74,11 @@ class Layout:
                 f"the outcome {self.outcome.text} must be one column of numbers, dates or booleans"
             )
         self.levels = {part: own.with_count(True) for part, own in survey.factors.items()}
+        used = {part for own in request.formulas for product in own.products for part in product}
         self.unused_levels = [
             dummy(part, level, False)
             for part, own in survey.factors.items()
+            if part in used
             for level in own.with_count(False)
         ]
         self.names = [INTERCEPT.name]
@@ -83,6 +86,7 @@ class Layout:
         self.parts: dict[Term, tuple[Part, ...]] = {}
         self.absorbed: Part | None = None
         self.has_reference_level = False
+        self.groupings: dict[frozenset[Expression], GroupLevels] = {}
         self.models = self._lay_out([self._codings(formula) for formula in request.formulas])
         self.names.append(self.outcome.text)
         # A smooth's curve is given in its inputs' own values, so their columns stay as they are.
@@ -136,7 +140,8 @@ class Layout:
             groups[present] = self._groups(absorbed, evaluated).codes
         if data.weights is not None:
             weights = real_array(table.numbers(data.weights, "weights"), "weights")
-        return NewRows(values, weights, groups)
+        levels = {own.name: self._levels(own, table, len(values)) for own in self.groupings.values()}
+        return NewRows(values, weights, groups, levels)
 
     def uncentring(self, columns: Sequence[int]) -> Array | None:
         # An averaged variable's centre is part of the question, and stays.
@@ -266,6 +271,15 @@ class Layout:
 
     def _groups(self, factor: Part, rows: Evaluated) -> Groups:
         return Groups(factor.codes(rows.variables[factor.expression]), len(factor.levels or ()))
+
+    def _levels(self, grouping: GroupLevels, table: NewTable, count: int) -> Array:
+        """The new rows' codes, which are -1 where the grouping is absent, missing or new."""
+        programs = {part: self.request.programs[part] for part in grouping.variables}
+        codes = np.full(count, -1)
+        if all(name in table.names for own in programs.values() for name in own.columns()):
+            rows = complete_rows(programs, table)
+            codes[slice(None) if rows.places is None else rows.places] = grouping.codes_at(rows)
+        return codes
 
     def _columns(self, parts: Sequence[Part], rows: Evaluated) -> Columns:
         first = parts[0]

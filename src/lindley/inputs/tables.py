@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lindley.design import Design, Model, Partitions, Powers, Rows, Time, lower_powers
+from lindley.design import Design, Model, Partitions, Powers, Rows, Term, Time, lower_powers
 from lindley.inputs.code import Expression
 from lindley.inputs.columns import Table, unknown_column
 from lindley.inputs.dependence import visible_time, with_dependence
@@ -15,6 +15,7 @@ from lindley.inputs.formula import Formula, Smooth, parse, term_name
 from lindley.inputs.layout import Layout, Request
 from lindley.inputs.operators import Product
 from lindley.inputs.programs import Program
+from lindley.inputs.random_terms import random_terms
 from lindley.inputs.smooths import smooth_terms
 from lindley.inputs.statistics import SufficientStatistics
 from lindley.inputs.survey import Survey
@@ -52,30 +53,36 @@ class TableReader:
         self.columns = dict.fromkeys(names)
         self.programs: dict[Expression, Program] = {}
 
-    def parse(self, text: object, role: str) -> Formula:
+    def parse(self, text: object, role: str, others: Sequence[str] = ()) -> Formula:
         # A dot leaves out the columns that have another role.
-        given = (self.source.weights, self.source.noise.cluster, self.source.noise.time)
+        given = (*others, self.source.weights, self.source.noise.cluster, self.source.noise.time)
         taken = [name for name in given if isinstance(name, str)]
         formula = parse(text, role, [name for name in self.columns if name not in taken])
         for name in formula.named:
             if name not in self.columns:
                 raise unknown_column(name, list(self.columns))
-        parts = dict.fromkeys(part for product in formula.products for part in product)
+        self.compile(formula)
+        return formula
+
+    def compile(self, formula: Formula) -> None:
+        """Give each of a formula's expressions a program."""
+        random = [product for bar in formula.bars for product in (*bar.slopes, bar.group)]
+        parts = dict.fromkeys(part for product in (*formula.products, *random) for part in product)
         for part in (formula.outcome, *parts):
             if part not in self.programs:
                 self.programs[part] = Program.of(
                     part, self.columns, self.source.scope, self._height
                 )
-        self._refuse_outcome_among(formula.outcome, formula.products)
-        return formula
+        self._refuse_outcome_among(formula.outcome, [*formula.products, *random])
 
     def without(self, full: Formula, tested: str | Iterable[str]) -> tuple[Formula, list[str]]:
         """A formula less some of its terms, and the variables that the test averages over.
 
         Those are the other variables of any remaining term that has a tested one as a margin.
         """
-        left_out = full.find(tested, "test")
-        if not left_out:
+        tested = list(tested) if isinstance(tested, Iterator) else tested
+        left_out, random = full.find(tested, "test"), full.find_bars(tested, "test")
+        if not left_out and not random:
             raise ValueError("test names no term; give one or more terms of the formula")
         own = [*full.written, *([()] if full.intercept else [])]
         staying = [term for term in own if term not in left_out]
@@ -84,7 +91,8 @@ class TableReader:
                 # The groups' curves are tested against one curve at different heights.
                 staying += [(term.by,), term.common]
         every = tuple(dict.fromkeys([*full.written, *filter(None, staying)]))
-        null = full._replace(written=every).with_only(staying)
+        bars = tuple(own for own in (bar.without(random) for bar in full.bars) if own.slopes)
+        null = full._replace(written=every, bars=bars).with_only(staying)
         for smooth in null.smooths:
             if lines := [part.text for part in smooth.inputs if left_out == [(part,)]]:
                 raise ValueError(
@@ -132,22 +140,26 @@ class TableReader:
             absorbable = set(formulas[0].products).intersection(*(f.products for f in formulas))
         smooths = [smooth for formula in formulas for smooth in formula.smooths]
         absorbable = set(absorbable) - {(smooth.by,) for smooth in smooths}
-        request = Request(formulas, self.programs, set(absorbable), averaged)
+        slopes = [own for formula in formulas for own in formula.slope_models]
+        if slopes:
+            self._require_table(next(f.bars[0].name for f in formulas if f.bars))
+            self.source.noise.require_plain_residuals()
+        request = Request([*formulas, *slopes], self.programs, () if slopes else absorbable, averaged)
+        random: list[list[Term]] = [[] for _ in formulas]
         rows = partitions = None
         if self.table is not None:
             layout, root, rows, evaluated = self._read_table(request, self.table, smooths_all)
             made = smooth_terms(smooths, layout, evaluated, self.source.scope)
-        elif smooths:
-            raise ValueError(
-                f"{smooths[0].name} needs the rows themselves, so it does not work on a dask "
-                "DataFrame or SufficientStatistics; bring the columns into memory"
-            )
+            if slopes:
+                random = random_terms(formulas, layout, evaluated)
         else:
+            if smooths:
+                self._require_table(smooths[0].name)
             (layout, root, partitions), made = self._read_summary(request), {}
             require_rows(root.n, root.n_dropped)
         models = [
-            Model([*linear, *(made[smooth] for smooth in formula.smooths)], formula.text)
-            for formula, linear in zip(formulas, layout.models)
+            Model([*linear, *(made[smooth] for smooth in formula.smooths), *own], formula.text)
+            for formula, linear, own in zip(formulas, layout.models, random)
         ]
         return Design(
             layout.names,
@@ -160,6 +172,32 @@ class TableReader:
             self.source.noise.kind,
             partitions,
         )
+
+    def evaluate(self, formulas: Sequence[Formula], what: str = "") -> Evaluated:
+        """Every expression on the complete rows, for something that needs the rows themselves."""
+        table = self._require_table(what)
+        slopes = [own for formula in formulas for own in formula.slope_models]
+        used = {part for own in (*formulas, *slopes) for product in own.products for part in product}
+        # A grouping's labels may look like anything.
+        labels = {part for own in formulas for bar in own.bars for part in bar.group} - used
+        for expression in self.programs:
+            if expression.is_column and expression not in labels:
+                table.refuse_disguised(expression.text)
+        evaluated = complete_rows(self.programs, table, self.source.weights)
+        if not evaluated.n:
+            for name in (name for program in self.programs.values() for name in program.columns()):
+                if evaluated.n_dropped and table[name].missing().all():
+                    raise ValueError(f"no rows are left: column {name!r} is empty; leave it out")
+            require_rows(0, evaluated.n_dropped)
+        return evaluated
+
+    def _require_table(self, what: str) -> Table:
+        if self.table is None:
+            raise ValueError(
+                f"{what} needs the rows themselves, so it does not work on a dask DataFrame or "
+                "SufficientStatistics; bring the columns into memory"
+            )
+        return self.table
 
     @property
     def _height(self) -> int | None:
@@ -195,17 +233,11 @@ class TableReader:
     def _read_table(
         self, request: Request, table: Table, smooths_all: bool
     ) -> tuple[Layout, Root, Rows, Evaluated]:
-        for expression in self.programs:
-            if expression.is_column:
-                table.refuse_disguised(expression.text)
-        evaluated = complete_rows(self.programs, table, self.source.weights)
-        if not evaluated.n:
-            for name in (name for program in self.programs.values() for name in program.columns()):
-                if evaluated.n_dropped and table[name].missing().all():
-                    raise ValueError(f"no rows are left: column {name!r} is empty; leave it out")
-            require_rows(0, evaluated.n_dropped)
+        evaluated = self.evaluate(request.formulas)
         survey, noise = Survey.of(evaluated, request.multiplied()), self.source.noise
-        seen = self._visible_time(request, evaluated, smooths_all) if noise.looks_for_time else None
+        seen = None
+        if noise.looks_for_time and not any(formula.bars for formula in request.formulas):
+            seen = self._visible_time(request, evaluated, smooths_all)
         if seen is not None or noise.is_in_time:
             # Serial noise whitens each dummy, so a factor is absorbed only if those are too many.
             many = [(p,) for p, f in survey.factors.items() if len(f.counts) > _MOST_WHITENED]

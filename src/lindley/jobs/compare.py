@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from lindley.checks import entry_point
+from lindley.checks import entry_point, one_of
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit, fit_nested, redundant_columns
 from lindley.marginal import nesting
@@ -19,6 +19,7 @@ from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 if TYPE_CHECKING:
     from lindley.inputs.tables import Source
 
+RANDOM_SCALES = {"half-cauchy": None, "inverse-gamma": 1.0}
 SATURATED = (
     "The full model has as many columns as there are rows, so it fits any outcome and the data "
     "say nothing. Use fewer columns or more rows."
@@ -41,6 +42,7 @@ def compare(
     time: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
+    random_prior: str = "half-cauchy",
     weights: Any = None,
     base: Any = None,
     threads: int | None = None,
@@ -52,7 +54,8 @@ def compare(
     ----------
     full, null : str or statsmodels results
         Two formulas, or two fitted OLS or WLS models. A formula is Python code, so never take one
-        from an untrusted source. ``s(x)`` in a formula is a smooth function of x.
+        from an untrusted source. ``s(x)`` in a formula is a smooth function of x, and
+        ``(1 + x | g)`` a random intercept and slope for each level of g.
     data : table
         A pandas, polars, Arrow or dask table, a dict of columns, or `SufficientStatistics`.
         A row that misses a value which either model needs is dropped from both.
@@ -70,6 +73,9 @@ def compare(
         The prior on g, as in `log_bf`.
     smooth : SeriesPrior or SievePrior
         The prior on smooth terms.
+    random_prior : {"half-cauchy", "inverse-gamma"}
+        The prior on a random term's size beside the noise. The second is BayesFactor's, which all
+        but rules out small variances, and so finds evidence for none sooner.
     weights : array_like or str, optional
         Precision weights, or the name of their column. Rows of weight 0 do not count.
     base : str or statsmodels results, optional
@@ -97,9 +103,12 @@ def compare(
     law, series = as_prior(prior), as_smooth_prior(smooth)
     models, data = given_models(full, null, base, data, test)
     request = NoiseRequest.of(noise, cluster, time)
+    random_scale = RANDOM_SCALES[one_of(random_prior, "random_prior", RANDOM_SCALES)]
     if isinstance(full, str):
         source = Source(data, weights, caller_scope(), threads, progress, request)
         design = read_models(models, test, source, absorb_tested=cluster is None)
+        if design.is_mixed:
+            design = design._replace(random_scale=random_scale)
     elif test is not None:
         raise TypeError("test= needs a formula; with fitted models, give the null model's fit")
     else:
@@ -173,7 +182,8 @@ def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypothes
         )
     fit = marginal.least_squares(full)
     null_rank = fit.k_null if null is base else marginal.least_squares(null).k
-    if is_nested and fit.k == null_rank and len(full.smooths) == len(null.smooths):
+    is_same = len(full.smooths) == len(null.smooths) and set(full.random) == set(null.random)
+    if is_nested and fit.k == null_rank and is_same:
         nesting.refuse_empty_test(design, given, null)
     drops = not is_nested or nesting.drops_whole_columns(design.root, given, null)
     return Hypotheses(marginal, full, null, is_nested, drops)
@@ -220,11 +230,15 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         _hypotheses=hypotheses,
         _noise=noise,
     )
-    if not full.smooths:
-        return result
-    from lindley.results.smooth_comparison import SmoothComparison
+    if full.smooths:
+        from lindley.results.smooth_comparison import SmoothComparison
 
-    return SmoothComparison.of(result)
+        result = SmoothComparison.of(result)
+    if design.is_mixed:
+        from lindley.results.mixed_comparison import MixedComparison
+
+        result = MixedComparison.extending(result)
+    return result
 
 
 def _tested_names(design: Design, fit: NestedFit, hypotheses: Hypotheses) -> tuple[str, ...]:

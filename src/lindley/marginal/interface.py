@@ -57,6 +57,11 @@ def log_bf_between(marginal: Marginal, full: Model, null: Model) -> float:
 
 
 def marginal_of(design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> Marginal:
+    if design.is_mixed:
+        from lindley.marginal.mixed.columns import Columns
+        from lindley.marginal.mixed.marginal import MixedMarginal
+
+        return MixedMarginal(Columns(design, smooth), base, prior)
     if design.models[0].smooths or design.models[1].smooths:
         from lindley.marginal.additive.marginal import AdditiveMarginal
 

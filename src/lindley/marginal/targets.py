@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -37,6 +37,9 @@ class Targets(NamedTuple):
     are_coefficients: bool = False
     # Each quantity's level of the absorbed factor, or -1 for a coefficient that has none.
     groups: Array | None = None
+    # Each quantity's level of each random term's grouping, or -1 for a new one. If this is None,
+    # the random terms are left out.
+    levels: Mapping[str, Array] | None = None
 
 
 class Coefficients(NamedTuple):
@@ -281,6 +284,7 @@ def predictions(
             noise=noise[some],
             hidden=hidden[some],
             groups=None if rows.groups is None else rows.groups[some],
+            levels=rows.levels and {name: codes[some] for name, codes in rows.levels.items()},
         )
         if level is not None and design.variance_function is not None:
             relative = design.variance_function(np.vstack([values, posterior_of(targets).mean()]))

@@ -18,6 +18,7 @@ from lindley.noise.residuals import Residuals
 
 if TYPE_CHECKING:
     from lindley.marginal.additive.marginal import AdditiveMarginal
+    from lindley.marginal.mixed.marginal import MixedMarginal
 
 # In fewer rows than this, the data often cannot tell which noise they have.
 _SHORT_SERIES = 150
@@ -39,6 +40,10 @@ def choose_noise(design: Design, plain: Marginal, full: Model, null: Model) -> C
     """`plain` is the iid marginal. `design` is its design, with complete rows if it has any."""
     if design.noise == "iid" or not plain.least_squares(full).rss:
         return Choice(PLAIN, plain)
+    if design.is_mixed:
+        from lindley.noise.forgotten_slopes import with_forgotten_slopes
+
+        return Choice(*with_forgotten_slopes(cast("MixedMarginal", plain), full, null))
     if design.rows is None and design.partitions is None:
         return Choice(assumed(design.noise), plain)
     if design.n_clusters:

@@ -47,9 +47,9 @@ def with_forgotten_slopes(
 
 
 def noise_with_slopes(names: Sequence[str]) -> Noise:
-    slopes = "a random slope" if len(names) == 1 else "random slopes"
-    verb = "was" if len(names) == 1 else "were"
-    return Noise("clustered", f"the data favour {slopes} of {shortened(names)}, which {verb} added")
+    noun, verb = ("a random slope", "was") if len(names) == 1 else ("random slopes", "were")
+    slopes = f"{noun} of {shortened(names)}"
+    return Noise("clustered", f"the data favour {slopes}, which {verb} added", slopes)
 
 
 def _candidates(marginal: MixedMarginal, full: Model, null: Model) -> Iterator[RandomTerm]:
@@ -77,6 +77,6 @@ def _candidates(marginal: MixedMarginal, full: Model, null: Model) -> Iterator[R
                 slopes[within] = [own for own in linear if own.powers == within] or [term]
         for powers, (term, *_) in slopes.items():
             margins = [INTERCEPT, *(own for own in linear if own.powers in lower_powers(powers))]
-            slope = grouping.with_terms((term,), tuple(margins))
+            slope = grouping.with_slope(term, margins)
             if can_be_seen(random, [columns.slopes(slope)[:2]]):
                 yield slope

@@ -45,6 +45,20 @@ class NoiseRequest(NamedTuple):
             return self._replace(cluster=read(self.cluster, "cluster"))
         return self if self.time is None else self._replace(time=read(self.time, "time"))
 
+    def require_plain_residuals(self) -> None:
+        """Refuse another model of the noise, for formulas that have random terms."""
+        if self.cluster is not None:
+            raise ValueError(
+                "cluster= does not go with random terms; give the clusters one, as in (1 | g), or "
+                "use cluster= alone"
+            )
+        if self.time is not None or self.kind in ("serial", "unequal"):
+            asked = "time=" if self.time is not None else f"noise={self.kind!r}"
+            raise ValueError(
+                f"{asked} does not go with random terms; cluster= in their place allows for any "
+                "variances and correlations within groups"
+            )
+
     def require_independent_rows(self, job: str) -> None:
         """Refuse dependent rows, for a job that allows only for unequal variances."""
         asked = {"cluster=": self.cluster, "time=": self.time}
@@ -64,6 +78,8 @@ class Noise(NamedTuple):
 
     kind: str
     why: str = ""
+    # In words, the random slopes that were added for clusters.
+    slopes: str = ""
 
     def facts(self) -> list[tuple[str, str]]:
         return [("noise", f"{self.kind}: {self.why}")] if self.why else []
@@ -71,6 +87,8 @@ class Noise(NamedTuple):
     def in_words(self) -> str:
         """A phrase for a report, which is empty for the papers' own noise."""
         names = {"unequal": "unequal variances", "serial": "serial correlation"}
+        if self.slopes:
+            return f"; with {self.slopes} added"
         return "" if self.kind == "iid" else f"; allowing for {names.get(self.kind, 'clusters')}"
 
 

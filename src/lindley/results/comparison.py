@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -203,7 +203,51 @@ class Comparison(TableResult):
         marginal, _, null, is_nested, drops_columns, _ = self._hypotheses
         if not (is_nested and drops_columns and len(self.tested) == 1):
             return None, None
-        return one_sided(self._posterior, self.log_bf10, marginal.score(null))
+        return one_sided(self._posterior_with_tails, self.log_bf10, marginal.score(null))
+
+    @property
+    def _posterior_with_tails(self) -> Posterior:
+        """The posterior, in a form that is still right far from its centre."""
+        return self._posterior
+
+    @property
+    def _noise_sd(self) -> float:
+        """The residual SD of a row of the mean weight."""
+        marginal, full, *_ = self._hypotheses
+        if full.smooths or self.noise == "serial":
+            raise ValueError(
+                "with smooth terms or serial noise there is no one SD to standardize by; give the "
+                "interval in the coefficient's own units"
+            )
+        design, rss = marginal.design, marginal.least_squares(full).rss
+        return math.sqrt(rss / (self.n - self.k) / design.mean_weight) / float(design.root.unit[-1])
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def interval_log_bf(self, lower: float, upper: float, standardized: bool = False) -> float:
+        """The evidence that the one tested coefficient lies outside an interval, against inside it.
+
+        A negative value favours equivalence. Each hypothesis is the full model's prior, cut down to
+        its region. One end may be infinite. If `standardized`, the ends are in residual SDs, so
+        that for two groups they are values of Cohen's d.
+        """
+        from lindley.marginal.regions import Coefficient
+
+        lower = lower if lower == -math.inf else number(lower, "lower")
+        upper = upper if upper == math.inf else number(upper, "upper")
+        if not lower < upper or (math.isinf(lower) and math.isinf(upper)):
+            raise ValueError(
+                f"the interval is from {lower:g} to {upper:g}, but lower must be below upper, and "
+                "one of them finite"
+            )
+        if len(self.tested) != 1 or self.base:
+            raise ValueError(
+                f"interval_log_bf needs one tested column and no base=, but this comparison has "
+                f"{'a base' if self.base else len(self.tested)}"
+            )
+        coefficient = Coefficient.of(self._posterior_with_tails)
+        return coefficient.log_bf_outside(lower, upper, self._noise_sd if standardized else None)
 
     @property
     def log_bf_positive(self) -> float | None:

@@ -77,13 +77,13 @@ class Problem(NamedTuple):
         linear = np.linalg.solve(self.triangle[:-1, :-1].T, targets.linear[fit.order[:-1]])
         dense, noise = [], targets.noise * design.mean_weight
         for term, (variance, expansion, means) in self.series.items():
-            columns = np.zeros((count, variance.width))
+            columns = np.tile(means if targets.inputs else 0 * means, (count, 1))
             if term in targets.inputs:
-                u = [position(x) for position, x in zip(term.positions, targets.inputs[term])]
-                columns, left_out = expansion.at(u)
-                columns = columns - means if targets.centred else columns
+                x = targets.inputs[term]
+                u = [position(own) for position, own in zip(term.positions, x)]
+                columns, left_out = expansion.at([*u, *x[len(u) :]])
                 noise = noise + np.exp(nodes[:, [likelihood.starts[variance.name]]]) * left_out
-            dense.append(columns.T)
+            dense.append((columns - means if targets.centred else columns).T)
         random = {
             own.variance.name: AtLevels(
                 targets.levels[term.group], targets.linear[own.columns].T @ own.matrix
@@ -138,7 +138,7 @@ class Columns:
                 "the random ones; use fewer terms or more rows"
             )
         slopes = {term: self.slopes(term) for term in random}
-        series = {term: self.series(term, length) for term in sorted(smooths, key=lambda s: s.name)}
+        series = {term: self.series(term, length) for term in sorted(smooths, key=_title)}
         key = frozenset(slopes), tuple(series), length if series else 0
         if key not in self._sums:
             smooth = [
@@ -184,7 +184,7 @@ class Columns:
             require_small([], expansion.width)
             require_memory(32 * len(self.q) * expansion.width, f"s({term.name})", "give n_basis")
             means = np.square(self.root_weights) @ expansion.rows(slice(None)) / len(self.q)
-            variance = Variance(f"s({term.name})", expansion.width, scale=self.smooth.scale)
+            variance = Variance(_title(term), expansion.width, scale=self.smooth.scale)
             self._series[term, length] = Series(variance, expansion, means)
         return self._series[term, length]
 
@@ -199,3 +199,7 @@ class Columns:
         own = self.slopes(term).values
         explained = np.square(level_products(term.groups, basis, own)).sum()
         return bool(explained > (1 - 1e-9) * np.square(own).sum())
+
+
+def _title(term: SmoothTerm) -> str:
+    return f"s({term.name}, by={term.by.name})" if term.by else f"s({term.name})"

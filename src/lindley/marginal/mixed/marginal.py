@@ -18,6 +18,7 @@ from lindley.linear.nested import NestedFit
 from lindley.marginal import student
 from lindley.marginal.g_prior import GPriorMarginal, other_priors
 from lindley.marginal.integrals import LogBayesFactors
+from lindley.marginal.mixed.checks import require_estimable
 from lindley.marginal.mixed.columns import Columns, Problem
 from lindley.marginal.mixed.likelihood import TOLERANCE, Integrated
 from lindley.marginal.mixed.sizes import effective_sizes
@@ -79,9 +80,10 @@ class MixedMarginal:
     def solved(self, model: Model) -> Solved:
         return self._solve(model, self._settle(model).length)
 
-    def posterior(self, model: Model, targets: Targets) -> Posterior:
+    def posterior(self, model: Model, targets: Targets, most: int | None = None) -> Posterior:
+        """`most` is the number of values of the variances that it may mix over."""
         problem, _, found = self.solved(model)
-        chosen, weight = student.thinned(found.integral.weights, problem.most_nodes)
+        chosen, weight = student.thinned(found.integral.weights, most or problem.most_nodes)
         return self._at(model, targets, found.integral.nodes[chosen], found.units, weight)
 
     def posterior_with_tails(self, model: Model, targets: Targets) -> Posterior:
@@ -146,6 +148,7 @@ class MixedMarginal:
         if key not in self._solved:
             fit = self.least_squares(model)
             problem = self.columns.problem([*model.random, *self.added], model.smooths, fit, length)
+            require_estimable(self.columns, model, fit)
             q = len(fit.tested)
             sizes = effective_sizes(problem.likelihood, q) if q else (fit.n, fit.k)
             prior = AtSizes(self.prior, *sizes)
