@@ -24,11 +24,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     shared = _Parser(add_help=False)
     shared.add_argument("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
-    shared.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
-    shared.add_argument("--weights", metavar="COLUMN", help="precision weights")
     shared.add_argument("--noise", default="auto", metavar="NAME", help=", ".join(KINDS))
-    shared.add_argument("--cluster", metavar="COLUMN", help="rows that share it may be dependent")
-    shared.add_argument("--time", metavar="COLUMN", help="the order of a series")
     shared.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_argument("--plot", metavar="OUT.png", help="also save the result's plot")
     reading = shared.add_argument_group("reading the file")
@@ -36,18 +32,33 @@ def _parser() -> argparse.ArgumentParser:
     reading.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="if not UTF-8")
     reading.add_argument("--skip", type=int, metavar="N", help="the lines above the header")
 
+    regression = _Parser(add_help=False)
+    regression.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
+    regression.add_argument("--weights", metavar="COLUMN", help="precision weights")
+    regression.add_argument("--cluster", metavar="COLUMN", help="rows that share it may be dependent")
+    regression.add_argument("--time", metavar="COLUMN", help="the order of a series")
+
     parser = _Parser(prog="lindley", description="Exact Bayes factors for regression models.")
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, parents=[shared], help=summary, description=summary)
+        parents = [shared] if name == "anova" else [shared, regression]
+        return commands.add_parser(name, parents=parents, help=summary, description=summary)
 
     compare = command("compare", "the evidence for a full model against a null")
     compare.add_argument("full", metavar="FULL", help="a formula, such as 'y ~ a + b'")
     compare.add_argument("null", nargs="?", metavar="NULL", help="a smaller one, such as 'y ~ a'")
     compare.add_argument("--test", action="append", metavar="TERM", help="leave it out for NULL")
     compare.add_argument("--base", metavar="FORMULA", help="a model nested in both")
+    compare.add_argument("--random-prior", metavar="NAME", help="half-cauchy or inverse-gamma")
+    anova = command("anova", "the evidence for each term of a factorial design")
+    anova.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a * C(b)'")
+    anova.add_argument("--subject", metavar="COLUMN", help="for repeated measures")
+    anova.add_argument("--means", metavar="FACTOR", help="also the means of a, or of a:b")
+    anova.add_argument("--pairwise", metavar="FACTOR", help="also compare each two of its levels")
+    for kind, value in (("fixed", "0.5"), ("random", "1"), ("covariate", "0.354")):
+        anova.add_argument(f"--{kind}-scale", type=float, metavar="R", help=f"of the prior ({value})")
     shapes = command("nonlinearity", "whether each numeric term is absent, linear or curved")
     shapes.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a + b + C(g)'")
     select = command("select", "which terms belong in the model")
@@ -92,14 +103,14 @@ def _run(options: dict[str, Any]) -> str:
         return f"lindley {lindley.__version__}"
     command = options.pop("command")
     if command is None:
-        raise ValueError("give a command: compare, nonlinearity or select; see lindley --help")
+        raise ValueError("give a command: compare, anova, nonlinearity or select; see lindley --help")
     from lindley.cli.files import read_table
 
     path, plot, wants_json = (options.pop(name) for name in ("file", "plot", "json"))
     reading = {name: options.pop(name) for name in ("encoding", "skip", "decimal")}
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
-    as_prior(options["prior"])
+    as_prior(options.get("prior", "intrinsic"))
     NoiseRequest.of(options["noise"], options.get("cluster"), options.get("time"))
     try:
         "".encode(reading["encoding"])
@@ -114,11 +125,13 @@ def _run(options: dict[str, Any]) -> str:
     if plot:
         pyplot().switch_backend("agg")
     formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
-    for role in ("weights", "cluster", "time"):
+    for role in ("weights", "cluster", "time", "subject"):
         if role in options:
             formulas += f" `{options[role]}`"
+    factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}
     result = _answer(command, data=read_table(path, formulas, **reading), **options)
+    tables = {name: getattr(result, name)(factor) for name, factor in factors.items()}
     if plot:
-        result.plot()
+        tables.get("means", result).plot()
         pyplot().savefig(plot, dpi=150)
-    return as_json(result) if wants_json else repr(result)
+    return as_json(result, tables) if wants_json else "\n\n".join(map(repr, [result, *tables.values()]))

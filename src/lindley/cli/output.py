@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,23 @@ import numpy as np
 _DERIVED = (
     *("bf10", "bf01", "f_statistic", "p_value", "log_bf_positive", "log_bf_negative"),
     *("coef", "coef_sd", "prob_positive", "prob_negative", "inclusion_iid", "log_bf_inclusion_iid"),
+    "log_bf_matched_iid",
 )
 
 
-def as_json(result: Any) -> str:
-    """One object, with the result's field names. An infinite value is a string."""
+def as_json(result: Any, tables: Mapping[str, Any] | None = None) -> str:
+    """One object, with the result's field names and any more tables. An infinity is a string."""
+    more = {name: _public(table) for name, table in (tables or {}).items()}
+    return json.dumps(_plain(_public(result) | more), allow_nan=False)
+
+
+def _public(result: Any) -> dict[str, object]:
     names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
     names += [name for name in _DERIVED if hasattr(type(result), name)]
-    return json.dumps({name: _plain(getattr(result, name)) for name in names}, allow_nan=False)
+    found = {name: getattr(result, name) for name in names}
+    if getattr(result, "random_terms", ()) and hasattr(result, "variances"):
+        found["variances"] = _public(result.variances())
+    return found
 
 
 def _plain(value: object) -> object:
@@ -28,6 +38,8 @@ def _plain(value: object) -> object:
         value = value.tolist()
     if hasattr(value, "_asdict"):
         return {name: _plain(item) for name, item in value._asdict().items()}
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):

@@ -18,7 +18,7 @@ def pair_regressions(units: Units, name: str) -> Iterator[tuple[int, int, Array,
     levels coded as ±1/2, and the other factors coded to sum to zero.
     """
     experiment, (groups, levels) = units.experiment, units.experiment.factors[name]
-    table, rows = units.table(experiment.y)(units.groups)
+    table, rows = units.table(experiment.y), units.groups.some_rows()
     scores = units.margin(table, [name])
     for a, b in itertools.combinations(range(len(levels)), 2):
         if name in units.within:

@@ -25,8 +25,8 @@ from lindley.noise.check import why_not_iid
 from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 
-# The p-value below which Mauchly's test rejects sphericity. It has little power, so this is high.
-_NOT_SPHERICAL = 0.1
+# The p-value below which Mauchly's test rejects sphericity.
+_NOT_SPHERICAL = 0.05
 
 
 class Adjusted(NamedTuple):

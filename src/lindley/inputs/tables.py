@@ -37,6 +37,7 @@ class Source(NamedTuple):
     threads: int | None = None
     progress: bool = True
     noise: NoiseRequest = IID
+    takes_random_terms: bool = False
 
 
 class TableReader:
@@ -141,8 +142,13 @@ class TableReader:
         smooths = [smooth for formula in formulas for smooth in formula.smooths]
         absorbable = set(absorbable) - {(smooth.by,) for smooth in smooths}
         slopes = [own for formula in formulas for own in formula.slope_models]
-        if slopes:
-            self._require_table(next(f.bars[0].name for f in formulas if f.bars))
+        if bar := next((formula.bars[0] for formula in formulas if formula.bars), None):
+            if not self.source.takes_random_terms:
+                raise ValueError(
+                    f"random terms such as {bar.name} work only in compare, anova and select; use "
+                    "one of those, or analyse each group's mean"
+                )
+            self._require_table(bar.name)
             self.source.noise.require_plain_residuals()
         request = Request([*formulas, *slopes], self.programs, () if slopes else absorbable, averaged)
         random: list[list[Term]] = [[] for _ in formulas]

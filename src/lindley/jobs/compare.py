@@ -105,7 +105,7 @@ def compare(
     request = NoiseRequest.of(noise, cluster, time)
     random_scale = RANDOM_SCALES[one_of(random_prior, "random_prior", RANDOM_SCALES)]
     if isinstance(full, str):
-        source = Source(data, weights, caller_scope(), threads, progress, request)
+        source = Source(data, weights, caller_scope(), threads, progress, request, True)
         design = read_models(models, test, source, absorb_tested=cluster is None)
         if design.is_mixed:
             design = design._replace(random_scale=random_scale)

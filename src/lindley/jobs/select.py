@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -60,7 +60,8 @@ def select(
     Parameters
     ----------
     formula : str
-        The largest model. ``"y ~ ."`` takes every other column.
+        The largest model. ``"y ~ ."`` takes every other column. Random terms such as ``(1 | g)``
+        are in every model; each model then has its own integral, and there may be up to 4,096.
     data, noise, cluster, time, prior, weights, threads, progress
         As in `compare`.
     kept : str or sequence of str
@@ -98,14 +99,16 @@ def select(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
     request = NoiseRequest.of(noise, cluster, time)
-    reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request))
+    reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request, True))
     parsed = reader.parse(formula, "formula")
     if parsed.smooths:
         raise ValueError(
             f"select does not take smooth terms such as {parsed.smooths[0].name}; test them with "
             "compare or nonlinearity, or use a spline basis such as bs(x, df=4)"
         )
-    forced = reader.with_margins(parsed, parsed.find(() if kept is None else kept, "kept"))
+    kept = () if kept is None else list(kept) if isinstance(kept, Iterator) else kept
+    parsed.find_bars(kept, "kept")
+    forced = reader.with_margins(parsed, parsed.find(kept, "kept"))
     design = reader.design([parsed], absorbable=forced)
     terms = [term for term in design.models[0].terms if term != INTERCEPT]
     base = [term for product, term in zip(parsed.products, terms) if product in forced]
@@ -116,6 +119,10 @@ def select(
             "without an intercept, a free factor would mean different things in different models; "
             "keep the intercept, or put the factors in kept="
         )
+    if design.is_mixed:
+        from lindley.jobs.select_mixed import select_mixed
+
+        return select_mixed(design, Model([*base, *(t for t in terms if t.random)]), options)
     return select_terms(design, Model(base), options, diagnose=True)
 
 
@@ -140,7 +147,7 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
         every if searched.terms.all() else candidates_of(free),
         searched.narrowed(options),
     )
-    search = partial(weigh_models, names=names.tolist(), margins=_margins(free))
+    search = partial(weigh_models, names=names.tolist(), margins=margins_of(free))
     noise, candidates, weighed, as_iid = _search(design, base, free, plain, search, options)
     averaged = Averaged.of(design, base, candidates, weighed)
     inclusion = searched.by_term(expit(weighed.log_odds))
@@ -235,7 +242,7 @@ def _without_time(design: Design) -> Design:
     return design._replace(rows=design.rows._replace(time=None))
 
 
-def _margins(terms: Sequence[Term]) -> list[tuple[int, ...]]:
+def margins_of(terms: Sequence[Term]) -> list[tuple[int, ...]]:
     """For each term, the places of those that it needs: a and b for a:b, and x for I(x**2)."""
     if (
         sum(math.prod(power + 1 for _, power in t.powers) for t in terms if t.powers)
@@ -266,7 +273,7 @@ def _cautions(
     fit = largest if largest and 2 * len(design.names) <= n else fit_of(base.terms, best)
     # Each verdict costs a pass over the rows, and one row seldom decides among very many.
     if fit.rss and n * len(best) * len(design.names) ** 2 <= 1e7:
-        needed = {place for margins in _margins(best) for place in margins}
+        needed = {place for margins in margins_of(best) for place in margins}
         for term in (term for place, term in enumerate(best) if place not in needed):
             others = [*base.terms, *(other for other in best if other != term)]
             verdicts.append((f"{term.name} in the best model", fit_of(others, [term])))

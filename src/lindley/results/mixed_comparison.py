@@ -198,6 +198,12 @@ class MixedComparison(Comparison):
         targets = self._hypotheses.coefficients().targets(self._mixed.design)
         return self._mixed.posterior_with_tails(self._hypotheses.full, targets)
 
+    def _summary(self) -> Summary:
+        summary = super()._summary()
+        if not self.random_terms:
+            return summary
+        return summary._replace(tables=[*summary.tables, self.variances()._columns()])
+
     def _require_random(self) -> list[RandomTerm]:
         terms = list(self._mixed.solved(self._hypotheses.full).problem.slopes)
         if not terms:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from lindley.search.mixed import Listed, MixedAverage
+
 _MOST_JOINT = 5000
 
 
@@ -95,9 +97,10 @@ class Selection(TableResult):
     _effort: str
     _searched: Searched
     _joint: Array | None
-    _averaged: Averaged
+    _averaged: Averaged | MixedAverage
     _noise: Noise
-    _as_iid: Callable[[], ModelWeights] | None
+    _as_iid: Callable[[], ModelWeights | Listed] | None
+    _random_terms: tuple[str, ...] = ()
 
     @cached_property
     def log_bf_inclusion_iid(self) -> Array:
@@ -117,6 +120,7 @@ class Selection(TableResult):
 
     @property
     def _ensemble(self) -> Ensemble:
+        assert isinstance(self._averaged, Averaged)
         return self._averaged.ensemble
 
     @cached_property
@@ -203,8 +207,7 @@ class Selection(TableResult):
         place = list(self.columns).index(one_of(column, "column", list(self.columns)))
         is_searched, posterior = self._searched.columns, None
         if is_searched[place]:
-            targets = self._averaged.targets(int(is_searched[:place].sum()))
-            posterior = self._ensemble.conditional(targets)
+            posterior = self._averaged.conditional(int(is_searched[:place].sum()))
         if posterior is None:
             raise ValueError(f"{column} is in none of the models that matter, so it has no density")
         (at, height), present = posterior.density(), self._signs[:, place].sum()
@@ -224,7 +227,7 @@ class Selection(TableResult):
             ("priors", f"{self.prior} on g, and {self.model_prior} on models"),
             *self._noise.facts(),
             ("rows", rows_used(self.n, self.n_dropped)),
-            ("kept", shortened(list(self.kept_columns))),
+            ("kept", shortened([*self.kept_columns, *self._random_terms])),
             ("median model", shortened(self.median_model, 20) or "no free terms"),
             ("mean size", f"{mean_size:.2f} of {len(self.terms):,} free terms"),
             ("copies", "; ".join(map(shortened, self.duplicates[:5]))),

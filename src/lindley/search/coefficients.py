@@ -9,6 +9,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.design import Design, Model, NewData
 from lindley.linear.root import CONSTANT
+from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.search.candidates import Candidates
 from lindley.search.ensemble import Ensemble
@@ -110,6 +111,10 @@ class Averaged:
             return self.mixtures.take(self.mixed == place).targets(self.design)
         column = self.ensemble.candidates.columns[place]
         return Coefficients.of(self.design, [], [column], []).targets(self.design)
+
+    def conditional(self, place: int) -> Posterior | None:
+        """Its posterior among the models that have it, if there are any."""
+        return self.ensemble.conditional(self.targets(place))
 
     def predict(self, data: NewData) -> Array:
         root, rows = self.design.root, self.design.encode(data, range(self.design.outcome))

@@ -34,9 +34,8 @@ class Listed(NamedTuple):
 
     @classmethod
     def of(
-        cls, marginal: MixedMarginal, free: Sequence[Term], space: Space, progress: bool
+        cls, marginal: MixedMarginal, free: Sequence[Term], space: Space, has: Array, progress: bool
     ) -> Listed:
-        has = _allowed(space)
         models = [Model([*marginal.base.terms, *compress(free, own)]) for own in has[1:]]
         log_prior = space.log_prior(np.where(has, np.arange(len(free)), -1))
         scores = with_progress(map(marginal.score, models), len(models), "models", progress)
@@ -47,10 +46,17 @@ class Listed(NamedTuple):
         logs = self.log_prior + self.log_bf
         return np.exp(logs - log_sum_exp(logs))
 
-    def log_odds(self, is_posterior: bool) -> Array:
-        """Each term's, after the data or before."""
-        logs = (self.log_prior + self.log_bf if is_posterior else self.log_prior)[:, None]
-        inside, outside = (np.where(own, logs, -np.inf) for own in (self.has, ~self.has))
+    @property
+    def log_odds(self) -> Array:
+        return self._log_odds(self.log_prior + self.log_bf)
+
+    @property
+    def prior_log_odds(self) -> Array:
+        return self._log_odds(self.log_prior)
+
+    def _log_odds(self, logs: Array) -> Array:
+        """Each term's, from the models' log weights."""
+        inside, outside = (np.where(own, logs[:, None], -np.inf) for own in (self.has, ~self.has))
         return log_sum_exp(inside, 0) - log_sum_exp(outside, 0)
 
 
@@ -113,7 +119,7 @@ class MixedAverage:
         return predictions(self.design, rows, (), self.over_all, level)
 
 
-def _allowed(space: Space) -> Array:
+def allowed_models(space: Space) -> Array:
     """Whether each allowed model has each term, with the empty model first."""
     has = np.zeros((1, space.n_terms), bool)
     for term in np.argsort(space.orders, kind="stable"):

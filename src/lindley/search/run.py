@@ -91,7 +91,7 @@ def weigh_models(
     """Enumerate or sample the models in which every term comes with all of its `margins`."""
     model_prior = as_model_prior(options.model_prior, candidates, orders_of(margins))
     space = Space.of(model_prior, candidates, margins, options.max_size)
-    _require_reachable(space, names)
+    require_reachable(space, names)
     count = count_models(space)
     if min(options.top, count) > _MOST_TOP:
         raise ValueError(f"top is {options.top:,}, but the limit is {_MOST_TOP:,}; ask for fewer")
@@ -162,7 +162,7 @@ def _shared_evenly(found: Search, copies: Iterable[Array]) -> tuple[Array, Array
     return log_odds, error
 
 
-def _require_reachable(space: Space, names: Sequence[str]) -> None:
+def require_reachable(space: Space, names: Sequence[str]) -> None:
     """Refuse terms whose smallest model, the term with its margins, is not allowed."""
     smallest = np.column_stack([np.arange(space.n_terms), space.margin_table[:-1]])
     allowed = ((smallest >= 0).sum(axis=1) <= space.max_size) & space.within_rank(smallest)

@@ -21,9 +21,8 @@ from lindley.marginal.variances.peak import find_peak
 from lindley.marginal.variances.sobol import Proposal, sampled
 from lindley.parallel import spans
 
-_DRAWS, _FEW_DRAWS = 4096, 512
-# Multiplications for one node, beyond which only a few are drawn.
-_COSTLY = 1e6
+# The draws are the most of these that take no more than so many multiplications.
+_DRAWS, _AFFORDABLE = (4096, 1024, 256), 2e9
 
 
 def spreads(marginal: MixedMarginal, model: Model, level: float) -> list[tuple[str, str, Array]]:
@@ -33,7 +32,7 @@ def spreads(marginal: MixedMarginal, model: Model, level: float) -> list[tuple[s
     """
     (problem, prior, found), design = marginal.solved(model), marginal.design
     likelihood, fit = problem.likelihood, problem.fit
-    count = _FEW_DRAWS if likelihood.kernel.work > _COSTLY else _DRAWS
+    count = next((n for n in _DRAWS if n * likelihood.kernel.work < _AFFORDABLE), _DRAWS[-1])
     draws = found.integral
     if len(found.mode) <= MOST_ON_LATTICE:
         proposal = Proposal.through(found.log_f, find_peak(found.log_f, found.mode), True)

@@ -111,7 +111,9 @@ class MixedMarginal:
                 if not isinstance(prior, BIC):
                     other = MixedMarginal(self.columns, self.base, prior, self.added)
                     other._solved, others[str(prior)] = dict(of_base), other
-        for scale in (None, 0.5, 1.0):
+        random = (term for model in self.design.models for term in model.random)
+        has_matrix = any(self.columns.slopes(term).variance.size > 1 for term in random)
+        for scale in (None,) if has_matrix else (None, 0.5, 1.0):
             columns = self.columns.with_scale(scale)
             others[columns.in_words()] = MixedMarginal(columns, self.base, self.prior, self.added)
         return others
