@@ -35,6 +35,7 @@ cdef struct Law:
     Py_ssize_t start
     Py_ssize_t size
     double rate
+    double floor
     double log_norm
     double copies  # how often it recurs among the columns that are factored
 
@@ -42,7 +43,6 @@ cdef struct Law:
 cdef struct Problem:
     Py_ssize_t d, c, w, n_laws, n_patterns, n_terms, n_entries, n_penalties
     const Law* laws
-    const double* units
     const Py_ssize_t* root_places
     const double* patterns
     const Py_ssize_t* pattern_starts
@@ -184,8 +184,9 @@ cdef inline void _invert(const Problem* p, Work* s, const double* root, Py_ssize
 cdef inline void _read_law(const Problem* p, Work* s, const Law* law) noexcept nogil:
     """Turn a law's coordinates into its root L, in place, and add its log prior density.
 
-    The diagonal has t = log L², and the rest u, where L = unit sinh u. The matrix-F density of
-    Σ = LL' is |Σ|^(-1/2) |I + Σ|^(-size), and the inverse gamma's in t is exp(-t / 2 - rate / Σ).
+    The diagonal has t = log L², and the rest of its row u, where L = √(e^t + floor) sinh u. The
+    matrix-F density of Σ = LL' is |Σ|^(-1/2) |I + Σ|^(-size), and the inverse gamma's in t is
+    exp(-t / 2 - rate / Σ).
     """
     cdef double* root = s.roots + law.start * LANES
     cdef double* entry
@@ -193,23 +194,13 @@ cdef inline void _read_law(const Problem* p, Work* s, const Law* law) noexcept n
     cdef double density[LANES]
     cdef double held[LANES]
     cdef double reciprocal[LANES]
-    cdef double grown, unit, power, rate = law.rate
+    cdef double unit[LANES]
+    cdef double grown, power, rate = law.rate
     cdef double lowest = LOWEST if law.size == 1 else LOWEST_IN_MATRIX
     cdef Py_ssize_t a, b
     cdef int lane
     _fill(density, law.log_norm)
     for a in range(law.size):
-        for b in range(a):
-            entry = root + (p.small.offset[a] + b) * LANES
-            unit = p.units[law.start + p.small.offset[a] + b]
-            memcpy(value, entry, sizeof(value))
-            for lane in range(LANES):
-                held[lane] = min(max(value[lane], -FURTHEST), FURTHEST)
-                grown = vexp(held[lane])
-                density[lane] += vlog(0.5 * unit * (grown + 1 / grown))
-                density[lane] -= fabs(value[lane] - held[lane])
-                value[lane] = 0.5 * unit * (grown - 1 / grown)
-            memcpy(entry, value, sizeof(value))
         entry = root + (p.small.offset[a] + a) * LANES
         power = -0.5 if rate else 0.5 * (law.size - a)
         memcpy(value, entry, sizeof(value))
@@ -223,6 +214,18 @@ cdef inline void _read_law(const Problem* p, Work* s, const Law* law) noexcept n
         memcpy(entry, value, sizeof(value))
         memcpy(s.reciprocals + a * LANES, reciprocal, sizeof(reciprocal))
         _add_scaled(s.log_det, law.copies, held)
+        for lane in range(LANES):
+            unit[lane] = sqrt(value[lane] * value[lane] + law.floor) / 2
+        for b in range(a):
+            entry = root + (p.small.offset[a] + b) * LANES
+            memcpy(value, entry, sizeof(value))
+            for lane in range(LANES):
+                held[lane] = min(max(value[lane], -FURTHEST), FURTHEST)
+                grown = vexp(held[lane])
+                density[lane] += vlog(unit[lane] * (grown + 1 / grown))
+                density[lane] -= fabs(value[lane] - held[lane])
+                value[lane] = unit[lane] * (grown - 1 / grown)
+            memcpy(entry, value, sizeof(value))
     _add_scaled(s.log_prior, 1.0, density)
     if law.copies:
         _invert(p, s, root, law.size, s.precisions + law.start * LANES)
@@ -310,7 +313,7 @@ cdef dispatched _factor(const Problem* p, Work* s) noexcept nogil:
 cdef class Evaluator:
     """Factors S = within + Σ U' M⁻¹ U + the prior precisions, as `mixed/likelihood.py` describes.
 
-    `laws` has each variance's size, rate and copies. `root_places` (c, c) has the coordinate at
+    `laws` has each variance's size, rate, floor and copies. `root_places` has the coordinate at
     each place in a level's L, or -1. Each of `penalties` is a row, a column and a coordinate.
     Levels come in the order of their `patterns`. Each has, between its `level_starts`, some rising
     `columns` and U's `values` in them. `work` is about the multiplications for one node.
@@ -368,10 +371,10 @@ cdef class Evaluator:
         cdef Law* own = <Law*>self._zeros(len(laws) * sizeof(Law))
         cdef Py_ssize_t a, size
         p.laws, p.n_laws, p.d, self.widest = own, len(laws), 0, max(p.c, 1)
-        for size, rate, copies in laws:
+        for size, rate, floor, copies in laws:
             if size < 1 or rate < 0 or (rate and size > 1):
                 raise ValueError("a law has a size from 1 up, and only a scalar one has a rate")
-            own.start, own.size, own.rate, own.copies = p.d, size, rate, copies
+            own.start, own.size, own.rate, own.floor, own.copies = p.d, size, rate, floor, copies
             if rate:
                 own.log_norm = 0.5 * log(own.rate / M_PI)
             else:
@@ -454,15 +457,13 @@ cdef class Evaluator:
                         _pool_level(p, level, pooled + terms[pattern])
         return 0
 
-    cdef object _workspace(self, Problem* p, Work* s, const double[:, ::1] nodes,
-                           const double[::1] units):
+    cdef object _workspace(self, Problem* p, Work* s, const double[:, ::1] nodes):
         """Memory for one call, which lasts as long as the object that this returns."""
-        if nodes.shape[1] != p.d or units.shape[0] != p.d:
-            raise ValueError(f"nodes and units must have {p.d} coordinates")
+        if nodes.shape[1] != p.d:
+            raise ValueError(f"nodes must have {p.d} coordinates")
         cdef Py_ssize_t square = self.widest * self.widest, side = max(p.w, self.widest)
         cdef Py_ssize_t total = 2 * (p.d + square + side) + side * self.widest + p.n_terms
         cdef double[::1] memory = np.empty((total + p.n_entries + 3) * LANES)
-        p.units = &units[0] if p.d else NULL
         s.roots = aligned(&memory[0])
         s.precisions = s.roots + p.d * LANES
         s.product = s.precisions + p.d * LANES
@@ -476,8 +477,7 @@ cdef class Evaluator:
         s.log_det = s.log_prior + LANES
         return memory
 
-    def evaluate(self, const double[:, ::1] nodes, const double[::1] units, Py_ssize_t n_tested,
-                 double df):
+    def evaluate(self, const double[:, ::1] nodes, Py_ssize_t n_tested, double df):
         """log(prior × the null's likelihood), and f2 for the `n_tested` columns before the last.
 
         The null has `df` residual degrees of freedom.
@@ -488,7 +488,7 @@ cdef class Evaluator:
         cdef Py_ssize_t size = LANES * <Py_ssize_t>(1 + BURST / LANES / self.work)
         if not 0 <= n_tested < p.w:
             raise ValueError("n_tested is out of range")
-        _memory = self._workspace(&p, &s, nodes, units)
+        _memory = self._workspace(&p, &s, nodes)
         results = np.empty((2, count))
         cdef double[:, ::1] out = results
         for burst in range(0, count, size):
@@ -503,7 +503,7 @@ cdef class Evaluator:
             PyErr_CheckSignals()
         return results[0], results[1]
 
-    def factor(self, const double[:, ::1] nodes, const double[::1] units, Py_ssize_t size):
+    def factor(self, const double[:, ::1] nodes, Py_ssize_t size):
         """The upper triangular factor of the last `size` columns, given those before them.
 
         The second result is the log determinant of all that comes before those columns.
@@ -513,7 +513,7 @@ cdef class Evaluator:
         cdef Py_ssize_t first, lane, i, j, count = nodes.shape[0], skip = p.w - size
         if not 0 < size <= p.w:
             raise ValueError("size is out of range")
-        _memory = self._workspace(&p, &s, nodes, units)
+        _memory = self._workspace(&p, &s, nodes)
         triangles, log_dets = np.zeros((count, size, size)), np.empty(count)
         cdef double[:, :, ::1] out = triangles
         cdef double[::1] before = log_dets

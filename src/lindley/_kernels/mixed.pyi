@@ -6,7 +6,7 @@ class Evaluator:
     work: float
     def __init__(
         self,
-        laws: Sequence[tuple[int, float, float]],
+        laws: Sequence[tuple[int, float, float, float]],
         root_places: Array,
         penalties: Array,
         within: Array,
@@ -16,10 +16,8 @@ class Evaluator:
         columns: Array,
         values: Array,
     ) -> None: ...
-    def evaluate(
-        self, nodes: Array, units: Array, n_tested: int, df: float
-    ) -> tuple[Array, Array]: ...
-    def factor(self, nodes: Array, units: Array, size: int) -> tuple[Array, Array]: ...
+    def evaluate(self, nodes: Array, n_tested: int, df: float) -> tuple[Array, Array]: ...
+    def factor(self, nodes: Array, size: int) -> tuple[Array, Array]: ...
 
 def strata(
     nodes: Array, rates: Array, loads: Array, dimensions: Array, squares: Array

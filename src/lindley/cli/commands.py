@@ -35,7 +35,9 @@ def _parser() -> argparse.ArgumentParser:
     regression = _Parser(add_help=False)
     regression.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
     regression.add_argument("--weights", metavar="COLUMN", help="precision weights")
-    regression.add_argument("--cluster", metavar="COLUMN", help="rows that share it may be dependent")
+    regression.add_argument(
+        "--cluster", metavar="COLUMN", help="rows that share it may be dependent"
+    )
     regression.add_argument("--time", metavar="COLUMN", help="the order of a series")
 
     parser = _Parser(prog="lindley", description="Exact Bayes factors for regression models.")
@@ -58,7 +60,9 @@ def _parser() -> argparse.ArgumentParser:
     anova.add_argument("--means", metavar="FACTOR", help="also the means of a, or of a:b")
     anova.add_argument("--pairwise", metavar="FACTOR", help="also compare each two of its levels")
     for kind, value in (("fixed", "0.5"), ("random", "1"), ("covariate", "0.354")):
-        anova.add_argument(f"--{kind}-scale", type=float, metavar="R", help=f"of the prior ({value})")
+        anova.add_argument(
+            f"--{kind}-scale", type=float, metavar="R", help=f"of the prior ({value})"
+        )
     shapes = command("nonlinearity", "whether each numeric term is absent, linear or curved")
     shapes.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a + b + C(g)'")
     select = command("select", "which terms belong in the model")
@@ -103,7 +107,9 @@ def _run(options: dict[str, Any]) -> str:
         return f"lindley {lindley.__version__}"
     command = options.pop("command")
     if command is None:
-        raise ValueError("give a command: compare, anova, nonlinearity or select; see lindley --help")
+        raise ValueError(
+            "give a command: compare, anova, nonlinearity or select; see lindley --help"
+        )
     from lindley.cli.files import read_table
 
     path, plot, wants_json = (options.pop(name) for name in ("file", "plot", "json"))
@@ -134,4 +140,8 @@ def _run(options: dict[str, Any]) -> str:
     if plot:
         tables.get("means", result).plot()
         pyplot().savefig(plot, dpi=150)
-    return as_json(result, tables) if wants_json else "\n\n".join(map(repr, [result, *tables.values()]))
+    return (
+        as_json(result, tables)
+        if wants_json
+        else "\n\n".join(map(repr, [result, *tables.values()]))
+    )

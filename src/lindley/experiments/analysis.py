@@ -29,7 +29,10 @@ class Analysis(NamedTuple):
 
     @classmethod
     def of(cls, experiment: Experiment, scales: Scales, progress: bool = False) -> Analysis:
-        fixed, random = list(experiment.terms), sorted(experiment.random, key=lambda r: len(r.slope))
+        fixed, random = (
+            list(experiment.terms),
+            sorted(experiment.random, key=lambda r: len(r.slope)),
+        )
         if fixed:
             terms, is_margin = list(experiment.terms.values()), margins_of(fixed)
         else:

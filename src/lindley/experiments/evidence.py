@@ -17,7 +17,7 @@ from lindley.checks import Array
 from lindley.experiments.experiment import Effect, Experiment, RandomEffect, Scales
 from lindley.experiments.strata import Strata
 from lindley.marginal.mixed.likelihood import STARTS, TOLERANCE, Likelihood, require_noise
-from lindley.marginal.mixed.sums import Sums, Variance, require_small
+from lindley.marginal.mixed.sums import Sums, Variance
 from lindley.marginal.variances import integrate
 from lindley.marginal.variances.integral import Integral
 
@@ -31,7 +31,6 @@ class Evidence:
         self.strata = Strata.of(experiment, self.y)
         self._sums: dict[tuple[RandomEffect, ...], Sums] = {}
         if self.strata is None:
-            require_small([], sum(map(experiment.width, experiment.terms)))
             self.columns = {term: experiment.columns(term) for term in experiment.terms}
 
     def of(self, terms: Sequence[Effect], random: Sequence[RandomEffect]) -> tuple[float, float]:
@@ -69,7 +68,9 @@ class Evidence:
             dense = np.column_stack([*self.columns.values(), np.ones(n), self.y])
             own = [experiment.random_columns(effect, self.scales.random) for effect in random]
             self._sums[random] = Sums.of(own, dense)
-            self._gram = dense[:, :-2].T @ dense[:, :-2] - n * np.outer(*[dense[:, :-2].mean(0)] * 2)
+            self._gram = dense[:, :-2].T @ dense[:, :-2] - n * np.outer(
+                *[dense[:, :-2].mean(0)] * 2
+            )
         ends = np.cumsum([columns.shape[1] for columns in self.columns.values()], dtype=int)
         places = {t: range(e - c.shape[1], e) for (t, c), e in zip(self.columns.items(), ends)}
         factors = [term for term in terms if not experiment.is_continuous(term)]

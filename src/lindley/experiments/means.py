@@ -20,7 +20,7 @@ from lindley.marginal import student
 from lindley.marginal.mixed.estimates import estimates_at
 from lindley.marginal.mixed.likelihood import Likelihood
 from lindley.marginal.mixed.slopes import ROUGH
-from lindley.marginal.mixed.sums import Sums, require_small
+from lindley.marginal.mixed.sums import Sums
 
 _MOST_NODES = 128
 
@@ -39,11 +39,12 @@ class FlatModel(NamedTuple):
 
     @classmethod
     def of(cls, experiment: Experiment) -> FlatModel:
-        require_small([], sum(map(experiment.width, experiment.terms)))
         columns = np.hstack([experiment.columns(term) for term in ((), *experiment.terms)])
         gram, y = columns.T @ columns, experiment.y
         basis, centre, unit = whitened(gram), float(y.mean()), float(np.ptp(y))
-        return cls(np.column_stack([columns @ basis, (y - centre) / unit]), basis, gram, centre, unit)
+        return cls(
+            np.column_stack([columns @ basis, (y - centre) / unit]), basis, gram, centre, unit
+        )
 
 
 def adjusted_means(
@@ -61,10 +62,10 @@ def adjusted_means(
             "the full model has a column for each row, so its means have no intervals; leave out "
             "its highest interaction"
         )
-    found, units, _ = likelihood.integrate(tolerance=ROUGH / 5)
+    found = likelihood.integrate(tolerance=ROUGH / 5).integral
     chosen, weight = student.thinned(found.weights, _MOST_NODES)
     loadings = flat.basis.T @ wanted
-    _, (*_, location, variance) = estimates_at(likelihood, found.nodes[chosen], units, 0, loadings, {})
+    _, (*_, location, variance) = estimates_at(likelihood, found.nodes[chosen], 0, loadings, {})
     assert location is not None
     assert variance is not None
     mean = weight @ location
@@ -78,7 +79,9 @@ def adjusted_means(
 def _loadings(experiment: Experiment, terms: Sequence[Effect], cells: Mapping[str, Array]) -> Array:
     """Some terms' columns at each cell, as (columns, cells). Contrasts average to 0."""
     count = len(next(iter(cells.values())))
-    coded = {name: contrasts(len(experiment.factors[name].levels))[at] for name, at in cells.items()}
+    coded = {
+        name: contrasts(len(experiment.factors[name].levels))[at] for name, at in cells.items()
+    }
     parts = [
         row_products((coded[name] for name in term), count)
         if coded.keys() >= set(term)

@@ -33,7 +33,9 @@ def visible_slopes(experiment: Experiment, group: str) -> list[RandomEffect]:
 
 def favoured_slopes(experiment: Experiment) -> list[RandomEffect]:
     """Those of the visible slopes that the data favour, as `compare` would judge them."""
-    candidates = [own for group in experiment.groupings for own in visible_slopes(experiment, group)]
+    candidates = [
+        own for group in experiment.groupings for own in visible_slopes(experiment, group)
+    ]
     if not candidates:
         return []
     dense, n = FlatModel.of(experiment).dense, len(experiment.y)
@@ -41,7 +43,9 @@ def favoured_slopes(experiment: Experiment) -> list[RandomEffect]:
     without = Likelihood(Sums.of(random, dense), [], n)
     found, favoured = without.integrate(tolerance=ROUGH), []
     for effect in candidates:
-        wider = Likelihood(Sums.of([*random, experiment.random_columns(effect, None)], dense), [], n)
+        wider = Likelihood(
+            Sums.of([*random, experiment.random_columns(effect, None)], dense), [], n
+        )
         if log_bf_of_slope(wider, without, found, effect.name) > 0:
             favoured.append(effect)
     return favoured

@@ -22,6 +22,7 @@ from lindley.experiments.units import Units
 from lindley.inputs.arrays import design_of_arrays
 from lindley.linear.nested import fit_nested, outside
 from lindley.noise.check import why_not_iid
+from lindley.noise.request import ASKED
 from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 
@@ -65,7 +66,9 @@ class _Stratum:
         count, m = self.scores.shape
         self.between = np.hstack(list(units.between.values()))
         columns = np.kron(self.between, np.eye(m)) if m > 1 else self.between
-        self.design = design_of_arrays(self.scores.ravel(), {"kept": columns, "": None}, False, None)
+        self.design = design_of_arrays(
+            self.scores.ravel(), {"kept": columns, "": None}, False, None
+        )
         self.robust = self.design
         if m > 1:
             assert self.design.rows is not None
@@ -79,16 +82,25 @@ class _Stratum:
     def factor(self, between: Effect, forced: bool) -> tuple[float, str] | None:
         """What a term's effect is multiplied by, and why; or None if it stays as it is."""
         design, m = self.design, self.scores.shape[1]
-        kept = [at for term in _beside(self.units, self.within, between) for at in self.places[term]]
+        kept = [
+            at for term in _beside(self.units, self.within, between) for at in self.places[term]
+        ]
         if not outside(design.root, [*kept, *self.places[between]], [design.outcome]):
             return None
         fit = fit_nested(design.root, kept, self.places[between], design.outcome, design.names)
         if not fit.tested or not fit.f2 or fit.n - fit.k < 2 * m:
             return None
-        why = "as you asked" if forced else why_not_iid(Residuals(design, fit))
-        if not why and m > 1 and self._sphericity() < _NOT_SPHERICAL:
+        if forced:
+            why = ASKED
+        elif m > 1 and self._sphericity() < _NOT_SPHERICAL:
             why = "its contrasts are not equally variable within subjects"
-        return (math.sqrt(RobustTest.of(Residuals(self.robust, fit)).f2 / fit.f2), why) if why else None
+        else:
+            why = why_not_iid(Residuals(design, fit))
+        return (
+            (math.sqrt(RobustTest.of(Residuals(self.robust, fit)).f2 / fit.f2), why)
+            if why
+            else None
+        )
 
     def _sphericity(self) -> float:
         """The p-value of Mauchly's test, or 0 if there are too few units for it."""

@@ -26,7 +26,9 @@ class Bar(NamedTuple):
         if frozenset(self.group) != frozenset(other.group):
             return False
         left = self.without([other]).slopes
-        return len(left) == len(self.slopes) - len(other.slopes) and not (left and () in other.slopes)
+        return len(left) == len(self.slopes) - len(other.slopes) and not (
+            left and () in other.slopes
+        )
 
     def without(self, others: Sequence[Bar]) -> Bar:
         """This term less the slopes that some others have for the same grouping."""

@@ -18,6 +18,7 @@ from lindley.inputs.groupings import GroupLevels
 from lindley.inputs.operators import Product
 from lindley.inputs.tables import Source, TableReader
 from lindley.inputs.variables import Labels, Numbers
+from lindley.marginal.mixed.sums import require_small
 
 
 def read_experiment(text: object, source: Source, subject: str | None) -> Experiment:
@@ -58,6 +59,7 @@ def read_experiment(text: object, source: Source, subject: str | None) -> Experi
     parts = dict(sorted(factors.items())), covariates, terms, groupings, random
     experiment = Experiment(formula.outcome.text, y, *parts, rows.n_dropped)
     _require_estimable(experiment)
+    require_small([], sum(map(experiment.width, terms)))
     return experiment
 
 

@@ -80,7 +80,9 @@ class Formula(NamedTuple):
 
     def find_bars(self, texts: str | Iterable[str], argument: str) -> list[Bar]:
         """The random terms that an argument names: whole ones, or slopes with no intercept."""
-        named = (parse(f"_ ~ {text}", argument, ()) for text in _texts(texts, argument) if "|" in text)
+        named = (
+            parse(f"_ ~ {text}", argument, ()) for text in _texts(texts, argument) if "|" in text
+        )
         found = [bar for formula in named for bar in formula.bars]
         for bar in found:
             if not any(own.holds(bar) for own in self.bars):

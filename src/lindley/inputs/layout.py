@@ -140,7 +140,9 @@ class Layout:
             groups[present] = self._groups(absorbed, evaluated).codes
         if data.weights is not None:
             weights = real_array(table.numbers(data.weights, "weights"), "weights")
-        levels = {own.name: self._levels(own, table, len(values)) for own in self.groupings.values()}
+        levels = {
+            own.name: self._levels(own, table, len(values)) for own in self.groupings.values()
+        }
         return NewRows(values, weights, groups, levels)
 
     def uncentring(self, columns: Sequence[int]) -> Array | None:

@@ -32,7 +32,9 @@ def random_terms(formulas: Sequence[Formula], layout: Layout, rows: Evaluated) -
     return found
 
 
-def _terms(levels: GroupLevels, slopes: Sequence[Term], is_correlated: bool) -> Iterator[RandomTerm]:
+def _terms(
+    levels: GroupLevels, slopes: Sequence[Term], is_correlated: bool
+) -> Iterator[RandomTerm]:
     """After ||, each term is apart from its margins, and so does not depend on their coding."""
     grouping = levels.name, levels.groups, levels.labels
     if is_correlated:
@@ -41,4 +43,6 @@ def _terms(levels: GroupLevels, slopes: Sequence[Term], is_correlated: bool) -> 
         return
     for slope in slopes:
         lower = [frozenset(), *lower_powers(slope.powers)] if slope != INTERCEPT else []
-        yield RandomTerm(*grouping, (slope,), tuple(term for term in slopes if term.powers in lower))
+        yield RandomTerm(
+            *grouping, (slope,), tuple(term for term in slopes if term.powers in lower)
+        )

@@ -150,7 +150,9 @@ class TableReader:
                 )
             self._require_table(bar.name)
             self.source.noise.require_plain_residuals()
-        request = Request([*formulas, *slopes], self.programs, () if slopes else absorbable, averaged)
+        request = Request(
+            [*formulas, *slopes], self.programs, () if slopes else absorbable, averaged
+        )
         random: list[list[Term]] = [[] for _ in formulas]
         rows = partitions = None
         if self.table is not None:
@@ -183,7 +185,9 @@ class TableReader:
         """Every expression on the complete rows, for something that needs the rows themselves."""
         table = self._require_table(what)
         slopes = [own for formula in formulas for own in formula.slope_models]
-        used = {part for own in (*formulas, *slopes) for product in own.products for part in product}
+        used = {
+            part for own in (*formulas, *slopes) for product in own.products for part in product
+        }
         # A grouping's labels may look like anything.
         labels = {part for own in formulas for bar in own.bars for part in bar.group} - used
         for expression in self.programs:

@@ -36,7 +36,9 @@ def select_mixed(design: Design, base: Model, options: run.Options) -> Selection
         raise ValueError("there are no free terms to choose among")
     if options.method == "sample":
         raise ValueError("method='sample' does not go with random terms, whose models are listed")
-    candidates = Candidates.of(design.root, base.columns, [t.columns for t in free], design.names, prior)
+    candidates = Candidates.of(
+        design.root, base.columns, [t.columns for t in free], design.names, prior
+    )
     if absorbed := np.array(candidates.columns)[~candidates.usable].tolist():
         raise ValueError(f"{nesting.why_redundant(design, base.columns, absorbed)}; leave it out")
     margins, names = margins_of(free), np.array([term.name for term in free], object)

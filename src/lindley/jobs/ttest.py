@@ -96,6 +96,8 @@ def t_test(
     names = (*design.names[:-2], name, "the sample")
     design = design._replace(names=names, models=(full, Model(null.terms, f"{name} = 0")))
     fit = fit_nested(design.root, null.columns, full.columns[-1:], design.outcome, names)
+    if not fit.tested or not fit.rss:
+        raise ValueError(f"{name} cannot be tested, as the data leave no variation to judge it by")
     # Zellner and Siow's scale is per unit of the column's own spread beside the others.
     spread = abs(fit.triangle[-1, -2]) / design.root.unit[-2] / math.sqrt(fit.n)
     return compare_models(design, ZellnerSiow(scale * spread), DEFAULT, diagnose=False)
@@ -116,4 +118,6 @@ def _require_spread(outcome: Array, column: Array) -> None:
     if sum(map(len, samples)) <= len(samples):
         raise ValueError("there are too few values to show their spread; a sample needs two")
     if all(np.ptp(own) <= 1e-14 * np.abs(own).max() for own in samples):
-        raise ValueError("the values, or the pairs' differences, are constant, so there is no t test")
+        raise ValueError(
+            "the values, or the pairs' differences, are constant, so there is no t test"
+        )

@@ -63,6 +63,14 @@ class Coefficient(NamedTuple):
         outside, inside = (self._log_bf(region, ends, bool(sd)) for region in (_beyond, _between))
         return outside - inside
 
+    def log_bf_of_signs(self) -> tuple[float, float]:
+        """The evidence for a positive and for a negative value, each against the full model."""
+        is_positive = np.exp(self.log_weight) @ self.t > 0
+        ends = np.array([-np.inf, 0.0] if is_positive else [0.0, np.inf])[:, None]
+        against = min(self._log_bf(_between, ends, True), math.log(2) - 1e-9)
+        along = math.log(2 - math.exp(against))
+        return (along, against) if is_positive else (against, along)
+
     def standardised(self, sd: float, level: float) -> tuple[float, float, float]:
         """The posterior mean of the coefficient over σ, and an equal-tailed interval for it."""
         found = integrate(self._log_density, self._starts(), _TOLERANCE)

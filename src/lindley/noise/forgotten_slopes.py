@@ -59,7 +59,9 @@ def _candidates(marginal: MixedMarginal, full: Model, null: Model) -> Iterator[R
     tested = [term for term in linear if term not in null.terms]
     shared = {term.group for term in null.random} & {term.group for term in marginal.base.random}
     for grouping in {term.group: term for term in full.random if term.group in shared}.values():
-        sloped = {s.powers for own in full.random if own.group == grouping.group for s in own.slopes}
+        sloped = {
+            s.powers for own in full.random if own.group == grouping.group for s in own.slopes
+        }
         unsloped = [term for term in tested if term.powers not in sloped]
         # In time:arm, where each group has one arm, the slope that can differ is that of time.
         names = {name for term in unsloped for name, _ in term.powers}

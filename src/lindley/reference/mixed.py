@@ -75,7 +75,8 @@ def anova_log_bf(
 
     def log_f(t: Sequence[float]) -> float:
         log_prior = sum(
-            0.5 * math.log(rate / math.pi) - v / 2 - rate * math.exp(-v) for v, rate in zip(t, rates)
+            0.5 * math.log(rate / math.pi) - v / 2 - rate * math.exp(-v)
+            for v, rate in zip(t, rates)
         )
         return log_prior + _log_likelihood(y, [[1.0] * n], [], _covariance(kernels, t, n), law)
 

@@ -90,7 +90,9 @@ class Anova(TableResult):
         terms, chances = np.array(analysis.terms, object), analysis.probabilities
         log_bf, (overall, matched) = analysis.log_bf, analysis.log_bf_inclusion()
         models = [
-            Model(tuple(terms[analysis.models[at]]), float(log_bf[at] - log_bf[0]), float(chances[at]))
+            Model(
+                tuple(terms[analysis.models[at]]), float(log_bf[at] - log_bf[0]), float(chances[at])
+            )
             for at in np.argsort(-log_bf, kind="stable")
         ]
         return cls(
@@ -167,10 +169,13 @@ class Anova(TableResult):
                 test = t_test(*regression, MEDIUM, self._asked, "the difference")
                 values.append([*test.coef, *np.ravel(test.coef_interval()), test.log_bf10])
                 noises.append(test.noise)
-            except ValueError as error:
+            except ValueError:
                 values.append([math.nan] * 4)
                 noises.append("")
-                cautions.append(f"{levels[first]} and {levels[second]} have no test: {error}.")
+                cautions.append(
+                    f"{levels[first]} and {levels[second]} have no test, as their cells are empty "
+                    "or do not vary. Pool levels, or leave out an interaction."
+                )
         difference, lower, upper, log_bf10 = np.array(values).T
         odds = westfall_prior_odds(len(levels))
         return Pairwise(
@@ -269,7 +274,9 @@ class Anova(TableResult):
                 ending = ending.replace("varies", "vary") if within[1:] else ending
                 facts.append(("levels", f"{groups.n_levels:,} of {group}{ending}"))
         table = {"term": self.terms, "inclusion": self.inclusion.round(4)}
-        table |= {name: getattr(self, name).round(3) for name in ("log_bf_inclusion", "log_bf_matched")}
+        table |= {
+            name: getattr(self, name).round(3) for name in ("log_bf_inclusion", "log_bf_matched")
+        }
         if self.noise != "iid":
             table["log_bf_inclusion_iid"] = self.log_bf_inclusion_iid.round(3)
         best = {

@@ -203,7 +203,7 @@ class Comparison(TableResult):
         marginal, _, null, is_nested, drops_columns, _ = self._hypotheses
         if not (is_nested and drops_columns and len(self.tested) == 1):
             return None, None
-        return one_sided(self._posterior_with_tails, self.log_bf10, marginal.score(null))
+        return one_sided(self._posterior, self.log_bf10, marginal.score(null))
 
     @property
     def _posterior_with_tails(self) -> Posterior:

@@ -204,6 +204,15 @@ class MixedComparison(Comparison):
             return summary
         return summary._replace(tables=[*summary.tables, self.variances()._columns()])
 
+    @cached_property
+    def _one_sided(self) -> tuple[float, float] | tuple[None, None]:
+        from lindley.marginal.regions import Coefficient
+
+        if len(self.tested) != 1 or self.base or not self._hypotheses.drops_columns:
+            return None, None
+        positive, negative = Coefficient.of(self._posterior_with_tails).log_bf_of_signs()
+        return self.log_bf10 + positive, self.log_bf10 + negative
+
     def _require_random(self) -> list[RandomTerm]:
         terms = list(self._mixed.solved(self._hypotheses.full).problem.slopes)
         if not terms:
@@ -226,7 +235,9 @@ class MixedComparison(Comparison):
             if label != "rank":
                 facts.append((label, text))
             if label == "rows" and counts:
-                worth = f"; the test rests on {self.n_eff:,.0f} independent rows" if self.tested else ""
+                worth = (
+                    f"; the test rests on {self.n_eff:,.0f} independent rows" if self.tested else ""
+                )
                 facts.append(("levels", ", ".join(counts.values()) + worth))
         return facts
 

@@ -2,7 +2,7 @@
 
 Rows are multiplied by the roots of their weights, which are scaled to a mean of 1. The linear
 columns and the outcome are Q C for one orthonormal Q, so the rows are read once for all the models
-that have the same random terms.
+that have the same uncorrelated random terms.
 """
 
 from __future__ import annotations
@@ -69,9 +69,7 @@ class Problem(NamedTuple):
         """How many nodes a posterior can afford."""
         return 256 if len(self.likelihood.sums.within) <= 200 else 32
 
-    def estimates(
-        self, targets: Targets, nodes: Array, units: Array, design: Design
-    ) -> tuple[Array, Estimates]:
+    def estimates(self, targets: Targets, nodes: Array, design: Design) -> tuple[Array, Estimates]:
         """f2 and the targets' estimates at some nodes."""
         fit, likelihood, count = self.fit, self.likelihood, targets.linear.shape[1]
         linear = np.linalg.solve(self.triangle[:-1, :-1].T, targets.linear[fit.order[:-1]])
@@ -92,7 +90,7 @@ class Problem(NamedTuple):
             if targets.levels
         }
         f2, estimates = estimates_at(
-            likelihood, nodes, units, len(fit.tested), np.vstack([*dense, linear]), random, noise
+            likelihood, nodes, len(fit.tested), np.vstack([*dense, linear]), random, noise
         )
         on_base = self.triangle[: len(fit.kept), -1] @ linear[: len(fit.kept)]
         return f2, estimates._replace(flat=estimates.flat + on_base)
@@ -129,7 +127,11 @@ class Columns:
         return f"inverse gamma random variances of scale {self.scale:g}"
 
     def problem(
-        self, random: Sequence[RandomTerm], smooths: Sequence[SmoothTerm], fit: NestedFit, length: int
+        self,
+        random: Sequence[RandomTerm],
+        smooths: Sequence[SmoothTerm],
+        fit: NestedFit,
+        length: int,
     ) -> Problem:
         """The model of a fit's columns and these terms, with series of this length."""
         if not fit.rss:
@@ -137,16 +139,18 @@ class Columns:
                 f"the fixed terms fit {self.design.names[-1]} exactly, which leaves nothing for "
                 "the random ones; use fewer terms or more rows"
             )
-        slopes = {term: self.slopes(term) for term in random}
+        basis, triangle = np.linalg.qr(self.coordinates[:, fit.order])
+        slopes = {term: self._turned(self.slopes(term), basis[:, -1]) for term in random}
         series = {term: self.series(term, length) for term in sorted(smooths, key=_title)}
         key = frozenset(slopes), tuple(series), length if series else 0
-        if key not in self._sums:
+        if key not in self._sums or any(own.variance.size > 1 for own in slopes.values()):
             smooth = [
                 own.expansion.rows(slice(None)) * self.root_weights[:, None]
                 for own in series.values()
             ]
-            self._sums[key] = Sums.of([own[:2] for own in slopes.values()], np.hstack([*smooth, self.q]))
-        basis, triangle = np.linalg.qr(self.coordinates[:, fit.order])
+            self._sums[key] = Sums.of(
+                [own[:2] for own in slopes.values()], np.hstack([*smooth, self.q])
+            )
         basis[:, -1] = basis[:, len(fit.kept) :] @ triangle[len(fit.kept) :, -1]
         width = sum(own.variance.width for own in series.values())
         mapping = np.eye(width + len(basis), width + basis.shape[1])
@@ -173,6 +177,21 @@ class Columns:
             variance = Variance(term.name, len(own), term.groups, self.scale, term.is_correlated)
             self._slopes[term] = Slopes(variance, values, margins + own, matrix, len(margins))
         return self._slopes[term]
+
+    def _turned(self, slopes: Slopes, residual: Array) -> Slopes:
+        """Correlated slopes, along the principal axes of the levels' rough effects on a residual.
+
+        Their prior is the same in any direction, and the integral is easiest in these.
+        """
+        groups, values = slopes.variance.groups, slopes.values
+        if slopes.variance.size == 1 or groups is None:
+            return slopes
+        sums = level_products(groups, values, np.column_stack([values, self.q @ residual]))
+        effects = np.linalg.solve(sums[:, :, :-1] + np.eye(values.shape[1]), sums[:, :, -1:])[
+            ..., 0
+        ]
+        axes = np.linalg.eigh(-effects.T @ effects)[1]
+        return slopes._replace(values=values @ axes, matrix=slopes.matrix @ axes)
 
     def series(self, term: SmoothTerm, length: int) -> Series:
         from lindley.smooth.expansions import expand

@@ -38,7 +38,7 @@ def spreads(marginal: MixedMarginal, model: Model, level: float) -> list[tuple[s
         proposal = Proposal.through(found.log_f, find_peak(found.log_f, found.mode), True)
         draws = sampled(found.log_f, proposal, 0.0, count, count)
     chosen, weight = student.thinned(draws.weights, count)
-    last = likelihood.kernel.factor(draws.nodes[chosen], found.units, len(fit.tested) + 1)[0][..., -1]
+    last = likelihood.kernel.factor(draws.nodes[chosen], len(fit.tested) + 1)[0][..., -1]
     rss, explained = np.square(last[:, -1]), np.square(last[:, :-1]).sum(axis=1)
     # Given the variances and g, σ² is (rss + explained / (1 + g)) / χ².
     unshrunk = with_moments(prior, explained / rss, fit.n, fit.k, fit.k_null)[1]
@@ -46,7 +46,7 @@ def spreads(marginal: MixedMarginal, model: Model, level: float) -> list[tuple[s
     sigma = np.sqrt((rss + explained * unshrunk) / special.chdtri(fit.n - fit.k_null, uniform))
     rows = []
     for term, slopes in problem.slopes.items():
-        roots = likelihood.roots(draws.nodes[chosen], found.units, [slopes.variance])
+        roots = likelihood.roots(draws.nodes[chosen], [slopes.variance])
         names, matrix = _named_effects(design, slopes)
         covariance = (matrix @ roots) @ (matrix @ roots).transpose(0, 2, 1)
         sd = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
@@ -74,8 +74,12 @@ def group_effects(
             codes = np.arange(span.start, span.stop)
             random = {term.name: AtLevels(codes, np.tile(row / unit, (len(codes), 1)))}
             dense = np.zeros((likelihood.sums.dense.shape[1] - 1, len(codes)))
-            f2, estimates = estimates_at(likelihood, nodes, found.units, q, dense, random)
-            yield name, span, Posterior(prior, fit.n, fit.k, fit.k_null, weight, f2, estimates, unit)
+            f2, estimates = estimates_at(likelihood, nodes, q, dense, random)
+            yield (
+                name,
+                span,
+                Posterior(prior, fit.n, fit.k, fit.k_null, weight, f2, estimates, unit),
+            )
 
 
 def _named_effects(design: Design, slopes: Slopes) -> tuple[list[str], Array]:

@@ -33,7 +33,6 @@ class AtLevels(NamedTuple):
 def estimates_at(
     likelihood: Likelihood,
     nodes: Array,
-    units: Array,
     n_tested: int,
     dense: Array,
     random: Mapping[str, AtLevels],
@@ -52,7 +51,7 @@ def estimates_at(
         loadings = np.vstack([np.zeros((sums.n_sparse, count)), loadings])
         for grouping in (sums.pivot, *sums.others):
             codes, columns = _side_by_side(grouping, random, count)
-            roots, known = likelihood.roots(nodes, units, grouping.variances), codes >= 0
+            roots, known = likelihood.roots(nodes, grouping.variances), codes >= 0
             added[:, ~known] += np.square(columns[~known] @ roots).sum(axis=2)
             columns = columns * known[:, None]
             if grouping is sums.pivot:
@@ -63,7 +62,7 @@ def estimates_at(
     size, df = len(loadings), likelihood.n - likelihood.n_fixed + n_tested
     n_flat, f2, found = size - 1 - n_tested, np.empty(len(nodes)), []
     for span in spans(len(nodes), 8):
-        triangles = likelihood.kernel.factor(nodes[span], units, size)[0]
+        triangles = likelihood.kernel.factor(nodes[span], size)[0]
         for node, triangle in enumerate(triangles, span.start):
             own, variance = loadings, added[node]
             if pivot is not None:

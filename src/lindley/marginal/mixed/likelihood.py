@@ -11,7 +11,9 @@ fixed ones, and last the outcome. The Cholesky factor of S has all the rest: log
 the residual sums of squares.
 
 A node has log D for each plain variance. For a matrix D = LL' it has L row by row, as log L² on the
-diagonal and as asinh(L / unit) off it.
+diagonal and as asinh(L / unit) off it. The unit is √(L² + levels / n) for that row's diagonal,
+which is about the spread of a level's estimate. If D is close to diagonal, with its largest entries
+first, these coordinates are then nearly independent.
 """
 
 from __future__ import annotations
@@ -27,7 +29,6 @@ from lindley.checks import Array
 from lindley.marginal.mixed.sums import Grouping, Sums, TooLarge, Variance, require_small
 from lindley.marginal.variances import MOST_ON_LATTICE, integrate
 from lindley.marginal.variances.integral import Integral, Integrand
-from lindley.marginal.variances.peak import find_peak
 
 # Of each integral's log. The engine's errors are about three standard errors.
 TOLERANCE = 0.003
@@ -41,10 +42,9 @@ _MOST_COORDINATES = 64
 
 
 class Integrated(NamedTuple):
-    """An `integral` of `log_f`, whose nodes are in these `units`."""
+    """An `integral` of `log_f`."""
 
     integral: Integral
-    units: Array
     log_f: Integrand
 
     @property
@@ -80,9 +80,10 @@ class Likelihood:
     def kernel(self) -> Evaluator:
         sums = self.sums
         own = sums.pivot.variances if sums.pivot else []
-        laws = [(v.size, _rate(v), 0) for v in own]
+        laws = [(v.size, _rate(v), v.n_levels / self.n, 0) for v in own]
         laws += [
-            (v.size, _rate(v), v.n_levels * v.width // v.size) for v in self.variances[len(own) :]
+            (v.size, _rate(v), v.n_levels / self.n, v.n_levels * v.width // v.size)
+            for v in self.variances[len(own) :]
         ]
         penalties, first = [np.zeros((0, 3), np.intp)], 0
         sides = [(g.variances, g.groups.n_levels) for g in sums.others]
@@ -97,38 +98,30 @@ class Likelihood:
         levels = sums.patterns, sums.pattern_starts, *sums.by_level()
         return Evaluator(laws, root_places, np.concatenate(penalties), sums.within, *levels)
 
-    def integrand(
-        self, units: Array, n_tested: int = 0, log_bf_at: Callable[[Array], Array] | None = None
-    ) -> Integrand:
-        """The prior times the likelihood of the model that lacks the last `n_tested` fixed columns.
-
-        If `log_bf_at` gives their Bayes factor from f2, it is the model that has them.
-        """
-        return _Integrand(self, units, n_tested, log_bf_at)
-
     def integrate(
         self,
         n_tested: int = 0,
         log_bf_at: Callable[[Array], Array] | None = None,
         tolerance: float = TOLERANCE,
-        units: Array | None = None,
     ) -> Integrated:
-        """The integral of `integrand`, by default in units that suit it."""
-        own, starts = np.ones(len(self.is_diagonal)), np.outer(STARTS, self.is_diagonal)
-        if not self.is_diagonal.all():
-            own, starts = self._without_correlations(self.integrand(own, n_tested, log_bf_at))
-        units = own if units is None else units
-        log_f = self.integrand(units, n_tested, log_bf_at)
+        """The integral of the `Density` that has these arguments."""
+        log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
         has_shelves = any(variance.scale is None for variance in self.variances)
-        found = Integrated(integrate(log_f, starts, tolerance, has_shelves), units, log_f)
+        found = Integrated(integrate(log_f, starts, tolerance, has_shelves), log_f)
         require_noise(found.mode[self.is_diagonal])
         return found
 
-    def roots(self, nodes: Array, units: Array, variances: Sequence[Variance]) -> Array:
+    def nodes_at(self, entries: Array) -> Array:
+        """The nodes at which the variances' roots L have these entries."""
+        squares = np.square(entries[:, self._diagonal_of_row])
+        off_diagonal = np.arcsinh(entries / np.sqrt(squares + self._floors))
+        return np.where(self.is_diagonal, np.log(squares), off_diagonal)
+
+    def roots(self, nodes: Array, variances: Sequence[Variance]) -> Array:
         """L at each node, for the columns of some variances side by side."""
-        values = np.where(
-            self.is_diagonal, np.exp(nodes.clip(-60, 24) / 2), units * np.sinh(nodes.clip(-10, 10))
-        )
+        squares = np.exp(nodes[:, self._diagonal_of_row].clip(-60, 24))
+        off_diagonal = np.sqrt(squares + self._floors) * np.sinh(nodes.clip(-10, 10))
+        values = np.where(self.is_diagonal, np.sqrt(squares), off_diagonal)
         rows, columns, coordinates = self._entries(variances).T
         width = sum(variance.width for variance in variances)
         roots = np.zeros((len(nodes), width, width))
@@ -153,16 +146,14 @@ class Likelihood:
             first += variance.width
         return np.array(entries, np.intp).reshape(-1, 3)
 
-    def _without_correlations(self, log_f: Integrand) -> tuple[Array, Array]:
-        """Units and a start, from the peak with no correlations: no row of L is much longer."""
-        spread = np.eye(len(self.is_diagonal))[self.is_diagonal]
-        starts = np.outer(STARTS, self.is_diagonal)
-        best = starts[np.argmax(log_f(starts)), self.is_diagonal]
-        peak = find_peak(lambda nodes: log_f(nodes @ spread), best).centre
-        # A variance matters once it reaches about one over the rows in a level.
-        least = [v.n_levels / self.n for v in self.variances for _ in range(v.size)]
-        row = np.cumsum(self.is_diagonal) - self.is_diagonal
-        return np.sqrt(np.exp(peak.clip(max=_HIGHEST)) + least)[row], (peak @ spread)[None]
+    @property
+    def _diagonal_of_row(self) -> Array:
+        return np.flatnonzero(self.is_diagonal)[np.cumsum(self.is_diagonal) - self.is_diagonal]
+
+    @property
+    def _floors(self) -> Array:
+        counts = [variance.size * (variance.size + 1) // 2 for variance in self.variances]
+        return np.repeat([variance.n_levels / self.n for variance in self.variances], counts)
 
     def _require_affordable(self) -> None:
         d = len(self.is_diagonal)
@@ -180,16 +171,20 @@ class Likelihood:
             )
 
 
-class _Integrand(NamedTuple):
+class Density(NamedTuple):
+    """The prior times the likelihood of the model that lacks the last `n_tested` fixed columns.
+
+    If `log_bf_at` gives their Bayes factor from f2, it is the model that has them.
+    """
+
     likelihood: Likelihood
-    units: Array
-    n_tested: int
-    log_bf_at: Callable[[Array], Array] | None
+    n_tested: int = 0
+    log_bf_at: Callable[[Array], Array] | None = None
 
     def __call__(self, nodes: Array) -> Array:
         own = self.likelihood
         df = own.n - own.n_fixed + self.n_tested
-        logs, f2 = own.kernel.evaluate(np.ascontiguousarray(nodes), self.units, self.n_tested, df)
+        logs, f2 = own.kernel.evaluate(np.ascontiguousarray(nodes), self.n_tested, df)
         return (logs if self.log_bf_at is None else logs + self.log_bf_at(f2))[:, None]
 
 

@@ -20,7 +20,7 @@ from lindley.marginal.g_prior import GPriorMarginal, other_priors
 from lindley.marginal.integrals import LogBayesFactors
 from lindley.marginal.mixed.checks import require_estimable
 from lindley.marginal.mixed.columns import Columns, Problem
-from lindley.marginal.mixed.likelihood import TOLERANCE, Integrated
+from lindley.marginal.mixed.likelihood import Integrated
 from lindley.marginal.mixed.sizes import effective_sizes
 from lindley.marginal.mixed.sums import TooLarge
 from lindley.marginal.targets import Targets
@@ -84,7 +84,7 @@ class MixedMarginal:
         """`most` is the number of values of the variances that it may mix over."""
         problem, _, found = self.solved(model)
         chosen, weight = student.thinned(found.integral.weights, most or problem.most_nodes)
-        return self._at(model, targets, found.integral.nodes[chosen], found.units, weight)
+        return self._at(model, targets, found.integral.nodes[chosen], weight)
 
     def posterior_with_tails(self, model: Model, targets: Targets) -> Posterior:
         """The same, with nodes too where the tested coefficients are near 0, however unlikely.
@@ -94,14 +94,16 @@ class MixedMarginal:
         """
         problem, _, found = self.solved(model)
         q, nodes, log_weights = len(problem.fit.tested), [], []
-        null = problem.likelihood.integrate(q, None, TOLERANCE, found.units)
+        null = problem.likelihood.integrate(q)
         for own in (found, null):
-            chosen, weight = student.thinned(own.integral.weights, 4 * problem.most_nodes)
+            chosen, weight = student.thinned(own.integral.weights, problem.most_nodes)
             nodes.append(own.integral.nodes[chosen])
-            p, p0 = (each.log_f(nodes[-1])[:, 0] - each.integral.log_total for each in (found, null))
+            p, p0 = (
+                each.log_f(nodes[-1])[:, 0] - each.integral.log_total for each in (found, null)
+            )
             log_weights.append(np.log(weight) + p - np.logaddexp(p, p0))
         weight = np.exp(np.concatenate(log_weights).clip(-700))
-        return self._at(model, targets, np.vstack(nodes), found.units, weight / weight.sum())
+        return self._at(model, targets, np.vstack(nodes), weight / weight.sum())
 
     def alternatives(self) -> dict[str, Marginal]:
         others: dict[str, Marginal] = {}
@@ -158,11 +160,9 @@ class MixedMarginal:
             self._solved[key] = Solved(problem, prior, problem.likelihood.integrate(q, log_bf_at))
         return self._solved[key]
 
-    def _at(
-        self, model: Model, targets: Targets, nodes: Array, units: Array, weight: Array
-    ) -> Posterior:
+    def _at(self, model: Model, targets: Targets, nodes: Array, weight: Array) -> Posterior:
         from lindley.marginal.posterior import Posterior
 
         (problem, prior, _), fit = self.solved(model), self.least_squares(model)
-        f2, estimates = problem.estimates(targets, nodes, units, self.design)
+        f2, estimates = problem.estimates(targets, nodes, self.design)
         return Posterior(prior, fit.n, fit.k, fit.k_null, weight, f2, estimates, targets.unit)

@@ -34,11 +34,11 @@ def effective_sizes(likelihood: Likelihood, q: int) -> tuple[float, float]:
     sizes = tuple(v.size for v in likelihood.variances if v.groups is not None)
     if not sizes:
         return n, k
-    random = _nodes(sizes)
+    random = _roots(sizes)
     # A smooth's variance does not make rows dependent, and is taken as 0.
-    nodes = np.full((len(random), len(likelihood.is_diagonal)), -60.0)
-    nodes[:, : random.shape[1]] = random
-    triangles, log_det = likelihood.kernel.factor(nodes, np.ones(nodes.shape[1]), k + 1)
+    entries = np.full((len(random), len(likelihood.is_diagonal)), 1e-13)
+    entries[:, : random.shape[1]] = random
+    triangles, log_det = likelihood.kernel.factor(likelihood.nodes_at(entries), k + 1)
     pivots = 2 * np.log(triangles.diagonal(axis1=1, axis2=2)[:, :k])
     logs = np.array([log_det, log_det + pivots.sum(axis=1), pivots[:, k - q :].sum(axis=1)])
     traces, squares = _derivatives(logs, random.shape[1])
@@ -63,8 +63,8 @@ def _tidy(size: float) -> float:
 
 
 @lru_cache(maxsize=32)
-def _nodes(sizes: tuple[int, ...]) -> Array:
-    """D = I, and then D at each offset along each K, and along the sum of each two."""
+def _roots(sizes: tuple[int, ...]) -> Array:
+    """The entries of L for D = I, and then at each offset along each K, and along the sum of each two."""
     d = sum(size * (size + 1) // 2 for size in sizes)
     unit = np.eye(d)
     directions = np.array([*unit, *(a + b for a, b in itertools.combinations(unit, 2))])
@@ -75,14 +75,12 @@ def _nodes(sizes: tuple[int, ...]) -> Array:
         own, moves = np.hsplit(moves, [len(rows)])
         matrices = np.zeros((len(own), size, size))
         matrices[:, rows, columns] = matrices[:, columns, rows] = own
-        roots = np.linalg.cholesky(np.eye(size) + matrices)[:, rows, columns]
-        parts.append(np.arcsinh(roots))
-        parts[-1][:, rows == columns] = 2 * np.log(roots[:, rows == columns])
+        parts.append(np.linalg.cholesky(np.eye(size) + matrices)[:, rows, columns])
     return np.hstack(parts)
 
 
 def _derivatives(logs: Array, d: int) -> tuple[Array, Array]:
-    """The gradients and Hessians of some functions, from their values at `_nodes`."""
+    """The gradients and Hessians of some functions, from their values at `_roots`."""
     changes = (logs[:, 1:] - logs[:, :1]).reshape(len(logs), -1, len(_OFFSETS))
     bends, hessians = changes @ _SECOND, np.empty((len(logs), d, d))
     hessians[:, range(d), range(d)] = bends[:, :d]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from lindley.checks import Array
-from lindley.marginal.mixed.likelihood import Integrated, Likelihood
+from lindley.design import Groups
+from lindley.marginal.mixed.likelihood import Density, Integrated, Likelihood
 from lindley.marginal.mixed.sums import Variance, level_ranks
 from lindley.marginal.variances.integral import log_sum_exp
 
@@ -21,13 +22,28 @@ _UNSETTLED = (-1.0, 1.0)
 
 
 def can_be_seen(random: Random, slopes: Random) -> bool:
-    """Whether some slopes of one grouping add to its columns, and still leave a residual."""
+    """Whether some slopes of one grouping can be told from the other random terms and the noise.
+
+    They cannot if they add nothing to that grouping's columns, or fill every row, or every level of
+    a grouping within it.
+    """
     groups = slopes[0][0].groups
     assert groups is not None
+    after = _rank(groups, random, slopes)
+    if not _rank(groups, random, []) < after < len(groups.codes):
+        return False
+    finer = (v.groups for v, _ in random if v.groups is not None and v.groups is not groups)
+    return not any(
+        own.is_constant(groups.codes) and _rank(own, random, slopes) == own.n_levels == after
+        for own in finer
+    )
+
+
+def _rank(groups: Groups, random: Random, slopes: Random) -> int:
+    """That of a grouping's own random columns, with some slopes as well."""
     own = [columns for variance, columns in random if variance.groups is groups]
-    before = level_ranks(groups, np.hstack(own)).sum() if own else 0
-    after = level_ranks(groups, np.hstack([*own, *(columns for _, columns in slopes)])).sum()
-    return bool(before < after < len(groups.codes))
+    own += [columns for _, columns in slopes]
+    return int(level_ranks(groups, np.hstack(own)).sum()) if own else 0
 
 
 def log_bf_of_slope(wider: Likelihood, without: Likelihood, found: Integrated, name: str) -> float:
@@ -35,13 +51,13 @@ def log_bf_of_slope(wider: Likelihood, without: Likelihood, found: Integrated, n
 
     `found` is the integral without it, in which all fixed columns are flat.
     """
-    nodes, units = np.zeros((len(_GRID), len(wider.is_diagonal))), np.ones(len(wider.is_diagonal))
+    nodes = np.zeros((len(_GRID), len(wider.is_diagonal)))
     for variance in without.variances:
         own = np.arange(variance.size * (variance.size + 1) // 2)
         old, new = own + without.starts[variance.name], own + wider.starts[variance.name]
-        nodes[:, new], units[new] = found.mode[old], found.units[old]
+        nodes[:, new] = found.mode[old]
     nodes[:, wider.starts[name]] = _GRID
-    first_look = log_sum_exp(wider.integrand(units)(nodes)) + np.log(_GRID[1] - _GRID[0])
+    first_look = log_sum_exp(Density(wider)(nodes)) + np.log(_GRID[1] - _GRID[0])
     log_bf = float(first_look - found.log_f(found.mode[None])[0, 0])
     if not _UNSETTLED[0] < log_bf < _UNSETTLED[1]:
         return log_bf

@@ -137,11 +137,10 @@ class TooLarge(ValueError):
 def require_small(others: Sequence[Grouping], n_dense: int) -> None:
     count = sum(grouping.n_columns for grouping in others) + n_dense
     if count > MOST_COLUMNS:
-        parts = [f"{g.n_columns:,} for {g.variances[0].name}" for g in others]
+        parts = "".join(f", {g.n_columns:,} of them for {g.variances[0].name}" for g in others)
         raise TooLarge(
-            f"beside its largest grouping the model has {count:,} columns "
-            f"({', '.join([*parts, f'{n_dense:,} others'])}), and the limit is {MOST_COLUMNS:,}; "
-            "use fewer levels or slopes, or average over one of the groupings"
+            f"the model has {count:,} columns apart from any largest random grouping{parts}, and "
+            f"the limit is {MOST_COLUMNS:,}; use fewer levels or terms, or average over a factor"
         )
 
 
@@ -149,7 +148,9 @@ def level_products(groups: Groups, left: Array, right: Array) -> Array:
     """left' right within each level, as (levels, left's columns, right's columns)."""
     p, c = left.shape[1], right.shape[1]
     places = (groups.codes[:, None] * p + np.arange(p)).ravel()
-    sums = [np.bincount(places, (left * own[:, None]).ravel(), groups.n_levels * p) for own in right.T]
+    sums = [
+        np.bincount(places, (left * own[:, None]).ravel(), groups.n_levels * p) for own in right.T
+    ]
     return np.array(sums).T.reshape(groups.n_levels, p, c)
 
 
@@ -194,7 +195,9 @@ def _sparse_sums(
 
     parts, q = [], 0
     for grouping in others:
-        parts.append(q + grouping.groups.codes[:, None] * grouping.width + np.arange(grouping.width))
+        parts.append(
+            q + grouping.groups.codes[:, None] * grouping.width + np.arange(grouping.width)
+        )
         q += grouping.n_columns
     columns, entries = np.hstack(parts), np.hstack(values)
     places, slots = np.unique((levels.codes[:, None] * q + columns).ravel(), return_inverse=True)
