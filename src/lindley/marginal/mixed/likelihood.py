@@ -162,7 +162,7 @@ class Likelihood:
                 f"the model has {d} variances and correlations, and the limit is "
                 f"{_MOST_COORDINATES}; write || in place of |, or use fewer slopes"
             )
-        work = self.kernel.work * (10 ** (d + 1) / 2 if d <= MOST_ON_LATTICE else 2000 * d)
+        work = self.kernel.work * (10 ** (d + 1) / 2 if d <= MOST_ON_LATTICE else 4000 * d)
         if work > _MOST_WORK:
             raise TooLarge(
                 f"{d} variances and correlations over {len(self.sums.within):,} columns would take "

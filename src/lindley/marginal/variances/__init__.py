@@ -15,6 +15,8 @@ from lindley.marginal.variances.peak import find_peak
 from lindley.marginal.variances.sobol import Proposal, sampled
 
 MOST_ON_LATTICE = 3
+# An error within this multiple of the tolerance is not worth a second try.
+_NEAR_ENOUGH = 1.5
 
 
 def integrate(
@@ -32,4 +34,9 @@ def integrate(
     peak = find_peak(log_f, starts[best])
     if starts.shape[1] <= MOST_ON_LATTICE:
         return on_lattice(log_f, peak, tolerance, np.delete(starts, best, axis=0))
-    return sampled(log_f, Proposal.through(log_f, peak, has_shelves), tolerance)
+    found = sampled(log_f, Proposal.through(log_f, peak, has_shelves), tolerance)
+    if found.error <= _NEAR_ENOUGH * tolerance:
+        return found
+    from lindley.marginal.variances.mixture import resampled
+
+    return min(found, resampled(log_f, found, tolerance), key=lambda own: own.error)

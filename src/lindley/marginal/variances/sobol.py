@@ -91,7 +91,7 @@ class Proposal(NamedTuple):
         d, done, total = len(self.centre), 0, fewest
         log_volume = np.linalg.slogdet(self.axes)[1]
         while total <= MOST_POINTS:
-            uniform = _uniform(d, done, total, self.refits)
+            uniform = uniform_points(d, done, total, self.refits)
             z, log_density = kernel.draw(uniform, self.points, self.log_density)
             yield self.centre + z @ self.axes.T, log_density - log_volume
             done, total = total, 2 * total
@@ -157,7 +157,7 @@ class Tally:
         return errors
 
 
-def _uniform(d: int, first: int, last: int, refits: int) -> Array:
+def uniform_points(d: int, first: int, last: int, refits: int) -> Array:
     """Some points in (0, 1)^d. Each copy has its own digital shift, a fixed random number.
 
     A refitted proposal gets other shifts, as it would be biased at the points that shaped it.
