@@ -13,7 +13,7 @@ def test_the_fit_is_the_references(rng, n, width, slope):
     features, df = rng.uniform(-2, 2, (width, n)), rng.uniform(0.5, 1, n)
     squares = np.exp(slope * features[0]) * rng.chisquare(df)
     squares *= df.sum() / squares.sum()
-    log_bf, slopes = fit_log_variance(features, squares, df, may_stop=False)
+    log_bf, slopes = fit_log_variance(features, squares, df)
     right, right_slopes = reference.log_variance(features.tolist(), squares.tolist(), df.tolist())
     # The fit stops once it has under 1e-6 to gain, which is within √2e-6 posterior SDs of the mode.
     assert slopes == pytest.approx(right_slopes, abs=1.5e-3)

@@ -152,7 +152,8 @@ class _Shapes(NamedTuple):
         whole, count = adapt(plain), len(terms)
         status = np.array([["", "" if own.smooth else "ok"] for own in terms], object)
         shapes = cls(np.full((count, 2), -math.inf), np.zeros((count, 2)), status, [whole] * count)
-        if isinstance(whole, AdditiveMarginal) and full.smooths and whole.least_squares(full).rss:
+        has_noise = outside(plain.design.root, full.columns, [plain.design.outcome])
+        if isinstance(whole, AdditiveMarginal) and full.smooths and has_noise:
             shapes._weigh_together(whole, full, terms)
         left = np.argwhere(shapes.status == "").tolist()
         for place, is_curve in with_progress(left, len(left), "tests", progress and bool(left)):
@@ -179,15 +180,14 @@ class _Shapes(NamedTuple):
         try:
             answers = whole.shapes(full, [(own.smooth, fit) for own, fit in zip(terms, fits)])
         except NoAnswer as error:
-            # The lines are left to be tested one by one, as each lacks its own curve.
-            self.log_bfs[is_test[:, 1], 1], self.status[is_test[:, 1], 1] = math.nan, error.status
-            return
-        self.log_bfs[is_test], self.errors[is_test], self.status[is_test] = answers
+            self.log_bfs[is_test] = self.errors[is_test] = math.nan
+            self.status[is_test] = error.status
+        else:
+            self.log_bfs[is_test], self.errors[is_test], self.status[is_test] = answers
         for place, (own, fit) in enumerate(zip(terms, fits)):
-            if not fit.tested:
+            # These are quick to test by themselves.
+            if not fit.tested or not own.straight.smooths:
                 self.status[place, 0] = ""
-            for is_curve, base in enumerate((own.absent, own.straight)):
-                self.log_bfs[place, is_curve] = whole.fair_to(base, self.log_bfs[place, is_curve])
 
     def is_known(self, place: int, is_curve: int) -> bool:
         return not math.isnan(self.log_bfs[place, is_curve])
@@ -208,7 +208,7 @@ def _common_noise(
     design, marginal = whole.design, whole
     assert design.rows is not None
     curved = [place for place, own in enumerate(terms) if own.smooth is not None]
-    if not curved:
+    if not any(as_iid.is_known(place, 1) for place in curved):
         return None
     if (time := design.rows.time) is not None:
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)

@@ -72,7 +72,7 @@ def both_residuals(design: Design, plain: Marginal, model: Model) -> tuple[Array
     for part in Projector.of(design.root, plain.least_squares(model)).chunks(design.rows):
         full[part.span], base[part.span] = part.residuals, part.residuals + part.gap
         if isinstance(plain, AdditiveMarginal) and model.smooths:
-            full[part.span] = plain.effects(model).residuals(part.span) * np.sqrt(part.weights)
+            full[part.span] = plain.fitted(model).residuals(part.span) * np.sqrt(part.weights)
     return full, base
 
 

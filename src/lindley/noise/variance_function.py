@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from lindley.checks import Array
 from lindley.design import Design, Model
@@ -22,6 +23,7 @@ from lindley.smooth.bases import as_basis
 from lindley.smooth.terms import Position
 
 _COSINES = 6
+_SIZES, _ONE = np.arange(1.0, _COSINES + 1)[:, None] ** -1.5, np.ones((1, 1))
 # A term of more columns than this is left out of the function.
 _MOST_COLUMNS = 20
 # Its log is kept within this of its median, so that no few rows can take all of the weight.
@@ -51,7 +53,8 @@ class Features(NamedTuple):
             position = Position.blended(name, np.sort(values[0]))
         own = values if position is None else position(values[0])[None]
         centre = own.mean(axis=1, keepdims=True)
-        variances, vectors = np.linalg.eigh((own - centre) @ (own - centre).T / own.shape[1])
+        covariance = (own - centre) @ (own - centre).T / own.shape[1]
+        variances, vectors = np.linalg.eigh(covariance) if len(own) > 1 else (covariance[0], _ONE)
         kept = variances > 1e-10 * variances[-1]
         sphering = (vectors[:, kept] / np.sqrt(variances[kept])).T
         return cls(name, columns, position, centre, sphering, smooth is not None)
@@ -63,8 +66,7 @@ class Features(NamedTuple):
         features = self.sphering @ (values - self.centre)
         if not self.has_cosines:
             return features
-        sizes = np.arange(1.0, _COSINES + 1)[:, None] ** -1.5
-        return np.vstack([features, as_basis("cosine").design(values[0], _COSINES).T * sizes])
+        return np.vstack([features, as_basis("cosine").design(values[0], _COSINES).T * _SIZES])
 
 
 class VarianceFunction(NamedTuple):
@@ -90,14 +92,14 @@ class VarianceFunction(NamedTuple):
 
 
 def feature_blocks(
-    design: Design, model: Model, effects: Effects, span: slice
+    design: Design, model: Model, effects: Effects, span: slice | Array
 ) -> Iterator[tuple[Features, Array]]:
     """What the variance may be a function of, each with its columns' values on some rows."""
 
     def block(
         name: str, columns: Sequence[int], smooth: Position | None = None
     ) -> tuple[Features, Array]:
-        values = np.array([design.column(column, span) for column in columns], np.float64)
+        values = np.array([design.column(column)[span] for column in columns], np.float64)
         return Features.of(name, columns, values, smooth), values
 
     inputs = {c: p for smooth in model.smooths for c, p in zip(smooth.columns, smooth.positions)}
@@ -118,32 +120,84 @@ def feature_blocks(
         yield Features.of("the fitted mean", [design.outcome], mean), mean
 
 
-def fit_log_variance(
-    features: Array, squares: Array, df: Array, may_stop: bool
-) -> tuple[float, Array]:
-    """The Laplace log Bayes factor against a constant variance, and β.
+def hopeless(
+    features: Array, squares: Array, df: Array, subsets: Sequence[slice]
+) -> list[float | None]:
+    """For some subsets of the features, the log Bayes factor if one Newton step shows no evidence."""
+    gradient, curvature = _derivatives(_with_constant(features), squares, df)
+    # The constant is eliminated. Its gradient is 0, as the squares are scaled to the df.
+    curvature = curvature[1:, 1:] - np.outer(curvature[0, 1:], curvature[0, 1:] / curvature[0, 0])
+    found: list[float | None] = []
+    for own in subsets:
+        _, gain, log_det = _newton_step(gradient[1:][own], curvature[own, own])
+        found.append(gain - log_det / 2 if 2 * gain < log_det / 2 - 1 else None)
+    return found
 
-    It maximises -(Σ df η + squares exp(-η) + β'β) / 2 over η = α + f'β, by Newton's method. If
-    `may_stop`, a first step that promises no evidence is the last.
+
+def fit_log_variance(
+    features: Array, squares: Array, df: Array, start: Array | None = None
+) -> tuple[float, Array]:
+    """The Laplace log Bayes factor against a constant variance, and β."""
+    value, _, log_det, beta = _maximise(features, squares, df, start)
+    return value + squares.sum() / 2 - (log_det - math.log(df.sum() / 2)) / 2, beta
+
+
+def gain_from(features: Array, squares: Array, df: Array, beta: Array) -> float:
+    """How much higher the log posterior is at its peak than at some β."""
+    return _maximise(features, squares, df, beta)[1]
+
+
+def _maximise(
+    features: Array, squares: Array, df: Array, start: Array | None
+) -> tuple[float, float, float, Array]:
+    """The top of -(Σ df η + squares exp(-η) + β'β) / 2 over η = α + f'β, by Newton's method.
+
+    With it come its rise from the `start`, the log determinant of the curvature there, and β.
     """
-    x = np.vstack([np.ones(len(df)), features])
-    ridge, beta = np.diag(np.r_[0.0, np.ones(len(features))]), np.zeros(len(x))
-    scaled = squares
-    start = value = -squares.sum() / 2
-    for iteration in range(50):
-        gradient = x @ (scaled - df) / 2 - ridge @ beta
-        curvature = ridge + sum((x[:, s] * scaled[s]) @ x[:, s].T for s in spans(len(df), 4096)) / 2
-        step = np.linalg.solve(curvature, gradient)
-        gain = gradient @ step / 2
-        occam = (np.linalg.slogdet(curvature)[1] - math.log(df.sum() / 2)) / 2
-        if gain < 1e-6 or (may_stop and not iteration and 2 * gain < occam - 1):
+    x, beta = _with_constant(features), np.zeros(len(features) + 1)
+
+    def height(at: Array) -> tuple[float, Array]:
+        log_variances = at @ x
+        scaled = squares * np.exp(np.minimum(-log_variances, 300))
+        return float(df @ log_variances + scaled.sum() + at[1:] @ at[1:]) / -2, scaled
+
+    if start is not None:
+        beta[1:] = start
+        beta[0] = math.log(height(beta)[1].sum() / df.sum())
+    value, scaled = height(beta)
+    first = value
+    for _ in range(50):
+        gradient, curvature = _derivatives(x, scaled, df)
+        gradient[1:] -= beta[1:]
+        step, gain, log_det = _newton_step(gradient, curvature)
+        if gain < 1e-6:
             break
         for _ in range(30):
-            log_variances = (beta + step) @ x
-            scaled = squares * np.exp(np.minimum(-log_variances, 300))
-            trial = -(df @ log_variances + scaled.sum() + (beta + step) @ ridge @ (beta + step)) / 2
+            trial, scaled = height(beta + step)
             if trial > value:
                 break
             step /= 2
         beta, value = beta + step, trial
-    return float(value + gain - start - occam), beta[1:]
+    return value + gain, value + gain - first, log_det, beta[1:]
+
+
+def _with_constant(features: Array) -> Array:
+    return np.concatenate([np.ones((1, features.shape[1])), features])
+
+
+def _derivatives(x: Array, scaled: Array, df: Array) -> tuple[Array, Array]:
+    """The log likelihood's gradient, and the log posterior's curvature."""
+    curvature = np.eye(len(x))
+    curvature[0, 0] = 0.0
+    for span in spans(len(df), 4096):
+        rooted = x[:, span] * np.sqrt(scaled[span] / 2)
+        curvature += rooted @ rooted.T
+    return x @ (scaled - df) / 2, curvature
+
+
+def _newton_step(gradient: Array, curvature: Array) -> tuple[Array, float, float]:
+    """The step, what it promises, and the curvature's log determinant."""
+    if not len(gradient):
+        return gradient, 0.0, 0.0
+    root, step, _ = lapack.dposv(curvature, gradient)
+    return step, float(gradient @ step / 2), float(2 * np.log(np.abs(root.diagonal())).sum())

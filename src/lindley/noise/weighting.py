@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
+from lindley.marginal.additive.convergence import Guide
+from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.marginal import AdditiveMarginal
+from lindley.marginal.additive.shapes import Shape
 from lindley.noise.projection import Projector
 from lindley.noise.variance_function import (
     Features,
     VarianceFunction,
     feature_blocks,
     fit_log_variance,
+    gain_from,
+    hopeless,
 )
 from lindley.priors import Prior
 from lindley.smooth.priors import SmoothPrior
@@ -29,21 +36,25 @@ _SAMPLE = 4096
 
 
 class Weighting(NamedTuple):
-    """A `design` under fitted `weights`, which are the inverse of a `function` of some features."""
+    """A `design` under fitted `weights`, which are the inverse of a `function` of some features.
+
+    The `guide` is from the fit whose residuals gave them.
+    """
 
     design: Design
     function: VarianceFunction
     features: Array
     weights: Array
+    guide: Guide
 
     @classmethod
     def of(
-        cls, design: Design, blocks: Sequence[Features], features: Array, beta: Array
+        cls, design: Design, blocks: Sequence[Features], features: Array, beta: Array, guide: Guide
     ) -> Weighting:
         function = VarianceFunction.of(blocks, beta, features)
         weights = 1 / function.given(features)
         weighted = design.reweighted(lambda _: weights)._replace(variance_function=function.at)
-        return cls(weighted, function, features, weights)
+        return cls(weighted, function, features, weights, guide)
 
     @property
     def cause(self) -> str:
@@ -58,11 +69,22 @@ class Weighting(NamedTuple):
     def applied_to(self, plain: AdditiveMarginal) -> WeightedMarginal:
         return WeightedMarginal(self, plain.base, plain.prior, plain.smooth)
 
+    def sketched(self, like: AdditiveMarginal, model: Model) -> AdditiveMarginal:
+        """A model's quick fit under these weights, against its own linear terms."""
+        straight = Model([term for term in model.terms if term.smooth is None])
+        marginal = AdditiveMarginal(
+            self.design, straight, like.prior, like.smooth, self.stretch, self.guide
+        )
+        if model.smooths:
+            marginal.sketch(model)
+        return marginal
+
     def refitted(self, marginal: AdditiveMarginal, model: Model) -> Weighting:
         """The weights that a model's residuals give."""
-        beta = fit_log_variance(self.features, *_squares(marginal, model), may_stop=False)[1]
+        beta = fit_log_variance(self.features, *_squares(marginal, model), self.function.beta)[1]
+        guide = {**self.guide, **marginal.fitted(model).guide} if model.smooths else self.guide
         assert self.design.original is not None
-        return Weighting.of(self.design.original, self.function.blocks, self.features, beta)
+        return Weighting.of(self.design.original, self.function.blocks, self.features, beta, guide)
 
 
 class WeightedMarginal(AdditiveMarginal):
@@ -75,39 +97,56 @@ class WeightedMarginal(AdditiveMarginal):
     def __init__(
         self, weighting: Weighting, base: Model, prior: Prior, smooth: SmoothPrior
     ) -> None:
-        super().__init__(weighting.design, base, prior, smooth, weighting.stretch)
+        super().__init__(weighting.design, base, prior, smooth, weighting.stretch, weighting.guide)
         self.weighting = weighting
-        self._gains: dict[Model, float] = {}
 
-    def fair_to(self, base: Model, log_bf10: float) -> float:
-        if not log_bf10 > 0:
-            return log_bf10
-        if base not in self._gains:
-            self._gains[base] = self._gain_of(base)
-        return max(log_bf10 - self._gains[base], 0.0)
+    def score(self, model: Model) -> float:
+        value = super().score(model)
+        return value if value <= 0 else max(value - self._gain_of_base, 0.0)
 
     def alternatives(self) -> dict[str, Marginal]:
         others = cast("dict[str, AdditiveMarginal]", super().alternatives())
-        return {label: self.weighting.applied_to(other) for label, other in others.items()}
+        weighting = self.weighting._replace(guide={})
+        return {label: weighting.applied_to(other) for label, other in others.items()}
 
-    def _gain_of(self, base: Model) -> float:
-        """How much a base's log marginal rises as the weights are refitted to its residuals."""
-        straight = Model([term for term in base.terms if term.smooth is None])
-        weighting, values = self.weighting, []
-        for refit in range(_REFITS + 2):
-            design, stretch = weighting.design, weighting.stretch
-            marginal = AdditiveMarginal(design, straight, self.prior, self.smooth, stretch)
-            log_prior = -weighting.function.beta @ weighting.function.beta / 2
-            values.append(_log_marginal(marginal) + marginal.rough_score(base) + log_prior)
-            if refit > _REFITS or (refit and values[-1] < values[-2] + 0.1):
-                break
-            weighting = weighting.refitted(marginal, base)
-        return float(max(values) - values[0])
+    @cached_property
+    def _gain_of_base(self) -> float:
+        """How much the base's log marginal rises as the weights are refitted to its residuals."""
+        weighting, base, values = self.weighting, self.base, []
+        with suppress(NoAnswer):
+            for refit in range(_REFITS + 2):
+                marginal = weighting.sketched(self, base)
+                curves = marginal.fitted(base).evidence.rough[0] if base.smooths else 0.0
+                log_prior = -weighting.function.beta @ weighting.function.beta / 2
+                values.append(_log_marginal(marginal) + curves + log_prior)
+                if refit > _REFITS or (refit and values[-1] < values[-2] + 0.1):
+                    break
+                weighting = weighting.refitted(marginal, base)
+        return float(max(values) - values[0]) if values else 0.0
+
+    def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
+        """With many tests, each base's weights are refitted once, and its curves stay as they are."""
+        weighting, bases = self.weighting, []
+        for shape in shapes:
+            bases.append((shape.place, shape.free))
+            if shape.place is not None:
+                bases.append((shape.place, shape.free[:, -1:]))
+        fair, df = log_bfs.copy(), np.maximum(1 - effects.leverages(), 0)
+
+        def gain(residuals: Array) -> float:
+            squares = _scaled_squares(self.design, residuals, df, slice(None))
+            return gain_from(weighting.features, *squares, weighting.function.beta)
+
+        own = gain(effects.residuals(slice(None)))
+        for test in np.flatnonzero(log_bfs > 0):
+            advantage = gain(effects.residuals_without(*bases[test])) - own
+            fair[test] = max(log_bfs[test] - max(advantage, 0.0), 0.0)
+        return fair
 
 
 def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weighting | None:
     """Weights from a model's residuals, or None if one variance fits them as well."""
-    design, effects = plain.design, plain.effects(model)
+    design, effects = plain.design, plain.fitted(model)
     if not effects.point_fit.variance or not effects.problem.fit.rss:
         return None
     n = design.root.n
@@ -115,17 +154,17 @@ def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weigh
         # Unequal variances that so many rows do not show are too slight to matter. The steps are
         # uneven, so that they follow no pattern in the table.
         some = np.arange(_SAMPLE) * n // _SAMPLE + np.arange(_SAMPLE) ** 2 % 8191 % (n // _SAMPLE)
-        sample = cast("slice", some)
-        squares = _scaled_squares(design, effects.residuals(sample), np.ones(_SAMPLE), sample)
-        if _best_features(feature_blocks(design, model, effects, sample), *squares, False) is None:
+        squares = _scaled_squares(design, effects.residuals(some), np.ones(_SAMPLE), some)
+        if _best_features(feature_blocks(design, model, effects, some), *squares, False) is None:
             return None
     blocks = feature_blocks(design, model, effects, slice(None))
     best = _best_features(blocks, *_squares(plain, model), forced)
     if best is None:
         return None
-    weighting = Weighting.of(design, *best)
-    for _ in range(_REFITS):
-        weighting = weighting.refitted(weighting.applied_to(plain), model)
+    weighting = Weighting.of(design, *best, effects.guide)
+    with suppress(NoAnswer):
+        for _ in range(_REFITS):
+            weighting = weighting.refitted(weighting.sketched(plain, model), model)
     return weighting
 
 
@@ -133,19 +172,23 @@ def _best_features(
     found: Iterable[tuple[Features, Array]], squares: Array, df: Array, forced: bool
 ) -> tuple[Sequence[Features], Array, Array] | None:
     """The blocks that fit the variance best, their features and β; or None if a constant does."""
-    blocks = [(own, own.at(values)) for own, values in found]
+    blocks, parts = zip(*((own, own.at(values)) for own, values in found))
+    features, edges = np.vstack(parts), np.cumsum([0, *map(len, parts)]).tolist()
     # Each block by itself, and all of them together, have equal odds against a constant variance.
-    subsets = [[block] for block in blocks] + ([blocks] if len(blocks) > 1 else [])
+    subsets = [(place, place + 1) for place in range(len(blocks))]
+    subsets += [(0, len(blocks))] if len(blocks) > 1 else []
+    spans = [slice(edges[first], edges[last]) for first, last in subsets]
     fits = [
-        fit_log_variance(np.vstack([features for _, features in own]), squares, df, not forced)
-        for own in subsets
+        (value, np.empty(0))
+        if value is not None and not forced
+        else fit_log_variance(features[span], squares, df)
+        for span, value in zip(spans, hopeless(features, squares, df, spans))
     ]
     log_bfs = [log_bf for log_bf, _ in fits]
     if np.logaddexp.reduce(log_bfs) <= math.log(len(fits)) and not forced:
         return None
     best = int(np.argmax(log_bfs))
-    chosen, features = zip(*subsets[best])
-    return chosen, np.vstack(features), fits[best][1]
+    return blocks[slice(*subsets[best])], features[spans[best]], fits[best][1]
 
 
 def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
@@ -153,7 +196,7 @@ def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
     design = marginal.design
     assert design.rows is not None
     if model.smooths:
-        effects = marginal.effects(model)
+        effects = marginal.fitted(model)
         residuals = effects.residuals(slice(None))
         leverages = effects.leverages()
     else:
@@ -163,7 +206,7 @@ def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
 
 
 def _scaled_squares(
-    design: Design, residuals: Array, df: Array, span: slice
+    design: Design, residuals: Array, df: Array, span: slice | Array
 ) -> tuple[Array, Array]:
     """Some rows' squared residuals under the user's own weights, with the mean of their `df`."""
     squares, own = (

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
 
-def allowed_error(log_bf10: float, tolerance: float = 0.01) -> float:
+from lindley.checks import Array
+
+Value = TypeVar("Value", float, Array)
+
+
+def allowed_error(log_bf10: Value, tolerance: float = 0.01) -> Value:
     """What a log Bayes factor may be off by: tolerance (1 + |log BF10| / 10)."""
     return tolerance * (1 + abs(log_bf10) / 10)
 

@@ -34,6 +34,19 @@ def column_count(term: SmoothTerm, length: int) -> float:
     return length if q == 1 else orthant_volume(q) * (length + 0.8 * math.sqrt(q)) ** q
 
 
+def width_of(term: SmoothTerm, prior: SmoothPrior, length: int) -> float:
+    """About how many columns `expand` gives an infinite series."""
+    width = term.n_distinct if _is_closed(term, prior, length) else column_count(term, length)
+    points = term.n_distinct if len(term.u) == 1 else len(term.u[0])
+    return min(width, points) * (1 if term.by is None else len(term.by.levels) - 1)
+
+
+def _is_closed(term: SmoothTerm, prior: SmoothPrior, length: int) -> bool:
+    """In closed form, a column per point is exact, and worth having at up to twice the width."""
+    has_form = len(term.u) == 1 and isinstance(as_basis(prior.basis), Cosine | Haar)
+    return has_form and term.n_distinct <= min(2 * length if length > 64 else length, MOST_COLUMNS)
+
+
 def expand(
     term: SmoothTerm, prior: SmoothPrior, length: int, collapsible: bool, infinite: bool
 ) -> Expansion | None:
@@ -48,10 +61,8 @@ def _expand_curve(
     term: SmoothTerm, prior: SmoothPrior, length: int, collapsible: bool, infinite: bool
 ) -> Truncated | Collapsed | None:
     count = column_count(term, length)
-    # In closed form, a column per point is exact, and worth having at a few times the width.
-    closed = infinite and len(term.u) == 1 and isinstance(as_basis(prior.basis), Cosine | Haar)
-    if closed and term.n_distinct <= min(2 * length if length > 64 else length, MOST_COLUMNS):
-        return Collapsed(Truncated(term, prior, 1), infinite, closed)
+    if infinite and _is_closed(term, prior, length):
+        return Collapsed(Truncated(term, prior, 1), infinite, True)
     if collapsible and count > term.n_distinct:
         points = len(term.distinct[0][0])
         if count > points:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,69 +20,101 @@ from lindley.marginal.additive.sieve import Sieve
 from lindley.marginal.additive.waves import missed_waves
 from lindley.smooth.expansions import MOST_COLUMNS, MOST_VALUES
 from lindley.smooth.priors import SievePrior, SmoothPrior
+from lindley.smooth.terms import SmoothTerm
 
 # How a prior on smooths is integrated. Each says which lengths of series to try, how to `expand` a
-# term, what a model's `variances` are, which terms are `unsettled`, and what the log integral would
+# term, what a model's `variances` are, by how much each falls short, and what the log integral would
 # `gain` if faster waves added so much at each value of g.
 Method = Series | Sieve
 # From a method, the columns and a first guess at each log g, to some tests.
 Weigh = Callable[[Method, Expanded, Array], Evidence]
+# For each term, a length of series and a log g that suited a model like this one.
+Guide = Mapping[SmoothTerm, tuple[int, float]]
 
 
-class TooRough(NoAnswer):
-    """The longest series that was tried gave some `effects`, and left some tests `unsettled`."""
+class Limits(NamedTuple):
+    """The most smooth columns, and the most for which a very close fit is factorised afresh."""
 
-    def __init__(self, length: int, effects: Effects, unsettled: Array) -> None:
-        super().__init__(
-            f"the series has not converged at {length:,} terms, the most that these data allow: "
-            "the curve is very rough, or has almost no noise. Give SeriesPrior(n_basis=...) to "
-            "stop the series, or model jumps and cycles with terms of their own",
+    columns: int = MOST_COLUMNS
+    exact_columns: int = MOST_COLUMNS
+
+
+WIDEST = Limits()
+
+
+class Solution(NamedTuple):
+    """The `effects` at the last lengths, and whether the series had settled there."""
+
+    effects: Effects
+    is_settled: bool
+
+    @property
+    def is_answered(self) -> Array:
+        """For each test, whether it settled, or its error at least leaves the verdict clear."""
+        evidence = self.effects.evidence
+        is_clear = evidence.truncation_errors < np.maximum(np.abs(evidence.rough) / 4, 0.5)
+        return is_clear | self.is_settled
+
+    def answered(self) -> Effects:
+        if self.is_answered.all():
+            return self.effects
+        raise NoAnswer(
+            f"the series has not converged at {max(self.effects.model.lengths):,} terms, the most "
+            "that these data allow: the curve is very rough, or has almost no noise. Give "
+            "SeriesPrior(n_basis=...) to stop the series, or model jumps and cycles with terms of "
+            "their own",
             "too rough",
         )
-        self.effects, self.unsettled = effects, unsettled
-
-    def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        return NoAnswer, (str(self), self.status)
 
 
 def method_for(problem: Problem, smooth: SmoothPrior) -> Method:
     return Sieve(problem, smooth) if isinstance(smooth, SievePrior) else Series(problem, smooth)
 
 
-def solve(method: Method, weigh: Weigh = Evidence.of_problem) -> Effects:
-    """The evidence and posterior for a problem, to the accuracy that its prior is owed."""
-    count = len(method.problem.terms)
+def sketch(
+    method: Method, guide: Guide, weigh: Weigh = Evidence.of_problem, limits: Limits = WIDEST
+) -> Effects:
+    """The evidence and posterior at the first lengths, which are the guide's where it has any."""
     # At this variance most curves are fitted, so that none is mistaken for another's noise.
-    start = np.full(count, 2 * np.log(2 * method.smooth.scale))
-    if method.fixed_length is not None:
-        evidence = _weigh_at(method, weigh, [method.fixed_length] * count, start)
-        if evidence is None:
-            raise ValueError(
-                f"n_basis is {method.fixed_length:,}, which needs more than the limit of "
-                f"{MOST_COLUMNS:,} columns; lower it, or use None for the infinite series"
-            )
+    terms, fitting = method.problem.terms, 2 * math.log(2 * method.smooth.scale)
+    usual = [method.fixed_length or length for length in method.first_lengths()]
+    lengths, start = zip(*(guide.get(t, (length, fitting)) for t, length in zip(terms, usual)))
+    evidence = _weigh_at(method, weigh, lengths, np.array(start), limits)
+    if evidence is not None:
         return Effects(evidence)
-    lengths, effects, unsettled = method.first_lengths(), None, np.ones((1, count), bool)
-    while (evidence := _weigh_at(method, weigh, lengths, start)) is not None:
-        effects, start = Effects(evidence), evidence.variances.centre
-        if evidence.is_infinite:
-            return effects
-        unsettled = method.unsettled(evidence)
-        if not unsettled.any():
-            unsettled |= missed_waves(method, effects)
-        if not unsettled.any():
-            return effects
-        lengths = method.lengthened(lengths, np.flatnonzero(unsettled.any(axis=0)).tolist())
-    if effects is None:
+    if method.fixed_length is None:
         raise ValueError(
-            f"the {count:,} smooths need more than the limit of {MOST_COLUMNS:,} columns; use "
-            "fewer, or shorten them with SeriesPrior(n_basis=...)"
+            f"these smooths need more than the limit of {MOST_COLUMNS:,} columns; use fewer, or "
+            "shorten them with SeriesPrior(n_basis=...)"
         )
-    raise TooRough(max(effects.model.lengths), effects, np.asarray(unsettled.any(axis=1)))
+    raise ValueError(
+        f"n_basis is {method.fixed_length:,}, which needs more than the limit of "
+        f"{MOST_COLUMNS:,} columns; lower it, or use None for the infinite series"
+    )
+
+
+def solve(
+    method: Method, guide: Guide, weigh: Weigh = Evidence.of_problem, limits: Limits = WIDEST
+) -> Solution:
+    """The evidence and posterior for a problem, to the accuracy that its prior is owed."""
+    effects = sketch(method, guide, weigh, limits)
+    while method.fixed_length is None and not effects.evidence.is_infinite:
+        evidence, lengths = effects.evidence, effects.model.lengths
+        shortfalls = method.shortfalls(evidence)
+        if not shortfalls.any():
+            shortfalls = missed_waves(method, effects)
+        if not shortfalls.any():
+            break
+        longer = method.lengthened(lengths, shortfalls, limits.columns)
+        found = longer and _weigh_at(method, weigh, longer, evidence.variances.centre, limits)
+        if not found:
+            return Solution(effects, False)
+        effects = Effects(found)
+    return Solution(effects, True)
 
 
 def _weigh_at(
-    method: Method, weigh: Weigh, lengths: Sequence[int], start: Array
+    method: Method, weigh: Weigh, lengths: Sequence[int], start: Array, limits: Limits
 ) -> Evidence | None:
     """The evidence with series of these lengths, or None if that is past the limits."""
     problem, absorbed = method.problem, method.problem.design.root.absorbed
@@ -106,11 +140,19 @@ def _weigh_at(
         problem, method.smooth, lengths, truncations, expansions, projection, problem.fit.n
     )
     evidence = if_accurate(model)
-    if evidence is None and problem.can_be_exact(expansions):
+    # Without the exact factor, it is worth a look for repeated rows only where they could be why.
+    may_be_exact, n = width <= limits.exact_columns, model.n
+    if (
+        evidence is None
+        and problem.can_be_exact(expansions)
+        and (may_be_exact or _is_saturated(model))
+    ):
         exact = replace(model, projection=problem.project(expansions, exact=True))
-        evidence = if_accurate(exact)
+        evidence = if_accurate(exact) if may_be_exact else None
         if evidence is None and (n := _distinct_rows(exact)) < model.n:
-            evidence = if_accurate(replace(model, n=n)) or if_accurate(replace(exact, n=n))
+            evidence = if_accurate(replace(model, n=n))
+        if evidence is None and n < model.n and may_be_exact:
+            evidence = if_accurate(replace(exact, n=n))
     if evidence is not None:
         return evidence
     raise LostInRounding(
@@ -118,6 +160,11 @@ def _weigh_at(
         "rounding. The evidence for a noiseless curve has no useful limit; check that the outcome "
         "is measured, and not computed from the predictors"
     )
+
+
+def _is_saturated(model: Expanded) -> bool:
+    """Whether some term has about as many columns as its input has values."""
+    return any(2 * part.width >= part.term.n_distinct for part in model.expansions)
 
 
 def _distinct_rows(model: Expanded) -> int:

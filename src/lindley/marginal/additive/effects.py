@@ -16,6 +16,7 @@ from lindley.marginal.additive.ridge import Ridge, remaining_roots
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
+from lindley.smooth.terms import SmoothTerm
 
 _MOST_WORK = 3e8
 
@@ -112,17 +113,41 @@ class Effects:
 
     @cached_property
     def _residuals(self) -> Array:
-        breadth = max(part.breadth for part in self.model.expansions)
-        return np.concatenate([self._residuals_at(s) for s in self.problem.chunks(4 * breadth)])
+        return self._residuals_of(self.point_fit.linear, self.point_fit.smooth)
 
-    def _residuals_at(self, span: slice) -> Array:
-        fit, hidden = self.point_fit, self.projection.hidden
-        left = self.problem.combined(span, fit.linear[:, None])[0]
-        for part, coefficients in zip(self.model.expansions, fit.smooth):
-            left -= part.total(span, coefficients)
+    def _residuals_of(self, linear: Array, smooth: list[Array]) -> Array:
+        problem, hidden, expansions = self.problem, self.projection.hidden, self.model.expansions
+        left = np.empty(problem.fit.n)
+        for span in problem.chunks(4 * max(part.breadth for part in expansions)):
+            left[span] = problem.combined(span, linear[:, None])[0]
+            for part, coefficients in zip(expansions, smooth):
+                left[span] -= part.total(span, coefficients)
         if hidden is not None:
-            left += hidden[self.problem.groups(span)] @ np.concatenate(fit.smooth)
+            left += (hidden @ np.concatenate(smooth))[problem.groups(slice(None))]
         return left
+
+    def residuals_without(self, place: int | None, free: Array) -> Array:
+        """The residuals at the same variances, without one term and some linear directions.
+
+        `free` has those directions and y's residual, as in `Expanded.ridge_beyond`.
+        """
+        model, projection, centre = self.model, self.projection, self.evidence.variances.centre
+        others, outcome = np.flatnonzero(model.places != place), projection.linear[:, -1] @ free
+        node = centre if place is None else np.delete(centre, place)
+        root, width = model.ridge_beyond(free).take(others).root(node), len(others)
+        smooth = np.zeros(len(model.places))
+        smooth[others] = _solve(root[:width, :width], root[:width, width:] @ outcome)
+        # The kept columns take their part of the smooths back.
+        along = projection.along @ smooth
+        linear = self.problem.orthonormaliser @ (free @ (outcome - along @ free) + along)
+        return self._residuals_of(linear, np.split(smooth, self.edges[1:-1]))
+
+    @property
+    def guide(self) -> dict[SmoothTerm, tuple[int, float]]:
+        """Each term's length of series and most probable log g."""
+        return dict(
+            zip(self.problem.terms, zip(self.model.lengths, self.evidence.variances.centre))
+        )
 
     def leverages(self) -> Array:
         """Each row's leverage in the point fit, or 0 where rows are so many that all are small."""

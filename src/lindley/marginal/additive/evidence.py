@@ -98,7 +98,7 @@ class Evidence:
         assert full.variances is not None
         self.method, self.full, self.tests = method, full, tests
         self.model, self.variances = full.model, full.variances
-        self.truncation_errors: Array | float = 0.0
+        self.truncation_errors = np.zeros(len(tests))
 
     @classmethod
     def of_problem(cls, method: Method, model: Expanded, start: Array) -> Evidence:
@@ -140,11 +140,14 @@ class Evidence:
             [[j in a.places and j not in b.places for j in every] for a, b in self.tests]
         )
 
+    @property
+    def accuracy(self) -> float:
+        return 0.05 if len(self.model.expansions) > MOST_ON_LATTICE else 0.01
+
     @cached_property
     def tolerances(self) -> Array:
         """What each log Bayes factor may be off by, unless the series' length is given."""
-        is_many = len(self.model.expansions) > MOST_ON_LATTICE
-        return np.array([allowed_error(value, 0.05 if is_many else 0.01) for value in self.rough])
+        return allowed_error(self.rough, self.accuracy)
 
     def changes(self, shorter: Sequence[int]) -> Array:
         """For each term, what the test gains over that term's `shorter` number of columns."""

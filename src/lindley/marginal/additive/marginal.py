@@ -12,7 +12,7 @@ import numpy as np
 from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
-from lindley.marginal.additive.convergence import Method, TooRough, method_for, solve
+from lindley.marginal.additive.convergence import Guide, Limits, Method, method_for, sketch, solve
 from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.evidence import Evidence
 from lindley.marginal.additive.problem import Problem
@@ -40,25 +40,30 @@ class AdditiveMarginal:
     """A `Marginal` in which each smooth has a variance of its own.
 
     Their prior's scale is multiplied by `stretch`, which allows for weights that were fitted.
+    The series start from the lengths in the `guide`.
     """
 
     def __init__(
-        self, design: Design, base: Model, prior: Prior, smooth: SmoothPrior, stretch: float = 1.0
+        self,
+        design: Design,
+        base: Model,
+        prior: Prior,
+        smooth: SmoothPrior,
+        stretch: float = 1.0,
+        guide: Guide | None = None,
     ) -> None:
         self.design, self.base = design.with_own_rows(), base
-        self.prior, self.smooth, self.stretch = prior, smooth, stretch
+        self.prior, self.smooth, self.stretch, self.guide = prior, smooth, stretch, guide or {}
         self._problems: dict[Model, Problem] = {}
         self._effects: dict[Model, Effects | NoAnswer] = {}
-        # The effects that `shapes` found, whose series are long enough for every term's own test.
-        self._drawn: dict[Model, Effects] = {}
+        # Those that `shapes` found, or that were only sketched.
+        self._fitted: dict[Model, Effects] = {}
 
     def against(self, base: Model) -> AdditiveMarginal:
         """The same priors and rows, with another base."""
-        return AdditiveMarginal(self.design, base, self.prior, self.smooth, self.stretch)
-
-    def fair_to(self, base: Model, log_bf10: float) -> float:
-        """A log Bayes factor against a base, less any advantage that fitted weights gave it."""
-        return log_bf10
+        return AdditiveMarginal(
+            self.design, base, self.prior, self.smooth, self.stretch, self.guide
+        )
 
     def method(self, model: Model) -> Method:
         if model not in self._problems:
@@ -69,14 +74,23 @@ class AdditiveMarginal:
         return method_for(self._problems[model], smooth)
 
     def effects(self, model: Model) -> Effects:
+        """Those of a model's test against the base."""
         if model not in self._effects:
             try:
-                self._effects[model] = solve(self.method(model))
+                self._effects[model] = solve(self.method(model), self.guide).answered()
             except NoAnswer as error:
                 self._effects[model] = error
         if isinstance(found := self._effects[model], NoAnswer):
             raise found
         return found
+
+    def fitted(self, model: Model) -> Effects:
+        """Any effects of a model that are good enough for its residuals and its curves."""
+        return self._fitted.get(model) or self.effects(model)
+
+    def sketch(self, model: Model) -> None:
+        """Let the guide's lengths serve for the `fitted` effects, untested."""
+        self._fitted[model] = sketch(self.method(model), self.guide, limits=Limits(exact_columns=0))
 
     def shapes(self, model: Model, lines: Sequence[tuple[SmoothTerm | None, NestedFit]]) -> Answers:
         """For each of a model's terms, the tests of its line and of its smooth, if it has one.
@@ -84,22 +98,19 @@ class AdditiveMarginal:
         The base must have all of the model's linear columns, and no smooth.
         """
         method = self.method(model)
-        problem = method.problem
-        places: dict[SmoothTerm | None, int] = {
-            term: place for place, term in enumerate(problem.terms)
-        }
-        shapes = [Shape.of(problem, places.get(term), fit) for term, fit in lines]
-        try:
-            effects, unsettled = solve(method, partial(weigh_shapes, shapes)), np.array(False)
-        except TooRough as error:
-            effects, unsettled = error.effects, error.unsettled
-        self._drawn[model], evidence = effects, effects.evidence
-        absorbed = [effects.model.is_absorbed([place]) for place in places.values()]
-        status = np.where(
-            unsettled, "too rough", np.where(evidence.tested @ absorbed, "absorbed", "ok")
-        )
-        values, errors = np.where(status == "ok", evidence.answers, np.nan)
-        return Answers(values, errors, status)
+        places: dict[SmoothTerm | None, int] = {t: j for j, t in enumerate(method.problem.terms)}
+        shapes = [Shape.of(method.problem, places.get(term), fit) for term, fit in lines]
+        solution = solve(method, self.guide, partial(weigh_shapes, shapes), _limits(len(places)))
+        effects = self._fitted[model] = solution.effects
+        is_absorbed = [effects.model.is_absorbed([place]) for place in places.values()]
+        status = np.where(effects.evidence.tested @ is_absorbed, "absorbed", "ok").astype(object)
+        status[~solution.is_answered] = "too rough"
+        values, errors = np.where(status == "ok", effects.evidence.answers, np.nan)
+        return Answers(self._fair_shapes(effects, shapes, values), errors, status)
+
+    def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
+        """The tests' values, less any advantage that fitted weights gave them."""
+        return log_bfs
 
     def least_squares(self, model: Model) -> NestedFit:
         return self.method(model).problem.fit
@@ -115,20 +126,14 @@ class AdditiveMarginal:
 
     def score(self, model: Model) -> float:
         found = self._evidence(model)
-        value = float(found.answers[0][0]) if isinstance(found, Evidence) else found
-        return self.fair_to(self.base, value)
-
-    def rough_score(self, model: Model) -> float:
-        """The score as if the variances were independent, which is far quicker for many."""
-        found = self._evidence(model)
-        return float(found.rough[0]) if isinstance(found, Evidence) else found
+        return float(found.answers[0][0]) if isinstance(found, Evidence) else found
 
     def error(self, model: Model) -> float:
         found = self._evidence(model)
         return float(found.answers[1][0]) if isinstance(found, Evidence) else 0.0
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
-        return (self._drawn.get(model) or self.effects(model)).posterior(targets)
+        return self.fitted(model).posterior(targets)
 
     def alternatives(self) -> dict[str, Marginal]:
         self.design.require_unchanged()
@@ -145,3 +150,10 @@ class AdditiveMarginal:
     def series_length(self, model: Model) -> tuple[int, Array | None]:
         evidence = self.effects(model).evidence
         return max(evidence.model.lengths), self.method(model).length_posterior(evidence)
+
+
+def _limits(count: int) -> Limits:
+    """Those for the shapes of this many smooths, which keep a rough table to a second or so."""
+    if count == 1:
+        return Limits()
+    return Limits(1100, 256) if count == 2 else Limits(max(640, 48 * count), 0)

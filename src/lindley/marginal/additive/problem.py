@@ -107,7 +107,7 @@ class Problem:
         return self._shifted[1][1]
 
     @cached_property
-    def _orthonormaliser(self) -> Array:
+    def orthonormaliser(self) -> Array:
         """What turns the linear columns and y into orthonormal ones. An exact fit's last is 0."""
         triangle = self.triangle.copy()
         triangle[-1, -1] = triangle[-1, -1] or 1.0
@@ -127,7 +127,7 @@ class Problem:
 
     def orthonormal(self, span: slice) -> Array:
         """The linear columns and y on some rows, made orthonormal under the weights."""
-        return self.combined(span, self._orthonormaliser)
+        return self.combined(span, self.orthonormaliser)
 
     def groups(self, span: slice) -> Array:
         """The absorbed factor's level on some rows."""

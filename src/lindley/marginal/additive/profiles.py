@@ -16,15 +16,15 @@ from lindley.marginal.additive.ridge import Ridge, Whitened
 from lindley.marginal.variances import Integral, log_sum_exp
 from lindley.marginal.variances.lattice import on_lattice
 from lindley.marginal.variances.peak import Peak
-from lindley.marginal.variances.sobol import Proposal, sampled
+from lindley.marginal.variances.sobol import MOST_POINTS, Proposal, sampled
 from lindley.smooth.priors import SeriesPrior, SmoothPrior, log_density_of_log_g
 
 # The search for the peak ends when moving every variance to its own best would gain less than this.
 _GAIN = 0.5
 # Proposals are profiles raised to this power, which makes them a little wider.
 _TEMPERING = 0.9
-# Past this many draws from the profiles, the variances are too dependent for their product.
-_MOST_FROM_PROFILES = 1024
+# The draws stop after this many operations, which take a second or two.
+_MOST_WORK = 4e10
 
 
 class Grid(NamedTuple):
@@ -93,8 +93,8 @@ class Profiles:
 
     def _climb(self, node: Array) -> tuple[Array, list[Profile]]:
         """Move every variance to the top of its profile at once, or as many as gain together."""
-        profiles, value = self._sweep(node), None
-        for _ in range(30):
+        profiles, value, last_gain = self._sweep(node), None, math.inf
+        for _ in range(12):
             tops = np.array([grid.t[p.logs.argmax()] for grid, p in zip(self.grids, profiles)])
             if len(node) == 1:
                 return tops, profiles
@@ -116,7 +116,13 @@ class Profiles:
                 if len(movers) == 1 or reached > value + 0.8 * gains.max():
                     break
                 movers = movers[: len(movers) // 2]
-            node, value, profiles = trial, reached, self._sweep(trial)
+            # Variances that depend on one another creep the same way, so go on while that gains.
+            while gains.sum() > last_gain / 4:
+                further = self.within(2 * trial - node)
+                if not (beyond := self.log_f(further[None])[0, 0]) > reached:
+                    break
+                trial, reached = further, beyond
+            node, value, profiles, last_gain = trial, reached, self._sweep(trial), gains.sum()
         return node, profiles
 
     def within(self, nodes: Array) -> Array:
@@ -188,17 +194,9 @@ class Profiles:
 
     def integral(self, tolerance: float) -> Integral:
         if len(self.centre) > variances.MOST_ON_LATTICE:
-            found = sampled(self.log_f, self.proposal(), tolerance, 64, _MOST_FROM_PROFILES)
-            if found.error <= tolerance:
-                return found
-            return self._by_any_route(tolerance)
-        return self._with_one_exact(tolerance)
-
-    def _by_any_route(self, tolerance: float) -> Integral:
-        back = np.argsort(self.order)
-        start = self.centre[None, self.order]
-        found = variances.integrate(lambda nodes: self.log_f(nodes[:, back]), start, tolerance)
-        return found._replace(nodes=found.nodes[:, back])
+            most = int(np.clip(_MOST_WORK / self.ridge.work, 64, MOST_POINTS // 4))
+            return sampled(self.log_f, self.proposal(), tolerance, 64, most)
+        return self._with_one_exact(min(tolerance, 0.02))
 
     def _with_one_exact(self, tolerance: float) -> Integral:
         """The narrowest term is summed over its grid at each node of the others' lattice."""

@@ -56,6 +56,11 @@ class Ridge:
         self.last = np.arange(len(axes), len(axes) + len(along))
         self._reordered: dict[int, Array] = {}
 
+    @property
+    def work(self) -> float:
+        """The operations in one `root`, with an allowance for calling it."""
+        return (len(self.axes) + len(self.last)) ** 3 / 3 + 6e5
+
     def highest(self, axis: int) -> float:
         """The log g beyond which the prior is lost beside the data."""
         return math.log(1e12 / self.sizes[axis])

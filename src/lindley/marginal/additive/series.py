@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from lindley.marginal.additive.profiles import Profiles
 from lindley.marginal.additive.ridge import Ridge
 from lindley.marginal.variances import log_sum_exp
 from lindley.smooth.convergence import gain_per_error
-from lindley.smooth.expansions import Expansion, expand, orthant_volume
+from lindley.smooth.expansions import Expansion, expand, orthant_volume, width_of
 from lindley.smooth.priors import SeriesPrior
 from lindley.smooth.terms import SmoothTerm
 
@@ -46,11 +46,21 @@ class Series:
                 lengths[place] = max(lengths[place] // (2 if len(term.by.levels) < 10 else 4), 4)
         return lengths
 
-    def lengthened(self, lengths: Sequence[int], places: Collection[int]) -> list[int]:
-        longer = list(lengths)
-        for place in places:
-            growth = _growth(self.problem.terms[place], self.smooth)
-            longer[place] = math.ceil(lengths[place] * growth ** self._steps[place])
+    def lengthened(self, lengths: Sequence[int], shortfalls: Array, most: int) -> list[int] | None:
+        """Longer series, the neediest first, within `most` columns; or None if there is no room."""
+        terms, longer = self.problem.terms, list(lengths)
+        for place in np.argsort(-shortfalls, kind="stable")[: np.count_nonzero(shortfalls)]:
+            for steps in range(self._steps[place], 0, -1):
+                trial = longer.copy()
+                trial[place] = math.ceil(
+                    lengths[place] * _growth(terms[place], self.smooth) ** steps
+                )
+                if sum(width_of(term, self.smooth, own) for term, own in zip(terms, trial)) <= most:
+                    longer = trial
+                    break
+            # If the neediest has no room, the others' gains would not settle anything.
+            if longer == list(lengths):
+                return None
         return longer
 
     def truncations(self, lengths: Sequence[int]) -> Array:
@@ -71,8 +81,8 @@ class Series:
     def gain(self, log_share: Array, length: int, first_waves: Array, gains: Array) -> float:
         return float(log_sum_exp(log_share + gains, axis=0).max())
 
-    def unsettled(self, evidence: Evidence) -> Array:
-        """For each test and term, whether the series could change the test by going on."""
+    def shortfalls(self, evidence: Evidence) -> Array:
+        """For each term that should go on, its largest error in a test over what that allows."""
         terms, allowed = self.problem.terms, evidence.tolerances
         if (
             evidence.tested.all()
@@ -92,7 +102,10 @@ class Series:
             errors[:, place] = self._errors(evidence, place, errors[:, place], allowed)
         evidence.truncation_errors = np.linalg.norm(errors, axis=1)
         is_over = evidence.truncation_errors > allowed
-        return is_over[:, None] & (errors > np.minimum(errors.max(axis=1) / 2, allowed)[:, None])
+        at_fault = is_over[:, None] & (
+            errors > np.minimum(errors.max(axis=1) / 2, allowed)[:, None]
+        )
+        return (at_fault * errors / allowed[:, None]).max(axis=0)
 
     def _errors(self, evidence: Evidence, place: int, changes: Array, allowed: Array) -> Array:
         """What a term's further columns could add to each test.

@@ -25,8 +25,9 @@ from lindley.marginal.additive.likelihood import Likelihoods, LogLikelihood
 from lindley.marginal.additive.profiles import Grid, Profiles
 from lindley.marginal.additive.ridge import Ridge, Whitened, given_the_rest, inverted
 from lindley.marginal.additive.series import Series
-from lindley.marginal.variances import MOST_ON_LATTICE, log_sum_exp
+from lindley.marginal.variances import log_sum_exp
 from lindley.marginal.variances.sobol import COPIES, Tally
+from lindley.smooth.convergence import allowed_error
 
 if TYPE_CHECKING:
     from lindley.marginal.additive.convergence import Method
@@ -37,7 +38,9 @@ STRAIGHT, PRESENT, ABSENT = range(3)
 # A model that is less probable than this, in logs, may have its peak anywhere.
 _FAR = 12.0
 # Draws serve a model while the SD of its log ratio is below this, and only up to some number.
-_WIDEST_SPREAD, _MOST_BORROWED, _MOST_DRAWS = 1.0, 256, 2048
+_WIDEST_SPREAD, _MOST_BORROWED, _MOST_DRAWS = 1.0, 128, 2048
+# The operations that further draws may take, and the shared draws that each test adds to that.
+_WORK, _WORK_FOR_A_TEST = 8e9, 2
 
 
 class Draws:
@@ -53,7 +56,7 @@ class Draws:
         logs: Callable[[Array], Array],
         whole: Callable[[Array], Array],
     ) -> None:
-        self.anchor, self.own, self._logs = anchor, own, logs
+        self.anchor, self.own, self._logs, self.work = anchor, own, logs, anchor.ridge.work
         self.at_peak = whole(anchor.centre[None])[0]
         self.correction = self.at_peak - logs(anchor.centre[None])[0]
 
@@ -62,7 +65,7 @@ class Draws:
         self._restart(2 * COPIES)
 
     def _restart(self, fewest: int) -> None:
-        self._rounds, self.tally = self._proposal.rounds(fewest), Tally()
+        self._rounds, self._tally = self._proposal.rounds(fewest), Tally()
         self._nodes: list[Array] = []
         self._weights: list[Array] = []
         self._draw()
@@ -72,21 +75,23 @@ class Draws:
         others = self.anchor.log_prior(nodes) - log_density
         self._weights.append(self._logs(self.anchor.within(nodes)) + others[:, None])
         self._nodes.append(nodes)
-        self.tally.add(self._weights[-1])
+        self._tally.add(self._weights[-1])
+        logs = np.concatenate(self._weights)
+        # For each model: its log marginal, each copy's estimate over that, and its log ratio's SD.
+        self.log_marginals = self._tally.log_totals() + self.correction
+        self.by_copy, self.count = self._tally.relative(), len(logs)
+        self.spreads = np.std(logs - logs[:, [self.own]], axis=0)
 
     def double(self) -> None:
         """Twice as many draws, from a better proposal if few of those so far have weight."""
         logs = np.concatenate(self._weights)[:, self.own]
-        weights, count = np.exp(logs - log_sum_exp(logs)), self.tally.count
-        if count >= 64 and 0.25 * count * (weights @ weights) > 1:
+        weights = np.exp(logs - log_sum_exp(logs))
+        is_poor = 0.25 * self.count * (weights @ weights) > 1
+        if is_poor and self.count >= 32 << 2 * self._proposal.refits:
             self._proposal = self._proposal.refitted(np.concatenate(self._nodes), weights)
-            self._restart(2 * count)
+            self._restart(self.count)
         else:
             self._draw()
-
-    def spread(self, column: int) -> float:
-        logs = np.concatenate(self._weights)
-        return float(np.std(logs[:, column] - logs[:, self.own]))
 
 
 class Source(NamedTuple):
@@ -96,24 +101,27 @@ class Source(NamedTuple):
     column: int
 
     def log_marginal(self) -> float:
-        return float(
-            self.draws.tally.log_totals()[self.column] + self.draws.correction[self.column]
-        )
+        return float(self.draws.log_marginals[self.column])
 
+    @property
     def by_copy(self) -> Array:
-        return self.draws.tally.relative()[:, self.column]
+        return self.draws.by_copy[:, self.column]
 
     @property
     def is_borrowed(self) -> bool:
         return self.column != self.draws.own
 
 
+# By a shape's place and one of its three models, or None for the full model.
+Sources = dict[tuple[int, int] | None, Source]
+
+
 class SharedEvidence(Evidence):
-    """The tests of `weigh_shapes`. A model is a shape's place and one of its three, or None."""
+    """The tests of `weigh_shapes`."""
 
     @staticmethod
     def serves(method: Method, model: Expanded) -> bool:
-        is_many = len(model.expansions) > MOST_ON_LATTICE
+        is_many = len(model.expansions) > 2
         return is_many and isinstance(method, Series) and not model.projection.is_exact
 
     def __init__(
@@ -133,6 +141,7 @@ class SharedEvidence(Evidence):
             self._pairs.append(((place, PRESENT), (place, ABSENT)))
             if shape.place is not None:
                 self._pairs.append((None, (place, STRAIGHT)))
+        self.truncation_errors = np.zeros(len(self._pairs))
         # The shapes that still have a model among the shared draws.
         self._sharing = set(range(len(shapes)))
         lines = np.hstack([shape.free[:, :-1] for shape in shapes])
@@ -142,6 +151,7 @@ class SharedEvidence(Evidence):
         ridge.along = np.eye(len(ridge.last))[-1]
         logs = (partial(self._around_full, own) for own in (ridge.take(self._short), ridge))
         self._shared = Draws(anchor, 0, *logs)
+        self._shared.work = 3 * anchor.ridge.work + 1e6 * len(shapes)
 
     def _profiles(self, ridge: Ridge, log_likelihood: LogLikelihood, start: Array) -> Profiles:
         return Profiles(ridge, log_likelihood, self.model.smooth, False, start)
@@ -243,62 +253,56 @@ class SharedEvidence(Evidence):
     def _integrated(self) -> tuple[Array, Array]:
         models = dict.fromkeys(model for pair in self._pairs for model in pair)
         sources = {model: Source(self._shared, _column(model)) for model in models}
-
-        def set_apart(model: tuple[int, int]) -> None:
-            place, own = model
-            draws = self._own_draws(place, own)
-            for other in range(own, 3):
-                if (place, other) in sources and sources[place, other].is_borrowed:
-                    sources[place, other] = Source(draws, other)
-            if all(
-                own.draws is not self._shared for m, own in sources.items() if m and m[0] == place
-            ):
-                self._sharing.discard(place)
-
         for place in np.flatnonzero(self._is_far).tolist():
-            set_apart((place, STRAIGHT))
+            self._set_apart(sources, place, STRAIGHT)
         self._shared.begin()
+        budget = _WORK + _WORK_FOR_A_TEST * len(self._pairs) * self._shared.work
         while True:
-            values = np.array(
-                [sources[a].log_marginal() - sources[b].log_marginal() for a, b in self._pairs]
+            pairs = [(sources[larger], sources[smaller]) for larger, smaller in self._pairs]
+            values = np.array([a.log_marginal() - b.log_marginal() for a, b in pairs])
+            errors = np.array([_error(*pair) for pair in pairs])
+            excess = errors / (0.8 * allowed_error(values, self.accuracy))
+            if strays := self._strays(sources, values, excess > 1):
+                for place, own in strays.items():
+                    self._set_apart(sources, place, own)
+                continue
+            # The rougher side of each test that is too rough, from the worst down.
+            wanting = dict.fromkeys(
+                max(pairs[test], key=lambda own: own.by_copy.std()).draws
+                for test in np.argsort(-excess)[: np.count_nonzero(excess > 1)]
             )
-            errors = np.array([_error(sources[a], sources[b]) for a, b in self._pairs])
-            strays = []
-            wanting: dict[Draws, None] = {}
-            for pair, value, error in zip(self._pairs, values, errors):
-                is_rough = error > 0.04 * (1 + abs(value) / 10)
-                for model in pair:
-                    source = sources[model]
-                    count = source.draws.tally.count
-                    if (
-                        model is not None
-                        and source.is_borrowed
-                        and (
-                            (model == pair[1] and value > _FAR)
-                            or source.draws.spread(source.column) > _WIDEST_SPREAD
-                            or (
-                                is_rough
-                                and count >= _MOST_BORROWED
-                                and source.draws.spread(source.column) > 0.5
-                            )
-                        )
-                    ):
-                        strays.append(model)
-                if is_rough:
-                    rougher = max(
-                        (sources[model] for model in pair), key=lambda own: own.by_copy().std()
-                    )
-                    if rougher.draws.tally.count < _MOST_DRAWS:
-                        wanting[rougher.draws] = None
-            if strays:
-                for place in {place for place, _ in strays}:
-                    set_apart(min(model for model in strays if model[0] == place))
-            elif wanting:
-                for draws in wanting:
+            before = budget
+            for draws in wanting:
+                if (cost := draws.work * draws.count) < budget and draws.count < _MOST_DRAWS:
+                    budget -= cost
                     draws.double()
-            else:
-                self._sources = sources
+            if budget == before:
                 return values, errors
+
+    def _strays(self, sources: Sources, values: Array, is_rough: Array) -> dict[int, int]:
+        """For some shapes, the first of their models that the draws around another cannot serve."""
+        strays: dict[int, int] = {}
+        for pair, value, rough in zip(self._pairs, values, is_rough):
+            for model in pair:
+                if model is None or not (source := sources[model]).is_borrowed:
+                    continue
+                is_slow = rough and source.draws.count >= _MOST_BORROWED
+                widest = _WIDEST_SPREAD / 2 if is_slow else _WIDEST_SPREAD
+                if source.draws.spreads[source.column] > widest or (
+                    model == pair[1] and value > _FAR
+                ):
+                    strays[model[0]] = min(model[1], strays.get(model[0], ABSENT))
+        return strays
+
+    def _set_apart(self, sources: Sources, place: int, own: int) -> None:
+        """Give one of a shape's models its own draws, which also serve the smaller ones."""
+        draws = self._own_draws(place, own)
+        models = [model for model in sources if model is not None and model[0] == place]
+        for model in models:
+            if model[1] >= own and sources[model].is_borrowed:
+                sources[model] = Source(draws, model[1])
+        if all(sources[model].draws is not self._shared for model in models):
+            self._sharing.discard(place)
 
 
 def _column(model: tuple[int, int] | None) -> int:
@@ -307,8 +311,8 @@ def _column(model: tuple[int, int] | None) -> int:
 
 def _error(larger: Source, smaller: Source) -> float:
     """Three standard errors, or half as many again while the draws are very few."""
-    count = min(larger.draws.tally.count, smaller.draws.tally.count)
-    spread = np.std(larger.by_copy() - smaller.by_copy(), ddof=1) / math.sqrt(COPIES)
+    count = min(larger.draws.count, smaller.draws.count)
+    spread = np.std(larger.by_copy - smaller.by_copy, ddof=1) / math.sqrt(COPIES)
     return float(spread * (3 if count > 2 * COPIES else 4.5))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from lindley.marginal.additive.problem import Problem
 from lindley.marginal.additive.profiles import Profiles
 from lindley.marginal.additive.ridge import Ridge, Whitened, remaining_roots
 from lindley.marginal.variances import MOST_ON_LATTICE, Integral, integrate, log_sum_exp
-from lindley.smooth.expansions import Expansion, expand
+from lindley.smooth.expansions import Expansion, column_count, expand
 from lindley.smooth.priors import SievePrior, truncation_log_pmf
 from lindley.smooth.terms import SmoothTerm
 
@@ -33,8 +33,9 @@ class Sieve:
         usual = {1: 32, 2: 8, 3: 4}.get(max(len(term.u) for term in terms), 2)
         return [2 * usual if len(terms) == 1 and len(terms[0].u) < 3 else usual] * len(terms)
 
-    def lengthened(self, lengths: Sequence[int], places: Collection[int]) -> list[int]:
-        return [2 * length for length in lengths]
+    def lengthened(self, lengths: Sequence[int], shortfalls: Array, most: int) -> list[int] | None:
+        width = sum(column_count(term, 2 * lengths[0]) for term in self.problem.terms)
+        return [2 * length for length in lengths] if width <= most else None
 
     def truncations(self, lengths: Sequence[int]) -> Array:
         return np.arange(1, lengths[0] + 1)
@@ -65,12 +66,12 @@ class Sieve:
             excess += law.logsf(first_waves - 1) - law.logsf(0) - log_last
         return float(np.logaddexp(0, (log_share[:, -1] + excess.max(axis=1)).max()))
 
-    def unsettled(self, evidence: Evidence) -> Array:
-        """For each test and term, whether a larger K could change the test."""
+    def shortfalls(self, evidence: Evidence) -> Array:
+        """1 for every term if a larger K could change a test, and otherwise 0."""
         length, count = evidence.model.lengths[0], len(evidence.model.lengths)
-        unsettled = np.zeros((len(evidence.tests), count), bool)
+        shortfalls = np.zeros(count)
         if self.smooth.truncation.support()[1] <= length:
-            return unsettled
+            return shortfalls
         log_prior, errors = self._log_prior(length), np.zeros(len(evidence.tests))
         for place, test in enumerate(evidence.tests):
             for submodel in (own for own in test if own.places):
@@ -80,10 +81,10 @@ class Sieve:
                 change = min(np.ptp(marginal), 10.0) if len(marginal) > 1 else 10.0
                 error = math.exp(log_posterior[-1]) * change
                 if change > evidence.tolerances[place] and error > (1e-6 if count == 1 else 1e-4):
-                    unsettled[place] = True
+                    shortfalls[:] = 1
                 errors[place] += error
         evidence.truncation_errors = errors
-        return unsettled
+        return shortfalls
 
     def _log_prior(self, length: int) -> Array:
         """The log prior probability of each K, the last with all that lie beyond it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,12 @@ if TYPE_CHECKING:
 
 
 def missed_waves(method: Method, effects: Effects) -> Array:
-    """For each test and term, whether such a wave would change the test."""
+    """For each term with such a wave, the most that it would add to a test over what that allows.
+
+    Those amounts also go into the tests' errors.
+    """
     evidence, model, problem = effects.evidence, effects.model, effects.problem
-    missed, n = np.zeros(evidence.tested.shape, bool), problem.fit.n
+    missed, n = np.zeros(len(model.expansions)), problem.fit.n
     if not effects.point_fit.variance:
         return missed
     left = effects.residuals(slice(None))
@@ -42,7 +46,10 @@ def missed_waves(method: Method, effects: Effects) -> Array:
             # A shared term's small gains are the null's too, and cancel.
             slack = np.where(evidence.tested[:, place], 0, 1)
             gain = _gain(method, effects, place, first, power, groups)
-            missed[:, place] |= gain > evidence.tolerances / 2 + slack
+            excess = gain / (evidence.tolerances / 2 + slack)
+            if excess.max() > 1:
+                missed[place] = max(missed[place], excess.max())
+                evidence.truncation_errors += gain * np.where(slack, math.sqrt(1 / n), 1)
     return missed
 
 
