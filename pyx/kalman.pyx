@@ -6,7 +6,7 @@ log |V| = Σ log F. The filter is sequential in the rows, so the vector lanes ho
 Over even steps F soon settles, and the filter is then a fixed recursion.
 """
 
-from libc.math cimport fabs, fmod, rint
+from libc.math cimport fabs, fmod, rint, sqrt
 from libc.string cimport memcpy, memset
 
 from dispatch cimport aligned, dispatched, unaliased
@@ -28,6 +28,13 @@ cdef struct Noise:
     double[LANES] unknown, log_det
     # The last row's gain and 1 / F, and the last block's Σ log F.
     double[LANES] gain, precision, log_variances
+
+
+cdef inline void _begin(Noise* noise, Py_ssize_t lane, double log_size, double sign,
+                        double white) noexcept nogil:
+    noise.log_size[lane], noise.sign[lane] = -fabs(log_size), sign
+    noise.white[lane], noise.share[lane] = white, 1.0 - white
+    noise.unknown[lane], noise.log_det[lane] = noise.share[lane], 0.0
 
 
 cdef inline void _transition(const Noise* noise, double gap, unaliased carry,
@@ -192,9 +199,7 @@ def whitened_products(const double[:, ::1] rows, const double[::1] gaps,
         while first < count:
             for lane in range(LANES):
                 node = min(first + lane, count - 1)
-                noise.log_size[lane], noise.sign[lane] = -fabs(log_size[node]), sign[node]
-                noise.white[lane], noise.share[lane] = white[node], 1.0 - white[node]
-                noise.unknown[lane], noise.log_det[lane] = noise.share[lane], 0.0
+                _begin(&noise, lane, log_size[node], sign[node], white[node])
             memset(states, 0, width * LANES * (1 + width) * sizeof(double))
             _filter(&rows[0, 0], n, width, &gaps[0], &noise, states, innovations, weighted,
                     products)
@@ -206,3 +211,38 @@ def whitened_products(const double[:, ::1] rows, const double[::1] gaps,
                         grams[first + lane, later, j] = grams[first + lane, j, later]
             first += LANES
     return results
+
+
+cdef dispatched _whiten(const double* rows, Py_ssize_t n, Py_ssize_t width, const double* gaps,
+                        Noise* noise, unaliased state, unaliased out) noexcept nogil:
+    """Here the lanes all hold one node, and the loop over the columns is the one in vectors."""
+    cdef double[LANES] carry, fresh
+    cdef double step, gain, scale, surprise
+    cdef Py_ssize_t i, j
+    _transition(noise, 1.0, noise.carry, noise.fresh)
+    for i in range(n):
+        _advance(noise, NULL, 1, 0, gaps + i, NULL, NULL, NULL)
+        noise.log_det[0] += noise.log_variances[0]
+        step, gain, scale = noise.carry[0], noise.gain[0], sqrt(noise.precision[0])
+        if gaps[i] != 1.0:
+            _transition(noise, gaps[i], carry, fresh)
+            step = carry[0]
+        for j in range(width):
+            surprise = rows[i * width + j] - step * state[j]
+            state[j] = step * state[j] + gain * surprise
+            out[i * width + j] = surprise * scale
+
+
+def whiten(const double[:, ::1] rows, const double[::1] gaps, double log_size, double sign,
+           double white, double[:, ::1] out):
+    """Fill out with v / √F at one node, and return log |V|. Wide rows are best multiplied so."""
+    cdef Noise noise
+    cdef Py_ssize_t lane, n = rows.shape[0], width = rows.shape[1]
+    if gaps.shape[0] != n or out.shape[0] != n or out.shape[1] != width or not n * width:
+        raise ValueError("there must be some rows, a gap for each, and room for them in out")
+    cdef double[::1] state = np.zeros(width)
+    with nogil:
+        for lane in range(LANES):
+            _begin(&noise, lane, log_size, sign, white)
+        _whiten(&rows[0, 0], n, width, &gaps[0], &noise, &state[0], &out[0, 0])
+    return noise.log_det[0]

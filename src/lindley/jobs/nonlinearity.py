@@ -16,6 +16,7 @@ from lindley.inputs.tables import Source, TableReader
 from lindley.linear.nested import fit_nested, outside
 from lindley.linear.root import CONSTANT
 from lindley.marginal import nesting
+from lindley.marginal.additive.convergence import Limits
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.marginal.g_prior import GPriorMarginal
 from lindley.marginal.interface import Marginal, SmoothMarginal
@@ -73,7 +74,9 @@ def nonlinearity(
     linear_terms = [term for term in design.models[0].terms if term.smooth is None]
     full = Model([*linear_terms, *filter(None, smooths.values())])
     fit = fit_nested(design.root, [], full.columns, design.outcome, design.names)
-    whole = AdditiveMarginal(design, Model(linear_terms), law, series)
+    whole = AdditiveMarginal(
+        design, Model(linear_terms), law, series, limits=_limits(len(full.smooths))
+    )
     terms = [_ShapeTests.of(term, full, smooths) for term in smooths]
     as_iid = shapes = _Shapes.of(whole, full, terms, progress)
     choice = _common_noise(whole, full, terms, as_iid)
@@ -113,6 +116,11 @@ def nonlinearity(
             if own.smooth is not None and shapes.is_known(place, 1)
         },
     )
+
+
+def _limits(count: int) -> Limits:
+    """Those for this many smooths, which keep a rough table to a second or so."""
+    return Limits(1100, 256) if count < 3 else Limits(max(640, 48 * count), 0)
 
 
 class _ShapeTests(NamedTuple):
@@ -208,12 +216,13 @@ def _common_noise(
     design, marginal = whole.design, whole
     assert design.rows is not None
     curved = [place for place, own in enumerate(terms) if own.smooth is not None]
-    if not any(as_iid.is_known(place, 1) for place in curved):
+    if not any(as_iid.status[place, 1] in ("ok", "too rough") for place in curved):
         return None
     if (time := design.rows.time) is not None:
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
         best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
         marginal = whole.against(terms[best].straight)
+        marginal.guide = whole.guide_from(full)
     try:
         return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:

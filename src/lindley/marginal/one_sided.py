@@ -8,8 +8,8 @@ import numpy as np
 
 from lindley.marginal import student
 from lindley.marginal.integrals import log_bfs, one_log_bf, posterior_nodes
-from lindley.marginal.lattice import log_sum_exp
 from lindley.marginal.posterior import Posterior
+from lindley.marginal.variances import log_sum_exp
 from lindley.priors import BIC
 
 

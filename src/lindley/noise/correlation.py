@@ -15,13 +15,17 @@ import numpy as np
 from scipy.special import expit
 
 from lindley.checks import Array
-from lindley.marginal import lattice
+from lindley.marginal import variances
 
-_ACCURACY = lattice.Accuracy(depth=9.0, margin=1.0, limit=2.0, step=2.0, in_turn=True)
-# Where each node takes an eigendecomposition, of tens of columns or of hundreds.
-_SPARING = lattice.Accuracy(depth=9.0, margin=0.7, limit=3.0, step=8.0, in_turn=True)
-_ROUGH = lattice.Accuracy(depth=4.0, margin=0.25, limit=5.0, step=8.0, in_turn=True)
+# The noise is taken as the same beyond this t, where 1 - |ρ| is 1e-12.
 _REACH = 14.0
+# Where to look for peaks: along t alone, and with a white part.
+_STARTS = np.array([-7, -5.5, -4, -3, -2.25, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2.25, 3, 4, 6])[
+    :, None
+]
+_MIXED_STARTS = np.array(
+    [(t, logit) for t in (-7, -5, -3.5, -2, -1, 1, 3) for logit in (-7, -4, -1.5, 1)], float
+)
 # Up to this many rows, a grid that resolves any peak is cheaper than a search for the peaks.
 _FEW_ROWS = 300
 # The node at which the noise is iid.
@@ -51,7 +55,7 @@ class Timeline(NamedTuple):
 
 def correlations(nodes: Array) -> tuple[Array, Array, Array]:
     """log |ρ|, the sign of ρ and 1 - s, at nodes of (t, logit s). ρ is -tanh t."""
-    size = np.exp(-2 * np.maximum(np.abs(nodes[:, 0]), 1e-15))
+    size = np.exp(-2 * np.abs(nodes[:, 0]).clip(1e-15, _REACH))
     return (
         np.log1p(-size) - np.log1p(size),
         np.where(nodes[:, 0] > 0, -1.0, 1.0),
@@ -60,23 +64,23 @@ def correlations(nodes: Array) -> tuple[Array, Array, Array]:
 
 
 class Integrated(NamedTuple):
-    """A log marginal, its nodes of (t, logit s), and the share in it of each node and g."""
+    """A log marginal, its error, its nodes of (t, logit s), and the share in it of each node and g."""
 
     log_total: float
+    error: float
     nodes: Array
     share: Array
 
 
-def integrate(log_likelihood: Callable[[Array], Array], n: int, width: int) -> Integrated:
+def integrate(log_likelihood: Callable[[Array], Array], n: int, is_costly: bool) -> Integrated:
     """Over the prior, for n rows. `log_likelihood` gives the logs (nodes, terms) of some terms.
 
-    Its cost grows with the `width` of the smooths that it integrates out.
+    One that `is_costly`, as with smooths, is integrated to 0.1 and not to 0.003.
     """
-    if n <= _FEW_ROWS and not width:
+    if n <= _FEW_ROWS and not is_costly:
         nodes, log_weight = _grid(math.ceil(math.sqrt(max(n, 50))))
-        logs = log_likelihood(nodes) + log_weight[:, None]
-        log_total = float(lattice.log_sum_exp(logs))
-        return Integrated(log_total, nodes, np.exp(logs - log_total))
+        whole = variances.Integral.of(nodes, log_likelihood(nodes) + log_weight[:, None], 0.0)
+        return Integrated(whole.log_total, 0.0, nodes, np.exp(whole.log_share))
 
     def log_f(nodes: Array) -> Array:
         # t has the density 1 / (π cosh t), and each half of the prior has half of that.
@@ -85,13 +89,17 @@ def integrate(log_likelihood: Callable[[Array], Array], n: int, width: int) -> I
             log_prior -= np.logaddexp(0, nodes[:, 1]) + np.logaddexp(0, -nodes[:, 1])
         return log_likelihood(without_white(nodes)) + log_prior[:, None]
 
-    accuracy = _ACCURACY if not width else _SPARING if width <= 64 else _ROUGH
-    reach = 8.0 if width and n <= 1000 else _REACH
-    halves = [lattice.integrate(log_f, -reach, reach, own, accuracy) for own in ([2], [4, 4])]
-    log_total = float(np.logaddexp(halves[0].log_total, halves[1].log_total))
-    shares = [np.exp(half.log_share + (half.log_total - log_total)) for half in halves]
-    nodes = np.concatenate([without_white(half.nodes) for half in halves])
-    return Integrated(log_total, nodes, np.concatenate(shares))
+    tolerance = 0.1 if is_costly else 0.003
+    pure = variances.integrate(log_f, _STARTS, tolerance)
+    # With a white part, the same correlation of neighbours takes a larger ρ.
+    t = float(pure.weights @ pure.nodes[:, 0])
+    near = [(t, 4), (1.1 * t, 2.5), (1.3 * t, 1.5), (1.7 * t, 0.5)]
+    mixed = variances.integrate(log_f, np.vstack([near, _MIXED_STARTS]), tolerance)
+    log_total = float(np.logaddexp(pure.log_total, mixed.log_total))
+    shares = [np.exp(half.log_share + (half.log_total - log_total)) for half in (pure, mixed)]
+    error = shares[0].sum() * pure.error + shares[1].sum() * mixed.error
+    nodes = np.concatenate([without_white(pure.nodes), mixed.nodes])
+    return Integrated(log_total, float(error), nodes, np.concatenate(shares))
 
 
 def without_white(nodes: Array) -> Array:

@@ -98,7 +98,7 @@ def correlation_deviate(residuals: Array, rank: int) -> float:
 
 def in_words(serial: SerialMarginal, model: Model, name: str) -> str:
     """The posterior mean correlation of neighbours under a model."""
-    _, nodes, share = serial.whitening(model).integrated
+    *_, nodes, share = serial.whitening(model).integrated
     log_size, sign, white = correlations(nodes)
     mean = (sign * np.exp(log_size) * (1 - white)) @ share.sum(axis=1)
     return f"neighbours in {name} have a correlation of {mean:.2f}"

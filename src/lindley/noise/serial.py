@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from lindley.checks import NoAnswer
+from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
-from lindley.marginal import lattice
 from lindley.marginal.g_prior import estimates_of
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.targets import Targets
-from lindley.noise.correlation import Timeline, without_white
+from lindley.noise.correlation import Timeline
 from lindley.noise.projection import Projector
 from lindley.noise.whitening import Whitening
+from lindley.smooth.expansions import ByGroups, Expansion, Truncated
 from lindley.smooth.priors import (
     DEFAULT,
     SmoothPrior,
@@ -28,14 +29,11 @@ from lindley.smooth.priors import (
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal, SmoothMarginal
-    from lindley.smooth.expansions import Truncated
     from lindley.smooth.terms import SmoothTerm
 
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
 _TOLERANCE = 0.2
 _MOST_COLUMNS = 512
-# Shared smooths of more columns than this have their variance fixed at its most probable value.
-_MOST_INTEGRATED = 64
 
 
 class SerialMarginal:
@@ -73,7 +71,9 @@ class SerialMarginal:
         with suppress(NoAnswer):
             longest = cast("SmoothMarginal", self.plain).series_length(model)[0]
         longer, now = whitening, whitening.rough_peak()
-        while longer.series[-1].length < min(max(longest, 64), self.design.root.n):
+        while self._length(longer.series[-1].term, stretch) < min(
+            max(longest, 64), self.design.root.n
+        ):
             stretch *= 2
             if sum(self._series(term, stretch).width for term in model.smooths) > _MOST_COLUMNS:
                 break
@@ -84,7 +84,10 @@ class SerialMarginal:
         return whitening
 
     def error(self, model: Model) -> float:
-        return 0.0
+        if model is self.base:
+            return 0.0
+        error = sum(self.whitening(own).integrated.error for own in (model, self.base))
+        return error + (_TOLERANCE + 0.005 * abs(self.score(model)) if model.smooths else 0.0)
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         whitening = self.whitening(model)
@@ -92,16 +95,15 @@ class SerialMarginal:
         wanted = [targets.linear[fit.kept]]
         for series in whitening.series:
             term, values = series.term, np.zeros((series.width, targets.linear.shape[1]))
-            if term in targets.inputs:
-                values = series.at([p(x) for p, x in zip(term.positions, targets.inputs[term])])[
-                    0
-                ].T
-                if targets.centred:
-                    rows = self.design.rows
-                    values = (
-                        values
-                        - np.average(series.rows(slice(None)), 0, rows and rows.weights)[:, None]
-                    )
+            if targets.inputs:
+                rows = self.design.rows
+                means = np.average(series.rows(slice(None)), 0, rows and rows.weights)[:, None]
+                own = (
+                    series.at(term.placed(targets.inputs[term]))[0].T
+                    if term in targets.inputs
+                    else means
+                )
+                values += own - means if targets.centred else own
             wanted.append(values * self._basis_unit)
         stacked = np.vstack([*wanted, targets.linear[fit.tested]])
         rss, df = roots[:, -1, -1] ** 2, fit.n - fit.k_null
@@ -128,41 +130,42 @@ class SerialMarginal:
         }
 
     def series_length(self, model: Model) -> tuple[int, None]:
-        return max(series.length for series in self.whitening(model).series), None
+        return round(max(part.radius[-1] for part in self.whitening(model).series)), None
 
     @property
     def _basis_unit(self) -> float:
         """A smooth's prior is relative to the σ of a row whose weight is the mean."""
         return 1 / math.sqrt(self.design.mean_weight)
 
-    def _series(self, term: SmoothTerm, stretch: int) -> Truncated:
-        from lindley.smooth.expansions import Truncated
-
-        usual = {1: 32, 2: 8, 3: 4}.get(len(term.u), 2)
+    def _length(self, term: SmoothTerm, stretch: int) -> int:
+        usual = {1: 32, 2: 8, 3: 4}.get(len(term.u), 2) // (1 if term.by is None else 2)
         if term in self.base.smooths:
-            stretch, usual = 1, usual if len(self.base.smooths) <= 2 else usual // 2
-        series = Truncated(term, self.smooth, fixed_length(self.smooth) or usual * stretch)
+            stretch, usual = 1, usual if len(self.base.smooths) <= 2 else max(usual // 2, 1)
+        return fixed_length(self.smooth) or usual * stretch
+
+    def _series(self, term: SmoothTerm, stretch: int) -> Expansion:
+        series = Truncated(term, self.smooth, self._length(term, stretch))
         # A sieve has each term with some probability, which here scales its variance.
         series.sd *= np.sqrt(chance_of_reaching(self.smooth, series.radius))
-        return series
+        return series if term.by is None else ByGroups(series)
 
     @cached_property
-    def _fixed_g(self) -> float | None:
-        """The shared smooths' most probable variance under AR(1) noise, if it is to be fixed."""
-        shared = sum(self._series(term, 1).width for term in self.base.smooths)
-        has_others = any(
-            set(model.smooths) - set(self.base.smooths) for model in self.design.models
-        )
-        if not shared or (shared <= _MOST_INTEGRATED and not has_others):
-            return None
-        whitening = self._columns(self.base, 1, None)
-        logs = whitening.log_likelihood(without_white(np.arange(-4, 1, 0.25)[:, None]))
-        return math.exp(whitening.log_g[np.argmax(lattice.log_sum_exp(logs, axis=0))])
+    def _of_shared(self) -> tuple[Array, float]:
+        """The shared smooths' fixed log variances, which are the base's, and their log factor."""
+        shared = self.base.smooths
+        has_others = any(set(model.smooths) - set(shared) for model in self.design.models)
+        if not shared or (len(shared) == 1 and not has_others):
+            return np.empty(0), 0.0
+        whitening = self._columns(self.base, 1).with_fixed(len(shared))
+        return whitening.fixed, whitening.log_factor
 
     def _lay_out(self, model: Model, stretch: int) -> Whitening:
-        return self._columns(model, stretch, self._fixed_g)
+        fixed, log_factor = self._of_shared
+        whitening = replace(self._columns(model, stretch), fixed=fixed, log_factor=log_factor)
+        all_but_one = len(model.smooths) - 1
+        return whitening.with_fixed(all_but_one) if all_but_one > len(fixed) else whitening
 
-    def _columns(self, model: Model, stretch: int, fixed_g: float | None) -> Whitening:
+    def _columns(self, model: Model, stretch: int) -> Whitening:
         fit, rows = self.least_squares(model), self.design.rows
         assert rows is not None
         terms = [*self.base.smooths, *(t for t in model.smooths if t not in self.base.smooths)]
@@ -190,6 +193,4 @@ class SerialMarginal:
             gaps=self.timeline.gaps,
             triangle=triangle,
             of_base=self._of_base,
-            n_fixed=sum(part.width for part in series[: len(self.base.smooths)]) if fixed_g else 0,
-            fixed_g=fixed_g or 1.0,
         )

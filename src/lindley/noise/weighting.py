@@ -67,7 +67,7 @@ class Weighting(NamedTuple):
         return math.sqrt(self.weights.mean())
 
     def applied_to(self, plain: AdditiveMarginal) -> WeightedMarginal:
-        return WeightedMarginal(self, plain.base, plain.prior, plain.smooth)
+        return WeightedMarginal(self, plain)
 
     def sketched(self, like: AdditiveMarginal, model: Model) -> AdditiveMarginal:
         """A model's quick fit under these weights, against its own linear terms."""
@@ -94,10 +94,9 @@ class WeightedMarginal(AdditiveMarginal):
     then be needed to explain them.
     """
 
-    def __init__(
-        self, weighting: Weighting, base: Model, prior: Prior, smooth: SmoothPrior
-    ) -> None:
-        super().__init__(weighting.design, base, prior, smooth, weighting.stretch, weighting.guide)
+    def __init__(self, weighting: Weighting, plain: AdditiveMarginal) -> None:
+        priors = plain.prior, plain.smooth, weighting.stretch
+        super().__init__(weighting.design, plain.base, *priors, weighting.guide, plain.limits)
         self.weighting = weighting
 
     def score(self, model: Model) -> float:

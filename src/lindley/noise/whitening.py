@@ -8,29 +8,35 @@ Given those, the data are whitened and the model has its usual marginal, where Z
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import lapack
 
-from lindley._kernels.kalman import whitened_products
+from lindley._kernels import kalman
+from lindley._kernels.profiles import profile
 from lindley.checks import Array
 from lindley.linear.nested import NestedFit
-from lindley.marginal import lattice
-from lindley.marginal.integrals import log_bfs
+from lindley.marginal.additive.likelihood import Likelihoods
+from lindley.marginal.additive.profiles import Grid, Profiles
+from lindley.marginal.additive.ridge import Ridge, Whitened
 from lindley.marginal.student import thinned
+from lindley.marginal.variances import log_sum_exp
 from lindley.noise.correlation import Integrated, correlations, integrate, without_white
 from lindley.parallel import spans
 from lindley.priors import Prior
-from lindley.smooth.priors import (
-    SmoothPrior,
-    log_density_of_log_g,
-)
+from lindley.smooth.priors import SmoothPrior
 
 if TYPE_CHECKING:
-    from lindley.smooth.expansions import Truncated
+    from lindley.smooth.expansions import Expansion
+
+# From this many columns on, BLAS multiplies them faster than the filter does.
+_WIDE = 24
+# Some values of AR(1) noise, among which to find a rough peak.
+_SOME_AR = without_white(np.array([-4, -3, -2, -1.5, -1, -0.6, -0.3, 0, 0.5])[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,48 +44,69 @@ class Whitening:
     """One model's columns in time order: the kept, smooth and tested ones, and y's residual.
 
     The linear columns and the residual are orthonormal, and `triangle` turns all of them back. The
-    first `n_fixed` smooth columns have the variance `fixed_g`; that of the others is integrated.
-    A linear model finds the base's log likelihood on the way to its own, and notes it by node in
-    `of_base`, which the models share.
+    first series have their log variances `fixed`, and at most one more has its own integrated.
+    `log_factor` is what integrating the fixed ones would add. A linear model finds the base's log
+    likelihood on the way to its own, and notes it by node in `of_base`, which the models share.
     """
 
     fit: NestedFit
     prior: Prior
     smooth: SmoothPrior
-    series: list[Truncated]
+    series: list[Expansion]
     columns: Array
     gaps: Array
     triangle: Array
     of_base: dict[complex, float]
-    n_fixed: int = 0
-    fixed_g: float = 1.0
+    fixed: Array = field(default_factory=lambda: np.empty(0))
+    log_factor: float = 0.0
 
     @property
     def n_flat(self) -> int:
         """The number of columns before the tested ones."""
         return len(self.triangle) - len(self.fit.tested) - 1
 
+    @cached_property
+    def _precisions(self) -> Array:
+        """1 / g for each column whose variance is fixed."""
+        widths = [part.width for part in self.series[: len(self.fixed)]]
+        return np.repeat(np.exp(-self.fixed), widths)
+
     @property
-    def n_free(self) -> int:
-        """The number of smooth columns whose variance is integrated."""
-        return self.n_flat - len(self.fit.kept) - self.n_fixed
+    def _head(self) -> int:
+        """The number of columns before those whose variance is integrated."""
+        return len(self.fit.kept) + len(self._precisions)
 
     @cached_property
-    def log_g(self) -> Array:
-        """An even grid, as fine as the posterior of log g could be narrow."""
-        width = self.n_free
+    def _along(self) -> Array:
+        along = self.triangle[self.n_flat :, -1]
+        return along / np.linalg.norm(along)
+
+    @cached_property
+    def _grid(self) -> Grid:
+        width = self.n_flat - self._head
         if not width:
-            return np.zeros(1)
-        middle = math.log(self.smooth.scale**2 / 2)
-        low = middle - math.log(width / 2 + 1) - 4
-        return np.arange(low, max(middle, 0) + 20, min(0.5, 1.7 / math.sqrt(width)))
+            return Grid(np.zeros(1), np.zeros(1), np.zeros(1), 1.0)
+        # Further on, rounding can leave the outcome less than nothing.
+        return Grid.of(self.smooth, width, max(2 * math.log(self.smooth.scale), 0) + 16, False)
+
+    @cached_property
+    def _likelihoods(self) -> Likelihoods:
+        return Likelihoods(self.fit, self.prior, self.fit.n)
 
     def products(self, nodes: Array) -> tuple[Array, Array]:
         """Z'V⁻¹Z with the fixed smooths' prior added, and log |V|."""
-        grams, log_det = whitened_products(self.columns, self.gaps, *correlations(nodes))
+        width, noise = len(self.triangle), correlations(nodes)
+        if width < _WIDE:
+            grams, log_det = kalman.whitened_products(self.columns, self.gaps, *noise)
+        else:
+            grams, log_det = np.empty((len(nodes), width, width)), np.empty(len(nodes))
+            rows = np.empty_like(self.columns)
+            for place, (log_size, sign, white) in enumerate(zip(*noise)):
+                log_det[place] = kalman.whiten(self.columns, self.gaps, log_size, sign, white, rows)
+                np.matmul(rows.T, rows, out=grams[place])
         diagonal = np.einsum("nii->ni", grams)
         diagonal *= 1 + 1e-13
-        diagonal[:, len(self.fit.kept) :][:, : self.n_fixed] += 1 / self.fixed_g
+        diagonal[:, len(self.fit.kept) : self._head] += self._precisions
         return grams, log_det
 
     def log_likelihood(self, nodes: Array) -> Array:
@@ -93,62 +120,66 @@ class Whitening:
 
     def _in_batches(self, nodes: Array) -> Array:
         size = max(
-            16, int(min(2e8 / self.columns.size, 4e6 / len(self.log_g)) / len(self.triangle))
+            16, int(min(2e8 / self.columns.size, 4e6 / len(self.triangle)) / len(self.triangle))
         )
         return np.concatenate([self._log_likelihood(nodes[s]) for s in spans(len(nodes), size)])
 
     def _log_likelihood(self, nodes: Array) -> Array:
-        fit, head, flat = self.fit, len(self.fit.kept) + self.n_fixed, self.n_flat
+        head, width, likelihoods = self._head, self.n_flat - self._head, self._likelihoods
         grams, log_det = self.products(nodes)
-        if head < flat:
-            lower = np.linalg.cholesky(grams[:, :head, :head])
-            along = np.linalg.solve(lower, grams[:, :head, head:])
-            value, rest = self._given_g(grams[:, head:, head:] - along.swapaxes(1, 2) @ along)
-        else:
-            whole = np.linalg.cholesky(grams)
-            lower, rest, value = whole[:, :head, :head], whole[:, None, head:, head:], np.zeros(1)
-        log_det += 2 * np.log(np.einsum("nii->ni", lower)).sum(axis=1)
-        # The squares of y's whitened coordinates on the tested columns, and beyond them.
-        parts = np.square(np.einsum("i,ngij->jng", self.triangle[flat:, -1], rest, order="C"))
-        explained, rss = parts[:-1].sum(axis=0), parts[-1]
-        null_rss = (explained + rss) / (fit.rss * (1 + fit.f2))
-        value = value - (log_det[:, None] + (fit.n - fit.k_null) * np.log(null_rss)) / 2
-        if not self.series:
-            self.of_base.update(zip(_keys(nodes), value[:, 0].tolist()))
-        if fit.tested:
-            f2 = (explained / rss).ravel()
-            value += log_bfs(self.prior, f2, fit.n, fit.k, fit.k_null).reshape(value.shape)
-        return value
+        if not width:
+            lower = np.linalg.cholesky(grams)
+            log_det += 2 * np.log(np.einsum("nii->ni", lower)[:, :head]).sum(axis=1)
+            whitened = Whitened.of(log_det, lower[:, head:, head:].swapaxes(1, 2), self._along)
+            if not self.series:
+                self.of_base.update(zip(_keys(nodes), likelihoods.absent(whitened, 0.0).tolist()))
+            return likelihoods.tested(whitened, self.log_factor)[:, None]
+        head_log_det, rest = _beyond(grams, head)
+        whitened = Whitened(*profile(rest, width, self._along, self._grid.g))
+        others = self.log_factor - (log_det + head_log_det) / 2
+        return likelihoods.tested(whitened, self._grid.log_mass) + others[:, None]
 
-    def _given_g(self, grams: Array) -> tuple[Array, Array]:
-        """Integrate the leading smooth columns out: each g's log weight, and the rest's root."""
-        last = len(self.fit.tested) + 1
-        values, vectors = np.linalg.eigh(grams[:, :-last, :-last])
-        along, g = vectors.swapaxes(1, 2) @ grams[:, :-last, -last:], np.exp(self.log_g)[:, None]
-        grown = g * np.maximum(values, 0)[:, None]
-        pairs = (along[..., None] * along[..., None, :]).reshape(len(grams), -1, last * last)
-        taken = ((g / (1 + grown)) @ pairs).reshape(len(grams), -1, last, last)
-        rest = grams[:, None, -last:, -last:] * (1 + 1e-11 * np.eye(last)) - taken
-        # Where g is far too large for the data, rounding can leave less than nothing.
-        is_lost = (np.linalg.eigvalsh(rest)[..., 0] if last > 1 else rest[..., 0, 0]) <= 0
-        rest[is_lost] = np.eye(last)
-        log_prior = log_density_of_log_g(self.smooth, self.log_g) + math.log(
-            self.log_g[1] - self.log_g[0]
+    def with_fixed(self, count: int) -> Whitening:
+        """The same with the first `count` series' variances fixed, each at its most probable value.
+
+        That is under the AR(1) noise that fits best. The series that were fixed stay as they are.
+        """
+        free = self.series[len(self.fixed) :]
+        axes = np.repeat(range(len(free)), [part.width for part in free])
+        grams, log_det = self.products(_SOME_AR)
+        head_log_det, rests = _beyond(grams, self._head)
+        sizes = np.array(
+            [np.bincount(axes, own.diagonal()[self._head : self.n_flat]) for own in grams]
         )
-        value = np.where(is_lost, -np.inf, log_prior - np.log1p(grown).sum(axis=2) / 2)
-        return value, np.linalg.cholesky(rest)
+        centre, found = np.full(len(free), 2 * math.log(self.smooth.scale)), []
+        for rest, own_sizes, own_log_det in zip(rests, sizes, log_det + head_log_det):
+            ridge = Ridge(rest, axes, self._along, 1e3 * own_sizes)
+            profiles = Profiles(ridge, self._likelihoods.tested, self.smooth, False, centre)
+            centre = profiles.centre
+            found.append((profiles.rough - own_log_det / 2, profiles))
+        best, added = max(found, key=lambda own: own[0])[1], count - len(self.fixed)
+        log_factor = (
+            self.log_factor
+            + sum(
+                best.log_volume(axis) - free[axis].width * best.centre[axis] / 2
+                for axis in range(added)
+            )
+            + float(best.log_prior(best.centre[None, :added])[0])
+        )
+        return replace(
+            self, fixed=np.concatenate([self.fixed, best.centre[:added]]), log_factor=log_factor
+        )
 
     @cached_property
     def integrated(self) -> Integrated:
-        return integrate(self.log_likelihood, self.fit.n, self.n_free)
+        return integrate(self.log_likelihood, self.fit.n, bool(self.series))
 
     def log_marginal_at(self, nodes: Array) -> float:
-        return float(lattice.log_sum_exp(self.log_likelihood(nodes)))
+        return float(log_sum_exp(self.log_likelihood(nodes)))
 
     def rough_peak(self) -> float:
         """The highest log marginal on a few values of AR(1) noise, without their prior."""
-        nodes = without_white(np.r_[-4:-1.4:0.5, -1.25:0.6:0.25][:, None])
-        return float(lattice.log_sum_exp(self.log_likelihood(nodes), axis=1).max())
+        return float(log_sum_exp(self.log_likelihood(_SOME_AR), axis=1).max())
 
     def mode(self) -> Array:
         return self.integrated.nodes[[np.argmax(self.integrated.share.sum(axis=1))]]
@@ -157,11 +188,22 @@ class Whitening:
     def roots(self) -> tuple[Array, Array]:
         """Some weighted roots of the whitened columns and y, with the smooths' priors added."""
         chosen, weight = thinned(self.integrated.share.ravel(), 100 if self.series else 500)
-        rows, places = np.divmod(chosen, len(self.log_g))
+        rows, places = np.divmod(chosen, len(self._grid.t))
         grams = self.products(self.integrated.nodes[rows])[0]
-        free = slice(len(self.fit.kept) + self.n_fixed, self.n_flat)
-        np.einsum("nii->ni", grams)[:, free] += np.exp(-self.log_g[places])[:, None]
+        free = slice(self._head, self.n_flat)
+        np.einsum("nii->ni", grams)[:, free] += np.exp(-self._grid.t[places])[:, None]
         return weight, np.linalg.cholesky(grams).swapaxes(1, 2) @ self.triangle
+
+
+def _beyond(grams: Array, head: int) -> tuple[Array, Array]:
+    """The log determinant of each Gram matrix's first columns, and what they leave of the rest."""
+    rest, log_det = grams[:, head:, head:].copy(), np.zeros(len(grams))
+    for place, gram in enumerate(grams if head else ()):
+        lower = lapack.dpotrf(gram[:head, :head], lower=True)[0]
+        along = lapack.dtrtrs(lower, gram[:head, head:], lower=True)[0]
+        rest[place] -= along.T @ along
+        log_det[place] = 2 * np.log(lower.diagonal()).sum()
+    return log_det, rest
 
 
 def _keys(nodes: Array) -> list[complex]:

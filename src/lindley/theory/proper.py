@@ -17,10 +17,11 @@ from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, number
 from lindley.linear.root import Root
-from lindley.marginal import lattice
+from lindley.marginal.variances import Integral, log_sum_exp
 from lindley.parallel import spans
 from lindley.smooth.bases import Dyadic, as_basis
 from lindley.smooth.convergence import allowed_error, gain_per_error
+from lindley.theory import line_integral
 from lindley.theory.arguments import positions, vector, with_intercept
 from lindley.theory.series import GaussianSeries, as_series
 
@@ -29,7 +30,6 @@ _MOST_WORK = 1e11
 _MOST_STOPS = 512
 _TOLERANCE, _LOOSEST = 1e-4, 1e-2
 # Steps of at most 0.6 posterior SDs of log σ², at which the trapezoid rule is exact to rounding.
-_ACCURACY = lattice.Accuracy(depth=40, margin=8, limit=0.36, step=math.inf)
 # The sieve's lengths are integrated this many at a time.
 _BATCH = 8
 
@@ -239,7 +239,7 @@ class ProperFit:
         constant -= len(self.z) * (math.log(2 * math.pi) / 2 + math.log(self.unit))
         outcomes = range(len(models[0].rss))
         integrals = (self._over_noise(models, j, log_prior, closest) for j in outcomes)
-        logs = [i.log_total + lattice.log_sum_exp(i.log_share, axis=0) for i in integrals]
+        logs = [i.log_total + log_sum_exp(i.log_share, axis=0) for i in integrals]
         return constant + np.transpose(logs)
 
     def _over_noise(
@@ -248,7 +248,7 @@ class ProperFit:
         outcome: int,
         log_prior: Array | float = 0,
         closest: _Model | None = None,
-    ) -> lattice.Integral:
+    ) -> Integral:
         """The integral over t = log σ², with a term for each model, from shortest to longest.
 
         With v = σ², singular values s and a = U'y, a term is its prior times
@@ -273,16 +273,14 @@ class ProperFit:
 
         # The log integrand's slope lies between those of two inverse gamma laws: one with `power`
         # and the least floor, and one with `spare` and all of y'y. Their tails bound its own.
-        depth, spare = _ACCURACY.depth, self.shape + (len(self.z) - variances.shape[1]) / 2
+        depth, spare = line_integral.DEPTH, self.shape + (len(self.z) - variances.shape[1]) / 2
         whole = floors[0] + squares[0].sum() / 2
         low = math.log(floors.min() / power) - min(math.sqrt(2 * depth / power), 6)
         high = min(
             math.log(whole / spare) + math.sqrt(2 * depth / spare) + depth / spare,
             math.log(2 * whole + variances.max()) + 5 + 50 / power,
         )
-        step = 0.999 * math.sqrt(_ACCURACY.limit / (power + _ACCURACY.margin))
-        step *= 2 ** max(math.ceil(math.log2((high - low) / step / 512)), 0)
-        return lattice.integrate(log_f, low, high, [step], _ACCURACY, sharpest=power)
+        return line_integral.over_interval(log_f, low, high, sharpest=power)
 
 
 def _padded(vectors: Sequence[Array]) -> Array:
@@ -293,7 +291,7 @@ def _padded(vectors: Sequence[Array]) -> Array:
     return matrix
 
 
-def _draws_from(integral: lattice.Integral, count: int, rng: np.random.Generator) -> Array:
+def _draws_from(integral: Integral, count: int, rng: np.random.Generator) -> Array:
     """Draws from a density on one axis, whose log is interpolated on cells an eighth as wide."""
     order = np.argsort(integral.nodes[:, 0])
     nodes, logs = integral.nodes[order, 0], integral.log_share[order, 0]

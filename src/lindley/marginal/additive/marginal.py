@@ -12,7 +12,15 @@ import numpy as np
 from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.linear.nested import NestedFit
-from lindley.marginal.additive.convergence import Guide, Limits, Method, method_for, sketch, solve
+from lindley.marginal.additive.convergence import (
+    WIDEST,
+    Guide,
+    Limits,
+    Method,
+    method_for,
+    sketch,
+    solve,
+)
 from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.evidence import Evidence
 from lindley.marginal.additive.problem import Problem
@@ -51,9 +59,11 @@ class AdditiveMarginal:
         smooth: SmoothPrior,
         stretch: float = 1.0,
         guide: Guide | None = None,
+        limits: Limits = WIDEST,
     ) -> None:
         self.design, self.base = design.with_own_rows(), base
         self.prior, self.smooth, self.stretch, self.guide = prior, smooth, stretch, guide or {}
+        self.limits = limits
         self._problems: dict[Model, Problem] = {}
         self._effects: dict[Model, Effects | NoAnswer] = {}
         # Those that `shapes` found, or that were only sketched.
@@ -62,7 +72,7 @@ class AdditiveMarginal:
     def against(self, base: Model) -> AdditiveMarginal:
         """The same priors and rows, with another base."""
         return AdditiveMarginal(
-            self.design, base, self.prior, self.smooth, self.stretch, self.guide
+            self.design, base, self.prior, self.smooth, self.stretch, self.guide, self.limits
         )
 
     def method(self, model: Model) -> Method:
@@ -77,7 +87,9 @@ class AdditiveMarginal:
         """Those of a model's test against the base."""
         if model not in self._effects:
             try:
-                self._effects[model] = solve(self.method(model), self.guide).answered()
+                self._effects[model] = solve(
+                    self.method(model), self.guide, limits=self.limits
+                ).answered()
             except NoAnswer as error:
                 self._effects[model] = error
         if isinstance(found := self._effects[model], NoAnswer):
@@ -87,6 +99,10 @@ class AdditiveMarginal:
     def fitted(self, model: Model) -> Effects:
         """Any effects of a model that are good enough for its residuals and its curves."""
         return self._fitted.get(model) or self.effects(model)
+
+    def guide_from(self, model: Model) -> Guide:
+        """The lengths and variances of a model that has been fitted, if it could be."""
+        return self._fitted[model].guide if model in self._fitted else self.guide
 
     def sketch(self, model: Model) -> None:
         """Let the guide's lengths serve for the `fitted` effects, untested."""
@@ -100,7 +116,7 @@ class AdditiveMarginal:
         method = self.method(model)
         places: dict[SmoothTerm | None, int] = {t: j for j, t in enumerate(method.problem.terms)}
         shapes = [Shape.of(method.problem, places.get(term), fit) for term, fit in lines]
-        solution = solve(method, self.guide, partial(weigh_shapes, shapes), _limits(len(places)))
+        solution = solve(method, self.guide, partial(weigh_shapes, shapes), self.limits)
         effects = self._fitted[model] = solution.effects
         is_absorbed = [effects.model.is_absorbed([place]) for place in places.values()]
         status = np.where(effects.evidence.tested @ is_absorbed, "absorbed", "ok").astype(object)
@@ -150,10 +166,3 @@ class AdditiveMarginal:
     def series_length(self, model: Model) -> tuple[int, Array | None]:
         evidence = self.effects(model).evidence
         return max(evidence.model.lengths), self.method(model).length_posterior(evidence)
-
-
-def _limits(count: int) -> Limits:
-    """Those for the shapes of this many smooths, which keep a rough table to a second or so."""
-    if count == 1:
-        return Limits()
-    return Limits(1100, 256) if count == 2 else Limits(max(640, 48 * count), 0)

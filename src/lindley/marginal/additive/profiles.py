@@ -145,11 +145,14 @@ class Profiles:
         """The log marginal if the posterior were the product of the profiles, as it nearly is."""
         if len(self.centre) == 1:
             return float(self._log_sums[0])
-        at_centre = [
-            np.interp(t, grid.t, profile.logs) - math.log(grid.step)
-            for t, grid, profile in zip(self.centre, self.grids, self.profiles)
-        ]
-        return float(self.log_f(self.centre[None])[0, 0] + (self._log_sums - at_centre).sum())
+        volumes = sum(map(self.log_volume, range(len(self.centre))))
+        return float(self.log_f(self.centre[None])[0, 0] + volumes)
+
+    def log_volume(self, axis: int) -> float:
+        """The log of a profile's integral over its height at the centre."""
+        grid = self.grids[axis]
+        height = np.interp(self.centre[axis], grid.t, self.profiles[axis].logs)
+        return float(self._log_sums[axis] - height + math.log(grid.step))
 
     def law_of(self, axis: int) -> tuple[Array, Array]:
         """Values of one log g, and their log probabilities (values, 1) given the others."""
