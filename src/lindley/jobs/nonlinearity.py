@@ -16,6 +16,7 @@ from lindley.inputs.tables import Source, TableReader
 from lindley.linear.nested import fit_nested, outside
 from lindley.linear.root import CONSTANT
 from lindley.marginal import nesting
+from lindley.marginal.additive.convergence import Limits
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.marginal.g_prior import GPriorMarginal
 from lindley.marginal.interface import Marginal, SmoothMarginal
@@ -73,7 +74,9 @@ def nonlinearity(
     linear_terms = [term for term in design.models[0].terms if term.smooth is None]
     full = Model([*linear_terms, *filter(None, smooths.values())])
     fit = fit_nested(design.root, [], full.columns, design.outcome, design.names)
-    whole = AdditiveMarginal(design, Model(linear_terms), law, series)
+    whole = AdditiveMarginal(
+        design, Model(linear_terms), law, series, limits=_limits(len(full.smooths))
+    )
     terms = [_ShapeTests.of(term, full, smooths) for term in smooths]
     as_iid = shapes = _Shapes.of(whole, full, terms, progress)
     choice = _common_noise(whole, full, terms, as_iid)
@@ -115,6 +118,11 @@ def nonlinearity(
     )
 
 
+def _limits(count: int) -> Limits:
+    """Those for this many smooths, which keep a rough table to a second or so."""
+    return Limits(1100, 256) if count < 3 else Limits(max(640, 48 * count), 0)
+
+
 class _ShapeTests(NamedTuple):
     """A term's models: its line is `straight` against `absent`, and its curve the full one's."""
 
@@ -152,7 +160,8 @@ class _Shapes(NamedTuple):
         whole, count = adapt(plain), len(terms)
         status = np.array([["", "" if own.smooth else "ok"] for own in terms], object)
         shapes = cls(np.full((count, 2), -math.inf), np.zeros((count, 2)), status, [whole] * count)
-        if isinstance(whole, AdditiveMarginal) and full.smooths and whole.least_squares(full).rss:
+        has_noise = outside(plain.design.root, full.columns, [plain.design.outcome])
+        if isinstance(whole, AdditiveMarginal) and full.smooths and has_noise:
             shapes._weigh_together(whole, full, terms)
         left = np.argwhere(shapes.status == "").tolist()
         for place, is_curve in with_progress(left, len(left), "tests", progress and bool(left)):
@@ -179,15 +188,14 @@ class _Shapes(NamedTuple):
         try:
             answers = whole.shapes(full, [(own.smooth, fit) for own, fit in zip(terms, fits)])
         except NoAnswer as error:
-            # The lines are left to be tested one by one, as each lacks its own curve.
-            self.log_bfs[is_test[:, 1], 1], self.status[is_test[:, 1], 1] = math.nan, error.status
-            return
-        self.log_bfs[is_test], self.errors[is_test], self.status[is_test] = answers
+            self.log_bfs[is_test] = self.errors[is_test] = math.nan
+            self.status[is_test] = error.status
+        else:
+            self.log_bfs[is_test], self.errors[is_test], self.status[is_test] = answers
         for place, (own, fit) in enumerate(zip(terms, fits)):
-            if not fit.tested:
+            # These are quick to test by themselves.
+            if not fit.tested or not own.straight.smooths:
                 self.status[place, 0] = ""
-            for is_curve, base in enumerate((own.absent, own.straight)):
-                self.log_bfs[place, is_curve] = whole.fair_to(base, self.log_bfs[place, is_curve])
 
     def is_known(self, place: int, is_curve: int) -> bool:
         return not math.isnan(self.log_bfs[place, is_curve])
@@ -208,12 +216,13 @@ def _common_noise(
     design, marginal = whole.design, whole
     assert design.rows is not None
     curved = [place for place, own in enumerate(terms) if own.smooth is not None]
-    if not curved:
+    if not any(as_iid.status[place, 1] in ("ok", "too rough") for place in curved):
         return None
     if (time := design.rows.time) is not None:
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
         best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
         marginal = whole.against(terms[best].straight)
+        marginal.guide = whole.guide_from(full)
     try:
         return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:

@@ -72,7 +72,7 @@ def both_residuals(design: Design, plain: Marginal, model: Model) -> tuple[Array
     for part in Projector.of(design.root, plain.least_squares(model)).chunks(design.rows):
         full[part.span], base[part.span] = part.residuals, part.residuals + part.gap
         if isinstance(plain, AdditiveMarginal) and model.smooths:
-            full[part.span] = plain.effects(model).residuals(part.span) * np.sqrt(part.weights)
+            full[part.span] = plain.fitted(model).residuals(part.span) * np.sqrt(part.weights)
     return full, base
 
 
@@ -98,7 +98,7 @@ def correlation_deviate(residuals: Array, rank: int) -> float:
 
 def in_words(serial: SerialMarginal, model: Model, name: str) -> str:
     """The posterior mean correlation of neighbours under a model."""
-    _, nodes, share = serial.whitening(model).integrated
+    *_, nodes, share = serial.whitening(model).integrated
     log_size, sign, white = correlations(nodes)
     mean = (sign * np.exp(log_size) * (1 - white)) @ share.sum(axis=1)
     return f"neighbours in {name} have a correlation of {mean:.2f}"
