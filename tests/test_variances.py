@@ -70,3 +70,13 @@ def test_the_kernels_check_their_shapes():
         kernel.flood(np.negative, np.zeros(4), np.eye(4), 0.8, 10, np.zeros((0, 4)))
     with pytest.raises(ValueError, match="a row for each node"):
         kernel.flood(lambda t: t[1:], np.zeros(1), np.eye(1), 0.8, 10, np.zeros((0, 1)))
+
+
+def test_a_bent_ridge_is_integrated_by_the_second_try():
+    def log_f(nodes):
+        z = nodes.copy()
+        z[:, 1:] -= 0.6 * np.hypot(1, 2 * nodes[:, :1])
+        return stats.norm.logpdf(z).sum(axis=1, keepdims=True)
+
+    found = integrate(log_f, np.zeros((1, 4)), 0.003)
+    assert abs(found.log_total) < found.error < 0.005

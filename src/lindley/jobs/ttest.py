@@ -90,6 +90,9 @@ def t_test(
     outcome: Array, column: Array, kept: Array | None, scale: float, noise: str, name: str
 ) -> Comparison:
     """Test one column, whose coefficient over σ is Cauchy. `kept` has any intercept."""
+    if noise == "auto" and (kept is None or not kept.size):
+        # The robust test of one mean is the classical one.
+        noise = "iid"
     blocks = {"kept": kept, "tested": column}
     design = design_of_arrays(outcome, blocks, False, None, noise=NoiseRequest.of(noise))
     full, null = Model(design.models[0].terms, f"{name} ≠ 0"), design.models[1]

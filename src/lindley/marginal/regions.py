@@ -52,8 +52,11 @@ class Coefficient(NamedTuple):
             raise ValueError("BIC puts no prior on the coefficient; use another prior")
         if n == k or np.isinf(posterior.f2).any():
             raise ValueError("the full model fits exactly, so its coefficient has no posterior")
-        se = np.sqrt(estimates.shrunk_variance[:, 0] * (n - k + 1) / (n - k) / (1 + posterior.f2))
-        df = n - k if posterior.robust_df is None else posterior.robust_df
+        variance, df = estimates.shrunk_variance[:, 0] / (1 + posterior.f2), posterior.robust_df
+        if df is None:
+            # That has the null's degrees of freedom, unless it is from a sandwich.
+            variance, df = variance * (n - k + 1) / (n - k), n - k
+        se = np.sqrt(variance)
         unit = np.ravel(posterior.unit)[0]
         return cls(prior, np.log(posterior.weight), estimates.shrunk[:, 0] / se, se * unit, df)
 

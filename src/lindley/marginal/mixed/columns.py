@@ -191,6 +191,8 @@ class Columns:
             ..., 0
         ]
         axes = np.linalg.eigh(-effects.T @ effects)[1]
+        # The axes' signs then follow from the data too, and not from the columns' coding.
+        axes *= np.copysign(1.0, ((effects @ axes) ** 3).sum(axis=0))
         return slopes._replace(values=values @ axes, matrix=slopes.matrix @ axes)
 
     def series(self, term: SmoothTerm, length: int) -> Series:

@@ -35,8 +35,12 @@ def integrate(
     if starts.shape[1] <= MOST_ON_LATTICE:
         return on_lattice(log_f, peak, tolerance, np.delete(starts, best, axis=0))
     found = sampled(log_f, Proposal.through(log_f, peak, has_shelves), tolerance)
-    if found.error <= _NEAR_ENOUGH * tolerance:
+    if found.error <= tolerance:
+        return found
+    # Where the weights are uneven, the error is itself uncertain.
+    is_even = len(found.nodes) * np.square(found.weights).sum() < 2
+    if is_even and found.error <= _NEAR_ENOUGH * tolerance:
         return found
     from lindley.marginal.variances.mixture import resampled
 
-    return min(found, resampled(log_f, found, tolerance), key=lambda own: own.error)
+    return resampled(log_f, found, tolerance)

@@ -20,7 +20,7 @@ from lindley.marginal.variances.sobol import MOST_POINTS, Tally, uniform_points
 _COMPONENTS, _FITTED_DRAWS, _STEPS = 12, 6000, 12
 # Each component is drawn at these multiples of its own spread, with these chances.
 _WIDTHS, _CHANCES = np.array([1.0, 1.5, 3.0]), np.array([0.75, 0.22, 0.03])
-_PILOT, _BATCH = 1 << 14, 1 << 13
+_REFITS, _PILOT, _BATCH = 3, 1 << 14, 1 << 13
 # The last integral may take this many sets of points, each with its own shifts.
 _MOST_SETS = 4
 
@@ -81,16 +81,21 @@ class Mixture(NamedTuple):
 def resampled(log_f: Integrand, first: Integral, tolerance: float) -> Integral:
     """Fit a mixture to an integral's nodes, fit it again to its own, and then integrate by it."""
     mixture = Mixture.fitted(first)
-    mixture = Mixture.fitted(_sampled(log_f, mixture, 0.0, _PILOT, _MOST_SETS), mixture)
-    return _sampled(log_f, mixture, tolerance, _MOST_SETS * MOST_POINTS, _MOST_SETS + 1)
+    for refit in range(_REFITS):
+        mixture = Mixture.fitted(_sampled(log_f, mixture, 0.0, _PILOT, _MOST_SETS + refit), mixture)
+    return _sampled(log_f, mixture, tolerance, _MOST_SETS * MOST_POINTS, _MOST_SETS + _REFITS)
 
 
-def _sampled(log_f: Integrand, mixture: Mixture, tolerance: float, most: int, seed: int) -> Integral:
+def _sampled(
+    log_f: Integrand, mixture: Mixture, tolerance: float, most: int, seed: int
+) -> Integral:
     nodes, terms, tally, d = [], [], Tally(), mixture.means.shape[1]
     while True:
         for done in range(tally.count, max(2 * tally.count, _PILOT), _BATCH):
             which, first = divmod(done, MOST_POINTS)
-            some, log_density = mixture.draw(uniform_points(d + 1, first, first + _BATCH, seed + which))
+            some, log_density = mixture.draw(
+                uniform_points(d + 1, first, first + _BATCH, seed + which)
+            )
             nodes.append(some)
             terms.append(log_f(some) - log_density[:, None])
             tally.add(log_sum_exp(terms[-1], axis=1)[:, None])
