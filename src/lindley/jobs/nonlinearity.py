@@ -222,7 +222,6 @@ def _common_noise(
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
         best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
         marginal = whole.against(terms[best].straight)
-        marginal.guide = whole.guide_from(full)
     try:
         return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:

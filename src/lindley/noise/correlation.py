@@ -97,7 +97,8 @@ def integrate(log_likelihood: Callable[[Array], Array], n: int, is_costly: bool)
     mixed = variances.integrate(log_f, np.vstack([near, _MIXED_STARTS]), tolerance)
     log_total = float(np.logaddexp(pure.log_total, mixed.log_total))
     shares = [np.exp(half.log_share + (half.log_total - log_total)) for half in (pure, mixed)]
-    error = shares[0].sum() * pure.error + shares[1].sum() * mixed.error
+    # Where s is near 0, a faint ridge runs along every ρ, and the lattice can lose 1% along it.
+    error = shares[0].sum() * pure.error + shares[1].sum() * (mixed.error + 0.02)
     nodes = np.concatenate([without_white(pure.nodes), mixed.nodes])
     return Integrated(log_total, float(error), nodes, np.concatenate(shares))
 

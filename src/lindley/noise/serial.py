@@ -28,7 +28,8 @@ from lindley.smooth.priors import (
 )
 
 if TYPE_CHECKING:
-    from lindley.marginal.interface import Marginal, SmoothMarginal
+    from lindley.marginal.additive.marginal import AdditiveMarginal
+    from lindley.marginal.interface import Marginal
     from lindley.smooth.terms import SmoothTerm
 
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
@@ -69,7 +70,9 @@ class SerialMarginal:
         # be longer than under iid noise, where it has to take up the correlation as well.
         longest, stretch = _MOST_COLUMNS, 1
         with suppress(NoAnswer):
-            longest = cast("SmoothMarginal", self.plain).series_length(model)[0]
+            plain = cast("AdditiveMarginal", self.plain)
+            guide = plain.guide or plain.effects(model).guide
+            longest = max(guide[term][0] for term in model.smooths if term not in self.base.smooths)
         longer, now = whitening, whitening.rough_peak()
         while self._length(longer.series[-1].term, stretch) < min(
             max(longest, 64), self.design.root.n

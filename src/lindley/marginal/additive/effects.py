@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from lindley.checks import Array
 from lindley.linear.root import CONSTANT
 from lindley.marginal.additive.evidence import Evidence
-from lindley.marginal.additive.ridge import Ridge, remaining_roots
+from lindley.marginal.additive.ridge import Ridge, inverted, remaining_roots
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
@@ -54,17 +54,14 @@ class Effects:
     @cached_property
     def _ridge(self) -> Ridge:
         ridge = self.model.ridge
-        is_sorted = (np.diff(self.model.radius) >= 0).all()
-        return ridge if is_sorted else ridge.take(self.model.by_radius)
+        return ridge if len(self.model.stops) == 1 else ridge.take(self.model.by_radius)
 
-    def _root(self, node: Array) -> Array:
-        """That of the orthonormal kept columns, the smooth ones with their prior, and the last."""
-        kept, rest = self.model.n_kept, self._ridge.root(node)
-        root = np.zeros((kept + len(rest),) * 2, order="F")
+    def _root(self, ridge: Ridge, columns: Array, node: Array) -> Array:
+        """That of the orthonormal kept columns, some smooth ones with their prior, and the last."""
+        kept, rest = self.model.n_kept, ridge.root(node)
+        root = np.zeros((kept + len(rest),) * 2)
         root[:kept, :kept], root[kept:, kept:] = np.eye(kept), rest
-        root[:kept, kept : kept + self.edges[-1]] = self.projection.along[
-            :kept, self.model.by_radius
-        ]
+        root[:kept, kept : kept + len(columns)] = self.projection.along[:kept, columns]
         return root
 
     def _triangles(self, root: Array, stops: Array) -> Array:
@@ -82,7 +79,10 @@ class Effects:
         rows, places = np.divmod(chosen, share.shape[1])
         for row in np.unique(rows):
             node = integral.nodes[nodes[row]]
-            root, stops = self._root(node), self.model.stops[places[rows == row]]
+            root, stops = (
+                self._root(self._ridge, self.model.by_radius, node),
+                self.model.stops[places[rows == row]],
+            )
             yield _Node(node, root, weight[rows == row], stops, self._triangles(root, stops))
 
     @cached_property
@@ -91,7 +91,7 @@ class Effects:
         variances, stops = self.evidence.variances, self.model.stops
         if len(stops) > 1:
             stops = stops[[np.argmax(variances.law_of(0)[1].max(axis=0))]]
-        return self._root(variances.centre), stops
+        return self._root(self._ridge, self.model.by_radius, variances.centre), stops
 
     @cached_property
     def point_fit(self) -> PointFit:
@@ -151,21 +151,23 @@ class Effects:
 
     def leverages(self) -> Array:
         """Each row's leverage in the point fit, or 0 where rows are so many that all are small."""
-        problem, kept, n = self.problem, self.model.n_kept, self.problem.fit.n
-        if n * int(self.edges[-1]) ** 2 > _MOST_WORK:
+        model, problem, kept, n = self.model, self.problem, self.model.n_kept, self.problem.fit.n
+        centre, used = self.evidence.variances.centre, model.by_radius[: self._at_peak[1][0]]
+        # A column whose prior holds it near 0 takes next to nothing from any row.
+        is_free = model.left[used] * np.exp(centre)[model.places[used]] > 0.05
+        used = np.sort(used[is_free | (np.arange(len(used)) == 0)])
+        if n * len(used) ** 2 > _MOST_WORK:
             return np.zeros(n)
-        root, head = self._at_peak[0], kept + self._at_peak[1][0]
-        linear = problem.orthonormal(slice(None))
-        smooth = np.concatenate([part.rows(slice(None)).T for part in self.model.expansions])
-        leverages = np.zeros(n)
+        root = self._root(model.ridge.take(used), used, centre[np.unique(model.places[used])])
+        linear, leverages, head = problem.orthonormal(slice(None)), np.zeros(n), kept + len(used)
+        smooth = np.concatenate([part.rows(slice(None)).T for part in model.expansions])[used]
         if (absorbed := problem.design.root.absorbed) and self.projection.hidden is not None:
             groups = problem.groups(slice(None))
-            smooth -= self.projection.hidden[groups].T
+            smooth -= self.projection.hidden[:, used][groups].T
             leverages += absorbed.hidden_variance()[groups] / problem.weight_unit
-        columns = np.vstack([linear[:kept], smooth[self.model.by_radius[: head - kept]]])
-        loadings = _solve(root[:head, :head], columns, transposed=True)
+        loadings = inverted(root[:head, :head]).T @ np.concatenate([linear[:kept], smooth])
         # The tested columns are few, and their overlap with the smooths' is left in.
-        leverages += np.square(loadings).sum(axis=0) + np.square(linear[kept:-1]).sum(axis=0)
+        leverages += np.einsum("ij,ij->j", loadings, loadings) + np.square(linear[kept:-1]).sum(0)
         return leverages if problem.weights is None else leverages * problem.weights
 
     def posterior(self, targets: Targets) -> Posterior:
@@ -251,4 +253,6 @@ class Effects:
 
 
 def _solve(triangle: Array, right: Array, transposed: bool = False) -> Array:
-    return lapack.dtrtrs(triangle, right, trans=transposed)[0] if len(triangle) else right
+    if not len(triangle):
+        return right
+    return lapack.dtrtrs(triangle.T, right, lower=True, trans=not transposed)[0]

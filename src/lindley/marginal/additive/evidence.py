@@ -57,14 +57,20 @@ class Submodel:
         self._integrals: list[tuple[float, Integral]] = []
         self.variances: Variances | None = None
         if places:
-            columns = np.flatnonzero(np.isin(model.places, places))
+            columns = model.columns_of(places)
             self.variances = method.variances(
                 model, ridge, columns, log_likelihood, start[self.places]
             )
-            self.rough = self.variances.rough
-        else:
-            unwhitened = Whitened.of(np.zeros(1), np.eye(len(ridge.last))[None], ridge.along)
-            self.rough = float(log_likelihood(unwhitened, 0.0)[0])
+        self._last = ridge.along, log_likelihood
+
+    @cached_property
+    def rough(self) -> float:
+        if self.variances is not None:
+            return self.variances.rough
+        along, log_likelihood = self._last
+        return float(
+            log_likelihood(Whitened.of(np.zeros(1), np.eye(len(along))[None], along), 0)[0]
+        )
 
     def integral(self, tolerance: float) -> Integral:
         """One that was asked to be at least this accurate."""

@@ -41,19 +41,26 @@ class Expanded:
         """For each smooth column, the place of its term."""
         return np.repeat(np.arange(len(self.expansions)), [part.width for part in self.expansions])
 
+    def columns_of(self, places: Sequence[int]) -> Array:
+        is_wanted = np.zeros(len(self.expansions), bool)
+        is_wanted[list(places)] = True
+        return np.flatnonzero(is_wanted[self.places])
+
     @cached_property
     def radius(self) -> Array:
         return np.concatenate([part.radius for part in self.expansions])
 
     @cached_property
     def by_radius(self) -> Array:
-        """The smooth columns in the order in which a sieve takes them."""
+        """The smooth columns in the order in which a sieve takes them, if it is one."""
+        if len(self.truncations) == 1:
+            return np.arange(len(self.radius))
         return np.argsort(self.radius, kind="stable")
 
     @cached_property
     def stops(self) -> Array:
         """How many of those columns each of the `truncations` has."""
-        return np.searchsorted(self.radius[self.by_radius], self.truncations, "right")
+        return np.searchsorted(np.sort(self.radius), self.truncations, "right")
 
     @cached_property
     def ridge(self) -> Ridge:
@@ -85,8 +92,12 @@ class Expanded:
 
     def is_absorbed(self, places: Sequence[int]) -> bool:
         """Whether the linear columns span every curve of these terms."""
-        projection, own = self.projection, np.isin(self.places, places)
-        beyond = projection.beyond
-        left = np.square(beyond).sum(axis=0) if projection.is_exact else beyond.diagonal()
-        left = left + np.square(projection.along[-1])
-        return bool(left[own].sum() <= 1e-13 * projection.squares[own].sum())
+        own = self.columns_of(places)
+        return bool(self.left[own].sum() <= 1e-13 * self.projection.squares[own].sum())
+
+    @cached_property
+    def left(self) -> Array:
+        """Each smooth column's sum of squares beyond the linear columns."""
+        beyond = self.projection.beyond
+        left = np.square(beyond).sum(axis=0) if self.projection.is_exact else beyond.diagonal()
+        return left + np.square(self.projection.along[-1])

@@ -100,10 +100,6 @@ class AdditiveMarginal:
         """Any effects of a model that are good enough for its residuals and its curves."""
         return self._fitted.get(model) or self.effects(model)
 
-    def guide_from(self, model: Model) -> Guide:
-        """The lengths and variances of a model that has been fitted, if it could be."""
-        return self._fitted[model].guide if model in self._fitted else self.guide
-
     def sketch(self, model: Model) -> None:
         """Let the guide's lengths serve for the `fitted` effects, untested."""
         self._fitted[model] = sketch(self.method(model), self.guide, limits=Limits(exact_columns=0))
@@ -118,6 +114,7 @@ class AdditiveMarginal:
         shapes = [Shape.of(method.problem, places.get(term), fit) for term, fit in lines]
         solution = solve(method, self.guide, partial(weigh_shapes, shapes), self.limits)
         effects = self._fitted[model] = solution.effects
+        self.guide = effects.guide
         is_absorbed = [effects.model.is_absorbed([place]) for place in places.values()]
         status = np.where(effects.evidence.tested @ is_absorbed, "absorbed", "ok").astype(object)
         status[~solution.is_answered] = "too rough"

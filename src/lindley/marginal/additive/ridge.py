@@ -104,7 +104,7 @@ class Ridge:
         diagonals, rest = np.empty_like(logs), np.empty((len(nodes), len(raised), len(raised)))
         for place, precisions in enumerate(np.exp(-logs)):
             root = _cholesky(gram, np.concatenate([precisions, raised]))
-            diagonals[place], corner = root.diagonal()[:head], root[head:, head:]
+            diagonals[place], corner = root.diagonal()[:head], root[head:, head:].copy()
             np.matmul(corner.T, corner, out=rest[place])
         np.einsum("nii->ni", rest)[:] -= raised
         return (np.log(np.square(diagonals)) + logs).sum(axis=1), rest
@@ -210,8 +210,8 @@ def remaining_roots(root: Array, stops: Array, size: int) -> Array:
 
 
 def inverted(root: Array) -> Array:
-    """R⁻¹, whose rows have the products (R'R)⁻¹."""
-    return lapack.dtrtri(root, overwrite_c=True)[0]
+    """R⁻¹, whose rows have the products (R'R)⁻¹. It may overwrite R."""
+    return lapack.dtrtri(root.T, lower=True, overwrite_c=True)[0].T
 
 
 def given_the_rest(own: Array, last: Array, precision: float) -> Array:

@@ -50,7 +50,8 @@ class Series:
         """Longer series, the neediest first, within `most` columns; or None if there is no room."""
         terms, longer = self.problem.terms, list(lengths)
         for place in np.argsort(-shortfalls, kind="stable")[: np.count_nonzero(shortfalls)]:
-            for steps in range(self._steps[place], 0, -1):
+            is_far = shortfalls[place] > 4 and len(terms) > 2
+            for steps in range(2 if is_far else self._steps[place], 0, -1):
                 trial = longer.copy()
                 trial[place] = math.ceil(
                     lengths[place] * _growth(terms[place], self.smooth) ** steps
@@ -139,6 +140,9 @@ class Series:
             lost, margin = (-inputs / 2 if strength @ share < 0.25 else 0.0), 2
             excess = np.maximum(changes - _DEVIATES * before * tested, 0)
         slowest = margin / max(gain_per_error(growth, smooth.smoothness, lost), 0.5)
+        if len(evidence.rough) > 2:
+            # The largest of many tests' changes is already a rare one.
+            excess = excess * np.where(tested, 1, 0.7)
         errors = np.maximum(slowest * excess, chance[0] * tested)
         if not is_collapsed:
             return errors

@@ -5,7 +5,7 @@ ratio of three smaller models' likelihoods to the full model's: with the term st
 line under test, and with it absent. Each model's marginal is the full one's times the posterior
 mean of its ratio. A model whose own posterior lies elsewhere gets draws of its own.
 
-The draws use series of half the length. What the whole series add is taken at the peak.
+The draws use short series. What the whole series add is taken at the peak.
 """
 
 from __future__ import annotations
@@ -37,31 +37,25 @@ if TYPE_CHECKING:
 STRAIGHT, PRESENT, ABSENT = range(3)
 # A model that is less probable than this, in logs, may have its peak anywhere.
 _FAR = 12.0
+_SHORT = 12
 # Draws serve a model while the SD of its log ratio is below this, and only up to some number.
 _WIDEST_SPREAD, _MOST_BORROWED, _MOST_DRAWS = 1.0, 128, 2048
 # The operations that further draws may take, and the shared draws that each test adds to that.
-_WORK, _WORK_FOR_A_TEST = 8e9, 2
+_WORK, _WORK_FOR_A_TEST = 5e9, 2
 
 
 class Draws:
     """Draws around the peak of an `anchor`, for models whose `logs` (nodes, models) they average.
 
-    The anchor is the model in column `own`. `whole` gives the same logs with the whole series.
+    The anchor is the model in column `own`. With the whole series the logs at a `node` are `whole`.
     """
 
     def __init__(
-        self,
-        anchor: Profiles,
-        own: int,
-        logs: Callable[[Array], Array],
-        whole: Callable[[Array], Array],
+        self, anchor: Profiles, own: int, logs: Callable[[Array], Array], node: Array, whole: Array
     ) -> None:
         self.anchor, self.own, self._logs, self.work = anchor, own, logs, anchor.ridge.work
-        self.at_peak = whole(anchor.centre[None])[0]
-        self.correction = self.at_peak - logs(anchor.centre[None])[0]
-
-    def begin(self) -> None:
-        self._proposal = self.anchor.proposal()
+        self.correction = whole - logs(node[None])[0]
+        self._proposal = anchor.proposal()
         self._restart(2 * COPIES)
 
     def _restart(self, fewest: int) -> None:
@@ -130,11 +124,11 @@ class SharedEvidence(Evidence):
         problem, self.shapes, self.model = model.problem, shapes, model
         self._curves = Likelihoods(problem.fit, problem.prior, model.n)
         self._lines = [Likelihoods(shape.fit, problem.prior, model.n) for shape in shapes]
-        halves = np.array(model.lengths)[model.places] / (2 if method.is_coarse else 1)
-        self._short = np.flatnonzero(model.radius <= halves)
-        anchor = self._profiles(model.ridge.take(self._short), self._curves.absent, start)
+        self._halves = np.array(model.lengths) / (2 if method.is_coarse else 1)
+        halved = np.flatnonzero(model.radius <= self._halves[model.places])
+        self._anchor = self._profiles(model.ridge.take(halved), self._curves.absent, start)
         every = range(len(model.expansions))
-        full = Submodel(method, model, model.ridge, every, self._curves.absent, anchor.centre)
+        full = Submodel(method, model, model.ridge, every, self._curves.absent, self._anchor.centre)
         super().__init__(method, full, [])
         self._pairs: list[tuple[tuple[int, int] | None, tuple[int, int]]] = []
         for place, shape in enumerate(shapes):
@@ -144,14 +138,37 @@ class SharedEvidence(Evidence):
         self.truncation_errors = np.zeros(len(self._pairs))
         # The shapes that still have a model among the shared draws.
         self._sharing = set(range(len(shapes)))
+        self._starts: dict[int, Array] = {}
         lines = np.hstack([shape.free[:, :-1] for shape in shapes])
         directions, sizes, _ = np.linalg.svd(lines, full_matrices=False)
         self._free = np.column_stack([directions[:, sizes > 1e-9], shapes[0].free[:, -1]])
-        ridge = model.ridge_beyond(self._free)
-        ridge.along = np.eye(len(ridge.last))[-1]
-        logs = (partial(self._around_full, own) for own in (ridge.take(self._short), ridge))
-        self._shared = Draws(anchor, 0, *logs)
-        self._shared.work = 3 * anchor.ridge.work + 1e6 * len(shapes)
+        self._ridge = model.ridge_beyond(self._free)
+        self._ridge.along = np.eye(len(self._ridge.last))[-1]
+        peak = self.variances.centre[None]
+        self._at_peak = self._around_full(self._ridge.take(halved), peak)[0]
+        # For each shape, whether its curve is too strong for the shared draws to serve it.
+        self._is_far = self._at_peak[0] - self._at_peak[1 + STRAIGHT :: 3] > _FAR
+        self._sharing -= set(np.flatnonzero(self._is_far).tolist())
+        # What the second halves of the series add, where it is needed.
+        self._added = self._around_full(self._ridge, peak)[0] - self._at_peak
+        self._added[1:][np.repeat(self._is_far, 3)] = self._added[0]
+        self._at_peak += self._added
+
+    @cached_property
+    def _short(self) -> Array:
+        """The columns for the draws: the first few, and up to half where the data decide them."""
+        model = self.model
+        strengths = model.projection.squares * np.exp(self.variances.centre)[model.places]
+        is_first = (model.radius <= _SHORT) | (strengths > 1) | (not self.method.is_coarse)
+        return np.flatnonzero(is_first & (model.radius <= self._halves[model.places]))
+
+    def _shared_draws(self) -> Draws:
+        anchor, peak, short = self._anchor, self.variances.centre, self._ridge.take(self._short)
+        if len(self._short) < len(anchor.ridge.axes):
+            anchor = self._profiles(self.model.ridge.take(self._short), self._curves.absent, peak)
+        draws = Draws(anchor, 0, partial(self._around_full, short), peak, self._at_peak)
+        draws.work = 3 * draws.work + 1e6 * len(self._sharing)
+        return draws
 
     def _profiles(self, ridge: Ridge, log_likelihood: LogLikelihood, start: Array) -> Profiles:
         return Profiles(ridge, log_likelihood, self.model.smooth, False, start)
@@ -168,7 +185,8 @@ class SharedEvidence(Evidence):
         for row, node in enumerate(nodes):
             root = ridge.root(node)
             log_det[row] = 2 * np.log(root.diagonal()[:width]).sum() + node[ridge.axes].sum()
-            corners[row], inverse = root[width:, width:], inverted(root)
+            corners[row] = root[width:, width:]
+            inverse = inverted(root)
             for place, (axis, _, _) in shapes.items():
                 own = inverse[:0] if axis is None else inverse[ridge.columns[axis]]
                 precision = 0.0 if axis is None else math.exp(-node[axis])
@@ -201,14 +219,14 @@ class SharedEvidence(Evidence):
         ridge, others = model.ridge_beyond(shape.free), model.places != shape.place
         short = ridge.take(self._short[others[self._short]])
         # What is left out becomes noise, to which every g is relative.
-        loss = self._shared.at_peak[0] - self._shared.at_peak[1 + 3 * place + STRAIGHT]
-        start = self._shared.anchor.centre - 2 * max(loss, 0) / model.n
-        start = start if shape.place is None else np.delete(start, shape.place)
+        straight, present, absent = self._at_peak[1 + 3 * place : 4 + 3 * place]
+        loss = (self._at_peak[0] - straight, 0.0, present - absent)[own]
+        start = self._starts.get(place, self.variances.centre[np.unique(model.places[others])])
+        start = start - 2 * max(loss, 0) / model.n
         anchor = self._profiles(short, (line.kept, line.tested, line.absent)[own], start)
-        whole = ridge.take(np.flatnonzero(others))
-        draws = Draws(anchor, own, *(partial(_three_at, line, part) for part in (short, whole)))
-        draws.begin()
-        return draws
+        peak = self._starts[place] = anchor.centre
+        whole = _three_at(line, ridge.take(np.flatnonzero(others)), peak[None])[0]
+        return Draws(anchor, own, partial(_three_at, line, short), peak, whole)
 
     def _differences(self, logs: Array) -> Array:
         """Each test's larger model's log less its smaller one's, from the shared draws' columns."""
@@ -220,7 +238,7 @@ class SharedEvidence(Evidence):
 
     @cached_property
     def rough(self) -> Array:
-        return self._differences(self._shared.at_peak)
+        return self._differences(self._at_peak)
 
     @cached_property
     def tested(self) -> Array:
@@ -230,16 +248,11 @@ class SharedEvidence(Evidence):
                 row[self.shapes[place].place] = True
         return tested
 
-    @cached_property
-    def _is_far(self) -> Array:
-        """For each shape, whether its curve is too strong for the shared draws to serve it."""
-        return self._shared.at_peak[0] - self._shared.at_peak[1 + STRAIGHT :: 3] > _FAR
-
     def changes(self, shorter: Sequence[int]) -> Array:
         """What a tested term does not gain itself is put down to those whose last columns count."""
         own = self.tested * self.full.gains(shorter)
         is_near = ~self._is_far[[place for _, (place, _) in self._pairs]]
-        rest = (self._differences(self._shared.correction) - own.sum(axis=1)) * is_near
+        rest = (self._differences(self._added) - own.sum(axis=1)) * is_near
         tails = np.array(
             [
                 part.last_variance * math.sqrt(part.width) * (not part.is_whole)
@@ -252,11 +265,11 @@ class SharedEvidence(Evidence):
 
     def _integrated(self) -> tuple[Array, Array]:
         models = dict.fromkeys(model for pair in self._pairs for model in pair)
-        sources = {model: Source(self._shared, _column(model)) for model in models}
+        shared = self._shared_draws()
+        sources = {model: Source(shared, _column(model)) for model in models}
         for place in np.flatnonzero(self._is_far).tolist():
             self._set_apart(sources, place, STRAIGHT)
-        self._shared.begin()
-        budget = _WORK + _WORK_FOR_A_TEST * len(self._pairs) * self._shared.work
+        budget = _WORK + _WORK_FOR_A_TEST * len(self._pairs) * shared.work
         while True:
             pairs = [(sources[larger], sources[smaller]) for larger, smaller in self._pairs]
             values = np.array([a.log_marginal() - b.log_marginal() for a, b in pairs])
@@ -301,7 +314,7 @@ class SharedEvidence(Evidence):
         for model in models:
             if model[1] >= own and sources[model].is_borrowed:
                 sources[model] = Source(draws, model[1])
-        if all(sources[model].draws is not self._shared for model in models):
+        if all(sources[model].draws is not sources[None].draws for model in models):
             self._sharing.discard(place)
 
 

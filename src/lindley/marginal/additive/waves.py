@@ -46,7 +46,9 @@ def missed_waves(method: Method, effects: Effects) -> Array:
             # A shared term's small gains are the null's too, and cancel.
             slack = np.where(evidence.tested[:, place], 0, 1)
             gain = _gain(method, effects, place, first, power, groups)
-            excess = gain / (evidence.tolerances / 2 + slack)
+            excess = gain / (
+                evidence.tolerances * (0.5 if evidence.accuracy < 0.05 else 0.8) + slack
+            )
             if excess.max() > 1:
                 missed[place] = max(missed[place], excess.max())
                 evidence.truncation_errors += gain * np.where(slack, math.sqrt(1 / n), 1)
