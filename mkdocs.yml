@@ -9,6 +9,7 @@ nav:
   - Tasks:
       - Compare two models: compare.md
       - Noise, clusters and time: noise.md
+      - Experiments and mixed models: experiments.md
       - Is it a straight line?: smooth.md
       - Choose and average models: selection.md
       - Pipelines: pipelines.md

@@ -31,6 +31,7 @@ HOT = {
     ],
     "tilt.pyx": ["first += a[i] * b[i]", "present[i] = 1.0", "u[i] *= unit", "left = e[i] - along"],
     "distances.pyx": ["vexpm1("],
+    "mixed.pyx": ["total[row][lane] +=", "total[lane] += a[", "vlog(spread[i])"],
     "variances.pyx": ["grown[i] = vlog1p("],
 }
 

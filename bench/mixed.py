@@ -56,8 +56,8 @@ MIXED = {
     "between 20 clusters of 1 to 100": between([1, 2, 3, 5, 100] * 4, 0.25),
     "10 pairs": within(10, 2, 0, PLAIN),
     "30 pairs": within(30, 2, 0, PLAIN),
-    "within 20 clusters of 10, with `||`": within(20, 10, 0.25, "y ~ x + (1 + x || g)"),
-    "the same, with `|`": within(20, 10, 0.25, "y ~ x + (1 + x | g)"),
+    "within 20 clusters of 10, with a slope": within(20, 10, 0.25, "y ~ x + (1 + x || g)"),
+    "the same, with its correlation": within(20, 10, 0.25, "y ~ x + (1 + x | g)"),
     "16 subjects × 12 items, both slopes": crossed(False),
     "the same, an effect between items": crossed(True),
     "a forgotten slope of variance 0.03": within(20, 10, 0.03, PLAIN),
@@ -130,8 +130,7 @@ def table(headings, designs, row_of, runs):
     print("| design |", " | ".join(headings), "|\n| --- |" + " ---: |" * len(headings))
     for seed, (name, design) in enumerate(designs.items()):
         shares = row_of(np.random.default_rng(seed), runs, *design)
-        label = name.replace("|", "\\|")
-        print(f"| {label} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
+        print(f"| {name} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
     print()
 
 

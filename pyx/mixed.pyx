@@ -335,7 +335,8 @@ cdef class Evaluator:
         p.c, p.w, p.n_patterns = c, within.shape[0], patterns.shape[0]
         if (not p.w or within.shape[1] != p.w or root_places.shape[1] != c or values.shape[1] != c
                 or patterns.shape[1] != c or patterns.shape[2] != c or penalties.shape[1] != 3
-                or values.shape[0] != columns.shape[0] or pattern_starts.shape[0] != p.n_patterns + 1):
+                or values.shape[0] != columns.shape[0]
+                or pattern_starts.shape[0] != p.n_patterns + 1):
             raise ValueError("the sums' shapes do not agree")
         _require_starts(pattern_starts, level_starts.shape[0] - 1)
         _require_starts(level_starts, columns.shape[0])

@@ -43,7 +43,7 @@ def test_a_fixed_and_a_random_term_together_are_the_references(ragged, bars):
 
 
 def test_correlated_slopes_match_a_sum_over_draws_from_their_prior(rng):
-    """A matrix-F matrix is A'(BB')⁻¹A for square normal A and B. Balanced groups need only means."""
+    """A matrix-F matrix is A'(BB')⁻¹A for square normal A and B."""
     g, x = np.arange(6).repeat(6), np.tile([-1.0, 1.0], 18)
     shared = rng.normal(size=6)[g]
     y = 0.6 * shared * (1 + x) + rng.normal(size=36)

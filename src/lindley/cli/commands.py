@@ -136,7 +136,9 @@ def _run(options: dict[str, Any]) -> str:
             formulas += f" `{options[role]}`"
     factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}
     result = _answer(command, data=read_table(path, formulas, **reading), **options)
-    tables = {name: getattr(result, name)(factor) for name, factor in factors.items()}
+    tables: dict[str, Any] = {
+        name: getattr(result, name)(factor) for name, factor in factors.items()
+    }
     if plot:
         tables.get("means", result).plot()
         pyplot().savefig(plot, dpi=150)

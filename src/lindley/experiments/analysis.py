@@ -10,9 +10,12 @@ import numpy as np
 from lindley.checks import Array
 from lindley.experiments.evidence import Evidence
 from lindley.experiments.experiment import Experiment, Scales
-from lindley.experiments.models import hierarchical_models, inclusion, margins_of
+from lindley.experiments.models import inclusion, margins_of
 from lindley.marginal.variances.integral import log_sum_exp
 from lindley.parallel import with_progress
+from lindley.search.listing import list_models
+
+_MOST_MODELS = 2000
 
 
 class Analysis(NamedTuple):
@@ -38,7 +41,11 @@ class Analysis(NamedTuple):
         else:
             terms = [effect.name for effect in random]
             is_margin = margins_of([(effect.group, *effect.slope) for effect in random])
-        models, evidence = hierarchical_models(is_margin), Evidence(experiment, scales)
+        remedy = "leave out the highest interactions, or test one term at a time with compare"
+        models, evidence = (
+            list_models(is_margin, _MOST_MODELS, remedy),
+            Evidence(experiment, scales),
+        )
         found = np.empty((len(models), 2))
         # The largest goes first, so that one which is too large is refused at once.
         for at in with_progress(reversed(range(len(models))), len(models), "models", progress):

@@ -1,4 +1,4 @@
-"""The models that respect marginality, and what they say about each term."""
+"""What the models that respect marginality say about each term."""
 
 from __future__ import annotations
 
@@ -8,26 +8,6 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.marginal.variances.integral import log_sum_exp
-
-MOST_MODELS = 2000
-
-
-def hierarchical_models(is_margin: Array) -> Array:
-    """Whether each model has each term, with the empty model first.
-
-    `is_margin[a, b]` says that term b needs term a, which must come before it.
-    """
-    models = np.zeros((1, len(is_margin)), bool)
-    for term, needed in enumerate(is_margin.T):
-        larger = models[models[:, needed].all(axis=1)]
-        larger[:, term] = True
-        models = np.vstack([models, larger])
-        if len(models) > MOST_MODELS:
-            raise ValueError(
-                f"the {len(is_margin)} terms make more than the limit of {MOST_MODELS:,} models; "
-                "leave out the highest interactions, or test one term at a time with compare"
-            )
-    return models
 
 
 def inclusion(models: Array, is_margin: Array, log_bf: Array) -> tuple[Array, Array]:

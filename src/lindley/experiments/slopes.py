@@ -16,7 +16,8 @@ def visible_slopes(experiment: Experiment, group: str) -> list[RandomEffect]:
 
     With one row in each cell, a subject's highest interaction is the residual itself.
     """
-    groups, found = experiment.groupings[group], []
+    groups = experiment.groupings[group]
+    found: list[RandomEffect] = []
     varying = {term[0] for term in experiment.terms if len(term) == 1}
     varying = {name for name in varying if experiment.varies_within(name, groups)}
     within: list[Effect] = [term for term in experiment.terms if varying.issuperset(term)]

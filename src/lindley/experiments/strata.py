@@ -52,10 +52,10 @@ class Strata(NamedTuple):
         dimensions[0], squares[0] = n - len(means), np.square(y - means[cells]).sum()
         sets, kept = np.arange(len(parts)), np.array(dimensions) > 0
         loads: dict[Effect | RandomEffect, Array] = {}
-        for term in (*experiment.terms, *experiment.random):
-            slope, dummies = term, 0
-            if isinstance(term, RandomEffect):
-                slope, dummies = term.slope, spans[term.group]
+        parts_of: dict[Effect | RandomEffect, tuple[Effect, int]]
+        parts_of = {term: (term, 0) for term in experiment.terms}
+        parts_of |= {effect: (effect.slope, spans[effect.group]) for effect in experiment.random}
+        for term, (slope, dummies) in parts_of.items():
             centred = sum(spans[name] for name in slope)
             if centred & dummies:
                 return None

@@ -9,7 +9,6 @@ outcome have the law that they would have under iid noise.
 from __future__ import annotations
 
 import math
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +114,9 @@ class _Stratum:
 
 
 def _scores(units: Units, within: Effect, table: Array) -> Array:
-    coding = reduce(np.kron, map(contrasts, units.experiment.shape(within)), np.ones((1, 1)))
+    coding: Array = np.ones((1, 1))
+    for n_levels in units.experiment.shape(within):
+        coding = np.kron(coding, contrasts(n_levels))
     return units.margin(table, within) @ coding
 
 

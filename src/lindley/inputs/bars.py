@@ -43,7 +43,8 @@ class Bar(NamedTuple):
     @property
     def name(self) -> str:
         terms = ["1" if () in self.slopes else "0", *map(_name, filter(None, self.slopes))]
-        return f"({' + '.join(terms)} {'|' if self.is_correlated or self.slopes == ((),) else '||'} {self.group_name})"
+        bar = "|" if self.is_correlated or self.slopes == ((),) else "||"
+        return f"({' + '.join(terms)} {bar} {self.group_name})"
 
 
 def take_bars(tokens: Sequence[Token]) -> tuple[list[Token], list[Bar]]:

@@ -94,7 +94,8 @@ def _random_effects(
     intercepts = {frozenset(bar.group) for bar in formula.bars if () in bar.slopes}
     groupings, random = {}, []
     for bar in formula.bars:
-        group, crossed = bar.group, ()
+        group = bar.group
+        crossed: Product = ()
         if (rest := frozenset(group) - fixed) in intercepts:
             crossed = tuple(part for part in group if part in fixed)
             group = tuple(part for part in group if part in rest)

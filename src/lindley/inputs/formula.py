@@ -181,8 +181,8 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     products = expand(fixed, [name for name in columns if name not in used])
     terms = {_key(term): term for term in map(_term, filter(None, products.values()))}
     named = tuple(t.variable.text for t in right if t.variable and t.variable.is_column)
-    has_intercept, written = () in products.values(), tuple(terms.values())
-    return Formula(" ".join(text.split()), outcome, has_intercept, written, named, (), tuple(bars))
+    has_intercept, own = () in products.values(), tuple(terms.values())
+    return Formula(" ".join(text.split()), outcome, has_intercept, own, named, (), tuple(bars))
 
 
 def _term(product: Product) -> Product | Smooth:

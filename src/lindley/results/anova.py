@@ -163,10 +163,10 @@ class Anova(TableResult):
         name, units = self._one_factor(factor)
         levels = np.fromiter(self._experiment.factors[name].levels, object)
         pairs, values, noises, cautions = [], [], [], []
-        for first, second, *regression in pair_regressions(units, name):
+        for first, second, outcome, column, kept in pair_regressions(units, name):
             pairs.append((first, second))
             try:
-                test = t_test(*regression, MEDIUM, self._asked, "the difference")
+                test = t_test(outcome, column, kept, MEDIUM, self._asked, "the difference")
                 values.append([*test.coef, *np.ravel(test.coef_interval()), test.log_bf10])
                 noises.append(test.noise)
             except ValueError:

@@ -17,9 +17,10 @@ from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.marginal.variances.integral import log_sum_exp
 from lindley.parallel import with_progress
 from lindley.priors import AtSizes
+from lindley.search.listing import list_models
 from lindley.search.space import Space
 
-MOST_MODELS = 4096
+_MOST_MODELS = 4096
 # The nodes of an averaged posterior, which models share in proportion to their probabilities.
 _NODES, _NEGLIGIBLE = 256, 1e-7
 
@@ -70,7 +71,7 @@ class MixedAverage:
         self.chances = chances[chances > _NEGLIGIBLE]
 
     def posterior(self, targets: Targets, columns: Sequence[int] = ()) -> Posterior | None:
-        """That of some quantities, among the models that have any of `columns` if those are given."""
+        """That of some quantities, among the models that have one of `columns`, if any."""
         parts = []
         for model, chance in zip(self.models, self.chances):
             if not len(columns) or not model.column_set.isdisjoint(columns):
@@ -121,15 +122,9 @@ class MixedAverage:
 
 def allowed_models(space: Space) -> Array:
     """Whether each allowed model has each term, with the empty model first."""
-    has = np.zeros((1, space.n_terms), bool)
-    for term in np.argsort(space.orders, kind="stable"):
-        fits = has[:, list(space.margins[term])].all(axis=1) & (has.sum(axis=1) < space.max_size)
-        larger = has[fits]
-        larger[:, term] = True
-        has = np.vstack([has, larger])
-        if len(has) > MOST_MODELS:
-            raise ValueError(
-                f"beside random terms select weighs at most {MOST_MODELS:,} models, and "
-                f"{space.n_terms} free terms make more; give max_size, or keep some of the terms"
-            )
+    is_margin = np.zeros((space.n_terms, space.n_terms), bool)
+    for term, margins in enumerate(space.margins):
+        is_margin[list(margins), term] = True
+    remedy = "beside random terms, give max_size or keep some of the terms"
+    has = list_models(is_margin, _MOST_MODELS, remedy, space.max_size)
     return has[space.within_rank(np.where(has, np.arange(space.n_terms), -1))]

@@ -20,5 +20,5 @@ def require_estimable(columns: Columns, model: Model, fit: NestedFit) -> None:
         if term.groups.n_levels <= fit.k and columns.spans_levels(term, fit):
             raise ValueError(
                 f"the fixed terms already have a column for each level of {term.group}, which "
-                f"leaves nothing for {term.name}; make it either fixed or random, or use more levels"
+                f"leaves nothing for {term.name}; make it either fixed or random"
             )

@@ -93,6 +93,7 @@ class Problem(NamedTuple):
             likelihood, nodes, len(fit.tested), np.vstack([*dense, linear]), random, noise
         )
         on_base = self.triangle[: len(fit.kept), -1] @ linear[: len(fit.kept)]
+        assert estimates.flat is not None
         return f2, estimates._replace(flat=estimates.flat + on_base)
 
 

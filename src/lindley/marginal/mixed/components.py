@@ -83,7 +83,7 @@ def group_effects(
 
 
 def _named_effects(design: Design, slopes: Slopes) -> tuple[list[str], Array]:
-    """A term's columns as the formula names them, and their coefficients from the whitened ones'."""
+    """A term's columns by name, and the matrix from the whitened coefficients to theirs."""
     own, root = slopes.columns[slopes.n_margins :], design.root
     matrix = slopes.matrix[slopes.n_margins :] * (root.unit[own] / root.unit[-1])[:, None]
     uncentring = design.coding.uncentring(own) if design.coding and CONSTANT in own else None

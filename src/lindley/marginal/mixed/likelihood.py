@@ -19,6 +19,7 @@ first, these coordinates are then nearly independent.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -171,7 +172,8 @@ class Likelihood:
             )
 
 
-class Density(NamedTuple):
+@dataclass(frozen=True)
+class Density:
     """The prior times the likelihood of the model that lacks the last `n_tested` fixed columns.
 
     If `log_bf_at` gives their Bayes factor from f2, it is the model that has them.

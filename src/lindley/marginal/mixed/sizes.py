@@ -64,7 +64,7 @@ def _tidy(size: float) -> float:
 
 @lru_cache(maxsize=32)
 def _roots(sizes: tuple[int, ...]) -> Array:
-    """The entries of L for D = I, and then at each offset along each K, and along the sum of each two."""
+    """The entries of L for D = I, and then at each offset along each K and each sum of two."""
     d = sum(size * (size + 1) // 2 for size in sizes)
     unit = np.eye(d)
     directions = np.array([*unit, *(a + b for a, b in itertools.combinations(unit, 2))])
