@@ -238,3 +238,25 @@ def test_select_weighs_the_bayes_factors_that_compare_gives(r_data):
         pickle.loads(pickle.dumps(found)).predict(d[:3]), predicted, atol=0.01
     )
     assert bar in repr(found)
+
+
+def test_intervals_allow_for_a_slope_that_cannot_be_ruled_out():
+    g, x = np.arange(8).repeat(6), np.arange(48) % 2
+    d = {"g": g, "x": x, "y": np.random.default_rng(9).normal(size=48) + g / 3 + x}
+    slope = lindley.compare("y ~ x + (x || g)", "y ~ x + (1 | g)", d)
+    assert 1 / 3 < slope.bf10 < 1
+    found = lindley.compare("y ~ x + (1 | g)", d, test="x")
+    assert found.log_bf10 == lindley.compare("y ~ x + (1 | g)", d, test="x", noise="iid").log_bf10
+    assert found.coef_sd == pytest.approx(lindley.compare("y ~ x + (x || g)", d, test="x").coef_sd)
+    assert "possible slope of x by g" in repr(found)
+
+
+def test_a_nulls_vague_correlation_is_integrated_over_both_signs(rng):
+    g, x = np.arange(48) % 12, rng.normal(size=48)
+    d = {"g": g, "x": x, "y": 20 * x + 2 * rng.normal(size=12)[g] + rng.normal(size=48)}
+    marginal, _, null, *_ = lindley.compare("y ~ x + (x | g)", d, test="x")._hypotheses
+    integral, log_f = marginal.solved(null).found
+    axes = np.arange(0, 14, 0.4), np.arange(-4, 4, 0.08), np.arange(-20, 10, 0.4)
+    nodes = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)
+    expected = special.logsumexp(log_f(nodes)) + np.log(0.4 * 0.08 * 0.4)
+    assert integral.log_total == pytest.approx(expected, abs=1e-3)

@@ -66,7 +66,7 @@ def test_paired_difference_is_tested_against_no_columns(data):
         ("y ~ . - flga", "did you mean 'flag'"),
         ("y ~ mass", "`body mass`"),
         ("y ~ body mass", "backticks"),
-        ("y ~ a + (1 | flag)", "random effects"),
+        ("y ~ a + 1 | flag", "in brackets of its own"),
         ("y ~ factor(flag)", r"C\(\)"),
         ("y ~ offset(a)", "subtract it"),
         ("y ~ np.sqrt(a)", "not a number at row"),

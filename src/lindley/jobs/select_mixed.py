@@ -95,7 +95,7 @@ def select_mixed(design: Design, base: Model, options: run.Options) -> Selection
         _absorbed="",
         _searched=Searched.of(candidates),
         _noise=noise,
-        _as_iid=None if marginal is plain else partial(Listed.of, plain, free, space, has, False),
+        _as_iid=partial(Listed.of, plain, free, space, has, False) if marginal.added else None,
         _effort=f"exact, over all {len(has):,} models",
         _joint=has.T * chances @ has,
         _averaged=averaged,

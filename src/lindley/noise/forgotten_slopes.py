@@ -6,6 +6,7 @@ independent evidence when they are not. So each tested term is tried as a slope 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from lindley.design import INTERCEPT, Model, RandomTerm, lower_powers
@@ -16,12 +17,15 @@ from lindley.marginal.mixed.sums import TooLarge
 from lindley.noise.request import PLAIN, Noise
 from lindley.words import shortened
 
+# Intervals that ignored a slope with more evidence than this would cover too seldom.
+_RULED_OUT = -math.log(3)
+
 
 def with_forgotten_slopes(
     marginal: MixedMarginal, full: Model, null: Model
 ) -> tuple[Noise, MixedMarginal, tuple[str, ...]]:
     """The noise and the marginal to use, and a caution for each slope that was too large to try."""
-    columns, added, cautions = marginal.columns, [], []
+    columns, log_bf, cautions = marginal.columns, {}, []
     candidates = list(_candidates(marginal, full, null))
     if not candidates:
         return PLAIN, marginal, ()
@@ -32,18 +36,28 @@ def with_forgotten_slopes(
     for slope in candidates:
         try:
             wider = columns.problem([*full.random, slope], full.smooths, fit, SHORTEST_SERIES)
-            if log_bf_of_slope(wider.likelihood, without, found, slope.name) > 0:
-                added.append(slope)
+            log_bf[slope] = log_bf_of_slope(wider.likelihood, without, found, slope.name)
         except TooLarge:
             cautions.append(
                 f"{slope.group} has too many levels for a slope of {slope.slopes[0].name} to be "
                 "tried. If that effect differs between them the evidence is overstated; try the "
                 "slope on a sample of the levels."
             )
-    if not added:
-        return PLAIN, marginal, tuple(cautions)
-    noise = noise_with_slopes([f"{slope.slopes[0].name} by {slope.group}" for slope in added])
-    return noise, MixedMarginal(columns, marginal.base, marginal.prior, added), tuple(cautions)
+    added = [slope for slope in log_bf if log_bf[slope] > 0]
+    possible = [slope for slope in log_bf if _RULED_OUT < log_bf[slope] <= 0]
+    noise = PLAIN
+    if added:
+        noise = noise_with_slopes(_names(added))
+        marginal = MixedMarginal(columns, marginal.base, marginal.prior, added)
+    if possible:
+        why = f"the intervals allow for a possible slope of {shortened(_names(possible))}"
+        noise = noise._replace(why="; ".join(filter(None, [noise.why, why])))
+        marginal = marginal.with_possible(possible)
+    return noise, marginal, tuple(cautions)
+
+
+def _names(slopes: Sequence[RandomTerm]) -> list[str]:
+    return [f"{slope.slopes[0].name} by {slope.group}" for slope in slopes]
 
 
 def noise_with_slopes(names: Sequence[str]) -> Noise:

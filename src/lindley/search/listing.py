@@ -23,6 +23,6 @@ def list_models(is_margin: Array, most: int, remedy: str, max_size: float = math
         models = np.vstack([models, larger])
         if len(models) > most:
             raise ValueError(
-                f"the {len(is_margin):,} terms make more than the limit of {most:,} models; {remedy}"
+                f"{len(is_margin):,} terms make more than the limit of {most:,} models; {remedy}"
             )
     return models

@@ -11,14 +11,14 @@ fixed ones, and last the outcome. The Cholesky factor of S has all the rest: log
 the residual sums of squares.
 
 A node has log D for each plain variance. For a matrix D = LL' it has L row by row, as log L² on the
-diagonal and as asinh(L / unit) off it. The unit is √(L² + levels / n) for that row's diagonal,
+diagonal and as asinh(L / unit) off it. The unit is √(L² + floor) for that row's diagonal,
 which is about the spread of a level's estimate. If D is close to diagonal, with its largest entries
 first, these coordinates are then nearly independent.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ from lindley.checks import Array
 from lindley.marginal.mixed.sums import Grouping, Sums, TooLarge, Variance, require_small
 from lindley.marginal.variances import MOST_ON_LATTICE, integrate
 from lindley.marginal.variances.integral import Integral, Integrand
+from lindley.marginal.variances.peak import find_peak
 
 # Of each integral's log. The engine's errors are about three standard errors.
 TOLERANCE = 0.003
@@ -40,6 +41,8 @@ _HIGHEST = 22.0
 # Multiplications in an integral, of which this many take some minutes.
 _MOST_WORK = 1e12
 _MOST_COORDINATES = 64
+# A peak at which an entry off the diagonal has this coordinate may have a twin.
+_FAR_OFF = 1.0
 
 
 class Integrated(NamedTuple):
@@ -56,15 +59,22 @@ class Integrated(NamedTuple):
 class Likelihood:
     """The sums' dense columns are those of the variances `dense`, then fixed ones, then y.
 
-    There are `n` rows.
+    There are `n` rows. A variance's floor is levels / n, unless it is among `floors`.
     """
 
-    def __init__(self, sums: Sums, dense: Sequence[Variance], n: int) -> None:
+    def __init__(
+        self,
+        sums: Sums,
+        dense: Sequence[Variance],
+        n: int,
+        floors: Mapping[str, float] | None = None,
+    ) -> None:
         require_small(sums.others, sums.dense.shape[1])
         self.sums, self.dense, self.n = sums, dense, n
         groupings = [sums.pivot, *sums.others] if sums.pivot else []
         self.variances = [*(v for grouping in groupings for v in grouping.variances), *dense]
         self.n_fixed = sums.dense.shape[1] - 1 - sum(variance.width for variance in dense)
+        self.floors = {v.name: v.n_levels / n for v in self.variances} | dict(floors or {})
         # Where each variance's coordinates begin, and which of all those are on a diagonal.
         self.starts: dict[str, int] = {}
         is_diagonal: list[bool] = []
@@ -81,9 +91,9 @@ class Likelihood:
     def kernel(self) -> Evaluator:
         sums = self.sums
         own = sums.pivot.variances if sums.pivot else []
-        laws = [(v.size, _rate(v), v.n_levels / self.n, 0) for v in own]
+        laws = [(v.size, _rate(v), self.floors[v.name], 0) for v in own]
         laws += [
-            (v.size, _rate(v), v.n_levels / self.n, v.n_levels * v.width // v.size)
+            (v.size, _rate(v), self.floors[v.name], v.n_levels * v.width // v.size)
             for v in self.variances[len(own) :]
         ]
         penalties, first = [np.zeros((0, 3), np.intp)], 0
@@ -108,9 +118,29 @@ class Likelihood:
         """The integral of the `Density` that has these arguments."""
         log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
         has_shelves = any(variance.scale is None for variance in self.variances)
+        if len(self.is_diagonal) <= MOST_ON_LATTICE and not self.is_diagonal.all():
+            # A lattice's own estimate of its error is too kind to a correlation among few groups.
+            tolerance /= 3
         found = Integrated(integrate(log_f, starts, tolerance, has_shelves), log_f)
         require_noise(found.mode[self.is_diagonal])
         return found
+
+    def suited_to(self, n_tested: int, log_bf_at: Callable[[Array], Array] | None) -> Likelihood:
+        """The same, with floors high enough that the integrand has one peak and not two.
+
+        An entry of L that is spread far beyond its unit gets a peak for each sign. That happens
+        where a null's slopes take up a large effect, and so leave their correlation vague.
+        """
+        if self.is_diagonal.all():
+            return self
+        log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
+        peak, floors = find_peak(log_f, starts[np.argmax(log_f(starts))]).centre, {}
+        if np.abs(peak[~self.is_diagonal]).max() < _FAR_OFF:
+            return self
+        for variance in (variance for variance in self.variances if variance.size > 1):
+            below = np.tril(self.roots(peak[None], [variance])[0], -1)
+            floors[variance.name] = max(self.floors[variance.name], np.square(below).max())
+        return Likelihood(self.sums, self.dense, self.n, floors)
 
     def nodes_at(self, entries: Array) -> Array:
         """The nodes at which the variances' roots L have these entries."""
@@ -154,7 +184,7 @@ class Likelihood:
     @property
     def _floors(self) -> Array:
         counts = [variance.size * (variance.size + 1) // 2 for variance in self.variances]
-        return np.repeat([variance.n_levels / self.n for variance in self.variances], counts)
+        return np.repeat(list(self.floors.values()), counts)
 
     def _require_affordable(self) -> None:
         d = len(self.is_diagonal)

@@ -6,6 +6,7 @@ the law of g changes: it is that of the test's effective numbers of rows and col
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -66,6 +67,13 @@ class MixedMarginal:
         self._plain = GPriorMarginal(columns.design, base, prior)
         self._solved: dict[tuple[Model, int], Solved] = {}
         self._settled: dict[Model, Settled] = {}
+        self._for_coefficients: MixedMarginal | None = None
+
+    def with_possible(self, slopes: Sequence[RandomTerm]) -> MixedMarginal:
+        """The same evidence, with the coefficients' posterior under some more slopes."""
+        other, every = copy.copy(self), [*self.added, *slopes]
+        other._for_coefficients = MixedMarginal(self.columns, self.base, self.prior, every)
+        return other
 
     def least_squares(self, model: Model) -> NestedFit:
         return self._plain.least_squares(model)
@@ -82,6 +90,8 @@ class MixedMarginal:
 
     def posterior(self, model: Model, targets: Targets, most: int | None = None) -> Posterior:
         """`most` is the number of values of the variances that it may mix over."""
+        if targets.are_coefficients and self._for_coefficients is not None:
+            return self._for_coefficients.posterior(model, targets, most)
         problem, _, found = self.solved(model)
         chosen, weight = student.thinned(found.integral.weights, most or problem.most_nodes)
         return self._at(model, targets, found.integral.nodes[chosen], weight)
@@ -157,6 +167,7 @@ class MixedMarginal:
             sizes = effective_sizes(problem.likelihood, q) if q else (fit.n, fit.k)
             prior = AtSizes(self.prior, *sizes)
             log_bf_at = LogBayesFactors(prior, fit.n, fit.k, fit.k_null) if q else None
+            problem = problem._replace(likelihood=problem.likelihood.suited_to(q, log_bf_at))
             self._solved[key] = Solved(problem, prior, problem.likelihood.integrate(q, log_bf_at))
         return self._solved[key]
 
