@@ -64,7 +64,7 @@ def correlations(nodes: Array) -> tuple[Array, Array, Array]:
 
 
 class Integrated(NamedTuple):
-    """A log marginal, its error, its nodes of (t, logit s), and the share in it of each node and g."""
+    """A log marginal, its error, its nodes of (t, logit s), and each node and g's share in it."""
 
     log_total: float
     error: float

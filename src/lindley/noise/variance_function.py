@@ -123,7 +123,7 @@ def feature_blocks(
 def hopeless(
     features: Array, squares: Array, df: Array, subsets: Sequence[slice]
 ) -> list[float | None]:
-    """For some subsets of the features, the log Bayes factor if one Newton step shows no evidence."""
+    """For some subsets of the features, the log Bayes factor if one step shows it is low."""
     gradient, curvature = _derivatives(_with_constant(features), squares, df)
     # The constant is eliminated. Its gradient is 0, as the squares are scaled to the df.
     curvature = curvature[1:, 1:] - np.outer(curvature[0, 1:], curvature[0, 1:] / curvature[0, 0])

@@ -25,8 +25,6 @@ from lindley.noise.variance_function import (
     gain_from,
     hopeless,
 )
-from lindley.priors import Prior
-from lindley.smooth.priors import SmoothPrior
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
@@ -124,7 +122,7 @@ class WeightedMarginal(AdditiveMarginal):
         return float(max(values) - values[0]) if values else 0.0
 
     def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
-        """With many tests, each base's weights are refitted once, and its curves stay as they are."""
+        """With many tests, each base's weights are refitted once, and its curves stay put."""
         weighting, bases = self.weighting, []
         for shape in shapes:
             bases.append((shape.place, shape.free))

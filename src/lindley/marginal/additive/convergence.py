@@ -23,7 +23,7 @@ from lindley.smooth.priors import SievePrior, SmoothPrior
 from lindley.smooth.terms import SmoothTerm
 
 # How a prior on smooths is integrated. Each says which lengths of series to try, how to `expand` a
-# term, what a model's `variances` are, by how much each falls short, and what the log integral would
+# term, what a model's `variances` are, how far each falls short, and what the log integral would
 # `gain` if faster waves added so much at each value of g.
 Method = Series | Sieve
 # From a method, the columns and a first guess at each log g, to some tests.
@@ -103,6 +103,8 @@ def solve(
         shortfalls = method.shortfalls(evidence)
         if not shortfalls.any():
             shortfalls = missed_waves(method, effects)
+        if not shortfalls.any() and evidence.look_further():
+            shortfalls = method.shortfalls(evidence)
         if not shortfalls.any():
             break
         longer = method.lengthened(lengths, shortfalls, limits.columns)

@@ -134,7 +134,7 @@ class Effects:
         model, projection, centre = self.model, self.projection, self.evidence.variances.centre
         others, outcome = np.flatnonzero(model.places != place), projection.linear[:, -1] @ free
         node = centre if place is None else np.delete(centre, place)
-        root, width = model.ridge_beyond(free).take(others).root(node), len(others)
+        root, width = model.ridge_beyond(free, others).root(node), len(others)
         smooth = np.zeros(len(model.places))
         smooth[others] = _solve(root[:width, :width], root[:width, width:] @ outcome)
         # The kept columns take their part of the smooths back.

@@ -55,6 +55,7 @@ class Submodel:
     ) -> None:
         self.places, self.model = list(places), model
         self._integrals: list[tuple[float, Integral]] = []
+        self._gains: dict[tuple[int, ...], Array] = {}
         self.variances: Variances | None = None
         if places:
             columns = model.columns_of(places)
@@ -82,11 +83,12 @@ class Submodel:
 
     def gains(self, shorter: Sequence[int]) -> Array:
         """What each term gains over its `shorter` number of columns, where that is not 0."""
-        gains = np.zeros(len(shorter))
-        for axis, place in enumerate(self.places):
-            if shorter[place] and self.variances is not None:
-                gains[place] = self.variances.gain_over(axis, shorter[place])
-        return gains
+        if tuple(shorter) not in self._gains:
+            gains = self._gains[tuple(shorter)] = np.zeros(len(shorter))
+            for axis, place in enumerate(self.places):
+                if shorter[place] and self.variances is not None:
+                    gains[place] = self.variances.gain_over(axis, shorter[place])
+        return self._gains[tuple(shorter)]
 
 
 class Test(NamedTuple):
@@ -146,19 +148,28 @@ class Evidence:
             [[j in a.places and j not in b.places for j in every] for a, b in self.tests]
         )
 
+    @cached_property
+    def shared(self) -> Array:
+        """Whether each term is in both of the test's models."""
+        every = range(len(self.model.expansions))
+        return np.array([[j in smaller.places for j in every] for _, smaller in self.tests])
+
     @property
     def accuracy(self) -> float:
         return 0.05 if len(self.model.expansions) > MOST_ON_LATTICE else 0.01
 
-    @cached_property
+    @property
     def tolerances(self) -> Array:
         """What each log Bayes factor may be off by, unless the series' length is given."""
         return allowed_error(self.rough, self.accuracy)
 
+    def look_further(self) -> bool:
+        """Do any costly part of the `rough` values that was put off, and say if there was one."""
+        return False
+
     def changes(self, shorter: Sequence[int]) -> Array:
         """For each term, what the test gains over that term's `shorter` number of columns."""
-        gains = {own: own.gains(shorter) for own in dict.fromkeys(m for t in self.tests for m in t)}
-        return np.array([gains[larger] - gains[smaller] for larger, smaller in self.tests])
+        return np.array([a.gains(shorter) - b.gains(shorter) for a, b in self.tests])
 
     @cached_property
     def rounding_error(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 
 from lindley.checks import Array
 from lindley.marginal.additive.problem import Problem, Projection
@@ -68,27 +69,32 @@ class Expanded:
         linear = self.projection.linear
         return self.ridge_beyond(np.eye(len(linear))[:, self.n_kept :])
 
-    def ridge_beyond(self, free: Array) -> Ridge:
+    def ridge_beyond(self, free: Array, columns: Array | None = None) -> Ridge:
         """That in which the linear columns and y's residual are kept, but for some directions.
 
-        Those are the orthonormal columns of `free`, of which the last is that residual.
+        Those are the orthonormal columns of `free`, of which the last is that residual. The ridge
+        may be given only some of the smooth `columns`.
         """
         projection, size = self.projection, free.shape[1]
         cross, along = free.T @ projection.along, projection.linear[:, -1] @ free
         along /= np.linalg.norm(along)
-        sizes = np.bincount(self.places, projection.squares)
-        if projection.is_exact:
-            below = np.pad(projection.beyond, ((0, 0), (0, size)))
-            return ExactRidge(np.block([[cross, np.eye(size)], [below]]), self.places, along, sizes)
-        width = len(self.places)
-        gram = np.empty((width + size, width + size))
-        np.add(projection.beyond, np.dot(cross.T, cross), out=gram[:width, :width])
-        gram[width:, :width], gram[:width, width:], gram[width:, width:] = (
-            cross,
-            cross.T,
-            np.eye(size),
+        axes, sizes, beyond = (
+            self.places,
+            np.bincount(self.places, projection.squares),
+            projection.beyond,
         )
-        return Ridge(gram, self.places, along, sizes)
+        if columns is not None:
+            used, axes = np.unique(self.places[columns], return_inverse=True)
+            cross, sizes = cross[:, columns], sizes[used]
+            beyond = (beyond if projection.is_exact else beyond.take(columns, 0)).take(columns, 1)
+        last = np.hstack([cross, np.eye(size)])
+        if projection.is_exact:
+            return ExactRidge(
+                np.vstack([last, np.pad(beyond, ((0, 0), (0, size)))]), axes, along, sizes
+            )
+        gram = blas.dgemm(1.0, last, last, trans_a=True).T
+        gram[:-size, :-size] += beyond
+        return Ridge(gram, axes, along, sizes)
 
     def is_absorbed(self, places: Sequence[int]) -> bool:
         """Whether the linear columns span every curve of these terms."""

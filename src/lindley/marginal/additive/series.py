@@ -143,7 +143,10 @@ class Series:
         if len(evidence.rough) > 2:
             # The largest of many tests' changes is already a rare one.
             excess = excess * np.where(tested, 1, 0.7)
-        errors = np.maximum(slowest * excess, chance[0] * tested)
+        # What a shared term leaves is noise to the test, and moves each z by its root mean square.
+        squares = 3 + 2 * np.maximum(evidence.rough, 0)
+        leak = 2 * noise[0] * np.sqrt(2 * squares / evidence.model.n) * evidence.shared[:, place]
+        errors = np.maximum(slowest * excess, chance[0] * tested + leak)
         if not is_collapsed:
             return errors
         # A column for each point has all of the variance there, so noise may add far less. But

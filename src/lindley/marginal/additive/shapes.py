@@ -45,7 +45,7 @@ def weigh_shapes(
     """For each shape in turn, the test of its line and then that of its smooth, if any."""
     from lindley.marginal.additive.shared_draws import SharedEvidence
 
-    if SharedEvidence.serves(method, model):
+    if SharedEvidence.serves(method, model, shapes):
         return SharedEvidence(shapes, method, model, start)
     problem, every = model.problem, range(len(model.expansions))
     curves = Likelihoods(problem.fit, problem.prior, model.n).absent

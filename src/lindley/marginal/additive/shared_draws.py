@@ -11,7 +11,7 @@ The draws use short series. What the whole series add is taken at the peak.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,14 +19,14 @@ import numpy as np
 
 from lindley._kernels.profiles import profile
 from lindley.checks import Array
+from lindley.marginal.additive.draws import Draws, Source, error_between
 from lindley.marginal.additive.evidence import Evidence, Submodel
 from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.likelihood import Likelihoods, LogLikelihood
 from lindley.marginal.additive.profiles import Grid, Profiles
 from lindley.marginal.additive.ridge import Ridge, Whitened, given_the_rest, inverted
 from lindley.marginal.additive.series import Series
-from lindley.marginal.variances import log_sum_exp
-from lindley.marginal.variances.sobol import COPIES, Tally
+from lindley.marginal.variances import MOST_ON_LATTICE, log_sum_exp
 from lindley.smooth.convergence import allowed_error
 
 if TYPE_CHECKING:
@@ -37,85 +37,42 @@ if TYPE_CHECKING:
 STRAIGHT, PRESENT, ABSENT = range(3)
 # A model that is less probable than this, in logs, may have its peak anywhere.
 _FAR = 12.0
+# The length of a short series, where the data do not ask for more.
 _SHORT = 12
 # Draws serve a model while the SD of its log ratio is below this, and only up to some number.
 _WIDEST_SPREAD, _MOST_BORROWED, _MOST_DRAWS = 1.0, 128, 2048
 # The operations that further draws may take, and the shared draws that each test adds to that.
 _WORK, _WORK_FOR_A_TEST = 5e9, 2
 
+# A shape's place and one of its three models, or None for the full model.
+Key = tuple[int, int] | None
 
-class Draws:
-    """Draws around the peak of an `anchor`, for models whose `logs` (nodes, models) they average.
 
-    The anchor is the model in column `own`. With the whole series the logs at a `node` are `whole`.
+class _Apart(NamedTuple):
+    """A smaller model around its own peak.
+
+    The `anchor` has short series, and `whole` has all of their columns if those could matter.
+    `correction` is what they add to each of the shape's three log marginals.
     """
 
-    def __init__(
-        self, anchor: Profiles, own: int, logs: Callable[[Array], Array], node: Array, whole: Array
-    ) -> None:
-        self.anchor, self.own, self._logs, self.work = anchor, own, logs, anchor.ridge.work
-        self.correction = whole - logs(node[None])[0]
-        self._proposal = anchor.proposal()
-        self._restart(2 * COPIES)
-
-    def _restart(self, fewest: int) -> None:
-        self._rounds, self._tally = self._proposal.rounds(fewest), Tally()
-        self._nodes: list[Array] = []
-        self._weights: list[Array] = []
-        self._draw()
-
-    def _draw(self) -> None:
-        nodes, log_density = next(self._rounds)
-        others = self.anchor.log_prior(nodes) - log_density
-        self._weights.append(self._logs(self.anchor.within(nodes)) + others[:, None])
-        self._nodes.append(nodes)
-        self._tally.add(self._weights[-1])
-        logs = np.concatenate(self._weights)
-        # For each model: its log marginal, each copy's estimate over that, and its log ratio's SD.
-        self.log_marginals = self._tally.log_totals() + self.correction
-        self.by_copy, self.count = self._tally.relative(), len(logs)
-        self.spreads = np.std(logs - logs[:, [self.own]], axis=0)
-
-    def double(self) -> None:
-        """Twice as many draws, from a better proposal if few of those so far have weight."""
-        logs = np.concatenate(self._weights)[:, self.own]
-        weights = np.exp(logs - log_sum_exp(logs))
-        is_poor = 0.25 * self.count * (weights @ weights) > 1
-        if is_poor and self.count >= 32 << 2 * self._proposal.refits:
-            self._proposal = self._proposal.refitted(np.concatenate(self._nodes), weights)
-            self._restart(self.count)
-        else:
-            self._draw()
-
-
-class Source(NamedTuple):
-    """Where a model's log marginal comes from."""
-
-    draws: Draws
-    column: int
-
-    def log_marginal(self) -> float:
-        return float(self.draws.log_marginals[self.column])
-
-    @property
-    def by_copy(self) -> Array:
-        return self.draws.by_copy[:, self.column]
-
-    @property
-    def is_borrowed(self) -> bool:
-        return self.column != self.draws.own
-
-
-# By a shape's place and one of its three models, or None for the full model.
-Sources = dict[tuple[int, int] | None, Source]
+    anchor: Profiles
+    whole: Submodel | None
+    correction: Array
 
 
 class SharedEvidence(Evidence):
     """The tests of `weigh_shapes`."""
 
     @staticmethod
-    def serves(method: Method, model: Expanded) -> bool:
-        is_many = len(model.expansions) > 2
+    def serves(method: Method, model: Expanded, shapes: Sequence[Shape]) -> bool:
+        """Three variances get a lattice for each test, unless that would take over a second.
+
+        So do the three that four leave, if the rows are so few that each model has its own peaks.
+        """
+        count, lattices = len(model.expansions), 1 + 2 * (len(shapes) - len(model.expansions))
+        if count == MOST_ON_LATTICE + 1 and model.n < len(model.places):
+            count, lattices = MOST_ON_LATTICE, lattices + 3 * count
+        is_many = count > MOST_ON_LATTICE or (count == 3 and lattices * model.ridge.work > 2e7)
         return is_many and isinstance(method, Series) and not model.projection.is_exact
 
     def __init__(
@@ -124,13 +81,13 @@ class SharedEvidence(Evidence):
         problem, self.shapes, self.model = model.problem, shapes, model
         self._curves = Likelihoods(problem.fit, problem.prior, model.n)
         self._lines = [Likelihoods(shape.fit, problem.prior, model.n) for shape in shapes]
-        self._halves = np.array(model.lengths) / (2 if method.is_coarse else 1)
-        halved = np.flatnonzero(model.radius <= self._halves[model.places])
-        self._anchor = self._profiles(model.ridge.take(halved), self._curves.absent, start)
-        every = range(len(model.expansions))
-        full = Submodel(method, model, model.ridge, every, self._curves.absent, self._anchor.centre)
+        halves = np.array(model.lengths)[model.places] / (2 if method.is_coarse else 1)
+        self._in_half, every = model.radius <= halves, range(len(model.expansions))
+        halved = np.flatnonzero(self._in_half)
+        self._halved = self._profiles(model.ridge.take(halved), self._curves.absent, start)
+        full = Submodel(method, model, model.ridge, every, self._curves.absent, self._halved.centre)
         super().__init__(method, full, [])
-        self._pairs: list[tuple[tuple[int, int] | None, tuple[int, int]]] = []
+        self._pairs: list[tuple[Key, tuple[int, int]]] = []
         for place, shape in enumerate(shapes):
             self._pairs.append(((place, PRESENT), (place, ABSENT)))
             if shape.place is not None:
@@ -138,7 +95,8 @@ class SharedEvidence(Evidence):
         self.truncation_errors = np.zeros(len(self._pairs))
         # The shapes that still have a model among the shared draws.
         self._sharing = set(range(len(shapes)))
-        self._starts: dict[int, Array] = {}
+        self._apart: dict[Key, _Apart] = {}
+        self._far: list[tuple[int, int]] = []
         lines = np.hstack([shape.free[:, :-1] for shape in shapes])
         directions, sizes, _ = np.linalg.svd(lines, full_matrices=False)
         self._free = np.column_stack([directions[:, sizes > 1e-9], shapes[0].free[:, -1]])
@@ -153,20 +111,23 @@ class SharedEvidence(Evidence):
         self._added = self._around_full(self._ridge, peak)[0] - self._at_peak
         self._added[1:][np.repeat(self._is_far, 3)] = self._added[0]
         self._at_peak += self._added
+        self.rough = self._differences(self._at_peak)
 
-    @cached_property
-    def _short(self) -> Array:
-        """The columns for the draws: the first few, and up to half where the data decide them."""
+    def _short(self, peak: Array) -> Array:
+        """Which columns draws need: the first few, and up to half where the data decide them."""
         model = self.model
-        strengths = model.projection.squares * np.exp(self.variances.centre)[model.places]
-        is_first = (model.radius <= _SHORT) | (strengths > 1) | (not self.method.is_coarse)
-        return np.flatnonzero(is_first & (model.radius <= self._halves[model.places]))
+        is_decided = model.left * np.exp(peak)[model.places] > 1
+        is_first = (model.radius <= _SHORT) | is_decided | (not self.method.is_coarse)
+        return is_first & self._in_half
 
     def _shared_draws(self) -> Draws:
-        anchor, peak, short = self._anchor, self.variances.centre, self._ridge.take(self._short)
-        if len(self._short) < len(anchor.ridge.axes):
-            anchor = self._profiles(self.model.ridge.take(self._short), self._curves.absent, peak)
-        draws = Draws(anchor, 0, partial(self._around_full, short), peak, self._at_peak)
+        anchor, peak = self._halved, self.variances.centre
+        short = np.flatnonzero(self._short(peak))
+        if len(short) < len(anchor.ridge.axes):
+            anchor = self._profiles(self.model.ridge.take(short), self._curves.absent, peak)
+        logs = partial(self._around_full, self._ridge.take(short))
+        added = self._at_peak - logs(peak[None])[0]
+        draws = Draws(anchor, 0, logs, added - added[0] + self.full.rough - anchor.rough)
         draws.work = 3 * draws.work + 1e6 * len(self._sharing)
         return draws
 
@@ -213,20 +174,62 @@ class SharedEvidence(Evidence):
         full = log_sum_exp(line.kept(Whitened(*parts[..., 1:]), log_mass), axis=1)
         return _three(line, Whitened(*parts[..., 0])) - full[:, None]
 
-    def _own_draws(self, place: int, own: int) -> Draws:
-        """Draws around one of a shape's three models."""
+    def _set_apart(self, place: int, own: int) -> _Apart:
+        """One of a shape's three models, with its own peak."""
+        if (place, own) in self._apart:
+            return self._apart[place, own]
         shape, line, model = self.shapes[place], self._lines[place], self.model
-        ridge, others = model.ridge_beyond(shape.free), model.places != shape.place
-        short = ridge.take(self._short[others[self._short]])
+        others = [j for j in range(len(model.expansions)) if j != shape.place]
+        is_other = model.places != shape.place
+        log_likelihood, peak = (
+            (line.kept, line.tested, line.absent)[own],
+            self.variances.centre.copy(),
+        )
+        is_short = self._short(peak)
+        short = np.flatnonzero(is_short & is_other)
         # What is left out becomes noise, to which every g is relative.
         straight, present, absent = self._at_peak[1 + 3 * place : 4 + 3 * place]
-        loss = (self._at_peak[0] - straight, 0.0, present - absent)[own]
-        start = self._starts.get(place, self.variances.centre[np.unique(model.places[others])])
-        start = start - 2 * max(loss, 0) / model.n
-        anchor = self._profiles(short, (line.kept, line.tested, line.absent)[own], start)
-        peak = self._starts[place] = anchor.centre
-        whole = _three_at(line, ridge.take(np.flatnonzero(others)), peak[None])[0]
-        return Draws(anchor, own, partial(_three_at, line, short), peak, whole)
+        loss = max(self._at_peak[0] - straight, 0) + max(present - absent, 0) * (own == ABSENT)
+        start = peak[others] - 2 * loss / model.n
+        anchor, whole = (
+            self._profiles(model.ridge_beyond(shape.free, short), log_likelihood, start),
+            None,
+        )
+        # Another term may take over the one that is left out, and then need all of its columns.
+        takes_over = (anchor.centre > np.maximum(start, peak[others] - 1) + 1.5).any()
+        peak[others] = anchor.centre
+        strengths = (model.left * np.exp(peak)[model.places] * is_other)[~is_short]
+        decided = np.square(strengths / (1 + strengths)).sum()
+        if takes_over or decided > 2 * allowed_error(loss, self.accuracy):
+            ridge = model.ridge_beyond(shape.free)
+            whole = Submodel(self.method, model, ridge, others, log_likelihood, peak)
+            assert whole.variances is not None
+            peak[others] = whole.variances.centre
+            short = np.flatnonzero(self._short(peak) & is_other)
+            anchor = self._profiles(ridge.take(short), log_likelihood, peak[others])
+        every = model.ridge_beyond(shape.free, np.flatnonzero(is_other))
+        added = (
+            _three_at(line, every, peak[None, others])
+            - _three_at(line, anchor.ridge, peak[None, others])
+        )[0]
+        if whole is not None:
+            added += whole.rough - anchor.rough - added[own]
+        self._apart[place, own] = _Apart(anchor, whole, added)
+        return self._apart[place, own]
+
+    def look_further(self) -> bool:
+        """Find the peaks of the models that are too improbable for a larger one's to serve them."""
+        if self._far or not (self.rough > _FAR).any():
+            return False
+        self._far = sorted(small for (_, small), far in zip(self._pairs, self.rough > _FAR) if far)
+        logs = self._at_peak - self._at_peak[0] + self.full.rough
+        for place, own in self._far:
+            anchor, _, correction = self._set_apart(place, own)
+            three = _three_at(self._lines[place], anchor.ridge, anchor.centre[None])[0]
+            three += anchor.rough - three[own] + correction
+            logs[1 + 3 * place + own : 4 + 3 * place] = three[own:]
+        self.rough = self._differences(logs)
+        return True
 
     def _differences(self, logs: Array) -> Array:
         """Each test's larger model's log less its smaller one's, from the shared draws' columns."""
@@ -237,8 +240,14 @@ class SharedEvidence(Evidence):
         return [self.full]
 
     @cached_property
-    def rough(self) -> Array:
-        return self._differences(self._at_peak)
+    def shared(self) -> Array:
+        """Only where both models have about the full one's variances."""
+        shared = np.ones(self.tested.shape, bool)
+        for row, (_, (place, _)) in zip(shared, self._pairs):
+            row[:] = not self._is_far[place]
+            if self.shapes[place].place is not None:
+                row[self.shapes[place].place] = False
+        return shared
 
     @cached_property
     def tested(self) -> Array:
@@ -250,34 +259,37 @@ class SharedEvidence(Evidence):
 
     def changes(self, shorter: Sequence[int]) -> Array:
         """What a tested term does not gain itself is put down to those whose last columns count."""
-        own = self.tested * self.full.gains(shorter)
-        is_near = ~self._is_far[[place for _, (place, _) in self._pairs]]
-        rest = (self._differences(self._added) - own.sum(axis=1)) * is_near
-        tails = np.array(
-            [
-                part.last_variance * math.sqrt(part.width) * (not part.is_whole)
-                for part in self.model.expansions
-            ]
-        )
-        shares = np.exp(self.variances.centre) * tails * ~self.tested
+        own, parts = self.tested * self.full.gains(shorter), self.model.expansions
+        rest = self._differences(self._added) - own.sum(axis=1)
+        tails = [part.last_variance * math.sqrt(part.width) * (not part.is_whole) for part in parts]
+        shares = np.exp(self.variances.centre) * tails * self.shared
         shares /= np.maximum(np.linalg.norm(shares, axis=1, keepdims=True), 1e-300)
-        return own + rest[:, None] * shares
+        changes = own + rest[:, None] * shares
+        for test, (larger, smaller) in enumerate(self._pairs):
+            if smaller in self._far and (whole := self._set_apart(*smaller).whole):
+                around = None if larger is None else self._apart.get((larger[0], STRAIGHT))
+                gains = (around.whole if around else self.full) or whole
+                changes[test, whole.places] = (gains.gains(shorter) - whole.gains(shorter))[
+                    whole.places
+                ]
+        return changes
 
     def _integrated(self) -> tuple[Array, Array]:
+        self.look_further()
         models = dict.fromkeys(model for pair in self._pairs for model in pair)
         shared = self._shared_draws()
         sources = {model: Source(shared, _column(model)) for model in models}
-        for place in np.flatnonzero(self._is_far).tolist():
-            self._set_apart(sources, place, STRAIGHT)
+        for place, own in self._far:
+            self._draw_apart(sources, place, own)
         budget = _WORK + _WORK_FOR_A_TEST * len(self._pairs) * shared.work
         while True:
             pairs = [(sources[larger], sources[smaller]) for larger, smaller in self._pairs]
             values = np.array([a.log_marginal() - b.log_marginal() for a, b in pairs])
-            errors = np.array([_error(*pair) for pair in pairs])
+            errors = np.array([error_between(*pair) for pair in pairs])
             excess = errors / (0.8 * allowed_error(values, self.accuracy))
             if strays := self._strays(sources, values, excess > 1):
                 for place, own in strays.items():
-                    self._set_apart(sources, place, own)
+                    self._draw_apart(sources, place, own)
                 continue
             # The rougher side of each test that is too rough, from the worst down.
             wanting = dict.fromkeys(
@@ -290,9 +302,10 @@ class SharedEvidence(Evidence):
                     budget -= cost
                     draws.double()
             if budget == before:
-                return values, errors
+                # What the short series lack is known only at the peak.
+                return values, np.hypot(errors, allowed_error(values, self.accuracy) / 2)
 
-    def _strays(self, sources: Sources, values: Array, is_rough: Array) -> dict[int, int]:
+    def _strays(self, sources: dict[Key, Source], values: Array, is_rough: Array) -> dict[int, int]:
         """For some shapes, the first of their models that the draws around another cannot serve."""
         strays: dict[int, int] = {}
         for pair, value, rough in zip(self._pairs, values, is_rough):
@@ -307,9 +320,10 @@ class SharedEvidence(Evidence):
                     strays[model[0]] = min(model[1], strays.get(model[0], ABSENT))
         return strays
 
-    def _set_apart(self, sources: Sources, place: int, own: int) -> None:
+    def _draw_apart(self, sources: dict[Key, Source], place: int, own: int) -> None:
         """Give one of a shape's models its own draws, which also serve the smaller ones."""
-        draws = self._own_draws(place, own)
+        anchor, _, correction = self._set_apart(place, own)
+        draws = Draws(anchor, own, partial(_three_at, self._lines[place], anchor.ridge), correction)
         models = [model for model in sources if model is not None and model[0] == place]
         for model in models:
             if model[1] >= own and sources[model].is_borrowed:
@@ -318,15 +332,8 @@ class SharedEvidence(Evidence):
             self._sharing.discard(place)
 
 
-def _column(model: tuple[int, int] | None) -> int:
+def _column(model: Key) -> int:
     return 0 if model is None else 1 + 3 * model[0] + model[1]
-
-
-def _error(larger: Source, smaller: Source) -> float:
-    """Three standard errors, or half as many again while the draws are very few."""
-    count = min(larger.draws.count, smaller.draws.count)
-    spread = np.std(larger.by_copy - smaller.by_copy, ddof=1) / math.sqrt(COPIES)
-    return float(spread * (3 if count > 2 * COPIES else 4.5))
 
 
 def _three(line: Likelihoods, parts: Whitened) -> Array:
