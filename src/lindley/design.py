@@ -118,6 +118,8 @@ class RandomTerm:
     @cached_property
     def name(self) -> str:
         slopes = sorted(term.name for term in self.slopes if term != INTERCEPT)
+        if INTERCEPT in self.margins:
+            return f"(centred {slopes[0]} | {self.group})"
         terms = " + ".join(["1" if INTERCEPT in self.slopes else "0", *slopes])
         return f"({terms} {'||' if slopes and not self.is_correlated else '|'} {self.group})"
 

@@ -148,7 +148,7 @@ def test_the_slope_for_an_interaction_is_that_of_its_part_within_groups(r_data):
     found = lindley.compare(
         "size ~ Time * treat + (1 | tree)", r_data("MASS", "Sitka"), test="Time:treat"
     )
-    assert found.random_terms == ("(1 | tree)", "(0 + Time || tree)")
+    assert found.random_terms == ("(1 | tree)", "(centred Time | tree)")
 
 
 def test_no_slope_is_added_where_a_nested_grouping_has_its_place(r_data):

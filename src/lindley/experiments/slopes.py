@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from contextlib import suppress
 
 from lindley.experiments.experiment import Effect, Experiment, RandomEffect
 from lindley.experiments.means import FlatModel
 from lindley.marginal.mixed.likelihood import Likelihood
 from lindley.marginal.mixed.slopes import ROUGH, can_be_seen, log_bf_of_slope
-from lindley.marginal.mixed.sums import Sums
+from lindley.marginal.mixed.sums import Sums, TooLarge
 
 
 def visible_slopes(experiment: Experiment, group: str) -> list[RandomEffect]:
@@ -44,9 +45,9 @@ def favoured_slopes(experiment: Experiment) -> list[RandomEffect]:
     without = Likelihood(Sums.of(random, dense), [], n)
     found, favoured = without.integrate(tolerance=ROUGH), []
     for effect in candidates:
-        wider = Likelihood(
-            Sums.of([*random, experiment.random_columns(effect, None)], dense), [], n
-        )
-        if log_bf_of_slope(wider, without, found, effect.name) > 0:
-            favoured.append(effect)
+        # A slope that is too large to try could not be added either.
+        with suppress(TooLarge):
+            sums = Sums.of([*random, experiment.random_columns(effect, None)], dense)
+            if log_bf_of_slope(Likelihood(sums, [], n), without, found, effect.name) > 0:
+                favoured.append(effect)
     return favoured

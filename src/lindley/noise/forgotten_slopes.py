@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from lindley.design import INTERCEPT, Model, RandomTerm, lower_powers
 from lindley.marginal.g_prior import GPriorMarginal
+from lindley.marginal.interface import log_bf_between
 from lindley.marginal.mixed.marginal import SHORTEST_SERIES, MixedMarginal
 from lindley.marginal.mixed.slopes import ROUGH, can_be_seen, log_bf_of_slope
 from lindley.marginal.mixed.sums import TooLarge
@@ -43,6 +44,9 @@ def with_forgotten_slopes(
                 "tried. If that effect differs between them the evidence is overstated; try the "
                 "slope on a sample of the levels."
             )
+    if cautions and log_bf_between(marginal, full, null) < math.log(3):
+        # A slope could only weaken the evidence, which changes no verdict here.
+        cautions = []
     added = [slope for slope in log_bf if log_bf[slope] > 0]
     possible = [slope for slope in log_bf if _RULED_OUT < log_bf[slope] <= 0]
     noise = PLAIN
