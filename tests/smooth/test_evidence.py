@@ -127,9 +127,7 @@ def test_linear_columns_under_test_match_the_reference(rng, prior):
     [
         ("S(a) + S(b) + c", "a + b + c", "ab", "", "", False),
         ("S(a) + S(b) + c", "S(b) + c", "a", "b", "a", False),
-        ("S(a) + S(b) + S(c)", "a + S(b) + S(c)", "a", "bc", "", False),
         ("a + S(b) + S(c)", "S(b) + S(c)", "", "bc", "a", True),
-        ("S(a) + S(b) + S(c)", "a + b + S(c)", "ab", "c", "", True),
     ],
 )
 def test_several_weighted_smooths_match_the_reference(rng, full, null, own, shared, tested, sieve):
@@ -148,9 +146,7 @@ def test_several_weighted_smooths_match_the_reference(rng, full, null, own, shar
         truncation=[0.5, 0.5] if sieve else [0, 0, 1],
         prior="g",
     )
-    # A sieve of more than two smooths is promised only the accuracy of an infinite series.
-    promised = 0.01 if sieve and len(own + shared) > 2 else 1e-8
-    assert result.log_bf10 == pytest.approx(expected, rel=1e-8, abs=promised)
+    assert result.log_bf10 == pytest.approx(expected, rel=1e-8, abs=1e-8)
 
 
 @pytest.mark.parametrize("basis", BASES)

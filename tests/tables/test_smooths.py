@@ -88,11 +88,7 @@ def dense_log_marginal(y, kept, tested, groups, step=0.25):
 def test_real_data_give_the_dense_integral(r_data, data, full, null, kept, tested, shared, curved):
     table = r_data(*data).rename(columns={"prestige": "y", "education": "a", "income": "b"})
     outcome, length = full.split()[0], 8 if "," in curved else 32
-    groups = [
-        np.hstack([cosines(table, inputs.split(","), length) for inputs in names.split()])
-        for names in (shared, curved)
-        if names
-    ]
+    groups = [cosines(table, inputs.split(","), length) for inputs in f"{shared} {curved}".split()]
     y, kept, tested = table[outcome], *([table[c] for c in own.split()] for own in (kept, tested))
     right = dense_log_marginal(y, kept, tested, groups)
     if shared:

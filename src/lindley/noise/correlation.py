@@ -72,12 +72,12 @@ class Integrated(NamedTuple):
     share: Array
 
 
-def integrate(log_likelihood: Callable[[Array], Array], n: int, is_costly: bool) -> Integrated:
+def integrate(log_likelihood: Callable[[Array], Array], n: int, width: int) -> Integrated:
     """Over the prior, for n rows. `log_likelihood` gives the logs (nodes, terms) of some terms.
 
-    One that `is_costly`, as with smooths, is integrated to 0.1 and not to 0.003.
+    Its cost grows with the `width` of any smooths, and so the accuracy falls from 0.003 to 0.1.
     """
-    if n <= _FEW_ROWS and not is_costly:
+    if n <= _FEW_ROWS and not width:
         nodes, log_weight = _grid(math.ceil(math.sqrt(max(n, 50))))
         whole = variances.Integral.of(nodes, log_likelihood(nodes) + log_weight[:, None], 0.0)
         return Integrated(whole.log_total, 0.0, nodes, np.exp(whole.log_share))
@@ -89,7 +89,7 @@ def integrate(log_likelihood: Callable[[Array], Array], n: int, is_costly: bool)
             log_prior -= np.logaddexp(0, nodes[:, 1]) + np.logaddexp(0, -nodes[:, 1])
         return log_likelihood(without_white(nodes)) + log_prior[:, None]
 
-    tolerance = 0.1 if is_costly else 0.003
+    tolerance = 0.1 if n * width**2 > 5e5 else 0.003
     pure = variances.integrate(log_f, _STARTS, tolerance)
     # With a white part, the same correlation of neighbours takes a larger ρ.
     t = float(pure.weights @ pure.nodes[:, 0])

@@ -172,7 +172,7 @@ class Whitening:
 
     @cached_property
     def integrated(self) -> Integrated:
-        return integrate(self.log_likelihood, self.fit.n, bool(self.series))
+        return integrate(self.log_likelihood, self.fit.n, self.n_flat - len(self.fit.kept))
 
     def log_marginal_at(self, nodes: Array) -> float:
         return float(log_sum_exp(self.log_likelihood(nodes)))

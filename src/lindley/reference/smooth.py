@@ -82,8 +82,9 @@ def smooth_log_bf(
     for the series prior (3.14), or the probabilities of K = 1, 2, ... as `truncation` for (3.15).
     It works with sums of squares, so it needs more rows than terms, and some noise.
 
-    `u` may also be a list of such vectors, for a series in each. They share one g. `shared` lists
-    the positions of series that are in both models, which share another. All stop at the same K.
+    `u` may also be a list of such vectors, for a series in each, and `shared` lists the positions
+    of series that are in both models. Each has its own g, so more than two take very long. All
+    stop at the same K.
     Row i has the variance σ² / weights[i], once the weights are rescaled to a mean of 1.
 
     Examples
@@ -96,9 +97,9 @@ def smooth_log_bf(
     chances = [0.0] * ((n_basis or 1) - 1) + [1.0] if truncation is None else truncation
     own = cast("Sequence[Vector]", u if len(u) == 0 or isinstance(u[0], Sized) else [u])
 
-    def log_marginal(groups: list[Sequence[Vector]], linear: Sequence[Vector]) -> float:
-        """One model against `kept` alone, with a g for each group of positions."""
-        series = [series_columns(v, len(chances), smoothness, basis) for g in groups for v in g]
+    def log_marginal(positions: Sequence[Vector], linear: Sequence[Vector]) -> float:
+        """One model against `kept` alone, with a g for each series."""
+        series = [series_columns(v, len(chances), smoothness, basis) for v in positions]
         # Every series' first term, then every second term, and so on.
         smooth = [column for terms in zip(*series) for column in terms]
         columns = whitened([*kept, *smooth, *linear, y], weights)
@@ -107,10 +108,9 @@ def smooth_log_bf(
         gram = [[dot(a, b) for b in columns] for a in columns]
 
         def integral(known: list[float]) -> float:
-            """Over the g of each group after those whose g is known."""
-            if len(known) == len(groups):
-                each = [g for g, group in zip(known, groups) for _ in group]
-                return _log_bf_given_g(gram, each, chances, len(columns[0]), len(null), prior)
+            """Over the g of each series after those whose g is known."""
+            if len(known) == len(positions):
+                return _log_bf_given_g(gram, known, chances, len(columns[0]), len(null), prior)
 
             def log_integrand(t: float) -> float:
                 g, rate = math.exp(t), scale**2 / 2
@@ -120,8 +120,8 @@ def smooth_log_bf(
 
         return integral([])
 
-    full = log_marginal([group for group in (shared, own) if len(group)], tested)
-    return full - log_marginal([shared], []) if len(shared) else full
+    full = log_marginal([*shared, *own], tested)
+    return full - log_marginal(shared, []) if len(shared) else full
 
 
 def _log_bf_given_g(

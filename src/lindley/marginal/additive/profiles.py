@@ -175,7 +175,10 @@ class Profiles:
             share = np.exp(logs - self._log_sums[axis])
             # Beyond the grid only the prior need fall, and it falls like exp(-t / 2).
             beyond = 2 * share[-1] / grid.step
-            if beyond > 1e-3:
+            # If it has stopped falling, as repeated rows make it do, the integral may diverge.
+            slope = (logs[-1] - logs[-4]) / (3 * grid.step)
+            is_rising = slope > -0.25 and logs[-1] - self._log_sums[axis] + 22 * slope > -14
+            if beyond > 1e-3 or is_rising:
                 return math.inf
             rss = whitened.rss[0] / max(self.ridge.along[-1] ** 2, 1e-300)
             if not self.ridge.along[-1]:

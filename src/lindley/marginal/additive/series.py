@@ -21,6 +21,7 @@ from lindley.smooth.priors import SeriesPrior
 from lindley.smooth.terms import SmoothTerm
 
 _DEVIATES = 2.5
+_UNKNOWN = 1e100
 # The edges of shells of columns, over the length at which they start.
 _SHELLS = 1.02 ** np.arange(13.0) ** 2
 
@@ -123,37 +124,47 @@ class Series:
         if is_collapsed and earlier:
             changes, growth = np.abs(values[-1] - values[-2]), length / earlier[-1]
         t, log_share = evidence.variances.law_of(place)
-        share, strength = (
-            np.exp(log_share[:, 0]),
-            np.exp(t) * (evidence.model.n * part.last_variance),
-        )
-        lengths = np.array([1 / growth, 1, growth, growth**2])
-        before, *noise = _noise(strength, part.term, smooth, length, lengths) @ share
-        # Beyond the noise there is the cost of fitting it, which is half of its variance.
-        chance = np.hypot(_DEVIATES * np.array(noise), np.square(noise) / 2)
-        is_long_way = tested.any() and chance[1] > allowed[tested].min()
-        self._steps[place] = 2 if is_long_way and inputs < 3 else 1
+        share = np.exp(log_share[:, 0])
+        strength = np.exp(t) * (evidence.model.n * part.last_variance)
+        noise = _noise(strength, part.term, smooth, length, growth ** np.arange(-1.0, 2)) @ share
+        by_chance, after_a_step = (_by_chance(evidence, place, own) for own in noise[1:])
+        self._steps[place] = 2 if (after_a_step > 0.7 * allowed).any() and inputs < 3 else 1
         # What is left out falls a power of the length more slowly for the other bases, and falls
         # faster once the prior, not the data, is what limits the last columns.
-        lost, margin, excess = 1.0, 3, changes
+        lost, margin = 1.0, 3.0
         if smooth.basis == "cosine":
-            lost, margin = (-inputs / 2 if strength @ share < 0.25 else 0.0), 2
-            excess = np.maximum(changes - _DEVIATES * before * tested, 0)
-        slowest = margin / max(gain_per_error(growth, smooth.smoothness, lost), 0.5)
-        if len(evidence.rough) > 2:
+            lost, margin = 0.0, 2.0
+        # Further columns of one curve or two cost little, so those get no benefit of the doubt.
+        if inputs == 1 and len(self._history) < 3:
+            by_chance = np.maximum(by_chance, 4 * min(noise[1], 1) * tested)
+        elif smooth.basis == "cosine":
+            lost = -inputs / 2 if strength @ share < 0.25 else 0.0
+            changes = np.maximum(changes - _DEVIATES * noise[0] * tested, 0)
+        if len(changes) > 2:
             # The largest of many tests' changes is already a rare one.
-            excess = excess * np.where(tested, 1, 0.7)
-        # What a shared term leaves is noise to the test, and moves each z by its root mean square.
-        squares = 3 + 2 * np.maximum(evidence.rough, 0)
-        leak = 2 * noise[0] * np.sqrt(2 * squares / evidence.model.n) * evidence.shared[:, place]
-        errors = np.maximum(slowest * excess, chance[0] * tested + leak)
+            changes = changes * np.where(tested, 1, 0.7)
+        to_error = margin / max(gain_per_error(growth, smooth.smoothness, lost), 0.5)
+        errors = np.maximum(to_error * changes, by_chance)
         if not is_collapsed:
             return errors
         # A column for each point has all of the variance there, so noise may add far less. But
         # points that are closer than the finest wave can hide its effect for a doubling or two.
+        if inputs == 1 or not earlier:
+            errors[:] = _UNKNOWN
         needed = 4 if inputs == 1 else 3
-        settled = slowest * np.ptp(values[-needed:], 0) if len(values) >= needed else 1e100
-        return np.minimum(errors if earlier and inputs > 1 else 1e100, settled) + 0 * errors
+        if len(values) < needed:
+            return errors
+        return np.minimum(errors, to_error * np.ptp(values[-needed:], axis=0))
+
+
+def _by_chance(evidence: Evidence, place: int, noise: float) -> Array:
+    """How far each test could move through columns of a term to which noise adds this SD."""
+    # Beyond the noise there is the cost of fitting it, which is half of its variance.
+    own = math.hypot(_DEVIATES * noise, noise**2 / 2)
+    # What a shared term leaves is noise to the test, and moves each z by its root mean square.
+    squares = 3 + 2 * np.maximum(evidence.rough, 0)
+    through_others = 2 * noise * np.sqrt(2 * squares / evidence.model.n)
+    return own * evidence.tested[:, place] + through_others * evidence.shared[:, place]
 
 
 def _noise(
