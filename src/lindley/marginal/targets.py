@@ -24,7 +24,7 @@ class Targets(NamedTuple):
 
     `linear` has a row for each of the root's columns but the outcome, and a column for each
     quantity. Variances are over σ²: `noise` is that of a new outcome about its mean, and `hidden`
-    that which an absorbed factor's hidden directions add. Where there are any `inputs`, the other
+    that which an absorbed factor's hidden directions add. Except for coefficients, the other
     smooths are at their means over the data; if `centred`, every smooth's mean is taken off.
     """
 

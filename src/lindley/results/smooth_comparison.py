@@ -205,7 +205,7 @@ class SmoothComparison(Comparison):
             Whether the curve is centred over the data, or is in the outcome's own values.
         """
         full = self._hypotheses.full
-        smooth = _smooths(self._marginal, full)[self._place(term)]
+        smooth = _smooths(self._marginal, full)[place_of_smooth(term, self.smooth_terms)]
         return Curve.of(self._marginal, full, smooth, at, level, scale, self.cautions)
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -214,18 +214,6 @@ class SmoothComparison(Comparison):
         if last in self._marginal.base.smooths:
             return super().plot(ax)
         return self.curve(scale="effect" if last.by is None else "outcome").plot(ax)
-
-    def _place(self, term: str | int | None) -> int:
-        count = len(self.smooth_terms)
-        if term is None or (isinstance(term, int) and -count <= term < count):
-            return (-1 if term is None else term) % count
-        wanted = str(term).replace(" ", "").replace("`", "")
-        for place, name in enumerate(self.smooth_terms):
-            plain = name.replace(" ", "").replace("`", "")
-            if wanted in (plain, f"s({plain})", plain.split(",by=")[0]):
-                return place
-        known = shortened([repr(name) for name in self.smooth_terms])
-        raise ValueError(f"there is no smooth term of {term!r}; the full model has {known}")
 
     def _prior_in_words(self) -> str:
         linear = f"{self.prior} prior, and " if self.tested else ""
@@ -239,6 +227,20 @@ class SmoothComparison(Comparison):
             likeliest = f"{best + 1} (probability {figure(round(posterior[best], 2))})"
             facts.append(("terms K", f"most likely {likeliest}; 95% from {low} to {high}"))
         return facts
+
+
+def place_of_smooth(term: str | int | None, names: Sequence[str]) -> int:
+    """Which of some smooths a user means: by its input, by its place, or else the last."""
+    count = len(names)
+    if term is None or (isinstance(term, int) and -count <= term < count):
+        return (-1 if term is None else term) % count
+    wanted = str(term).replace(" ", "").replace("`", "")
+    for place, name in enumerate(names):
+        plain = name.replace(" ", "").replace("`", "")
+        if wanted in (plain, f"s({plain})", plain.split(",by=")[0]):
+            return place
+    known = shortened([repr(name) for name in names])
+    raise ValueError(f"there is no smooth term of {term!r}; the full model has {known}")
 
 
 def _smooths(marginal: SmoothMarginal, model: Model) -> list[SmoothTerm]:

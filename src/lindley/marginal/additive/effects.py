@@ -230,7 +230,7 @@ class Effects:
     def _smooth_columns(self, targets: Targets) -> tuple[Array, Array]:
         """The smooth columns at the targets, and for each g the prior variance that they omit."""
         count = targets.linear.shape[1]
-        means = self._means[:, None] if targets.inputs else np.zeros((self.edges[-1], 1))
+        means = np.zeros((self.edges[-1], 1)) if targets.are_coefficients else self._means[:, None]
         basis = np.repeat(means, count, axis=1)
         beyond = np.zeros((len(self.model.expansions), count))
         for term, x in targets.inputs.items():
