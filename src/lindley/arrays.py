@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from lindley.checks import Seed, entry_point
@@ -85,11 +86,13 @@ def select(
     candidates: ArrayLike,
     *,
     kept: ArrayLike | None = None,
+    curved: bool | Iterable[str | int] = False,
     intercept: bool = True,
     noise: str = "auto",
     cluster: ArrayLike | None = None,
     time: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
+    smooth: SmoothPrior = DEFAULT,
     model_prior: str | ModelPrior = "auto",
     max_size: int | None = None,
     method: str = "auto",
@@ -104,7 +107,8 @@ def select(
     """`lindley.select` for arrays: each column of `candidates` is a term.
 
     The columns of `kept`, and the constant if `intercept`, are in every model. Terms have the
-    names of a table's columns, or else x0, x1 and so on.
+    names of a table's columns, or else x0, x1 and so on. `curved` lists the candidates that may
+    be curved, by name or by place; True means all that have more than two values.
 
     Examples
     --------
@@ -122,4 +126,8 @@ def select(
     blocks = {"kept": kept, "candidates": candidates}
     request = NoiseRequest.of(noise, cluster, time)
     design = design_of_arrays(y, blocks, intercept, weights, threads, progress, request)
-    return select_terms(design, design.models[1], options, diagnose=False)
+    if curved is not False:
+        from lindley.inputs.curved_columns import with_curves
+
+        design = with_curves(design, curved, request)
+    return select_terms(design, design.models[1], options, as_smooth_prior(smooth), diagnose=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from lindley import arrays
 from lindley.checks import Array, entry_point, number
 from lindley.priors import Prior
 from lindley.search.model_priors import ModelPrior
+from lindley.smooth.priors import DEFAULT, SmoothPrior
 
 try:
     from joblib import effective_n_jobs
@@ -31,7 +33,9 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    noise, prior, model_prior, max_size, method, tolerance
+    curved : bool or list of str or int
+        The features whose effects may be curved. True means all that have more than two values.
+    noise, prior, smooth, model_prior, max_size, method, tolerance
         As in `lindley.select`.
     threshold : float
         `transform` keeps the features whose inclusion probability is at least this.
@@ -42,7 +46,8 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
     Attributes
     ----------
     coef_, intercept_, inclusion_
-        The averaged coefficients, and the features' inclusion probabilities.
+        The averaged coefficients, and the features' inclusion probabilities. With `curved`,
+        the coefficients are only the straight part of a prediction.
     selection_ : Selection
         The whole result.
 
@@ -58,8 +63,10 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        curved: bool | Sequence[str | int] = False,
         noise: str = "auto",
         prior: str | Prior = "intrinsic",
+        smooth: SmoothPrior | None = None,
         model_prior: str | ModelPrior = "auto",
         max_size: int | None = None,
         method: str = "auto",
@@ -68,8 +75,10 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
+        self.curved = curved
         self.noise = noise
         self.prior = prior
+        self.smooth = smooth
         self.model_prior = model_prior
         self.max_size = max_size
         self.method = method
@@ -86,8 +95,10 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
         self.selection_ = arrays.select(
             y,
             X if names is None else pd.DataFrame(X, columns=names, copy=False),
+            curved=self.curved,
             noise=self.noise,
             prior=self.prior,
+            smooth=DEFAULT if self.smooth is None else self.smooth,
             model_prior=self.model_prior,
             max_size=self.max_size,
             method=self.method,
@@ -104,7 +115,10 @@ class BayesianModelAveraging(SelectorMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """The averaged prediction for each row."""
         check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+        X = validate_data(self, X, reset=False)
+        if self.curved is not False:
+            return self.selection_.predict(X)
+        return X @ self.coef_ + self.intercept_
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of an interval for each row's outcome."""

@@ -23,6 +23,16 @@ def inclusion(ax: Axes | None, terms: Array, posterior: Array, error: Array, pri
     return ax
 
 
+def shapes(ax: Axes | None, terms: Array, linear: Array, curved: Array, prior: Array) -> Axes:
+    ax, rows = labelled_rows(ax, list(terms))
+    ax.barh(rows, linear, color=GREY, label="linear")
+    ax.barh(rows, curved, left=linear, color=BLUE, label="curved")
+    ax.plot(prior, rows, "|", color=ORANGE, markersize=12, markeredgewidth=2, label="prior")
+    ax.set(xlabel="inclusion probability", xlim=(0, 1))
+    ax.legend(loc="lower right", ncols=3, bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
 def model_map(ax: Axes | None, terms: Array, signs: Array, inside: Array, widths: Array) -> Axes:
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch

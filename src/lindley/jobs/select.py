@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from lindley.checks import Seed, entry_point
-from lindley.design import INTERCEPT, Design, Model, Powers, Term, lower_powers
+from lindley.checks import Array, Seed, entry_point
+from lindley.design import INTERCEPT, Design, Model, Term
 from lindley.linear.nested import NestedFit, fit_nested
-from lindley.marginal import nesting
 from lindley.noise.request import PLAIN, Noise, NoiseRequest
 from lindley.noise.selection import selection_noise
 from lindley.priors import Prior, as_prior
@@ -25,10 +22,9 @@ from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import ModelWeights, Options, weigh_models
-from lindley.search.searched import Searched
+from lindley.search.searched import FreeTerms, margins_of
+from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
-# Listing this many margins takes a second or two.
-_MOST_MARGINS = 1_000_000
 _LIKELY = 0.1
 
 
@@ -42,6 +38,7 @@ def select(
     cluster: Any = None,
     time: Any = None,
     prior: str | Prior = "intrinsic",
+    smooth: SmoothPrior = DEFAULT,
     model_prior: str | ModelPrior = "auto",
     max_size: int | None = None,
     method: str = "auto",
@@ -56,12 +53,13 @@ def select(
     """Weigh every model that can be made from a formula's terms, and average over them.
 
     A factor goes in or out whole, and an interaction or a power enters only with its margins.
+    A smooth ``s(x)`` is absent, linear or curved, and the result is then a `SmoothSelection`.
 
     Parameters
     ----------
     formula : str
         The largest model. ``"y ~ ."`` takes every other column.
-    data, noise, cluster, time, prior, weights, threads, progress
+    data, noise, cluster, time, prior, smooth, weights, threads, progress
         As in `compare`.
     kept : str or sequence of str
         The formula's terms that are in every model. With the intercept they are the null.
@@ -100,15 +98,17 @@ def select(
     request = NoiseRequest.of(noise, cluster, time)
     reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request))
     parsed = reader.parse(formula, "formula")
-    if parsed.smooths:
-        raise ValueError(
-            f"select does not take smooth terms such as {parsed.smooths[0].name}; test them with "
-            "compare or nonlinearity, or use a spline basis such as bs(x, df=4)"
-        )
-    forced = reader.with_margins(parsed, parsed.find(() if kept is None else kept, "kept"))
+    for own in parsed.smooths:
+        if own.by or len(own.inputs) > 1:
+            kind = "curves by groups" if own.by else "surfaces"
+            raise ValueError(f"select takes no {kind}; test {own.name} with compare")
+    named = parsed.find(() if kept is None else kept, "kept")
+    curves = [own for own in parsed.smooths if own in named]
+    forced = reader.with_margins(parsed, [*named, *(line for own in curves for line in own.lines)])
     design = reader.design([parsed], absorbable=forced)
     terms = [term for term in design.models[0].terms if term != INTERCEPT]
-    base = [term for product, term in zip(parsed.products, terms) if product in forced]
+    written = [*parsed.products, *parsed.smooths]
+    base = [term for own, term in zip(written, terms) if own in forced or own in curves]
     if parsed.intercept:
         base.insert(0, INTERCEPT)
     elif any(term.n_levels for term in terms if term not in base):
@@ -116,37 +116,30 @@ def select(
             "without an intercept, a free factor would mean different things in different models; "
             "keep the intercept, or put the factors in kept="
         )
-    return select_terms(design, Model(base), options, diagnose=True)
+    return select_terms(design, Model(base), options, as_smooth_prior(smooth), diagnose=True)
 
 
-def select_terms(design: Design, base: Model, options: Options, diagnose: bool) -> Selection:
+def select_terms(
+    design: Design, base: Model, options: Options, smooth: SmoothPrior, diagnose: bool
+) -> Selection:
     """Weigh the models that lie between a base and the design's first model."""
-    free, prior = design.models[0].without(set(base.terms)).terms, as_prior(options.prior)
-    if not free:
-        raise ValueError("there are no free terms to choose among")
+    full, prior = design.models[0], as_prior(options.prior)
+    chosen = FreeTerms.of(design, base, prior)
+    searched, free, plain, terms = chosen.searched, chosen.terms, chosen.candidates, chosen.names
+    options, names = searched.narrowed(options), terms[searched.terms]
+    if full.smooths:
+        if fit_nested(design.root, [], full.columns, design.outcome, design.names).rss or (
+            plain.rank(np.full(len(free), True)) >= plain.df
+        ):
+            from lindley.jobs.select_smooths import select_smooths
 
-    def candidates_of(terms: Sequence[Term]) -> Candidates:
-        columns = [term.columns for term in terms]
-        return Candidates.of(design.root, base.columns, columns, design.names, prior)
-
-    every = candidates_of(free)
-    searched, absorbed = Searched.of(every), np.array(every.columns)[~every.usable].tolist()
-    why_absorbed = nesting.why_redundant(design, base.columns, absorbed) if absorbed else ""
-    terms = np.array([term.name for term in free], dtype=object)
-    free, names = list(compress(free, searched.terms)), terms[searched.terms]
-    if not free:
-        raise ValueError(f"there are no free terms to choose among: {why_absorbed}")
-    plain, options = (
-        every if searched.terms.all() else candidates_of(free),
-        searched.narrowed(options),
-    )
-    search = partial(weigh_models, names=names.tolist(), margins=_margins(free))
+            return select_smooths(design, base, chosen, options, smooth, diagnose)
+        # The lines fit exactly, which leaves nothing for a curve.
+        base = Model([term for term in base.terms if term.smooth is None])
+    search = partial(weigh_models, names=names.tolist(), margins=margins_of(free))
     noise, candidates, weighed, as_iid = _search(design, base, free, plain, search, options)
     averaged = Averaged.of(design, base, candidates, weighed)
     inclusion = searched.by_term(expit(weighed.log_odds))
-    spare = [column for column in base.columns if column not in candidates.kept]
-    redundant = nesting.redundant_names(design, base.columns, spare)
-    redundant += [design.names[column] for column in absorbed]
     cautions = weighed.cautions
     if diagnose:
         cautions += _cautions(design, base, free, weighed, prior)
@@ -157,12 +150,7 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
         prior_inclusion=searched.by_term(expit(weighed.prior_log_odds)),
         log_bf_inclusion=searched.by_term(weighed.log_odds - weighed.prior_log_odds),
         noise=noise.kind,
-        columns=np.array(design.names, dtype=object)[every.columns],
-        coef=searched.by_column(averaged.coef),
-        coef_sd=searched.by_column(averaged.coef_sd),
-        intercept=averaged.intercept,
-        kept_columns=averaged.kept_columns,
-        kept_coef=averaged.kept_coef,
+        columns=chosen.columns,
         models=weighed.best,
         median_model=tuple(terms[inclusion >= 0.5]),
         size_posterior=np.pad(weighed.found.averages.size, (0, len(terms) - len(names))),
@@ -172,9 +160,9 @@ def select_terms(design: Design, base: Model, options: Options, diagnose: bool) 
         model_prior=weighed.model_prior,
         method=weighed.method,
         duplicates=tuple(tuple(names[group]) for group in weighed.copies),
-        redundant=(*redundant, *(design.coding.unused_levels if design.coding else ())),
+        redundant=chosen.redundant,
         cautions=cautions,
-        _absorbed=why_absorbed,
+        _absorbed=chosen.why_absorbed,
         _searched=searched,
         _noise=noise,
         _as_iid=as_iid,
@@ -191,7 +179,7 @@ def _search(
     plain: Candidates,
     search: Callable[..., ModelWeights],
     options: Options,
-) -> tuple[Noise, Candidates, ModelWeights, Callable[[], ModelWeights] | None]:
+) -> tuple[Noise, Candidates, ModelWeights, Callable[[], tuple[Array, Array]] | None]:
     """The noise, the candidates and weights under it, and the iid search if that is another."""
     if design.noise == "iid":
         return PLAIN, plain, search(plain, options=options), None
@@ -205,8 +193,13 @@ def _search(
     if change is None:
         return noise, plain, first or search(plain, options=options), None
     candidates = plain.transformed(fit, change)
-    as_iid = partial(search, plain, options=again)
+    as_iid = partial(_log_odds, partial(search, plain, options=again))
     return noise, candidates, search(candidates, options=options), as_iid
+
+
+def _log_odds(search: Callable[[], ModelWeights]) -> tuple[Array, Array]:
+    weighed = search()
+    return weighed.log_odds, weighed.prior_log_odds
 
 
 def _likely_terms(
@@ -235,22 +228,6 @@ def _without_time(design: Design) -> Design:
     return design._replace(rows=design.rows._replace(time=None))
 
 
-def _margins(terms: Sequence[Term]) -> list[tuple[int, ...]]:
-    """For each term, the places of those that it needs: a and b for a:b, and x for I(x**2)."""
-    if (
-        sum(math.prod(power + 1 for _, power in t.powers) for t in terms if t.powers)
-        > _MOST_MARGINS
-    ):
-        raise ValueError("the interactions have too many margins to list; use a lower order")
-    places: dict[Powers, list[int]] = {}
-    for place, term in enumerate(terms):
-        places.setdefault(term.powers, []).append(place)
-    return [
-        tuple(sorted(at for lower in lower_powers(term.powers) for at in places.get(lower, ())))
-        for term in terms
-    ]
-
-
 def _cautions(
     design: Design, base: Model, free: Sequence[Term], weighed: ModelWeights, prior: Prior
 ) -> tuple[str, ...]:
@@ -266,7 +243,7 @@ def _cautions(
     fit = largest if largest and 2 * len(design.names) <= n else fit_of(base.terms, best)
     # Each verdict costs a pass over the rows, and one row seldom decides among very many.
     if fit.rss and n * len(best) * len(design.names) ** 2 <= 1e7:
-        needed = {place for margins in _margins(best) for place in margins}
+        needed = {place for margins in margins_of(best) for place in margins}
         for term in (term for place, term in enumerate(best) if place not in needed):
             others = [*base.terms, *(other for other in best if other != term)]
             verdicts.append((f"{term.name} in the best model", fit_of(others, [term])))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,15 +18,16 @@ from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.search.averages import joint_inclusion
 from lindley.search.coefficients import Averaged
-from lindley.search.ensemble import Ensemble
 from lindley.search.model_priors import ModelPrior
-from lindley.search.run import Model, ModelWeights
+from lindley.search.run import Model
 from lindley.search.searched import Searched
 from lindley.words import shortened
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from lindley.search.shape_fits import ShapeAverage
 
 _MOST_JOINT = 5000
 
@@ -54,7 +55,7 @@ class Selection(TableResult):
     intercept : float
     kept_columns, kept_coef : ndarray
         The kept terms' columns, and their posterior means.
-    models : tuple of Model
+    models : sequence of Model
         The most probable models, best first.
     median_model : tuple of str
         The terms whose inclusion probability is at least a half.
@@ -74,12 +75,7 @@ class Selection(TableResult):
     log_bf_inclusion: Array
     noise: str
     columns: Array
-    coef: Array
-    coef_sd: Array
-    intercept: float
-    kept_columns: Array
-    kept_coef: Array
-    models: tuple[Model, ...]
+    models: Sequence[Model]
     median_model: tuple[str, ...]
     size_posterior: Array
     n: int
@@ -95,9 +91,30 @@ class Selection(TableResult):
     _effort: str
     _searched: Searched
     _joint: Array | None
-    _averaged: Averaged
+    _averaged: Averaged | ShapeAverage
     _noise: Noise
-    _as_iid: Callable[[], ModelWeights] | None
+    # It gives the searched terms' posterior log odds under iid noise, and their prior ones.
+    _as_iid: Callable[[], tuple[Array, Array]] | None
+
+    @cached_property
+    def coef(self) -> Array:
+        return self._searched.by_column(self._averaged.coef)
+
+    @cached_property
+    def coef_sd(self) -> Array:
+        return self._searched.by_column(self._averaged.coef_sd)
+
+    @property
+    def intercept(self) -> float:
+        return self._averaged.intercept
+
+    @property
+    def kept_columns(self) -> Array:
+        return self._averaged.kept_columns
+
+    @property
+    def kept_coef(self) -> Array:
+        return self._averaged.kept_coef
 
     @cached_property
     def log_bf_inclusion_iid(self) -> Array:
@@ -112,12 +129,8 @@ class Selection(TableResult):
     @cached_property
     def _iid(self) -> tuple[Array, Array]:
         assert self._as_iid is not None
-        weighed, by_term = self._as_iid(), self._searched.by_term
-        return by_term(expit(weighed.log_odds)), by_term(weighed.log_odds - weighed.prior_log_odds)
-
-    @property
-    def _ensemble(self) -> Ensemble:
-        return self._averaged.ensemble
+        (log_odds, prior_log_odds), by_term = self._as_iid(), self._searched.by_term
+        return by_term(expit(log_odds)), by_term(log_odds - prior_log_odds)
 
     @cached_property
     def _signs(self) -> Array:
@@ -150,7 +163,9 @@ class Selection(TableResult):
                 f"{len(self.terms):,}; select again among the likeliest"
             )
         inclusion = self.inclusion[self._searched.terms]
-        joint = joint_inclusion(self._ensemble.models, self._ensemble.weights, len(inclusion))
+        assert isinstance(self._averaged, Averaged)
+        ensemble = self._averaged.ensemble
+        joint = joint_inclusion(ensemble.models, ensemble.weights, len(inclusion))
         np.fill_diagonal(joint, inclusion)
         return np.minimum(joint, np.minimum.outer(inclusion, inclusion))
 
@@ -190,21 +205,26 @@ class Selection(TableResult):
 
     def plot_models(self, ax: Axes | None = None) -> Axes:
         """A map of the best models, each as wide as it is probable, coloured by sign."""
-        shown, starts = self._likeliest(40), self._searched.starts
-        signs = np.where(np.diff(starts) == 1, np.sign(self.coef[starts[:-1]]), 0)[shown]
-        inside = np.array(
-            [[term in model.terms for model in self.models] for term in self.terms[shown]]
-        )
-        widths = np.array([model.probability for model in self.models])
-        return selection_plots.model_map(ax, self.terms[shown], signs, inside, widths)
+        shown = self._likeliest(40)
+        signs = self._signs_of_terms()[shown]
+        return selection_plots.model_map(ax, self.terms[shown], signs, *self._model_map(shown))
+
+    def _signs_of_terms(self) -> Array:
+        """Each term's sign, or 0 if it has no one coefficient."""
+        starts = self._searched.starts
+        return np.where(np.diff(starts) == 1, np.sign(self.coef[starts[:-1]]), 0)
+
+    def _model_map(self, shown: Array) -> tuple[Array, Array]:
+        """Whether each of some terms is in each of the best models, and their probabilities."""
+        inside = [[term in model.terms for model in self.models] for term in self.terms[shown]]
+        return np.array(inside), np.array([model.probability for model in self.models])
 
     def plot_coefficient(self, column: str, ax: Axes | None = None) -> Axes:
         """One coefficient's posterior: a density, and the chance that it is exactly zero."""
         place = list(self.columns).index(one_of(column, "column", list(self.columns)))
         is_searched, posterior = self._searched.columns, None
         if is_searched[place]:
-            targets = self._averaged.targets(int(is_searched[:place].sum()))
-            posterior = self._ensemble.conditional(targets)
+            posterior = self._averaged.conditional(int(is_searched[:place].sum()))
         if posterior is None:
             raise ValueError(f"{column} is in none of the models that matter, so it has no density")
         (at, height), present = posterior.density(), self._signs[:, place].sum()
@@ -241,10 +261,11 @@ class Selection(TableResult):
         table["log_bf_inclusion"] = self.log_bf_inclusion[order]
         for name, values in (("coef", self.coef), ("coef_sd", self.coef_sd)):
             table[name] = np.where(single, values[starts[order]], np.array(None))
+        models = self.models[:5]
         best = {
-            "log_bf10": [model.log_bf10 for model in self.models[:5]],
-            "probability": [model.probability for model in self.models[:5]],
-            "best models": [_written(model.terms) for model in self.models[:5]],
+            "log_bf10": [model.log_bf10 for model in models],
+            "probability": [model.probability for model in models],
+            "best models": [_written(model.terms) for model in models],
         }
         return Summary(
             f"Models for {self._averaged.design.names[-1]}",

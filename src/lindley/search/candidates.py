@@ -203,6 +203,10 @@ class Candidates:
     def is_exact(self, fits: Fits) -> Array:
         return fits.f2 * self.floor[-1] ** 2 > 0.999
 
+    def copies(self, twins: list[tuple[Array, Array]]) -> list[Array]:
+        """Groups of terms that span the same space: those of the `twins`, and the wider ones."""
+        return [np.searchsorted(self.starts, group) for group, _ in twins] + self.wide_copies()
+
     def wide_copies(self) -> list[Array]:
         """Groups of terms of several columns that span the same space."""
         wide = np.flatnonzero(np.diff(self.starts) > 1)

@@ -9,6 +9,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.design import Design, Model, NewData
 from lindley.linear.root import CONSTANT
+from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.search.candidates import Candidates
 from lindley.search.ensemble import Ensemble
@@ -103,6 +104,10 @@ class Averaged:
             aligned = np.where(sign > 0, signs[:, columns], signs[::-1, columns]).mean(axis=1)
             signs[:, columns] = np.where(sign > 0, aligned[:, None], aligned[::-1, None])
         return signs
+
+    def conditional(self, place: int) -> Posterior | None:
+        """One free column's posterior among the models that have it, if there are any."""
+        return self.ensemble.conditional(self.targets(place))
 
     def targets(self, place: int) -> Targets:
         """The coefficient of one free column."""

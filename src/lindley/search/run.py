@@ -89,9 +89,7 @@ def weigh_models(
     candidates: Candidates, names: Sequence[str], margins: list[tuple[int, ...]], options: Options
 ) -> ModelWeights:
     """Enumerate or sample the models in which every term comes with all of its `margins`."""
-    model_prior = as_model_prior(options.model_prior, candidates, orders_of(margins))
-    space = Space.of(model_prior, candidates, margins, options.max_size)
-    _require_reachable(space, names)
+    model_prior, space = allowed_models(candidates, names, margins, options)
     count = count_models(space)
     if min(options.top, count) > _MOST_TOP:
         raise ValueError(f"top is {options.top:,}, but the limit is {_MOST_TOP:,}; ask for fewer")
@@ -100,10 +98,9 @@ def weigh_models(
         method = "enumerate" if work_of(space, count) <= _AUTO_WORK else "sample"
     found = _run(space, count, options, method)
     twins = candidates.twins()
-    copies = [np.searchsorted(candidates.starts, group) for group, _ in twins]
-    copies += candidates.wide_copies()
+    copies = candidates.copies(twins)
     log_odds, error = _shared_evenly(found, filter(space.treats_alike, copies))
-    log_odds_before, rough = _prior_log_odds(space, count, options, method)
+    log_odds_before, rough = log_odds_before_data(space, count, options, method)
     best, exact = _best_models(space, found, np.array(names, dtype=object))
     return ModelWeights(
         log_odds=log_odds,
@@ -120,6 +117,15 @@ def weigh_models(
     )
 
 
+def allowed_models(
+    candidates: Candidates, names: Sequence[str], margins: list[tuple[int, ...]], options: Options
+) -> tuple[ModelPrior, Space]:
+    model_prior = as_model_prior(options.model_prior, candidates, orders_of(margins))
+    space = Space.of(model_prior, candidates, margins, options.max_size)
+    _require_reachable(space, names)
+    return model_prior, space
+
+
 def _run(space: Space, count: int, options: Options, method: str) -> Search:
     top, threads, progress = min(options.top, _MOST_TOP), options.threads, options.progress
     if method == "enumerate":
@@ -128,7 +134,7 @@ def _run(space: Space, count: int, options: Options, method: str) -> Search:
     return sample_models(space, top, tolerance, steps, rng, threads, progress)
 
 
-def _prior_log_odds(
+def log_odds_before_data(
     space: Space, count: int, options: Options, method: str
 ) -> tuple[Array, tuple[str, ...]]:
     """The terms' prior log odds, and a caution if they had to be sampled and did not settle."""

@@ -1,0 +1,191 @@
+"""The law of one term's shape and variance, given those of all the others.
+
+The curved terms whiten by V = I + Σ g_j Z_j Z_j'. With the kept columns projected out, and with
+m = n - k_null, a model's likelihood at those variances is
+
+    |V|^(-1/2) (y'V⁻¹y)^(-m/2) BF(its linear columns, after the same whitening).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from lindley._kernels.profiles import profile
+from lindley.checks import Array
+from lindley.linear.nested import combinations
+from lindley.marginal.additive.expanded import Expanded
+from lindley.marginal.additive.profiles import Grid
+from lindley.marginal.additive.ridge import EPS, LostInRounding
+from lindley.search.shapes import ABSENT, CURVED, LINEAR, Shapes, State, with_shape
+
+# Two terms are alike if the first few of their columns have a canonical correlation above this.
+_ALIKE = 0.7
+_LEADING_COLUMNS = 3
+
+
+class Whitening(NamedTuple):
+    """The Gram matrix of every column, after whitening by the curves in some `slots`."""
+
+    gram: Array
+    slots: frozenset[int] = frozenset()
+
+
+class _Lines(NamedTuple):
+    """The independent linear columns of some terms and then y, and those terms' log prior."""
+
+    columns: Array
+    log_prior: float
+
+
+class Conditionals:
+    """A slot's outcomes are absent, linear, and then curved at each value of g on its grid.
+
+    The columns are the smooth ones of the `largest` model, the candidates' and y.
+    """
+
+    def __init__(self, shapes: Shapes, largest: Expanded) -> None:
+        self.shapes, self.candidates = shapes, shapes.space.candidates
+        ridge, terms = largest.ridge, largest.problem.terms
+        self.axes = {
+            place: terms.index(slot.curve.smooth)
+            for place, slot in enumerate(shapes.slots)
+            if slot.curve and slot.curve.smooth
+        }
+        self.columns = {place: ridge.columns[axis] for place, axis in self.axes.items()}
+        self.grids = {
+            place: Grid.of(largest.smooth, len(ridge.columns[axis]), ridge.highest(axis), False)
+            for place, axis in self.axes.items()
+        }
+        self.n_smooth = width = len(ridge.axes)
+        last = _coordinates(largest, self.candidates.columns)
+        cross = ridge.gram[:width, width:] @ last
+        self.plain = Whitening(
+            np.block([[ridge.gram[:width, :width], cross], [cross.T, last.T @ last]])
+        )
+        self._tables = self.candidates.tables(moments=False)
+        self._lines: dict[tuple[bool, ...], _Lines] = {}
+
+    def whitening(self, slots: Iterable[int], state: State, log_g: Array) -> Whitening:
+        """That by some slots, which serves for as long as they stay as they are."""
+        slots, gram = frozenset(slots), self.plain.gram
+        curved = [place for place in sorted(slots) if state[place] == CURVED]
+        if not curved:
+            return Whitening(gram, slots)
+        is_left = np.full(len(gram), True)
+        is_left[np.concatenate([self.columns[place] for place in curved])] = False
+        left, whitened = np.flatnonzero(is_left), np.zeros_like(gram)
+        whitened[np.ix_(left, left)] = self._whitened(gram, curved, log_g, left)
+        return Whitening(whitened, slots)
+
+    def log_weights(self, place: int, state: State, log_g: Array, given: Whitening) -> Array:
+        """Those of a slot's outcomes, up to a constant that the other curves alone decide."""
+        slot, grid = self.shapes.slots[place], self.grids.get(place)
+        logs = np.full(2 if grid is None else 2 + len(grid.t), -math.inf)
+        present = self._lines_of(with_shape(state, place, LINEAR))
+        if present.log_prior == -math.inf:
+            # Only the absent term is allowed, but a move between two terms needs its weight.
+            grid = None
+        others = [
+            other
+            for other in self.axes
+            if state[other] == CURVED and other != place and other not in given.slots
+        ]
+        own = self.columns[place] if grid else present.columns[:0]
+        width = len(own)
+        wanted = np.concatenate([own, present.columns])
+        gram = self._whitened(given.gram, others, log_g, wanted)
+        if slot.line:
+            absent = self._lines_of(with_shape(state, place, ABSENT))
+            if not self.candidates.dependent:
+                inner = width + np.searchsorted(present.columns, absent.columns)
+                without = gram.take(inner, 0).take(inner, 1)
+            else:
+                without = self._whitened(given.gram, others, log_g, absent.columns)
+            logs[ABSENT] = absent.log_prior + self._log_likelihoods(without, 0, np.zeros(1))[0]
+        g = np.concatenate([[0.0], grid.g]) if grid else np.zeros(1)
+        logs[LINEAR : LINEAR + len(g)] = present.log_prior + self._log_likelihoods(gram, width, g)
+        if grid:
+            logs[CURVED:] += grid.log_mass
+        if LINEAR not in slot.shapes:
+            logs[LINEAR] = -math.inf
+        return logs
+
+    def _log_likelihoods(self, gram: Array, width: int, g: Array) -> Array:
+        """For each g of the first `width` columns. The rest are linear columns and then y."""
+        rank = len(gram) - width - 1
+        outcome = np.zeros(rank + 1)
+        outcome[-1] = 1.0
+        log_det, _, explained, rss = profile(gram[None], width, outcome, g)[:, 0]
+        log_bfs = np.zeros(len(g))
+        if rank:
+            self._tables.read(explained / rss, log_bfs, np.full(len(g), rank, np.intc))
+        return log_bfs - 0.5 * (log_det + self.candidates.df * np.log(explained + rss))
+
+    def _whitened(self, gram: Array, curved: list[int], log_g: Array, wanted: Array) -> Array:
+        """W'V⁻¹W = W'W - W'Z (Z'Z + G⁻¹)⁻¹ Z'W, for the columns W that are `wanted`."""
+        if not curved:
+            return gram.take(wanted, 0).take(wanted, 1)
+        order = np.concatenate([*(self.columns[place] for place in curved), wanted])
+        block, head = gram.take(order, 0).take(order, 1), 0
+        diagonal = block.reshape(-1)[:: len(block) + 1]
+        for place in curved:
+            width = len(self.columns[place])
+            diagonal[head : head + width] += math.exp(-log_g[place])
+            head += width
+        root, failed = lapack.dpotrf(block[:head, :head].T, lower=True, clean=False)
+        if failed:
+            raise LostInRounding
+        taken = blas.dtrsm(1.0, root, block[:head, head:].T, side=1, lower=True, trans_a=True)
+        return block[head:, head:] - taken @ taken.T
+
+    def _lines_of(self, state: State) -> _Lines:
+        inside = tuple(shape != ABSENT for shape in state[: self.shapes.space.n_terms])
+        if inside not in self._lines:
+            candidates = self.candidates
+            columns = np.flatnonzero(
+                np.repeat(inside, np.diff(candidates.starts)) & candidates.usable
+            )
+            if candidates.dependent and len(columns):
+                columns = candidates.fit(np.flatnonzero(inside)[None]).columns[0]
+            columns = np.append(columns[columns >= 0], len(candidates.columns))
+            self._lines[inside] = _Lines(self.n_smooth + columns, self.shapes.log_prior(state))
+        return self._lines[inside]
+
+    def alike(self) -> list[list[int]]:
+        """For each slot, the others that could stand in for it."""
+        gram, starts, bases = self.plain.gram, self.candidates.starts, {}
+        for place, slot in enumerate(self.shapes.slots):
+            if len(slot.shapes) == 1:
+                continue
+            own = self.columns[place][:_LEADING_COLUMNS].tolist() if slot.curve else []
+            if slot.line:
+                own += range(self.n_smooth + starts[place], self.n_smooth + starts[place + 1])
+            values, vectors = np.linalg.eigh(gram[np.ix_(own, own)])
+            real = values > 1e-9 * max(values[-1], EPS)
+            bases[place] = own, vectors[:, real] / np.sqrt(values[real])
+        alike: list[list[int]] = [[] for _ in self.shapes.slots]
+        for first, (rows, left) in bases.items():
+            for second, (columns, right) in bases.items():
+                if first < second and left.size and right.size:
+                    correlations = left.T @ gram[np.ix_(rows, columns)] @ right
+                    if np.linalg.norm(correlations, 2) > _ALIKE:
+                        alike[first].append(second)
+                        alike[second].append(first)
+        return alike
+
+
+def _coordinates(largest: Expanded, columns: list[int]) -> Array:
+    """Those of some linear columns and y on a ridge's last columns, scaled to length 1."""
+    problem, kept = largest.problem, largest.n_kept
+    fit, triangle = problem.fit, largest.projection.linear[kept:, kept:]
+    found = dict(zip([*fit.tested, fit.outcome], triangle.T))
+    if redundant := [column for column in columns if column not in found]:
+        shares = combinations(problem.design.root, [*fit.kept, *fit.tested], redundant)
+        found.update(zip(redundant, (triangle[:, :-1] @ shares[kept:]).T))
+    coordinates = np.column_stack([found[column] for column in (*columns, fit.outcome)])
+    return coordinates / np.maximum(np.linalg.norm(coordinates, axis=0), 1e-300)

@@ -1,0 +1,247 @@
+"""The evidence and the posterior of single models with smooths, and their average."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from lindley.checks import Array, NoAnswer
+from lindley.design import Design, Model, NewData
+from lindley.linear.root import CONSTANT
+from lindley.marginal import student
+from lindley.marginal.additive.effects import Effects
+from lindley.marginal.additive.evidence import Evidence
+from lindley.marginal.additive.expanded import Expanded
+from lindley.marginal.additive.marginal import AdditiveMarginal
+from lindley.marginal.additive.problem import Problem
+from lindley.marginal.g_prior import GPriorMarginal
+from lindley.marginal.interface import Marginal
+from lindley.marginal.posterior import Estimates, Posterior
+from lindley.marginal.targets import Coefficients, Targets, predictions
+from lindley.marginal.variances import Integral
+from lindley.search.candidates import Candidates
+from lindley.smooth.terms import SmoothTerm
+
+# The models of an average share about this many values of their variances.
+_NODES = 200
+_FEWEST_NODES = 8
+_MOST_COMPONENTS = 128
+
+
+def log_bf_of_model(marginal: Marginal, model: Model) -> float:
+    """A model's log Bayes factor against the base, which is 0 if the base spans all of it."""
+    try:
+        return marginal.score(model)
+    except NoAnswer as error:
+        if error.status != "absorbed":
+            raise
+        return 0.0
+
+
+class Member(NamedTuple):
+    """One model in an average."""
+
+    weight: float
+    smooths: Sequence[SmoothTerm]
+    posterior: Callable[[Targets], Posterior]
+
+    @classmethod
+    def integrated(cls, marginal: Marginal, model: Model, weight: float) -> Member:
+        """A model whose variances the marginal integrates."""
+        if not isinstance(marginal, AdditiveMarginal):
+            return cls(weight, model.smooths, partial(marginal.posterior, model))
+        if not model.smooths:
+            linear = GPriorMarginal(marginal.design, marginal.base, marginal.prior)
+            return cls(weight, (), partial(linear.posterior, model))
+        try:
+            evidence = marginal.effects(model).evidence
+        except NoAnswer:
+            # Only a model that the base spans has a weight and yet no answer.
+            return cls.integrated(marginal, marginal.base, weight)
+        whole, most = evidence.integral, max(math.ceil(_NODES * weight), _FEWEST_NODES)
+        chosen, shares = student.thinned(whole.weights, most)
+        logs = whole.log_share[chosen] + np.log(shares / whole.weights[chosen])[:, None]
+        return cls._at(evidence.model, Integral.of(whole.nodes[chosen], logs, 0.0), weight)
+
+    @classmethod
+    def drawn(
+        cls,
+        marginal: AdditiveMarginal,
+        largest: Expanded,
+        model: Model,
+        nodes: Array,
+        weight: float,
+    ) -> Member:
+        """A model at some draws of its variances, which have a column for each of `largest`'s."""
+        if not model.smooths:
+            return cls.integrated(marginal, model, weight)
+        problem = Problem.of(marginal.design, model, marginal.base, marginal.prior)
+        axes = [largest.problem.terms.index(term) for term in problem.terms]
+        expansions = [largest.expansions[axis] for axis in axes]
+        expanded = replace(
+            largest,
+            problem=problem,
+            lengths=[largest.lengths[axis] for axis in axes],
+            expansions=expansions,
+            projection=problem.project(expansions),
+        )
+        chosen, shares = student.thinned(np.ones(len(nodes)), math.ceil(_NODES * weight / 2))
+        integral = Integral.of(nodes[chosen][:, axes], np.log(shares)[:, None], 0.0)
+        return cls._at(expanded, integral, weight)
+
+    @classmethod
+    def _at(cls, model: Expanded, integral: Integral, weight: float) -> Member:
+        effects = Effects(cast("Evidence", _Nodes(model, integral)))
+        return cls(weight, model.problem.terms, effects.posterior)
+
+
+class _Nodes(NamedTuple):
+    """All of an `Evidence` that a posterior needs."""
+
+    model: Expanded
+    integral: Integral
+
+
+class _Mixture(Posterior):
+    """A posterior over many models, in some of which a quantity may be exactly zero."""
+
+    def interval(self, level: float) -> tuple[Array, Array]:
+        _, weight, location, scale = self.components
+        chosen, weight = student.thinned(weight, _MOST_COMPONENTS)
+        # The search for a quantile cannot end on a point mass, so that is given a little width.
+        least = 1e-5 * scale.max(axis=1, keepdims=True)
+        scale = np.maximum(scale[:, chosen], least)
+        ends = np.array(student.interval(weight, location[:, chosen], scale, self.df, level))
+        lower, upper = np.where(np.abs(ends) < 10 * least.T, 0.0, ends) * self.unit
+        return lower, upper
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeAverage:
+    """Averages over the models between `base` and `full`, which `gather` fits on first use."""
+
+    design: Design
+    base: Model
+    full: Model
+    candidates: Candidates
+    gather: Callable[[], list[Member]]
+
+    @cached_property
+    def members(self) -> list[Member]:
+        self.design.require_unchanged()
+        return self.gather()
+
+    def posterior(self, model: Model, targets: Targets) -> Posterior:
+        """That of some quantities. It takes a model, as a `Marginal` does, but averages them all."""
+        parts = []
+        for member in self.members:
+            inputs = {term: x for term, x in targets.inputs.items() if term in member.smooths}
+            parts.append(member.posterior(targets._replace(inputs=inputs)))
+        weight = np.concatenate([m.weight * part.weight for m, part in zip(self.members, parts)])
+        estimates = [
+            [
+                np.zeros(part.estimates.shrunk.shape) + (0 if v is None else v)
+                for v in part.estimates
+            ]
+            for part in parts
+        ]
+        return _Mixture(
+            prior=parts[0].prior,
+            n=parts[0].n,
+            k=np.concatenate([np.full(len(part.f2), part.k) for part in parts]),
+            k_null=parts[0].k_null,
+            weight=weight / weight.sum(),
+            f2=np.concatenate([part.f2 for part in parts]),
+            estimates=Estimates(*map(np.concatenate, zip(*estimates))),
+            unit=targets.unit,
+        )
+
+    @cached_property
+    def _named(self) -> Coefficients:
+        """The kept coefficients in the formula's order, and then the free ones."""
+        kept, free = self.candidates.kept, self.candidates.columns
+        spare = [c for c in self.full.columns if c not in kept and c not in free]
+        named = Coefficients.of(self.design, [], kept, spare, free)
+        place = {column: at for at, column in enumerate([*self.base.columns, *free])}
+        named = named.take(np.isin(named.source, list(place)))
+        return named.take(np.argsort([place[c] for c in named.source.tolist()], stable=True))
+
+    @cached_property
+    def _kept_values(self) -> tuple[Coefficients, Array]:
+        named = self._named.take(np.isin(self._named.source, self.base.columns))
+        values, is_used = np.zeros(len(named.source)), ~named.is_redundant
+        if is_used.any():
+            targets = named.take(is_used).targets(self.design)
+            values[is_used] = self.posterior(self.full, targets).mean()
+        return named, values
+
+    @property
+    def intercept(self) -> float:
+        named, values = self._kept_values
+        return float(values[named.source == CONSTANT].sum())
+
+    @property
+    def kept_columns(self) -> Array:
+        named = self._named
+        is_kept = np.isin(named.source, self.base.columns) & (named.source != CONSTANT)
+        return np.array(named.take(is_kept).names(self.design), dtype=object)
+
+    @property
+    def kept_coef(self) -> Array:
+        named, values = self._kept_values
+        return values[named.source != CONSTANT]
+
+    @cached_property
+    def _free(self) -> Posterior:
+        named = self._named.take(slice(-len(self.candidates.columns), None))
+        return self.posterior(self.full, named.targets(self.design))
+
+    @property
+    def coef(self) -> Array:
+        return self._free.mean()
+
+    @property
+    def coef_sd(self) -> Array:
+        return self._free.sd()
+
+    def signs(self, inclusion: Array) -> Array:
+        """Each free column's chances of a positive and of a negative coefficient."""
+        free = self._free
+        positive, involved = free.positive_by_fit(), free.estimates.shrunk_variance > 0
+        sides = (positive, free.weight[:, None] - positive)
+        signs = np.array([(side * involved).sum(axis=0) for side in sides])
+        # The members give the signs within a term's models, whose total weight is known better.
+        starts = self.candidates.starts
+        among_members = np.maximum.reduceat(signs.sum(axis=0), starts[:-1])
+        return signs * np.repeat(inclusion / np.maximum(among_members, 1e-300), np.diff(starts))
+
+    def conditional(self, place: int) -> Posterior | None:
+        """One free column's posterior among the models that have it, if there are any."""
+        free = self._free
+        fits = np.flatnonzero(free.estimates.shrunk_variance[:, place] > 0)
+        if not len(fits):
+            return None
+        return replace(
+            free,
+            k=np.asarray(free.k)[fits],
+            weight=free.weight[fits] / free.weight[fits].sum(),
+            f2=free.f2[fits],
+            estimates=Estimates._make(np.asarray(v)[fits, place, None] for v in free.estimates),
+            unit=np.asarray(free.unit)[place],
+        )
+
+    def predict(self, data: NewData) -> Array:
+        return self._predictions(data, None)[0]
+
+    def predict_interval(self, data: NewData, level: float) -> Array:
+        return self._predictions(data, level)
+
+    def _predictions(self, data: NewData, level: float | None) -> Array:
+        rows = self.design.encode(data, range(self.design.outcome))
+        posterior_of = partial(self.posterior, self.full)
+        return predictions(self.design, rows, self.full.smooths, posterior_of, level)
