@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 _DERIVED = (
     *("bf10", "bf01", "f_statistic", "p_value", "log_bf_positive", "log_bf_negative"),
     *("coef", "coef_sd", "prob_positive", "prob_negative", "inclusion_iid", "log_bf_inclusion_iid"),
+    *("intercept", "kept_columns", "kept_coef"),
 )
 
 
@@ -28,7 +30,7 @@ def _plain(value: object) -> object:
         value = value.tolist()
     if hasattr(value, "_asdict"):
         return {name: _plain(item) for name, item in value._asdict().items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence) and not isinstance(value, str):
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
