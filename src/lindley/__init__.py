@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
     from lindley.results.smooth_comparison import Curve, SmoothComparison
+    from lindley.results.smooth_selection import SmoothSelection
     from lindley.search.model_priors import Bernoulli, BetaBinomial, Hierarchical
     from lindley.smooth.priors import SeriesPrior, SievePrior
 
@@ -49,6 +50,7 @@ _HOMES = {
     "SeriesPrior": "smooth.priors",
     "SievePrior": "smooth.priors",
     "SmoothComparison": "results.smooth_comparison",
+    "SmoothSelection": "results.smooth_selection",
     "SufficientStatistics": "inputs.statistics",
     "compare": "jobs.compare",
     "nonlinearity": "jobs.nonlinearity",
@@ -81,6 +83,7 @@ __all__ = [
     "SeriesPrior",
     "SievePrior",
     "SmoothComparison",
+    "SmoothSelection",
     "SufficientStatistics",
     "ZellnerSiow",
     "arrays",
