@@ -131,3 +131,23 @@ def test_estimator(race, rng):
         "BayesianModelAveraging.fit, 2,000 × 15",
         lambda: lindley.sklearn.BayesianModelAveraging(n_jobs=1).fit(x, y),
     )
+
+
+@pytest.mark.parametrize(
+    ("curves", "amplitude", "is_skewed"), [(2, 1, False), (10, 3, False), (3, 3, True)]
+)
+def test_ten_smooths(race, rng, in_r, curves, amplitude, is_skewed):
+    """mgcv shrinks terms away and gives no probabilities, so only the times compare."""
+    x = rng.normal(size=(500, 10))
+    y = amplitude * np.sin(2 * x[:, :curves]).sum(axis=1) + x[:, 3] + rng.normal(size=500)
+    table = {f"x{j}": np.exp(own) if is_skewed else own for j, own in enumerate(x.T)} | {"y": y}
+    ours = "y ~ " + " + ".join(f"s(x{j})" for j in range(10))
+    theirs = ours.replace(")", ", bs = 'cr')")
+    job = functools.partial(lindley.select, ours, table, rng=0, progress=False)
+    assert {f"s(x{j})" for j in range(curves)} <= set(job().median_model)
+    peers = {
+        "mgcv gam": in_r("mgcv", f"gam({theirs}, data = d, select = TRUE, method = 'REML')", table),
+        "mgcv bam": in_r("mgcv", f"bam({theirs}, data = d, select = TRUE)", table),
+    }
+    inputs = "skewed" if is_skewed else "normal"
+    race(f"ten smooths, 500 {inputs} rows, {curves} curves of amplitude {amplitude}", job, peers)

@@ -10,7 +10,9 @@ import lindley
 from lindley.sklearn import BayesianModelAveraging
 
 
-@parametrize_with_checks([BayesianModelAveraging()])
+@parametrize_with_checks(
+    [BayesianModelAveraging(), BayesianModelAveraging(curved=[0], tolerance=0.2)]
+)
 def test_it_meets_the_conventions_of_scikit_learn(estimator, check):
     check(estimator)
 
@@ -38,3 +40,17 @@ def test_n_jobs_counts_cores_as_scikit_learn_does(rng, n_jobs):
     y = x[:, 0] + rng.normal(size=40)
     found, right = (BayesianModelAveraging(n_jobs=n).fit(x, y) for n in (n_jobs, 1))
     assert (found.coef_ == right.coef_).all()
+
+
+@pytest.mark.parametrize("curved", [True, ["a", "b"], [0, 1]])
+def test_curved_features_are_selected_and_predicted_as_by_a_formula(rng, curved):
+    x = pd.DataFrame(
+        {"a": rng.normal(size=150), "b": rng.normal(size=150), "c": np.arange(150) % 2}
+    )
+    y = x.a**2 + rng.normal(size=150)
+    fitted = BayesianModelAveraging(curved=curved).fit(x, y)
+    assert fitted.get_feature_names_out().tolist() == ["a"]
+    assert_allclose(
+        fitted.predict(x), lindley.select("y ~ s(a) + s(b) + c", x.assign(y=y)).predict(x)
+    )
+    assert fitted.score(x, y) > 0.5

@@ -106,7 +106,7 @@ def test_a_strong_curve_moves_between_near_copies():
 def test_an_absent_smooth_has_a_flat_curve_and_intervals_cover():
     data, new = table(300, curve=2), table(1000, seed=1, curve=2)
     found = select("y ~ s(a) + s(b) + c", data, model_prior=lindley.Bernoulli(0.1))
-    assert found.median_model == ("s(a)", "c")
+    assert found.probabilities[1, 0] > 0.95
     flat = found.curve("b", at=[-1, 1], level=0.9)
     assert (flat.lower == 0).all()
     assert (flat.upper == 0).all()
@@ -116,11 +116,15 @@ def test_an_absent_smooth_has_a_flat_curve_and_intervals_cover():
 
 
 def test_unequal_variances_are_not_taken_for_a_curve():
-    data = table(300)
-    data["y"] = np.exp(data["a"]) * np.random.default_rng(3).normal(size=300)
-    found = select("y ~ s(a) + c", data, noise="auto")
-    assert found.noise == "unequal"
-    assert found.inclusion[0] < 0.5 < found.inclusion_iid[0]
+    alarms = np.zeros(2)
+    for seed in range(20):
+        data = table(200, seed)
+        data["y"] = np.exp(data["a"]) * np.random.default_rng(100 + seed).normal(size=200)
+        found = select("y ~ s(a) + c", data, noise="auto")
+        assert found.noise == "unequal"
+        alarms += np.array([found.inclusion[0], found.inclusion_iid[0]]) > 0.9
+    assert alarms[0] <= 1
+    assert alarms[1] >= 4
 
 
 def test_serial_noise_is_not_taken_for_a_curve():

@@ -90,7 +90,7 @@ def test_clean_data_seldom_get_a_caution(rng, n):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ s(a) + b", {}, r"s\(a\)"),
+        ("y ~ s(a, b)", {}, r"no surfaces.*s\(a, b\)"),
         ("y ~ 1", {}, "no free terms"),
         ("y ~ a + b", {"kept": ["a", "b"]}, "no free terms"),
         ("y ~ a + b", {"kept": "c"}, "not a term"),

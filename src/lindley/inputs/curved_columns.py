@@ -41,9 +41,8 @@ def with_curves(design: Design, curved: bool | Iterable[str | int], noise: Noise
 def _place(given: object, names: Sequence[str]) -> int:
     if isinstance(given, str) and given in names:
         return names.index(given)
-    is_place = isinstance(given, int | np.integer) and not isinstance(given, bool)
-    if is_place and given in range(len(names)):
-        return range(len(names)).index(given)
+    if isinstance(given, int | np.integer) and type(given) is not bool and 0 <= given < len(names):
+        return int(given)
     raise ValueError(
         f"curved has {given!r}, but it must be True, or list candidates by name "
         f"({shortened(names)}) or by place (0 to {len(names) - 1})"

@@ -102,7 +102,9 @@ def select(
         if own.by or len(own.inputs) > 1:
             kind = "curves by groups" if own.by else "surfaces"
             raise ValueError(f"select takes no {kind}; test {own.name} with compare")
-    named = parsed.find(() if kept is None else kept, "kept")
+    # A smooth's line may be kept by itself.
+    nameable = parsed._replace(written=(*parsed.written, *parsed.products))
+    named = nameable.find(() if kept is None else kept, "kept")
     curves = [own for own in parsed.smooths if own in named]
     forced = reader.with_margins(parsed, [*named, *(line for own in curves for line in own.lines)])
     design = reader.design([parsed], absorbable=forced)

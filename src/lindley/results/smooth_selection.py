@@ -98,19 +98,20 @@ class SmoothSelection(Selection):
             "prior_inclusion": 1,
             "log_bf_inclusion": 0,
         }
-        table: Columns = {"term": np.concatenate([self.terms, extra])}
+        table = {"term": np.concatenate([self.terms, extra])}
         for name, value in certain.items():
             table[name] = np.r_[getattr(self, name), np.full(len(extra), value)]
         return table | dict(zip(_SHAPES, np.vstack([shapes, self.probabilities[is_extra]]).T))
 
     def _summary(self) -> Summary:
-        title, facts, (terms, best) = super()._summary()[:3]
+        title, facts, (shared, best) = super()._summary()[:3]
+        terms = dict(shared)
         is_smooth = np.isin(terms["term"], self.smooth_terms)
         for name in ("coef", "coef_sd"):
             terms[name] = np.where(is_smooth, np.array(None), terms[name])
         if is_smooth.all():
             del terms["coef"], terms["coef_sd"]
-        shapes: Columns = {"smooth": self.smooth_terms}
+        shapes = {"smooth": np.array(self.smooth_terms, dtype=object)}
         shapes |= dict(zip(_SHAPES, self.probabilities.round(4).T))
         facts = [*facts[:2], ("smooths", str(self.smooth)), *facts[2:]]
         return Summary(title, facts, [terms, shapes, best] if self.smooth_terms else [terms, best])

@@ -164,7 +164,7 @@ class Conditionals:
                 continue
             own = self.columns[place][:_LEADING_COLUMNS].tolist() if slot.curve else []
             if slot.line:
-                own += range(self.n_smooth + starts[place], self.n_smooth + starts[place + 1])
+                own.extend(self.n_smooth + np.arange(starts[place], starts[place + 1]))
             values, vectors = np.linalg.eigh(gram[np.ix_(own, own)])
             real = values > 1e-9 * max(values[-1], EPS)
             bases[place] = own, vectors[:, real] / np.sqrt(values[real])

@@ -21,7 +21,10 @@ _RIDGE = 1.0
 
 
 class Sweeps(NamedTuple):
-    """`states` is (chains, sweeps, slots), and the other two have a further axis of shapes."""
+    """`states` is (chains, sweeps, slots), and the other two have a further axis of shapes.
+
+    `luck` also has one for the kind of move, before that of the slots.
+    """
 
     states: Array
     log_chances: Array
@@ -51,23 +54,24 @@ def _due_to_luck(sweeps: Sweeps, chances: Array) -> Array:
     shapes = (sweeps.states[..., None] == np.array([LINEAR, CURVED])).reshape(chains, length, -1)
     varies = shapes.any(axis=(0, 1)) & ~shapes.all(axis=(0, 1))
     x, count = shapes[..., varies].astype(float), int(varies.sum())
-    luck = sweeps.luck[..., LINEAR:].reshape(chains, length, -1)[..., varies]
+    luck = sweeps.luck[..., LINEAR:].reshape(chains, length, -1, len(varies))[..., varies]
+    luck = luck.reshape(chains, length, -1)
+    luck = luck[..., luck.any(axis=(0, 1))]
     causes = np.concatenate([x[:, :-1], luck[:, 1:]], axis=2)
     effects = np.concatenate([x, chances.reshape(chains, length, -1)], axis=2)[:, 1:]
     causes -= causes.mean(axis=(0, 1))
     grams = causes.swapaxes(1, 2) @ causes
     crosses = causes.swapaxes(1, 2) @ (effects - effects.mean(axis=(0, 1)))
-    ridged = grams.sum(axis=0) - grams + _RIDGE * np.eye(2 * count)
+    ridged = grams.sum(axis=0) - grams + _RIDGE * np.eye(causes.shape[2])
     slopes = np.linalg.solve(ridged, crosses.sum(axis=0) - crosses)
-    (c, a), (d, b) = (np.split(rows, [count], axis=2) for rows in np.split(slopes, 2, axis=1))
+    (c, a), (d, b) = (np.split(rows, [count], axis=2) for rows in np.split(slopes, [count], axis=1))
     return (luck @ (b + d @ np.linalg.solve(np.eye(count) - c, a))).reshape(chances.shape)
 
 
 def _standard_errors(chances: Array) -> Array:
-    """By the spread of the chains' means, or by that of their halves' if it is larger."""
-    halves = np.concatenate([half.mean(axis=1) for half in np.array_split(chances, 2, axis=1)])
-    spreads = [
-        means.std(axis=0, ddof=1) / math.sqrt(len(means))
-        for means in (chances.mean(axis=1), halves)
-    ]
-    return np.maximum(*spreads)
+    """The largest of those from the spread of the chains' means, their halves' and quarters'."""
+    errors = []
+    for parts in (1, 2, 4):
+        means = np.concatenate([own.mean(axis=1) for own in np.array_split(chances, parts, axis=1)])
+        errors.append(means.std(axis=0, ddof=1) / math.sqrt(len(means)))
+    return np.max(errors, axis=0)

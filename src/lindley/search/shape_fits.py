@@ -58,6 +58,9 @@ class Member(NamedTuple):
         if not model.smooths:
             linear = GPriorMarginal(marginal.design, marginal.base, marginal.prior)
             return cls(weight, (), partial(linear.posterior, model))
+        if model is marginal.base:
+            # The base has no test of its own, but the posterior of its smooths is that of a test.
+            marginal = marginal.against(Model([t for t in model.terms if t.smooth is None]))
         try:
             evidence = marginal.effects(model).evidence
         except NoAnswer:
@@ -137,7 +140,7 @@ class ShapeAverage:
         return self.gather()
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
-        """That of some quantities. It takes a model, as a `Marginal` does, but averages them all."""
+        """That of some quantities. A `Marginal` takes a model, but here all are averaged."""
         parts = []
         for member in self.members:
             inputs = {term: x for term, x in targets.inputs.items() if term in member.smooths}

@@ -31,8 +31,8 @@ from lindley.smooth.priors import SievePrior, SmoothPrior
 MOST_ENUMERATED = 2500
 MOST_UNDER_SERIAL_NOISE = 250
 # The work of a model with no, one, two and more variances, and the most that "auto" enumerates.
-_WORK = (0.1, 1, 3, 12)
-_AUTO_WORK = 300
+_WORK = (1, 2, 3, 10)
+_AUTO_WORK = 1000
 _MOST_MEMBERS = 100
 _NEGLIGIBLE = 1e-6
 # The most that rounding may move a log marginal in the sampler.

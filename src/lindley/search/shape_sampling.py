@@ -25,6 +25,8 @@ _FEWEST_ROUNDS = 4
 _MOST_STEPS = 300_000
 # A curve is firm at these log odds against its line.
 _FIRM = 12.0
+# Luck is kept apart for a term's own step, and for its two roles in a trade.
+_ALONE, _ROLES = 0, (1, 2)
 
 
 @dataclass(eq=False)
@@ -108,9 +110,8 @@ class Sampler:
         return firm
 
     def _chain(self, state: State) -> _Chain:
-        return _Chain(
-            state, self._centre.copy(), np.zeros((len(state), 3)), np.zeros((len(state), 3)), []
-        )
+        log_chances, luck = np.zeros((len(state), 3)), np.zeros((3, len(state), 3))
+        return _Chain(state, self._centre.copy(), log_chances, luck, [])
 
     def _filled(self, state: State) -> State:
         """A model with as many terms added as are allowed, each at its highest shape."""
@@ -150,15 +151,15 @@ class Sampler:
         chain.log_chances[place] = self._draw(chain, place, logs)
         return logs
 
-    def _draw(self, chain: _Chain, place: int, logs: Array) -> Array:
+    def _draw(self, chain: _Chain, place: int, logs: Array, role: int = _ALONE) -> Array:
         """Move a slot to one of its outcomes. The result is its shapes' log chances."""
         log_chances, totals = _log_chances(logs), np.exp(logs - logs.max()).cumsum()
         outcome = int(totals.searchsorted(self.rng.random() * totals[-1], "right"))
         chain.state = with_shape(chain.state, place, min(outcome, CURVED))
         if outcome >= CURVED:
             chain.log_g[place] = self.conditionals.grids[place].t[outcome - CURVED]
-        chain.luck[place] -= np.exp(log_chances)
-        chain.luck[place, chain.state[place]] += 1
+        chain.luck[role, place] -= np.exp(log_chances)
+        chain.luck[role, place, chain.state[place]] += 1
         return log_chances
 
     def _trade(self, chain: _Chain, first: int, second: int, given: Whitening) -> None:
@@ -180,8 +181,8 @@ class Sampler:
                 own[: low + 1] = -math.inf
                 raised = np.exp(_log_chances(own))
                 raised[low] = -1.0
-                chain.luck[place] += ((side == winner) - shares[side]) * raised
-        self._draw(chain, pair[winner], logs[winner])
+                chain.luck[_ROLES[side], place] += ((side == winner) - shares[side]) * raised
+        self._draw(chain, pair[winner], logs[winner], _ROLES[winner])
 
 
 def _log_chances(logs: Array) -> Array:
