@@ -157,7 +157,11 @@ def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weigh
         if _best_features(feature_blocks(design, model, effects, some), *squares, False) is None:
             return None
     blocks = feature_blocks(design, model, effects, slice(None))
-    best = _best_features(blocks, *_squares(plain, model), forced)
+    squares_and_df = _squares(plain, model)
+    # Curves that pass through every row leave nothing to fit a variance to.
+    if squares_and_df[1].sum() < 1:
+        return None
+    best = _best_features(blocks, *squares_and_df, forced)
     if best is None:
         return None
     weighting = Weighting.of(design, *best, effects.guide)
