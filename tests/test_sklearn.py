@@ -10,9 +10,7 @@ import lindley
 from lindley.sklearn import BayesianModelAveraging
 
 
-@parametrize_with_checks(
-    [BayesianModelAveraging(), BayesianModelAveraging(curved=[0], tolerance=0.2)]
-)
+@parametrize_with_checks([BayesianModelAveraging(), BayesianModelAveraging(curved=[0], max_size=1)])
 def test_it_meets_the_conventions_of_scikit_learn(estimator, check):
     check(estimator)
 
