@@ -151,7 +151,7 @@ def test_sums_through_splines_are_those_of_the_columns(rng, weighted):
 @pytest.fixture
 def groups(rng):
     data = table(rng, 75, "ab", 0).assign(g=rng.choice(["u", "v", "w"], 75))
-    return data.assign(y=data.y + (data.g == "v") * (1 + np.sin(6 * data.a)))
+    return data.assign(y=data.y + (data.g == "v") * (1 + 3 * np.sin(6 * data.a)))
 
 
 def test_curves_by_groups_match_a_dense_grid(groups):
@@ -178,8 +178,8 @@ def test_each_group_has_its_curve_whatever_its_name(groups, noise):
     curve = found.curve("a", at=[0.25, 0.75], scale="outcome")
     new = pd.DataFrame({"a": curve.x, "g": curve.group, "b": groups.b.mean()})
     np.testing.assert_allclose(curve.mean, found.predict(new), atol=1e-9)
-    truth = 2 * new.b + (new.g == "v") * (1 + np.sin(6 * new.a))
-    assert np.all(np.abs(curve.mean - truth) < 0.5)
+    truth = 2 * new.b + (new.g == "v") * (1 + 3 * np.sin(6 * new.a))
+    assert np.all(np.abs(curve.mean - truth) < curve.upper - curve.lower)
     effect = found.curve("a", at=[0.25, 0.75]).mean
     np.testing.assert_allclose(curve.mean - effect, found.predict(groups).mean(), atol=1e-9)
 

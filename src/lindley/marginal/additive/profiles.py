@@ -176,7 +176,7 @@ class Profiles:
             # Beyond the grid only the prior need fall, and it falls like exp(-t / 2).
             beyond = 2 * share[-1] / grid.step
             # If it has stopped falling, as repeated rows make it do, the integral may diverge.
-            slope = (logs[-1] - logs[-4]) / (3 * grid.step)
+            slope = (logs[-1] - np.interp(grid.t[-1] - 6, grid.t, logs)) / 6
             is_rising = slope > -0.25 and logs[-1] - self._log_sums[axis] + 22 * slope > -14
             if beyond > 1e-3 or is_rising:
                 return math.inf
