@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
     from lindley.results.smooth_comparison import Curve, SmoothComparison
+    from lindley.results.smooth_selection import SmoothSelection
     from lindley.results.ttest import TTest
     from lindley.search.model_priors import Bernoulli, BetaBinomial, Hierarchical
     from lindley.smooth.priors import SeriesPrior, SievePrior
@@ -60,6 +61,7 @@ _HOMES = {
     "SeriesPrior": "smooth.priors",
     "SievePrior": "smooth.priors",
     "SmoothComparison": "results.smooth_comparison",
+    "SmoothSelection": "results.smooth_selection",
     "SufficientStatistics": "inputs.statistics",
     "TTest": "results.ttest",
     "Variances": "results.mixed_comparison",
@@ -101,6 +103,7 @@ __all__ = [
     "SeriesPrior",
     "SievePrior",
     "SmoothComparison",
+    "SmoothSelection",
     "SufficientStatistics",
     "TTest",
     "Variances",

@@ -10,7 +10,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.experiments.evidence import Evidence
 from lindley.experiments.experiment import Experiment, Scales
-from lindley.experiments.models import inclusion, margins_of
+from lindley.experiments.models import inclusion, margin_matrix
 from lindley.marginal.variances.integral import log_sum_exp
 from lindley.parallel import with_progress
 from lindley.search.listing import list_models
@@ -37,10 +37,10 @@ class Analysis(NamedTuple):
             sorted(experiment.random, key=lambda r: len(r.slope)),
         )
         if fixed:
-            terms, is_margin = list(experiment.terms.values()), margins_of(fixed)
+            terms, is_margin = list(experiment.terms.values()), margin_matrix(fixed)
         else:
             terms = [effect.name for effect in random]
-            is_margin = margins_of([(effect.group, *effect.slope) for effect in random])
+            is_margin = margin_matrix([(effect.group, *effect.slope) for effect in random])
         remedy = "leave out the highest interactions, or test one term at a time with compare"
         models, evidence = (
             list_models(is_margin, _MOST_MODELS, remedy),

@@ -1,4 +1,4 @@
-"""An experiment's factors, covariates and random terms, coded as Rouder and others (2012) do."""
+"""An experiment's factors, covariates and random terms, coded as in BayesFactor."""
 
 from __future__ import annotations
 

@@ -23,7 +23,8 @@ def inclusion(models: Array, is_margin: Array, log_bf: Array) -> tuple[Array, Ar
     return log_ratio(True), log_ratio(is_matched)
 
 
-def margins_of(terms: Sequence[Sequence[str]]) -> Array:
+def margin_matrix(terms: Sequence[Sequence[str]]) -> Array:
+    """Whether each term is a margin of each other, from their variables."""
     return np.array([[set(a) < set(b) for b in terms] for a in terms], bool)
 
 

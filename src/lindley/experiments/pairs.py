@@ -42,6 +42,6 @@ def westfall_prior_odds(n_levels: int) -> float:
     """The odds that two levels differ, if all are equal with probability 1/2.
 
     Each level has the common mean with probability p, so p^levels = 1/2, and two are equal with
-    probability p² (Westfall, Johnson and Utts, 1997).
+    probability p².
     """
     return 2 ** (2 / n_levels) - 1

@@ -1,4 +1,4 @@
-"""The t test, with a Cauchy prior on the standardised effect (Rouder and others, 2009)."""
+"""The t test, with a Cauchy prior on the standardised effect."""
 
 from __future__ import annotations
 

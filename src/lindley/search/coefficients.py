@@ -105,16 +105,16 @@ class Averaged:
             signs[:, columns] = np.where(sign > 0, aligned[:, None], aligned[::-1, None])
         return signs
 
+    def conditional(self, place: int) -> Posterior | None:
+        """One free column's posterior among the models that have it, if there are any."""
+        return self.ensemble.conditional(self.targets(place))
+
     def targets(self, place: int) -> Targets:
         """The coefficient of one free column."""
         if place in self.mixed:
             return self.mixtures.take(self.mixed == place).targets(self.design)
         column = self.ensemble.candidates.columns[place]
         return Coefficients.of(self.design, [], [column], []).targets(self.design)
-
-    def conditional(self, place: int) -> Posterior | None:
-        """Its posterior among the models that have it, if there are any."""
-        return self.ensemble.conditional(self.targets(place))
 
     def predict(self, data: NewData) -> Array:
         root, rows = self.design.root, self.design.encode(data, range(self.design.outcome))

@@ -11,12 +11,14 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.design import Model, NewData, Term
+from lindley.linear.root import CONSTANT
 from lindley.marginal.mixed.marginal import MixedMarginal
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.marginal.variances.integral import log_sum_exp
 from lindley.parallel import with_progress
 from lindley.priors import AtSizes
+from lindley.search.candidates import Candidates
 from lindley.search.listing import list_models
 from lindley.search.space import Space
 
@@ -62,10 +64,14 @@ class Listed(NamedTuple):
 
 
 class MixedAverage:
-    """What a `Selection` asks of its averages. `free` are the free columns' coefficients."""
+    """What a `Selection` asks of its averages."""
 
-    def __init__(self, marginal: MixedMarginal, listed: Listed, free: Coefficients) -> None:
-        self.marginal, self.design, self.free = marginal, marginal.design, free
+    def __init__(self, marginal: MixedMarginal, listed: Listed, candidates: Candidates) -> None:
+        self.marginal, self.design = marginal, marginal.design
+        spare = [column for column in marginal.base.columns if column not in candidates.kept]
+        named = Coefficients.of(self.design, [], candidates.kept, spare, candidates.columns)
+        is_free = np.isin(named.source, candidates.columns)
+        self.free, self.kept = named.take(is_free), named.take(~is_free)
         chances = listed.probability
         self.models = list(compress(listed.models, chances > _NEGLIGIBLE))
         self.chances = chances[chances > _NEGLIGIBLE]
@@ -97,6 +103,33 @@ class MixedAverage:
     def coefficients(self) -> Posterior:
         return self.over_all(self.free.targets(self.design))
 
+    @property
+    def coef(self) -> Array:
+        return self.coefficients.mean()
+
+    @property
+    def coef_sd(self) -> Array:
+        return self.coefficients.sd()
+
+    @property
+    def intercept(self) -> float:
+        return float(self._kept_means[self.kept.source == CONSTANT].sum())
+
+    @property
+    def kept_columns(self) -> Array:
+        return np.array(self.kept.names(self.design), object)[self.kept.source != CONSTANT]
+
+    @property
+    def kept_coef(self) -> Array:
+        return self._kept_means[self.kept.source != CONSTANT]
+
+    @cached_property
+    def _kept_means(self) -> Array:
+        means, is_fitted = np.zeros(len(self.kept.source)), ~self.kept.is_redundant
+        if is_fitted.any():
+            means[is_fitted] = self.over_all(self.kept.take(is_fitted).targets(self.design)).mean()
+        return means
+
     def signs(self, inclusion: Array) -> Array:
         """Each free column's chances of a positive and of a negative coefficient."""
         own = self.coefficients
@@ -117,10 +150,10 @@ class MixedAverage:
 
     def _predictions(self, data: NewData, level: float | None) -> Array:
         rows = self.design.encode(data, range(self.design.outcome))
-        return predictions(self.design, rows, (), self.over_all, level)
+        return predictions(self.design, rows, self.marginal.base.smooths, self.over_all, level)
 
 
-def allowed_models(space: Space) -> Array:
+def every_model(space: Space) -> Array:
     """Whether each allowed model has each term, with the empty model first."""
     is_margin = np.zeros((space.n_terms, space.n_terms), bool)
     for term, margins in enumerate(space.margins):
