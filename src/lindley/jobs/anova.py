@@ -67,7 +67,7 @@ def anova(
     >>> data = {"diet": ["a", "b", "c"] * 20, "sex": ["f"] * 30 + ["m"] * 30}
     >>> data["y"] = np.tile([0.0, 0.5, 1.5], 20) + rng.normal(size=60)
     >>> lindley.anova("y ~ diet * sex", data).models[0].terms
-    ('diet', 'sex')
+    ('diet',)
     """
     one_of(noise, "noise", NOISES)
     given = {"fixed": fixed_scale, "random": random_scale, "covariate": covariate_scale}

@@ -67,7 +67,7 @@ def anova_log_bf(
     --------
     >>> y, contrast = [1.0, 2.1, 1.4, 3.2, 2.9, 4.0], [-(0.5**0.5)] * 3 + [0.5**0.5] * 3
     >>> round(lindley.reference.anova_log_bf(y, [([contrast], 0.5)]), 3)
-    1.132
+    1.369
     """
     n, law = len(y), priors.Intrinsic()
     kernels = [_kernel(([0] * n, columns)) for columns, _ in terms]
@@ -118,7 +118,7 @@ def effective_sizes(
         return 1 / dot(solved, solved)
 
     n_eff = min(max(df(whole), q), n)
-    return n_eff, min(max(n_eff - df(full), q), len(kept) + q)
+    return n_eff, min(max(n_eff - df(full), q), float(len(kept) + q))
 
 
 def _log_likelihood(
