@@ -260,3 +260,15 @@ def test_a_nulls_vague_correlation_is_integrated_over_both_signs(rng):
     nodes = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)
     expected = special.logsumexp(log_f(nodes)) + np.log(0.4 * 0.08 * 0.4)
     assert integral.log_total == pytest.approx(expected, abs=1e-3)
+
+
+def test_either_of_two_groupings_may_take_up_an_effect_that_the_null_lacks(rng):
+    """The table is symmetric, so the null's two peaks are equal, and one alone is off by log 2."""
+    s, i = np.indices((6, 6)).reshape(2, -1).repeat(2, axis=1)
+    x, noise = np.arange(72) % 2, rng.normal(size=(6, 6, 2))
+    d = {"s": s, "i": i, "x": x, "y": 30 * x + noise[s, i, x] + noise[i, s, x]}
+    marginal, _, null, *_ = lindley.compare("y ~ x + (x || s) + (x || i)", d, test="x")._hypotheses
+    problem, _, (integral, _) = marginal.solved(null)
+    first, second = (problem.likelihood.starts[f"(centred x | {group})"] for group in "si")
+    is_larger = integral.nodes[:, first] > integral.nodes[:, second]
+    assert integral.weights @ is_larger == pytest.approx(0.5, abs=0.005)

@@ -6,6 +6,7 @@ gamma(1/2, scale² / 2). All of a model's continuous columns are whitened togeth
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -58,7 +59,13 @@ class Evidence:
         dimensions, squares = strata.dimensions @ (loads > 0), strata.squares @ (loads > 0)
         noise = max((strata.squares / strata.dimensions)[np.argmax(strata.dimensions)], 1e-15)
         guess = np.log((2 * rates + squares / noise / loads.max(axis=0).clip(1)) / (dimensions + 1))
-        found = integrate(log_f, np.vstack([guess, np.outer(STARTS, rates > 0)]), TOLERANCE)
+        starts = np.vstack([guess, np.outer(STARTS, rates > 0)])
+        # An effect that the model lacks can be taken up by its slope in either of two groupings.
+        pairs = itertools.combinations(enumerate(random, len(terms)), 2)
+        rivals = [
+            (a, b) for (a, one), (b, other) in pairs if one.slope and one.slope == other.slope
+        ]
+        found = integrate(log_f, starts, TOLERANCE, rivals=rivals)
         require_noise(found.nodes[np.argmax(found.log_share)])
         return found
 

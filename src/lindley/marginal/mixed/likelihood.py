@@ -18,6 +18,7 @@ first, these coordinates are then nearly independent.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -121,7 +122,7 @@ class Likelihood:
         if len(self.is_diagonal) <= MOST_ON_LATTICE and not self.is_diagonal.all():
             # A lattice's own estimate of its error is too kind to a correlation among few groups.
             tolerance /= 3
-        found = Integrated(integrate(log_f, starts, tolerance, has_shelves), log_f)
+        found = Integrated(integrate(log_f, starts, tolerance, has_shelves, self._rivals()), log_f)
         require_noise(found.mode[self.is_diagonal])
         return found
 
@@ -163,6 +164,16 @@ class Likelihood:
         """Where the columns of a grouping other than the pivot begin."""
         place = [id(other) for other in self.sums.others].index(id(grouping))
         return sum(other.n_columns for other in self.sums.others[:place])
+
+    def _rivals(self) -> list[tuple[int, int]]:
+        """An effect that a model lacks can be taken up by the slopes of either of two groupings."""
+        sloped = [own for own in (self.sums.pivot, *self.sums.others) if own and own.width > 1]
+        if len(sloped) < 2:
+            return []
+        entries = (self._entries(grouping.variances).tolist() for grouping in sloped)
+        diagonals = [sorted({at for row, column, at in own if row == column}) for own in entries]
+        pairs = itertools.combinations(diagonals, 2)
+        return [pair for first, second in pairs for pair in itertools.product(first, second)]
 
     def _entries(self, variances: Sequence[Variance]) -> Array:
         """The row, column and coordinate of each entry of L, for some variances side by side."""
