@@ -19,6 +19,9 @@ cdef enum:
 
 # Beyond these the likelihood is held constant. The inverse of a matrix needs the nearer floor.
 cdef double HIGHEST = 24.0, LOWEST = -60.0, LOWEST_IN_MATRIX = -22.0, FURTHEST = 10.0
+# A pivot that is this share of its entry has lost its digits. It becomes so large that the node,
+# which is far out in a tail, counts for nothing.
+cdef double LOST = 1e-13, VOID = 1e200
 # Multiplications between two looks for Ctrl-C.
 cdef double BURST = 2e7
 
@@ -133,11 +136,11 @@ cdef inline void _finish_row(double* matrix, Envelope shape, Py_ssize_t i, Py_ss
         _multiply(row + j * LANES, reciprocals + j * LANES)
     for lane in range(LANES):
         pivot[lane] = row[i * LANES + lane]
-        least[lane] = 1e-15 * fabs(pivot[lane]) + 1e-300
+        least[lane] = LOST * fabs(pivot[lane]) + 1e-300
     start = shape.first[i]
     _add_dot(pivot, -1.0, row + start * LANES, row + start * LANES, i - start)
     for lane in range(LANES):
-        pivot[lane] = pivot[lane] if pivot[lane] > least[lane] else least[lane]
+        pivot[lane] = pivot[lane] if pivot[lane] > least[lane] else VOID
         least[lane] = vlog(pivot[lane])
         pivot[lane] = sqrt(pivot[lane])
     memcpy(row + i * LANES, pivot, sizeof(pivot))

@@ -11,6 +11,7 @@ from lindley.marginal.mixed.estimates import AtLevels, estimates_at
 from lindley.marginal.mixed.likelihood import Density, Likelihood
 from lindley.marginal.mixed.sizes import effective_sizes
 from lindley.marginal.mixed.sums import Sums, Variance
+from lindley.marginal.variances.peak import find_peak
 
 N = 96
 
@@ -128,11 +129,13 @@ def test_effective_sizes_are_those_of_the_dense_traces(rng):
     assert found == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_density_takes_any_finite_node(case):
+@pytest.mark.parametrize("spread", [10, 1000])
+def test_rounding_makes_no_peak_far_out(case, rng, spread):
     likelihood, *_, nodes = case
-    far = Density(likelihood)(nodes * 1e3)
+    far = Density(likelihood)(rng.normal(size=(3000, nodes.shape[1])) * spread)
     assert np.isfinite(far).all()
-    assert far.max() < Density(likelihood)(nodes).max()
+    log_f, peak = Density(likelihood), find_peak(Density(likelihood), nodes[0])
+    assert far.max() < log_f(peak.centre[None]).item()
 
 
 def test_the_kernels_check_their_shapes(case):

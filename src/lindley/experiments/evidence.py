@@ -21,6 +21,7 @@ from lindley.marginal.mixed.likelihood import STARTS, TOLERANCE, Likelihood, req
 from lindley.marginal.mixed.sums import Sums, Variance
 from lindley.marginal.variances import integrate
 from lindley.marginal.variances.integral import Integral
+from lindley.marginal.variances.peak import Twins
 
 
 class Evidence:
@@ -65,7 +66,7 @@ class Evidence:
         rivals = [
             (a, b) for (a, one), (b, other) in pairs if one.slope and one.slope == other.slope
         ]
-        found = integrate(log_f, starts, TOLERANCE, rivals=rivals)
+        found = integrate(log_f, starts, TOLERANCE, twins=Twins(rivals))
         require_noise(found.nodes[np.argmax(found.log_share)])
         return found
 

@@ -31,7 +31,7 @@ from lindley.checks import Array
 from lindley.marginal.mixed.sums import Grouping, Sums, TooLarge, Variance, require_small
 from lindley.marginal.variances import MOST_ON_LATTICE, integrate
 from lindley.marginal.variances.integral import Integral, Integrand
-from lindley.marginal.variances.peak import find_peak
+from lindley.marginal.variances.peak import Twins, find_peak
 
 # Of each integral's log. The engine's errors are about three standard errors.
 TOLERANCE = 0.003
@@ -118,11 +118,12 @@ class Likelihood:
     ) -> Integrated:
         """The integral of the `Density` that has these arguments."""
         log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
+        twins = Twins(self._rivals(), np.flatnonzero(~self.is_diagonal).tolist())
         has_shelves = any(variance.scale is None for variance in self.variances)
         if len(self.is_diagonal) <= MOST_ON_LATTICE and not self.is_diagonal.all():
             # A lattice's own estimate of its error is too kind to a correlation among few groups.
             tolerance /= 3
-        found = Integrated(integrate(log_f, starts, tolerance, has_shelves, self._rivals()), log_f)
+        found = Integrated(integrate(log_f, starts, tolerance, has_shelves, twins), log_f)
         require_noise(found.mode[self.is_diagonal])
         return found
 

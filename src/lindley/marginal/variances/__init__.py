@@ -6,14 +6,12 @@ get a lattice, and more get fixed Sobol points, so an answer is the same every t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from lindley.checks import Array
 from lindley.marginal.variances.integral import Integral, Integrand, log_sum_exp
 from lindley.marginal.variances.lattice import on_lattice
-from lindley.marginal.variances.peak import find_peak, other_peaks
+from lindley.marginal.variances.peak import Twins, find_peak, other_peaks
 from lindley.marginal.variances.sobol import Proposal, sampled
 
 MOST_ON_LATTICE = 3
@@ -25,20 +23,19 @@ def integrate(
     starts: Array,
     tolerance: float,
     has_shelves: bool = False,
-    rivals: Sequence[tuple[int, int]] = (),
+    twins: Twins | None = None,
 ) -> Integral:
     """Integrate over the whole space, aiming for a log that is within `tolerance`.
 
     The peak is sought from the best of `starts` (starts, dimensions), and the others mark where a
     second peak may be. An integrand `has_shelves` if it falls only slowly along some coordinates,
-    as that of a log variance does whose prior allows zero. Two coordinates are `rivals` if either
-    can explain the same thing, so that each may have a peak at which it is the larger.
+    as that of a log variance does whose prior allows zero. `twins` lead from one peak to others.
     """
     if not starts.shape[1]:
         return Integral.of(starts[:1], log_f(starts[:1]), 0.0)
     best = 0 if len(starts) == 1 else int(np.argmax(log_sum_exp(log_f(starts), axis=1)))
     peak = find_peak(log_f, starts[best])
-    others = other_peaks(log_f, peak, rivals)
+    others = [] if twins is None else other_peaks(log_f, peak, twins)
     if starts.shape[1] <= MOST_ON_LATTICE:
         seeds = np.vstack([np.delete(starts, best, axis=0), *(own.centre for own in others)])
         return on_lattice(log_f, peak, tolerance, seeds)

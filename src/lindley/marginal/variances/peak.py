@@ -13,7 +13,7 @@ from lindley.marginal.variances.integral import Integrand, log_sum_exp
 
 # How far below the first peak a start may be, and how far the peak that it leads to.
 _HOPELESS, _NEGLIGIBLE = 100.0, 9.0
-_MOST_CLIMBS = 3
+_MOST_CLIMBS, _MOST_PEAKS = 3, 4
 
 
 class Peak(NamedTuple):
@@ -32,23 +32,44 @@ class Peak(NamedTuple):
         return bool((point - self.centre) @ self.curvature @ (point - self.centre) < 1)
 
 
-def other_peaks(log_f: Integrand, peak: Peak, rivals: Sequence[tuple[int, int]]) -> list[Peak]:
-    """Those that matter, of the peaks near which two rival coordinates have changed places."""
-    pairs = [[a, b] for a, b in rivals if abs(peak.centre[a] - peak.centre[b]) > 1]
-    if not pairs:
-        return []
-    starts = np.tile(peak.centre, (len(pairs) + 1, 1))
-    for start, pair in zip(starts[1:], pairs):
-        start[pair] = start[pair[::-1]]
-    top, *heights = log_sum_exp(log_f(starts), axis=1)
-    found: list[Peak] = []
-    for place in np.argsort(heights)[::-1][:_MOST_CLIMBS]:
-        if heights[place] > top - _HOPELESS:
-            other = find_peak(log_f, starts[place + 1])
-            is_new = not any(own.is_near(other.centre) for own in (peak, *found))
-            if is_new and log_sum_exp(log_f(other.centre[None])) > top - _NEGLIGIBLE:
-                found.append(other)
-    return found
+class Twins(NamedTuple):
+    """Where to look for more peaks, once one is known.
+
+    Two coordinates are `rivals` if either can explain the same thing, so that each may have a peak
+    at which it is the larger. One that is `signed` may have a peak on each side of 0.
+    """
+
+    rivals: Sequence[tuple[int, int]] = ()
+    signed: Sequence[int] = ()
+
+    def starts(self, centre: Array) -> list[Array]:
+        starts = []
+        for a, b in self.rivals:
+            if abs(centre[a] - centre[b]) > 1:
+                starts.append(centre.copy())
+                starts[-1][[a, b]] = centre[[b, a]]
+        for a in self.signed:
+            if abs(centre[a]) > 1:
+                starts.append(centre.copy())
+                starts[-1][a] *= -1
+        return starts
+
+
+def other_peaks(log_f: Integrand, peak: Peak, twins: Twins) -> list[Peak]:
+    """A peak's twins, and theirs, as far as they are high enough to matter."""
+    peaks, done = [peak], 0
+    while done < min(len(peaks), _MOST_PEAKS):
+        starts, done = twins.starts(peaks[done].centre), done + 1
+        if not starts:
+            continue
+        top, *heights = log_sum_exp(log_f(np.array([peak.centre, *starts])), axis=1)
+        for place in np.argsort(heights)[::-1][:_MOST_CLIMBS]:
+            if heights[place] > top - _HOPELESS:
+                other = find_peak(log_f, starts[place])
+                is_new = not any(own.is_near(other.centre) for own in peaks)
+                if is_new and log_sum_exp(log_f(other.centre[None])) > top - _NEGLIGIBLE:
+                    peaks.append(other)
+    return peaks[1:]
 
 
 def find_peak(log_f: Integrand, start: Array) -> Peak:
