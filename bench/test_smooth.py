@@ -36,7 +36,7 @@ def test_small(race, rng, in_r, from_r, amplitude):
         peers["reference"] = lambda: reference.smooth_log_bf(y.tolist(), kept[1], kept, n_basis=64)
         same = curvature(x, y, domain=(0, 1), smooth=SeriesPrior(n_basis=64))()
         assert same.log_bf10 == pytest.approx(peers["reference"](), rel=1e-8, abs=1e-8)
-    race(f"curvature, 200 rows, amplitude {amplitude}", curvature(x, y), peers, ticks=3e6)
+    race(f"curvature, 200 rows, amplitude {amplitude}", curvature(x, y), peers, ticks=1.5e6)
 
 
 @pytest.mark.parametrize(("n", "ticks"), [(5000, None), (10**5, 400), (2 * 10**6, 150)])
@@ -67,28 +67,54 @@ def test_other_bases(race, rng, n, basis):
     )
 
 
-def table(rng, n, terms):
-    columns = {f"x{j}": rng.normal(size=n) for j in range(terms)}
-    return columns | {"y": np.sin(2 * columns["x0"]) + columns["x1"] + rng.normal(size=n)}
+KINDS = ["usual", "strong", "skewed"]
 
 
+def table(rng, n, terms, kind="usual"):
+    """One curve and one line. "strong" triples the curve and adds one; "skewed" is lognormal."""
+    x = rng.normal(size=(terms, n))
+    y = np.sin(2 * x[0]) + x[1] + rng.normal(size=n)
+    if kind == "strong":
+        y += 2 * np.sin(2 * x[0]) + (x[2] ** 2 if terms > 2 else 0)
+    if kind == "skewed":
+        x = np.exp(x)
+        y = np.log(x[0]) + x[1] / 2 + rng.normal(size=n)
+    return {f"x{j}": values for j, values in enumerate(x)} | {"y": y}
+
+
+def bam(terms):
+    return f"bam(y ~ {terms}, data = d, discrete = nrow(d) > 1000)"
+
+
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n", [300, 50_000])
 @pytest.mark.parametrize(
-    ("full", "null", "gam"),
+    ("full", "null", "gam", "speedups"),
     [
-        ("y ~ x1 + s(x0)", "y ~ x1 + x0", "y ~ x1 + s(x0, bs = 'cr')"),
-        ("y ~ x1 + s(x0)", "y ~ s(x0)", "y ~ x1 + s(x0, bs = 'cr')"),
-        ("y ~ s(x0) + s(x1)", "y ~ s(x0) + x1", "y ~ s(x0, bs = 'cr') + s(x1, bs = 'cr')"),
-        ("y ~ s(x0, x1)", "y ~ x0 + x1", "y ~ te(x0, x1)"),
+        ("y ~ x1 + s(x0)", "y ~ x1 + x0", "x1 + s(x0, bs = 'cr')", (2, 2)),
+        ("y ~ s(x0) + s(x1)", "y ~ s(x0) + x1", "s(x0, bs = 'cr') + s(x1, bs = 'cr')", (2, 2.3)),
+        ("y ~ s(x0, x1)", "y ~ x0 + x1", "te(x0, x1)", (2.2, 1.1)),
     ],
 )
-def test_formulas(race, rng, in_r, n, full, null, gam):
-    columns, call = table(rng, n, 2), f"bam({gam}, data = d, discrete = nrow(d) > 1000)"
-    peers = {"mgcv": in_r("mgcv", call, columns, calls=5)}
+def test_formulas(race, rng, in_r, n, kind, full, null, gam, speedups):
+    columns = table(rng, n, 2, kind)
     race(
-        f"`{full}` against `{null}`, {n:,} rows",
+        f"`{full}` against `{null}`, {n:,} rows, {kind}",
         lambda: lindley.compare(full, null, columns),
-        peers,
+        {"mgcv": in_r("mgcv", bam(gam), columns, calls=5)},
+        speedup=speedups[n > 300],
+    )
+
+
+@pytest.mark.parametrize("n", [300, 20_000])
+def test_by_groups(race, rng, in_r, n):
+    columns = table(rng, n, 2) | {"g": rng.choice(["a", "b", "c"], n)}
+    call = "{d$g <- factor(d$g); " + bam("x1 + g + s(x0, by = g, bs = 'cr')") + "}"
+    race(
+        f"curves by three groups, {n:,} rows",
+        lambda: lindley.compare("y ~ x1 + s(x0, by=g)", columns, test="s(x0, by=g)"),
+        {"mgcv": in_r("mgcv", call, columns, calls=5)},
+        speedup=2,
     )
 
 
@@ -98,7 +124,19 @@ def test_curve(race, rng, smooth):
     race(f"curve and band, {type(smooth).__name__}", result.curve)
 
 
-@pytest.mark.parametrize(("n", "terms"), [(500, 10), (20_000, 4)])
-def test_nonlinearity(race, rng, n, terms):
-    columns = table(rng, n, terms)
-    race(f"nonlinearity, {n:,} rows, {terms} terms", lambda: lindley.nonlinearity("y ~ .", columns))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("n", "terms", "speedup"), [(500, 10, 1), (20_000, 4, 1.36), (200_000, 4, 2.1), (1000, 30, 2.2)]
+)
+def test_nonlinearity(race, rng, in_r, note, peak_bytes, n, terms, speedup, kind):
+    columns = table(rng, n, terms, kind)
+    call = bam(" + ".join(f"s(x{j}, bs = 'cr')" for j in range(terms)))
+
+    def ours():
+        return lindley.nonlinearity("y ~ .", columns)
+
+    assert list(ours().probabilities[:2].argmax(axis=1)) == [2, 1]
+    job = f"nonlinearity, {n:,} rows, {terms} terms, {kind}"
+    race(job, ours, {"mgcv": in_r("mgcv", call, columns)}, speedup=speedup)
+    if terms == 30:
+        note(f"{job}: {peak_bytes(ours) / 1e6:.0f} MB")

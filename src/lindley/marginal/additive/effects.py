@@ -155,7 +155,10 @@ class Effects:
         centre, used = self.evidence.variances.centre, model.by_radius[: self._at_peak[1][0]]
         # A column whose prior holds it near 0 takes next to nothing from any row.
         is_free = model.left[used] * np.exp(centre)[model.places[used]] > 0.05
-        used = np.sort(used[is_free | (np.arange(len(used)) == 0)])
+        # The groups' columns count alike, or else their coding would matter.
+        is_free |= np.array([term.by is not None for term in problem.terms])[model.places[used]]
+        is_free[0] = True
+        used = np.sort(used[is_free])
         if n * len(used) ** 2 > _MOST_WORK:
             return np.zeros(n)
         root = self._root(model.ridge.take(used), used, centre[np.unique(model.places[used])])

@@ -94,6 +94,9 @@ class Series:
             # Two curves under test are held to a tenth of the usual error.
             allowed = allowed / 10
         model = evidence.model
+        if any(len(part.term.u) > 1 and part.width > 1000 for part in model.expansions):
+            # A larger surface would take many seconds, to refine evidence that is overwhelming.
+            allowed = np.where(evidence.rough > 1000, 10 * allowed, allowed)
         shorter = [
             part.width_at(length / _growth(part.term, self.smooth))
             for part, length in zip(model.expansions, model.lengths)
@@ -128,7 +131,9 @@ class Series:
         strength = np.exp(t) * (evidence.model.n * part.last_variance)
         noise = _noise(strength, part.term, smooth, length, growth ** np.arange(-1.0, 2)) @ share
         by_chance, after_a_step = (_by_chance(evidence, place, own) for own in noise[1:])
-        self._steps[place] = 2 if (after_a_step > 0.7 * allowed).any() and inputs < 3 else 1
+        # While the data decide a surface's last columns, g is far above where it will settle.
+        leeway = 3 if inputs > 1 and strength @ share > 1 else 0.7
+        self._steps[place] = 2 if (after_a_step > leeway * allowed).any() and inputs < 3 else 1
         # What is left out falls a power of the length more slowly for the other bases, and falls
         # faster once the prior, not the data, is what limits the last columns.
         lost, margin = 1.0, 3.0
