@@ -272,3 +272,11 @@ def test_either_of_two_groupings_may_take_up_an_effect_that_the_null_lacks(rng):
     first, second = (problem.likelihood.starts[f"(centred x | {group})"] for group in "si")
     is_larger = integral.nodes[:, first] > integral.nodes[:, second]
     assert integral.weights @ is_larger == pytest.approx(0.5, abs=0.005)
+
+
+@pytest.mark.parametrize(("slope", "group_sd"), [(1e9, 0), (1e7, 1e4)])
+def test_a_fit_too_close_for_the_factors_digits_is_refused(rng, slope, group_sd):
+    g, x = np.arange(60) % 6, rng.normal(size=60)
+    d = {"g": g, "x": x, "y": slope * x + group_sd * rng.normal(size=6)[g] + rng.normal(size=60)}
+    with pytest.raises(ValueError, match="exactly"):
+        lindley.compare("y ~ x + (1 | g)", d, test="x")

@@ -19,7 +19,7 @@ from lindley.design import Design, Model, RandomTerm, Term
 from lindley.linear.nested import NestedFit, redundant_columns
 from lindley.linear.root import CONSTANT
 from lindley.marginal.mixed.estimates import AtLevels, estimates_at
-from lindley.marginal.mixed.likelihood import Likelihood
+from lindley.marginal.mixed.likelihood import HIGHEST, Likelihood
 from lindley.marginal.mixed.sums import Sums, TooLarge, Variance, level_products, require_small
 from lindley.marginal.posterior import Estimates
 from lindley.marginal.targets import Targets
@@ -135,10 +135,10 @@ class Columns:
         length: int,
     ) -> Problem:
         """The model of a fit's columns and these terms, with series of this length."""
-        if not fit.rss:
+        if not fit.rss or fit.f2 > math.exp(HIGHEST):
             raise ValueError(
-                f"the fixed terms fit {self.design.names[-1]} exactly, which leaves nothing for "
-                "the random ones; use fewer terms or more rows"
+                f"the fixed terms fit {self.design.names[-1]} exactly, or nearly, which leaves "
+                "nothing for the random ones; use fewer terms or more rows"
             )
         basis, triangle = np.linalg.qr(self.coordinates[:, fit.order])
         slopes = {term: self._turned(self.slopes(term), basis[:, -1]) for term in random}

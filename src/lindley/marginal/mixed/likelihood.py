@@ -37,8 +37,8 @@ from lindley.marginal.variances.peak import Twins, find_peak
 TOLERANCE = 0.003
 # The search for a peak begins at the best of these, taken for every log variance at once.
 STARTS = np.array([-3.0, -1.0, 1.0, 3.5, 7.0, 12.0, 18.0])
-# The kernel holds the likelihood constant from 24 on.
-_HIGHEST = 22.0
+# The log of the largest ratio to σ² that is taken. The kernel stops at 24.
+HIGHEST = 22.0
 # Multiplications in an integral, of which this many take some minutes.
 _MOST_WORK = 1e12
 _MOST_COORDINATES = 64
@@ -124,7 +124,8 @@ class Likelihood:
             # A lattice's own estimate of its error is too kind to a correlation among few groups.
             tolerance /= 3
         found = Integrated(integrate(log_f, starts, tolerance, has_shelves, twins), log_f)
-        require_noise(found.mode[self.is_diagonal])
+        f2 = self.kernel.evaluate(found.mode[None], n_tested, self.n)[1]
+        require_noise(np.append(found.mode[self.is_diagonal], np.log1p(f2)))
         return found
 
     def suited_to(self, n_tested: int, log_bf_at: Callable[[Array], Array] | None) -> Likelihood:
@@ -232,8 +233,8 @@ class Density:
         return (logs if self.log_bf_at is None else logs + self.log_bf_at(f2))[:, None]
 
 
-def require_noise(log_variances: Array) -> None:
-    if log_variances.max(initial=0) > _HIGHEST:
+def require_noise(log_ratios: Array) -> None:
+    if log_ratios.max(initial=0) > HIGHEST:
         raise ValueError(
             "the model fits the outcome exactly, or to within a part in 50,000, so no noise is "
             "left to judge it by. If the outcome is constant within groups, keep one row of each"
