@@ -135,7 +135,8 @@ def test_nonlinearity(race, rng, in_r, note, peak_bytes, n, terms, speedup, kind
     def ours():
         return lindley.nonlinearity("y ~ .", columns)
 
-    assert list(ours().probabilities[:2].argmax(axis=1)) == [2, 1]
+    absent, _, curved = ours().probabilities.T
+    assert min(curved[0], 1 - absent[1]) > 0.99
     job = f"nonlinearity, {n:,} rows, {terms} terms, {kind}"
     race(job, ours, {"mgcv": in_r("mgcv", call, columns)}, speedup=speedup)
     if terms == 30:

@@ -18,7 +18,7 @@ cdef enum:
 
 
 cdef inline double _mirror(double* x, Py_ssize_t count) noexcept nogil:
-    """Replace x by v, where I - v v' turns x into a multiple of (1, 0, ...); return the multiple."""
+    """Replace x by v, where I - v v' turns x into a multiple of (1, 0, ...), and return that."""
     cdef double scale, norm = sqrt(dot(x, x, count)), first = -copysign(norm, x[0])
     cdef Py_ssize_t i
     scale = 1.0 / sqrt(norm * norm - first * x[0]) if norm > 1e-140 else 0.0
@@ -28,8 +28,9 @@ cdef inline double _mirror(double* x, Py_ssize_t count) noexcept nogil:
     return first
 
 
-cdef inline double _update_row(unaliased row, const double* v, const double* w, const double* next_v,
-                               unaliased product, Py_ssize_t count) noexcept nogil:
+cdef inline double _update_row(unaliased row, const double* v, const double* w,
+                               const double* next_v, unaliased product,
+                               Py_ssize_t count) noexcept nogil:
     """From its diagonal on, take v w' + w v' off a row, and add its part in A next_v to product."""
     cdef double value, total = 0.0, own_v = v[0], own_w = w[0], own_next = next_v[0]
     cdef Py_ssize_t j
@@ -140,7 +141,8 @@ cdef inline void _eliminate(double* products, Py_ssize_t size, const double* alo
 
 cdef dispatched _profile(const double* gram, Py_ssize_t order, Py_ssize_t width,
                          const double* along, Py_ssize_t size, const double* g, Py_ssize_t count,
-                         double* scratch, double* out, Py_ssize_t stride) noexcept nogil:
+                         bint is_tridiagonal, double* scratch, double* out,
+                         Py_ssize_t stride) noexcept nogil:
     cdef double lanes[LANES]
     cdef double parts[4 * LANES]
     cdef double* a = scratch
@@ -155,7 +157,11 @@ cdef dispatched _profile(const double* gram, Py_ssize_t order, Py_ssize_t width,
         for j in range(size):
             cross[j * width + i] = gram[i * order + last + j]
     beside[0] = 0.0
-    _tridiagonalise(a, width, cross, size, beside, beside + width + 1)
+    if is_tridiagonal:
+        for i in range(1, width):
+            beside[i] = a[(i - 1) * width + i]
+    else:
+        _tridiagonalise(a, width, cross, size, beside, beside + width + 1)
     while first < count:
         for lane in range(LANES):
             lanes[lane] = g[min(first + lane, count - 1)]
@@ -172,12 +178,13 @@ cdef dispatched _profile(const double* gram, Py_ssize_t order, Py_ssize_t width,
 
 
 def profile(const double[:, :, ::1] grams, Py_ssize_t width, const double[::1] along,
-            const double[::1] g):
+            const double[::1] g, bint is_tridiagonal=False):
     """Whiten by V = I + g Z Z', for each Gram matrix and each g.
 
     Only upper triangles are read. Z is the first `width` columns, and the last len(along) are some
     columns X and then one more; the outcome is their sum with the weights `along`. The result is
     (4, grams, g): log |V|, log |X'V⁻¹X|, the outcome's sum of squares along X, and the rest of it.
+    If `is_tridiagonal`, only the diagonal of Z'Z and the one above it are read.
     """
     cdef Py_ssize_t i, order = grams.shape[1], size = along.shape[0], count = g.shape[0]
     if grams.shape[2] != order or size < 1 or not 0 <= width <= order - size:
@@ -188,6 +195,6 @@ def profile(const double[:, :, ::1] grams, Py_ssize_t width, const double[::1] a
     if count:
         with nogil:
             for i in range(grams.shape[0]):
-                _profile(&grams[i, 0, 0], order, width, &along[0], size, &g[0], count, &scratch[0],
-                         &out[0, i, 0], grams.shape[0] * count)
+                _profile(&grams[i, 0, 0], order, width, &along[0], size, &g[0], count,
+                         is_tridiagonal, &scratch[0], &out[0, i, 0], grams.shape[0] * count)
     return result

@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 import lindley
 from lindley import SeriesPrior, SievePrior
 from lindley._kernels import profiles, series, splines
+from lindley.marginal.additive.ridge import Ridge
 
 LAW = stats.invgamma(0.5, scale=0.125)
 
@@ -148,6 +149,26 @@ def test_sums_through_splines_are_those_of_the_columns(rng, weighted):
     assert abs(found.log_bf10 - right.log_bf10) <= max(found.log_bf10_error, 1e-3) < 0.02
 
 
+@pytest.mark.parametrize("decimals", [1, 6])
+def test_sums_through_each_groups_splines_are_those_of_the_columns(rng, decimals):
+    data = table(rng, 3000, "ab").assign(g=rng.choice(["u", "v", "w"], 3000))
+    data = data.assign(a=data.a.round(decimals), y=data.y + (data.g == "v") * np.sin(6 * data.a))
+    models = "y ~ s(b) + s(a, by=g)", "y ~ s(b) + s(a) + g * a"
+    found, right = compare(*models, data), compare(*models, data, smooth=SeriesPrior(n_basis=100))
+    assert found.log_bf10 > 10
+    assert found.log_bf10 == pytest.approx(right.log_bf10, abs=0.01 + 0.001 * right.log_bf10)
+    np.testing.assert_allclose(found.predict(data[:20]), right.predict(data[:20]), atol=0.03)
+
+
+def test_a_line_beside_a_real_curve_is_not_charged_for_the_curves_weights(rng):
+    x, z = rng.uniform(size=(2, 400))
+    y = 2 * x + np.cos(9 * x) + np.exp(3 * z - 3) * rng.normal(size=400)
+    found = lindley.nonlinearity("y ~ x + z", {"x": x, "z": z, "y": y})
+    alone = lindley.compare("y ~ x + s(z)", "y ~ s(z)", {"x": x, "z": z, "y": y})
+    assert found.noise == "unequal"
+    assert found.log_bf_linear[0] > alone.log_bf10 / 2 > 10
+
+
 @pytest.fixture
 def groups(rng):
     data = table(rng, 75, "ab", 0).assign(g=rng.choice(["u", "v", "w"], 75))
@@ -213,11 +234,12 @@ def test_what_cannot_be_done_by_groups_is_named(groups, call, message):
         call(groups)
 
 
-@pytest.mark.parametrize(("width", "size"), [(0, 2), (1, 1), (2, 3), (40, 1), (70, 4)])
+@pytest.mark.parametrize(("width", "size"), [(0, 2), (1, 1), (2, 3), (40, 1), (70, 4), (310, 2)])
 def test_the_profile_is_that_of_dense_whitening(rng, width, size):
     columns, along = rng.normal(size=(50, width + size)), rng.normal(size=size)
     g = np.exp(np.linspace(-8, 6, 37))
-    found = profiles.profile((columns.T @ columns)[None], width, along, g)[:, 0]
+    ridge = Ridge(columns.T @ columns, np.zeros(width, int), along, np.ones(1))
+    found = np.array(ridge.profile(ridge.gram[None], width, g))[:, 0]
     for own, parts in zip(g, found.T):
         whole = np.eye(50) + own * columns[:, :width] @ columns[:, :width].T
         gram = columns[:, width:].T @ np.linalg.solve(whole, columns[:, width:])

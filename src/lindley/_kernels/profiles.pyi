@@ -1,3 +1,5 @@
 from lindley.checks import Array
 
-def profile(grams: Array, width: int, along: Array, g: Array) -> Array: ...
+def profile(
+    grams: Array, width: int, along: Array, g: Array, is_tridiagonal: bool = False
+) -> Array: ...

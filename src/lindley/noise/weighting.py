@@ -99,7 +99,7 @@ class WeightedMarginal(AdditiveMarginal):
 
     def score(self, model: Model) -> float:
         value = super().score(model)
-        return value if value <= 0 else max(value - self._gain_of_base, 0.0)
+        return value if value <= 0 else _less_advantage(value, self._gain_of_base)
 
     def alternatives(self) -> dict[str, Marginal]:
         others = cast("dict[str, AdditiveMarginal]", super().alternatives())
@@ -123,22 +123,30 @@ class WeightedMarginal(AdditiveMarginal):
 
     def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
         """With many tests, each base's weights are refitted once, and its curves stay put."""
-        weighting, bases = self.weighting, []
-        for shape in shapes:
-            bases.append((shape.place, shape.free))
-            if shape.place is not None:
-                bases.append((shape.place, shape.free[:, -1:]))
-        fair, df = log_bfs.copy(), np.maximum(1 - effects.leverages(), 0)
+        weighting, df = self.weighting, np.maximum(1 - effects.leverages(), 0)
 
         def gain(residuals: Array) -> float:
             squares = _scaled_squares(self.design, residuals, df, slice(None))
             return gain_from(weighting.features, *squares, weighting.function.beta)
 
-        own = gain(effects.residuals(slice(None)))
-        for test in np.flatnonzero(log_bfs > 0):
-            advantage = gain(effects.residuals_without(*bases[test])) - own
-            fair[test] = max(log_bfs[test] - max(advantage, 0.0), 0.0)
+        full, fair, test = gain(effects.residuals(slice(None))), log_bfs.copy(), 0
+        for shape in shapes:
+            count = 1 if shape.place is None else 2
+            own, straight = fair[test : test + count], full
+            test += count
+            if shape.place is not None and (own > 0).any():
+                straight = gain(effects.residuals_without(shape.place, shape.free[:, -1:]))
+            if own[0] > 0:
+                absent = gain(effects.residuals_without(shape.place, shape.free))
+                own[0] = _less_advantage(own[0], absent - straight)
+            if shape.place is not None and own[1] > 0:
+                own[1] = _less_advantage(own[1], straight - full)
         return fair
+
+
+def _less_advantage(log_bf: float, advantage: float) -> float:
+    """Evidence for a larger model, less what its weights cost the smaller, but not reversed."""
+    return max(log_bf - max(advantage, 0.0), 0.0)
 
 
 def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weighting | None:

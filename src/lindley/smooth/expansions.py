@@ -141,7 +141,7 @@ class Truncated:
     def rows(self, span: slice) -> Array:
         return self.at([u[span] for u in self.term.u])[0]
 
-    def total(self, span: slice, coefficients: Array) -> Array:
+    def total(self, span: slice | Array, coefficients: Array) -> Array:
         if len(self.term.u) == 1:
             u = self.term.u[0][span]
             if self.is_like_splines and len(u) > 16 * self.length:
@@ -215,7 +215,7 @@ class Collapsed:
     def rows(self, span: slice) -> Array:
         return self.table[self.cells[span]]
 
-    def total(self, span: slice, coefficients: Array) -> Array:
+    def total(self, span: slice | Array, coefficients: Array) -> Array:
         return (self.table @ coefficients)[self.cells[span]]
 
     def sums(self, pieces: Pieces, width: int) -> tuple[Array, Array]:
@@ -255,7 +255,7 @@ class ByGroups:
         self.is_whole, self.copies = curve.is_whole, self.contrasts.shape[1]
         self.width, self.radius = curve.width * self.copies, np.repeat(curve.radius, self.copies)
         # A contrast's squares average 1 / groups over the rows.
-        self.last_variance, self.breadth = curve.last_variance / (self.copies + 1), curve.width
+        self.last_variance, self.breadth = curve.last_variance / (self.copies + 1), curve.breadth
 
     def width_at(self, length: float) -> int:
         return self.curve.width_at(length) * self.copies
@@ -270,7 +270,12 @@ class ByGroups:
 
     def total(self, span: slice, coefficients: Array) -> Array:
         by_group = self.contrasts @ coefficients.reshape(-1, self.copies).T
-        return np.einsum("ij,ij->i", self.curve.rows(span), by_group[self.codes[span]])
+        codes, first = self.codes[span], span.indices(len(self.codes))[0]
+        total = np.empty(len(codes))
+        for group, own in enumerate(by_group):
+            rows = np.flatnonzero(codes == group)
+            total[rows] = self.curve.total(first + rows, own)
+        return total
 
     def _times_contrasts(self, columns: Array, codes: Array) -> Array:
         return (columns.T[:, None] * self.contrasts.T[:, codes]).reshape(self.width, -1).T

@@ -1,7 +1,7 @@
 """Products of several smooths' columns over many rows, in time that is free of their lengths.
 
 Each cosine is replaced by a cubic spline. A row then has only four B-splines of each input, so two
-inputs' products are sums on a two-way grid.
+inputs' products are sums on a two-way grid. A smooth by groups has a set of splines for each group.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from scipy import sparse
 from lindley._kernels import splines as kernel
 from lindley.checks import Array
 from lindley.smooth.expansions import (
+    ByGroups,
     Collapsed,
     Expansion,
     Truncated,
@@ -37,11 +38,7 @@ class SplineSums:
     @staticmethod
     def serve(expansions: Sequence[Expansion], n: int) -> bool:
         """Whether these may be replaced by splines, and the rows are enough to gain by it."""
-        return all(
-            isinstance(part, Collapsed)
-            or (isinstance(part, Truncated) and part.is_like_splines and n > 4 * _cells(part))
-            for part in expansions
-        )
+        return all(_gains_by_splines(part, n) for part in expansions)
 
     def products(
         self, expansions: Sequence[Expansion], pieces: Iterable[tuple[slice, Array]], count: int
@@ -54,7 +51,7 @@ class SplineSums:
         parts = dict(zip(grids, expansions))
         pairs = list(itertools.combinations_with_replacement(grids, 2))
         self._pairs = {pair: self._pairs[pair] for pair in pairs if pair in self._pairs}
-        sizes = {grid: (grid[1] or len(grid[0].distinct[0][0])) + 3 for grid in grids}
+        sizes = {grid: _groups(grid[0]) * _splines_in_a_group(grid) for grid in grids}
         self._read(pieces, count, pairs, sizes)
         edges = np.cumsum([0, *(part.width for part in expansions)]).tolist()
         spans = dict(zip(grids, itertools.starmap(slice, itertools.pairwise(edges))))
@@ -101,28 +98,55 @@ class SplineSums:
         self._columns |= new_columns
 
 
+def _gains_by_splines(part: Expansion, n: int) -> bool:
+    if isinstance(part, ByGroups):
+        return _gains_by_splines(part.curve, n // _groups(part.term))
+    return isinstance(part, Collapsed) or (part.is_like_splines and n > 4 * _cells(part))
+
+
 def _cells(part: Expansion) -> int:
+    if isinstance(part, ByGroups):
+        return _cells(part.curve)
     return 0 if isinstance(part, Collapsed) else max(128, 2 * part.width)
+
+
+def _groups(term: SmoothTerm) -> int:
+    return 1 if term.by is None else len(term.by.levels)
+
+
+def _splines_in_a_group(grid: Grid) -> int:
+    term, cells = grid
+    return (cells or len(term.distinct[0][0])) + 3
 
 
 def _table(part: Expansion) -> Array:
     """The columns' coefficients on the B-splines, as (splines, columns)."""
+    if isinstance(part, ByGroups):
+        return np.einsum("gc,sw->gswc", part.contrasts, _table(part.curve)).reshape(-1, part.width)
     if isinstance(part, Collapsed):
         return np.pad(part.table, ((0, 3), (0, 0)))
-    assert isinstance(part, Truncated)
     return cosines_as_splines(_cells(part), np.diag(part.sd))
 
 
 def _to_columns(part: Expansion, sums: Array) -> Array:
     """From a row of sums for each B-spline to one for each column."""
+    if isinstance(part, ByGroups):
+        by_spline = sums.reshape(_groups(part.term), -1, sums.shape[1]).swapaxes(0, 1)
+        contrasted = (part.contrasts.T @ by_spline).reshape(len(by_spline), -1)
+        return _to_columns(part.curve, contrasted).reshape(part.width, -1)
     if isinstance(part, Truncated):
         return splines_to_cosines(sums, part.width) * part.sd[:, None]
     return _table(part).T @ sums
 
 
 def _splines(grid: Grid, span: slice) -> tuple[Array, Array]:
+    """For each row, the number of its first B-spline and the values of that and the next three."""
     term, cells = grid
     if cells:
-        return kernel.locate(term.u[0][span], cells)
-    points = term.distinct[1][span].astype(np.intc)
-    return points, np.tile([1.0, 0.0, 0.0, 0.0], (len(points), 1))
+        first, values = kernel.locate(term.u[0][span], cells)
+    else:
+        first = term.distinct[1][span].astype(np.intc)
+        values = np.tile([1.0, 0.0, 0.0, 0.0], (len(first), 1))
+    if term.by is not None:
+        first += term.by.codes[span].astype(np.intc) * _splines_in_a_group(grid)
+    return first, values

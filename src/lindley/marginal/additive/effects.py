@@ -16,6 +16,7 @@ from lindley.marginal.additive.ridge import Ridge, inverted, remaining_roots
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
+from lindley.smooth.expansions import ByGroups
 from lindley.smooth.terms import SmoothTerm
 
 _MOST_WORK = 3e8
@@ -154,9 +155,12 @@ class Effects:
         model, problem, kept, n = self.model, self.problem, self.model.n_kept, self.problem.fit.n
         centre, used = self.evidence.variances.centre, model.by_radius[: self._at_peak[1][0]]
         # A column whose prior holds it near 0 takes next to nothing from any row.
-        is_free = model.left[used] * np.exp(centre)[model.places[used]] > 0.05
-        # The groups' columns count alike, or else their coding would matter.
-        is_free |= np.array([term.by is not None for term in problem.terms])[model.places[used]]
+        left = model.left.copy()
+        for part, own in zip(model.expansions, np.split(left, self.edges[1:-1])):
+            if isinstance(part, ByGroups):
+                # A function's contrasts count alike, or else their coding would matter.
+                own[:] = own.reshape(-1, part.copies).mean(axis=1).repeat(part.copies)
+        is_free = left[used] * np.exp(centre)[model.places[used]] > 0.05
         is_free[0] = True
         used = np.sort(used[is_free])
         if n * len(used) ** 2 > _MOST_WORK:

@@ -17,6 +17,8 @@ from lindley._kernels.profiles import profile
 from lindley.checks import Array, NoAnswer
 
 EPS = 2.0**-52
+# Beyond this many columns, LAPACK's blocked reduction is up to twice as fast as the kernel's.
+_WIDE = 300
 
 
 class LostInRounding(NoAnswer):
@@ -121,7 +123,10 @@ class Ridge:
 
     def profile(self, problems: Array, width: int, g: Array) -> Whitened:
         """For some of one term's problems and each g, with the first `width` of its columns."""
-        return Whitened(*profile(problems, width, self.along, g))
+        if width <= _WIDE:
+            return Whitened(*profile(problems, width, self.along, g))
+        reduced = np.array([_tridiagonal(gram, width, len(self.last)) for gram in problems])
+        return Whitened(*profile(reduced, width, self.along, g, is_tridiagonal=True))
 
     def rounding_effect(self, axis: int, problem: Array, g: Array, df: int, rss: Array) -> Array:
         """For each g, how far rounding could move the log likelihood."""
@@ -227,6 +232,20 @@ def given_the_rest(own: Array, last: Array, precision: float) -> Array:
     gram = lapack.dpotri(root, lower=True, overwrite_c=True)[0].T
     gram.reshape(-1)[: len(own) * (len(gram) + 1) : len(gram) + 1] -= precision
     return gram
+
+
+def _tridiagonal(gram: Array, width: int, size: int) -> Array:
+    """The Gram matrix of ZQ and the last `size` columns, with Q such that Q'Z'ZQ is tridiagonal."""
+    reflectors, diagonal, beside, tau, _ = lapack.dsytrd(
+        gram[:width, :width].T, lower=True, lwork=64 * width
+    )
+    reduced, places = np.zeros((width + size,) * 2), np.arange(width)
+    reduced[places, places], reduced[places[:-1], places[1:]] = diagonal, beside
+    reduced[0, width:], reduced[width:, width:] = gram[0, -size:], gram[-size:, -size:]
+    reduced[1:width, width:] = lapack.dormqr(
+        "L", "T", reflectors[1:, :-1], tau, gram[1:width, -size:], size
+    )[0]
+    return reduced
 
 
 def _cholesky(gram: Array, added: Array) -> Array:
