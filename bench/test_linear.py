@@ -68,21 +68,23 @@ def test_differing_sizes(race, rng, in_r, from_r, prior):
             # It uses R's integrate(), whose default tolerance is 1.2e-4.
             assert_allclose(found, theirs, rtol=0, atol=2e-4)
     ours = lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1)  # noqa: E731
-    race(f"log_bf, sizes differ, {prior}", ours, peers, per=len(n), ticks=250)
+    # BayesVarSel's closed form for the robust prior takes 110 ticks.
+    ticks = 55 if prior == "robust" else 150
+    race(f"log_bf, sizes differ, {prior}", ours, peers, per=len(n), ticks=ticks)
 
 
-@pytest.mark.parametrize("prior", ["intrinsic", "hyper-g-n"])
+@pytest.mark.parametrize("prior", ["intrinsic", "jzs", "hyper-g", "hyper-g-n", "robust"])
 def test_differing_sizes_under_the_null(race, rng, prior):
     ratio, n, k = differing(rng, 100_000, under_null=True)
     job = f"log_bf, sizes differ, true nulls, {prior}"
-    race(job, lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1), per=len(n), ticks=250)
+    race(job, lambda: lindley.log_bf(ratio, n, k, prior=prior, threads=1), per=len(n), ticks=150)
 
 
 @pytest.mark.parametrize("prior", NAMED)
 def test_shared_sizes(race, rng, prior):
     ratio = rng.uniform(0.05, 1, 10**6)
     job = f"log_bf, a million of one size, {prior}"
-    race(job, lambda: lindley.log_bf(ratio, 500, 5, prior=prior, threads=1), per=10**6, ticks=10)
+    race(job, lambda: lindley.log_bf(ratio, 500, 5, prior=prior, threads=1), per=10**6, ticks=4.5)
 
 
 @pytest.mark.parametrize("name", ["r2", "f", "t"])
@@ -121,7 +123,12 @@ def test_tall_arrays(race, rng, note, peak_bytes, shape):
     full, null = (np.linalg.lstsq(c - c.mean(axis=0), y - y.mean())[1][0] for c in (x, x[:, :2]))
     assert ours().rss_ratio == pytest.approx(full / null, rel=1e-11)
     job = f"arrays.compare, {shape[0]:,} × {shape[1]}"
-    race(job, ours, {"lstsq": lambda: np.linalg.lstsq(x, y)}, speedup=3 if shape[1] == 18 else 2)
+    race(
+        job,
+        ours,
+        {"lstsq": lambda: np.linalg.lstsq(x, y)},
+        speedup={3: 2, 18: 3, 300: 2.5}[shape[1]],
+    )
     note(f"{job}: {peak_bytes(ours) / 1e6:.2f} MB beyond an input of {x.nbytes / 1e6:.0f} MB")
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -36,8 +38,8 @@ def numpy_distance(name, a, sigma_a, b, sigma_b):
     ("label", "shape", "ticks"),
     [
         ("one pair of 60", (60,), None),
-        ("one long pair", (10**6,), 2),
-        ("pairs of 60", (20_000, 60), 2.7),
+        ("one long pair", (10**6,), 1),
+        ("pairs of 60", (20_000, 60), 1.2),
     ],
 )
 def test_distance(race, rng, name, label, shape, ticks):
@@ -93,7 +95,11 @@ def test_kolmogorov_log_bound(race, rng, count):
     np.testing.assert_allclose(found, peers["NumPy"](), rtol=1e-13)
     np.testing.assert_allclose(found[:1000], peers["reference"][0](), rtol=1e-13)
     job = f"kolmogorov_log_bound, {count:,} at once, each"
-    race(job, lambda: theory.kolmogorov_log_bound(t, 100, 1, 2, threads=1), peers, per=count)
+    if count == 1:
+        race(job, lambda: theory.kolmogorov_log_bound(few[0], 100, 1, 2), peers, ticks=2900)
+    else:
+        ours = partial(theory.kolmogorov_log_bound, t, 100, 1, 2, threads=1)
+        race(job, ours, peers, per=count, speedup=3)
 
 
 @pytest.mark.parametrize("n", [100, 100_000])

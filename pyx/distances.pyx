@@ -4,10 +4,11 @@
 long pair of means can be read in pieces.
 """
 
-from libc.math cimport expm1, fabs, log, sqrt
+from libc.math cimport fabs, log, sqrt
+from libc.stdint cimport uint64_t
 
 from dispatch cimport dispatched, unaliased
-from vecmath cimport vexpm1
+from vecmath cimport bits_of, from_bits, vexpm1
 
 cdef enum:
     LANES = 8             # partial sums, which the last line of _fold writes out
@@ -75,6 +76,15 @@ cdef inline double _fold(const double* sums, Py_ssize_t width) noexcept nogil:
             + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7])))
 
 
+cdef inline double _largest(const double* squares, Py_ssize_t width) noexcept nogil:
+    cdef uint64_t top = 0
+    cdef Py_ssize_t i
+    # Positive floats order like their bits, whose maximum vectorises.
+    for i in range(width):
+        top = max(top, bits_of(squares[i]))
+    return from_bits(top)
+
+
 cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const Means* b,
                         const double* sigma_b, Py_ssize_t pairs, Py_ssize_t n,
                         unaliased total, unaliased peak) noexcept nogil:
@@ -85,14 +95,14 @@ cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const M
     cdef double unit, larger, ratio
     cdef Py_ssize_t pair, i, first, count, stop
     cdef Py_ssize_t width = min(<Py_ssize_t>CHUNK, (n + LANES - 1) // LANES * LANES)
+    # Each pair's unit waits in its total, so that these roots go through the vector lanes.
     for pair in range(pairs):
-        if kind == _KL or kind == _KL_VARIANCE:
-            unit = 2.0 / sigma_b[pair]
-        else:
-            larger = max(sigma_a[pair], sigma_b[pair])
-            ratio = min(sigma_a[pair], sigma_b[pair]) / larger
-            unit = 1.0 / (larger * sqrt(1.0 + ratio * ratio))
-        total[pair], peak[pair], first = 0.0, 0.0, 0
+        larger = max(sigma_a[pair], sigma_b[pair])
+        ratio = min(sigma_a[pair], sigma_b[pair]) / larger
+        unit = 1.0 / (larger * sqrt(1.0 + ratio * ratio))
+        total[pair] = 2.0 / sigma_b[pair] if kind >= _KL else unit
+    for pair in range(pairs):
+        unit, total[pair], peak[pair], first = total[pair], 0.0, 0.0, 0
         if kind == _BOUNDS:
             for i in range(width):
                 peaks[i] = 0.0
@@ -107,8 +117,7 @@ cdef dispatched _totals(int kind, const Means* a, const double* sigma_a, const M
                 first += count
             total[pair] += _fold(sums, width)
         if kind == _BOUNDS:
-            for i in range(width):
-                peak[pair] = max(peak[pair], peaks[i])
+            peak[pair] = _largest(peaks, width)
 
 
 cdef int _check_kind(int kind) except -1:
@@ -180,10 +189,10 @@ cdef inline void _finish(int kind, double n, double a, double b, double* total,
     if kind == _HELLINGER:
         total[0] = _distance(a, b, mean)
     elif kind == _BOUNDS:
-        chord = -expm1(-peak[0]) / peak[0] if peak[0] > 0.0 else 1.0
+        chord = -vexpm1(-peak[0]) / peak[0] if peak[0] > 0.0 else 1.0
         # Rounded outwards, so that they hold for the computed distance too.
         total[0] = _distance(a, b, mean * chord) * (1.0 - 4e-15)
-        peak[0] = _distance(a, b, -expm1(-mean)) * (1.0 + 4e-15)
+        peak[0] = _distance(a, b, -vexpm1(-mean)) * (1.0 + 4e-15)
     elif kind == _KL:
         total[0] = 0.5 * (n * _scale_divergence(a, b) + total[0])
     else:
@@ -193,16 +202,30 @@ cdef inline void _finish(int kind, double n, double a, double b, double* total,
         total[0] += 0.5 * n * excess * excess
 
 
+cdef dispatched _finish_all(int kind, double n, const double* a, const double* b, Py_ssize_t pairs,
+                            unaliased total, unaliased peak) noexcept nogil:
+    cdef Py_ssize_t i
+    # With its kind a constant, a loop vectorises.
+    if kind == _HELLINGER:
+        for i in range(pairs):
+            _finish(_HELLINGER, n, a[i], b[i], total + i, peak + i)
+    elif kind == _BOUNDS:
+        for i in range(pairs):
+            _finish(_BOUNDS, n, a[i], b[i], total + i, peak + i)
+    else:
+        for i in range(pairs):
+            _finish(kind, n, a[i], b[i], total + i, peak + i)
+
+
 def finish(int kind, double n, const double[::1] sigma_a, const double[::1] sigma_b,
            double[::1] total, double[::1] peak):
     """Replace total by the distance; for the bounds, total by the lower and peak by the upper."""
-    cdef Py_ssize_t i
     _check_kind(kind)
     if not total.shape[0] == peak.shape[0] == sigma_a.shape[0] == sigma_b.shape[0]:
         raise ValueError("the sigmas, total and peak must have one length")
-    with nogil:
-        for i in range(total.shape[0]):
-            _finish(kind, n, sigma_a[i], sigma_b[i], &total[i], &peak[i])
+    if total.shape[0]:
+        with nogil:
+            _finish_all(kind, n, &sigma_a[0], &sigma_b[0], total.shape[0], &total[0], &peak[0])
 
 
 def one(int kind, const double[:] mean_a, double sigma_a, const double[:] mean_b, double sigma_b):

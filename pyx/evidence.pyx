@@ -13,6 +13,7 @@ from dispatch cimport dispatched
 from lookup cimport Lookup
 from quadrature cimport (LANES, MAX_LEVEL, NODES, Grid, Nodes, Problems, Rules, Shape, Spread,
                          Sums, begin, fill_grid, fill_rules, fill_spread, finish, locate, weigh)
+from shortcuts cimport by_beta_function, by_beta_series, by_gamma_series
 from vecmath cimport bits_of, from_bits, vlog, vlog1p
 
 import numpy as np
@@ -76,7 +77,7 @@ cdef inline bint _informative(const Batch* b, int i) noexcept nogil:
     return (b.q[i] > 0.0) & (b.m[i] > b.q[i]) & (b.f2[i] >= 0.0)
 
 
-cdef inline void _pose(const Shape* shape, const Batch* b, int count, Problems* p) noexcept nogil:
+cdef inline void _pose(const Batch* b, int count, Problems* p) noexcept nogil:
     """Copy a batch, with a harmless problem in place of each that has no integral."""
     cdef int i
     cdef bint real
@@ -87,7 +88,47 @@ cdef inline void _pose(const Shape* shape, const Batch* b, int count, Problems* 
         p.q[i] = b.q[i] if real else 1.0
         p.base[i] = 1.0 + b.offset[i] if real else 2.0
         p.scale[i] = b.scale[i] if real else 1.0
-    locate(shape, p, count)
+
+
+cdef inline void _by_series(const Shape* shape, const Problems* p, int count,
+                            double* remainder) noexcept nogil:
+    """The remainders that a series can give, and NaN for the others."""
+    cdef int i
+    if shape.gamma == 0.0:
+        by_beta_series(shape, p, count, remainder)
+        if shape.alpha == 1.0 and p.base[0] > 0.99 * p.scale[0]:
+            by_beta_function(shape, p, count, remainder)
+    elif shape.alpha == -shape.beta:
+        by_gamma_series(shape, p, count, remainder)
+    else:
+        for i in range(count):
+            remainder[i] = NAN
+
+
+cdef inline void _by_rule(const Shape* shape, const Problems* posed, const int* places, int count,
+                          bint moments, Batch* b) noexcept nogil:
+    """The remainders of the problems at some places, and their moments if those are wanted."""
+    cdef Problems p
+    cdef Sums sums
+    cdef Nodes nodes[2]
+    cdef double total[LANES]
+    cdef int i, at
+    for i in range(count):
+        at = places[i]
+        p.f2[i], p.m[i], p.q[i] = posed.f2[at], posed.m[at], posed.q[at]
+        p.base[i], p.scale[i] = posed.base[at], posed.scale[at]
+    locate(shape, &p, count)
+    # Each problem begins before the last one is finished, so that neither waits on its stores.
+    for i in range(-1, count):
+        if i + 1 < count:
+            begin(shape, &p, i + 1, &RULES, &nodes[(i + 1) & 1])
+        if i >= 0:
+            finish(shape, &p, i, &RULES, &nodes[i & 1], moments, &sums)
+            total[i], b.mean[places[i]], b.square[places[i]] = sums.total, sums.mean, sums.square
+    for i in range(count):
+        total[i] = shape.log_norm + p.peak[i] + vlog(total[i])
+    for i in range(count):
+        b.remainder[places[i]] = total[i]
 
 
 cdef void _extend(const Law* law, Batch* b, int i) noexcept nogil:
@@ -112,22 +153,20 @@ cdef void _extend(const Law* law, Batch* b, int i) noexcept nogil:
 cdef dispatched _solve(const Law* law, Batch* b, int count, bint moments) noexcept nogil:
     """Fill in the answers to the first `count` problems of a batch."""
     cdef Problems p
-    cdef Sums sums
-    cdef Nodes nodes[2]
-    cdef double total[LANES]
+    cdef int places[LANES]
     cdef double f2, g
-    cdef int i, ordinary = 0
+    cdef int i, ordinary = 0, left = 0
     if law.kind == _MIXTURE:
-        _pose(&law.shape, b, count, &p)
-        # Each problem begins before the last one is finished, so that neither waits on its stores.
-        for i in range(-1, count):
-            if i + 1 < count:
-                begin(&law.shape, &p, i + 1, &RULES, &nodes[(i + 1) & 1])
-            if i >= 0:
-                finish(&law.shape, &p, i, &RULES, &nodes[i & 1], moments, &sums)
-                total[i], b.mean[i], b.square[i] = sums.total, sums.mean, sums.square
+        _pose(b, count, &p)
+        if not moments:
+            _by_series(&law.shape, &p, count, b.remainder)
         for i in range(count):
-            b.remainder[i] = law.shape.log_norm + p.peak[i] + vlog(total[i])
+            b.mean[i] = b.square[i] = 0.0
+            places[left] = i
+            left += moments or b.remainder[i] != b.remainder[i]
+        if left:
+            _by_rule(&law.shape, &p, places, left, moments, b)
+        for i in range(count):
             b.log_bf[i] = p.m[i] * vlog1p(p.f2[i]) + b.remainder[i]
     elif law.kind == _FIXED:
         for i in range(count):
@@ -213,7 +252,8 @@ def posterior(tuple law, double f2, double m, double q, double offset, double sc
         return np.array([1.0 / (1.0 + offset) if parsed.kind == _FIXED else 0.0]), np.ones(1)
     # With no residual degrees of freedom the posterior is the prior, which is this limit.
     _place(&b, 0, f2, max(m, q * (1.0 + 1e-12)), q, offset, scale)
-    _pose(&parsed.shape, &b, 1, &p)
+    _pose(&b, 1, &p)
+    locate(&parsed.shape, &p, 1)
     begin(&parsed.shape, &p, 0, &RULES, &nodes)
     halvings = max(halvings, finish(&parsed.shape, &p, 0, &RULES, &nodes, False, &sums))
     cdef int part, j, parts = 1 << halvings

@@ -3,6 +3,8 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport uint64_t
 
+from dispatch cimport dispatched, unaliased
+
 cdef extern from *:
     """
     #include <stdint.h>
@@ -30,23 +32,37 @@ cdef struct Bits:
     uint64_t (*next_word)(void* state) noexcept nogil
 
 
+cdef inline double _log_bound(double t, double n, double variance, double bound) noexcept nogil:
+    cdef double reach = t / variance * bound
+    cdef double near = -0.5 * n * (t / variance * t) * (1.0 - 0.5 * reach)
+    return 0.0 if t == 0.0 else near if reach <= 1.0 else -0.25 * n * (t / bound)
+
+
+cdef dispatched _log_bounds(const double* t, Py_ssize_t count, double n, double variance,
+                            double bound, unaliased out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = _log_bound(t[i], n, variance, bound)
+
+
+def log_bound(double deviation, double n, double variance, double bound):
+    """The log of the bound on P(mean > deviation)."""
+    return _log_bound(deviation, n, variance, bound)
+
+
 def log_bounds(const double[:] deviation, const double[:] n, const double[:] variance,
                const double[:] bound, double[::1] out):
-    """Fill out with the log of the bound on P(mean > deviation)."""
-    cdef double t, reach
-    cdef Py_ssize_t i
-    if not deviation.shape[0] == n.shape[0] == variance.shape[0] == bound.shape[0] == out.shape[0]:
+    """Fill out with `log_bound` for each set of arguments."""
+    cdef Py_ssize_t i, count = out.shape[0]
+    if not deviation.shape[0] == n.shape[0] == variance.shape[0] == bound.shape[0] == count:
         raise ValueError("deviation, n, variance, bound and out must have one length")
+    cdef bint are_shared = n.strides[0] == variance.strides[0] == bound.strides[0] == 0
     with nogil:
-        for i in range(out.shape[0]):
-            t = deviation[i]
-            reach = t / variance[i] * bound[i]
-            if t == 0.0:
-                out[i] = 0.0
-            elif reach <= 1.0:
-                out[i] = -0.5 * n[i] * (t / variance[i] * t) * (1.0 - 0.5 * reach)
-            else:
-                out[i] = -0.25 * n[i] * (t / bound[i])
+        if count and are_shared and deviation.strides[0] == sizeof(double):
+            _log_bounds(&deviation[0], count, n[0], variance[0], bound[0], &out[0])
+        else:
+            for i in range(count):
+                out[i] = _log_bound(deviation[i], n[i], variance[i], bound[i])
 
 
 cdef inline uint64_t _fair_word(Bits* bits, uint64_t outcomes, uint64_t surplus) noexcept nogil:

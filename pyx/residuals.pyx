@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from dispatch cimport aligned, dispatched, unaliased
-from householder cimport dot, subtract
+from householder cimport subtract
 from reader cimport Column, block_height, columns_of, load, per_row
 
 import numpy as np
@@ -61,7 +61,7 @@ cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, doubl
     cdef double* z
     cdef const double* taken
     cdef double scale, shift
-    cdef Py_ssize_t i, j, at, earlier, column, k = fit.k
+    cdef Py_ssize_t i, j, at, column, k = fit.k
     for j in range(k + 1):
         z, column = block + j * stride, fit.order[j]
         if column == 0:
@@ -77,24 +77,58 @@ cdef inline void _fill(const Fit* fit, Py_ssize_t first, Py_ssize_t count, doubl
             taken = fit.offsets[at].table + fit.offsets[at].codes[first + i] * (k + 1)
             for j in range(k + 1):
                 block[j * stride + i] -= taken[j]
-    for j in range(k + 1):
-        z = block + j * stride
-        if fit.root_weights != NULL:
+    if fit.root_weights != NULL:
+        for j in range(k + 1):
+            z = block + j * stride
             for i in range(count):
                 z[i] *= fit.root_weights[first + i]
-        earlier = 0
+    _substitute(fit.triangle, k, block, stride, count)
+    _fill_leverages(fit, first, count, block, stride)
+
+
+cdef inline void _substitute(const double* triangle, Py_ssize_t k, double* block,
+                             Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    """Turn k columns into those of Q, and the next into its residual. They go in fours."""
+    cdef double* z
+    cdef double scale
+    cdef Py_ssize_t i, j, earlier, done = 0
+    for j in range(k + 1):
+        z = block + j * stride
+        if j % 4 == 0:
+            done = j if j + 4 <= k + 1 else 0
+            for earlier in range(0, done, 4):
+                _subtract_sixteen(z, z + stride, z + 2 * stride, z + 3 * stride,
+                                  triangle + j * k + earlier, k, block + earlier * stride, stride,
+                                  count)
+        earlier = done
         while earlier + 4 <= j:
-            _subtract_four(z, fit.triangle + j * k + earlier, block + earlier * stride, stride,
-                           count)
+            _subtract_four(z, triangle + j * k + earlier, block + earlier * stride, stride, count)
             earlier += 4
         while earlier < j:
-            subtract(z, fit.triangle[j * k + earlier], block + earlier * stride, count)
+            subtract(z, triangle[j * k + earlier], block + earlier * stride, count)
             earlier += 1
         if j < k:
-            scale = 1.0 / fit.triangle[j * k + j]
+            scale = 1.0 / triangle[j * k + j]
             for i in range(count):
                 z[i] *= scale
-    _fill_leverages(fit, first, count, block, stride)
+
+
+cdef inline void _subtract_sixteen(unaliased a, unaliased b, unaliased c, unaliased d,
+                                   const double* factors, Py_ssize_t k, const double* columns,
+                                   Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    """`_subtract_four` for four columns at once, which reads the others a quarter as often."""
+    cdef double f[4][4]
+    cdef double w, x, y, z
+    cdef Py_ssize_t i
+    for i in range(16):
+        f[i // 4][i % 4] = factors[i // 4 * k + i % 4]
+    for i in range(count):
+        w, x = columns[i], columns[stride + i]
+        y, z = columns[2 * stride + i], columns[3 * stride + i]
+        a[i] = a[i] - f[0][0] * w - f[0][1] * x - f[0][2] * y - f[0][3] * z
+        b[i] = b[i] - f[1][0] * w - f[1][1] * x - f[1][2] * y - f[1][3] * z
+        c[i] = c[i] - f[2][0] * w - f[2][1] * x - f[2][2] * y - f[2][3] * z
+        d[i] = d[i] - f[3][0] * w - f[3][1] * x - f[3][2] * y - f[3][3] * z
 
 
 cdef inline void _subtract_four(unaliased z, const double* factors, const double* columns,
@@ -241,12 +275,33 @@ cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t c
         sums[i] += added[i]
 
 
+cdef inline void _add_pairs(const double* block, Py_ssize_t stride, Py_ssize_t count,
+                            const double* share, Py_ssize_t j, Py_ssize_t later, Py_ssize_t k,
+                            double* pairs) noexcept nogil:
+    """Add to Q' diag(D) Q in two rows from j and four columns from `later`, where it has those.
+
+    The block has columns beyond Q's, so all six can be read.
+    """
+    cdef const double* own = block + j * stride
+    cdef const double* other = block + later * stride
+    cdef double a0 = 0, a1 = 0, a2 = 0, a3 = 0, b0 = 0, b1 = 0, b2 = 0, b3 = 0, a, b
+    cdef Py_ssize_t i
+    for i in range(count):
+        a, b = share[i] * own[i], share[i] * own[stride + i]
+        a0, b0 = a0 + a * other[i], b0 + b * other[i]
+        a1, b1 = a1 + a * other[stride + i], b1 + b * other[stride + i]
+        a2, b2 = a2 + a * other[2 * stride + i], b2 + b * other[2 * stride + i]
+        a3, b3 = a3 + a * other[3 * stride + i], b3 + b * other[3 * stride + i]
+    cdef double[8] sums = [a0, a1, a2, a3, b0, b1, b2, b3]
+    for i in range(8):
+        if j + i // 4 < k and later + i % 4 < k:
+            pairs[(j + i // 4) * k + later + i % 4] += sums[i]
+
+
 cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const double* typical,
                          double* sums, double* pairs, double* by_level) noexcept nogil:
     cdef double* own = block + fit.k * stride
     cdef double* share = own + WORK * stride
-    # The gaps have been read by the time that this is needed.
-    cdef double* weighted = own + GAP * stride
     cdef Py_ssize_t i, j, later, count, first = 0, k = fit.k
     while first < fit.height:
         count = min(stride, fit.height - first)
@@ -256,13 +311,14 @@ cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const
             for i in range(count):
                 by_level[fit.groups[first + i]] += share[i] * _weight(fit, first + i)
         if pairs != NULL:
-            for j in range(k):
-                for i in range(count):
-                    weighted[i] = share[i] * block[j * stride + i]
-                for later in range(j, k):
-                    pairs[j * k + later] += dot(weighted, block + later * stride, count)
-                    pairs[later * k + j] = pairs[j * k + later]
+            for j in range(0, k, 2):
+                for later in range(j, k, 4):
+                    _add_pairs(block, stride, count, share, j, later, k, pairs)
         first += count
+    if pairs != NULL:
+        for j in range(k):
+            for later in range(j):
+                pairs[j * k + later] = pairs[later * k + j]
 
 
 cdef int _require_levels(const Py_ssize_t[::1] codes, Py_ssize_t height,

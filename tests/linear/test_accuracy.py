@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import lindley
-from lindley.priors import NAMED
+from lindley.marginal.integrals import log_bfs, with_moments
+from lindley.priors import NAMED, as_prior
 from lindley.reference import linear as reference
 
 PRIORS = [*NAMED, lindley.ZellnerSiow(0.05), lindley.HyperG(4), lindley.HyperGN(2.5)]
@@ -102,6 +103,21 @@ def test_ratio_zero_gives_the_limit(prior, sizes):
     right = reference.log_bf(0, *sizes, prior=prior)
     assert lindley.log_bf(0, *sizes, prior=prior) == pytest.approx(right, rel=1e-11)
     assert lindley.log_bf(np.zeros(2500), *sizes, prior=prior) == pytest.approx(right, rel=1e-11)
+
+
+@pytest.mark.parametrize("prior", PRIORS, ids=str)
+def test_the_series_agree_with_the_rule_wherever_they_take_over(prior, rng):
+    def spread(low, high):
+        return np.exp(rng.uniform(math.log(low), math.log(high), 20_000))
+
+    tested, spare = np.floor(spread(1, 300)), np.floor(spread(1, 1e4) ** rng.uniform(0.5, 2))
+    f2 = np.where(rng.random(20_000) < 0.5, spread(1e-3, 300) * tested / spare, spread(1e-3, 1e3))
+    law, sizes = as_prior(prior), (tested + spare + 1, tested + 1, 1)
+    # The moments come only from the rule.
+    found, by_rule = log_bfs(law, f2, *sizes), with_moments(law, f2, *sizes)[0]
+    assert np.all(np.abs(found - by_rule) < 3e-13 * (1 + np.abs(by_rule) + tested))
+    alone = [log_bfs(law, f2[[i]], sizes[0][[i]], sizes[1][[i]], 1)[0] for i in range(64)]
+    np.testing.assert_allclose(alone, found[:64], rtol=1e-14, atol=1e-13)
 
 
 def test_limit_is_infinite_unless_the_priors_tail_is_light():

@@ -180,3 +180,15 @@ def test_a_coefficient_that_no_float_could_hold_is_refused(rng):
     x, y = rng.normal(size=(2, 50))
     with pytest.raises(ValueError, match="rescale"):
         compare(y * 1e200, x * 1e-200)
+
+
+@pytest.mark.parametrize("copy_noise", [1, 1e-7], ids=["apart", "nearly dependent"])
+def test_many_columns_keep_their_digits(rng, copy_noise):
+    x = rng.normal(size=(900, 70))
+    y = x[:, 3] + rng.normal(size=900)
+    # The same span, in columns that are far from zero and perhaps nearly alike.
+    given = np.c_[x[:, :-1], x[:, 0] + copy_noise * x[:, -1]] + 100
+    full, null = (np.linalg.lstsq(c - c.mean(axis=0), y - y.mean())[1][0] for c in (x, x[:, :2]))
+    found = compare(y, given[:, 2:], kept=given[:, :2])
+    assert (found.k, found.redundant) == (71, ())
+    assert found.rss_ratio == pytest.approx(full / null, rel=1e-13 / copy_noise)

@@ -18,6 +18,10 @@ CONSTANT = 0
 MOST_COLUMNS = 10_000
 # From this width on, LAPACK's blocked reflections beat the kernel's.
 _WIDE = 400
+# From this many columns on, their inner products are tried first, which takes a third as long.
+_BY_PRODUCTS = 48
+# They lose as many digits as the largest variance inflation factor has, the outcome's included.
+_MOST_INFLATION = 50
 _DOUBLE_EPS, _SINGLE_EPS = 2.0**-52, 2.0**-23
 # The unit of a column that has shown no value yet.
 UNSEEN = 2.0**1000
@@ -210,6 +214,21 @@ def _absorb(r: Array, block: Array) -> Array:
     return dtpqrt(0, 32, r, block, overwrite_a=True, overwrite_b=True)[0]
 
 
+def _root_of_products(block: Array) -> Array | None:
+    """Cholesky's root of some centred columns, or None if they are too nearly dependent for it."""
+    products = block.T @ block
+    sizes = np.sqrt(products.diagonal())
+    if not sizes.min() > 1e-100:
+        return None
+    try:
+        lower = np.linalg.cholesky(products / sizes / sizes[:, None])
+    except np.linalg.LinAlgError:
+        return None
+    if np.square(np.linalg.inv(lower)).sum(axis=0).max() > _MOST_INFLATION:
+        return None
+    return (lower * sizes[:, None]).T
+
+
 def _read(
     arrays: list[Array],
     names: Sequence[str],
@@ -271,15 +290,19 @@ def _read_complete(
         root_unit = 2.0 ** -math.frexp(math.sqrt(weights.max()))[1]
         root_weights = np.sqrt(weights) * root_unit
     reader = kernel.Reader(arrays, root_weights)
-    if width < _WIDE:
-        if not reader.read(r, scaling):
-            return None
-    else:
+    by_products, found = _BY_PRODUCTS <= width <= rows // 2, None
+    if by_products or width >= _WIDE:
         block = np.empty((rows, width), order="F")
         if not reader.lay_out(block, r, scaling):
             return None
+        found = _root_of_products(block) if by_products else None
+    if found is not None:
+        r = found
+    elif width >= _WIDE:
         r = _absorb(r, block)
         if stays_whole:
             block[:, CONSTANT] = 0.0
             r = np.asfortranarray(np.vstack([r, block]))
+    elif not reader.read(r, scaling):
+        return None
     return Root(r, scaling, rounding, rows, dropped, root_unit)

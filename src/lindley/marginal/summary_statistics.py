@@ -65,10 +65,13 @@ def log_bf(
         n, k, k_null = sizes
         return one_log_bf(as_prior(prior), (1 - rss_ratio) / rss_ratio, n, k, k_null)
     ratio, slack = _with_rounding(rss_ratio, "rss_ratio")
-    if ratio.size and not (ratio.min() >= 0 and ratio.max() <= 1 + slack):
-        refuse(ratio < 0, "rss_ratio", ratio, "a ratio of sums of squares cannot be negative")
-        rule = "it cannot exceed 1: it is the full model's residual sum of squares over the null's"
-        refuse(ratio > 1 + slack, "rss_ratio", ratio, rule)
+    if ratio.min(initial=1) > 1e-300 and ratio.max(initial=1) <= 1:
+        return _evaluate(
+            "rss_ratio", ratio, n, k, k_null, prior, threads, lambda part: (1 - part) / part
+        )
+    refuse(ratio < 0, "rss_ratio", ratio, "a ratio of sums of squares cannot be negative")
+    rule = "it cannot exceed 1: it is the full model's residual sum of squares over the null's"
+    refuse(ratio > 1 + slack, "rss_ratio", ratio, rule)
     return _evaluate(
         "rss_ratio", ratio, n, k, k_null, prior, threads, lambda part: _f2(1 - part, part)
     )

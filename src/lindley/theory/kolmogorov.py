@@ -17,6 +17,7 @@ from lindley.checks import (
     entry_point,
     finite_array,
     number,
+    real_array,
     refuse,
     whole_number,
 )
@@ -37,6 +38,7 @@ _COUNT_COST = 100
 # A mean this close to a deviation, in units of the bound, equals it but for rounding.
 _TIE = 1e-11
 _MISS = 0.001
+_PLAIN = (int, float)
 
 
 class _Options(TypedDict, total=False):
@@ -117,8 +119,22 @@ def kolmogorov_log_bound(
     >>> lindley.theory.kolmogorov_log_bound([0.5, 2], n=100, variance=1, bound=1)
     array([ -9.375, -50.   ])
     """
+    # The checks on arrays would take a hundred times as long as one bound.
+    if (
+        isinstance(deviation, _PLAIN)
+        and isinstance(n, _PLAIN)
+        and isinstance(variance, _PLAIN)
+        and isinstance(bound, _PLAIN)
+        and threads is None
+        and 0 <= deviation < 1e300
+        and 1 <= n <= 1e18
+        and not n % 1
+        and 0 < variance < 1e300
+        and 0 < bound < 1e300
+    ):
+        return kernel.log_bound(deviation, n, variance, bound)
     named = {
-        "deviation": _deviations(finite_array(deviation, "deviation"), "deviation"),
+        "deviation": _deviations(real_array(deviation, "deviation"), "deviation"),
         "n": counts(n, "n", 1),
         "variance": finite_array(variance, "variance"),
         "bound": finite_array(bound, "bound"),
@@ -254,7 +270,9 @@ def kolmogorov_residuals(
 
 
 def _deviations(values: Array, name: str) -> Array:
-    refuse(values < 0, name, values, "it must be 0 or more; for the lower tail, negate the terms")
+    if not 0 <= values.min(initial=0) <= values.max(initial=0) < math.inf:
+        rule = "it must be 0 or more; for the lower tail, negate the terms"
+        refuse(finite_array(values, name) < 0, name, values, rule)
     return values
 
 
