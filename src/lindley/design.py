@@ -194,6 +194,14 @@ class Rows(NamedTuple):
         return row_name(self.labels, row if self.places is None else int(self.places[row]))
 
 
+def uneven_sample(total: int, count: int) -> Array:
+    """At most `count` places across range(total), at steps that follow no pattern in a table."""
+    if total <= count:
+        return np.arange(total)
+    steps = np.arange(count)
+    return steps * total // count + steps**2 % 8191 % (total // count)
+
+
 def row_name(index: Sequence[object] | None, place: int) -> str:
     """A row of a table as its user knows it."""
     label = place if index is None else index[place]

@@ -19,6 +19,7 @@ from lindley.marginal.g_prior import GPriorMarginal, loadings_of, other_priors
 from lindley.marginal.integrals import one_log_bf
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Targets
+from lindley.noise.predictive import NewRowVariance
 from lindley.noise.projection import Projector
 from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
@@ -62,9 +63,9 @@ class SandwichMarginal:
         """`plain` is the iid marginal, and `residuals` are those of its fit of the full model."""
         design, fit = residuals.design, residuals.fit
         if null is not plain.base:
-            return cls(
-                plain, _through_base(design, plain, full, null), plain.prior, design.n_clusters
-            )
+            tests = _through_base(design, plain, full, null)
+            marginal = cls(plain, tests, plain.prior, design.n_clusters)
+            return marginal._with_variance_function(design, full)
         test = RobustTest.of(residuals)
         if not design.n_clusters and fit.n > 2 * _UNCAPPED and test.spread.eta < _FEW_DF:
             capped = _with_capped_leverage(design, residuals.projector)
@@ -73,8 +74,15 @@ class SandwichMarginal:
             if refit.k == fit.k and refit.rss:
                 retest = RobustTest.of(Residuals(capped, refit))
                 if retest.spread.eta > _WORTHWHILE * test.spread.eta:
-                    plain, test = weighted, retest
-        return cls(plain, {full: test}, plain.prior, design.n_clusters)
+                    design, plain, test = capped, weighted, retest
+        marginal = cls(plain, {full: test}, plain.prior, design.n_clusters)
+        return marginal._with_variance_function(design, full)
+
+    def _with_variance_function(self, design: Design, model: Model) -> SandwichMarginal:
+        if design.rows is not None:
+            function = NewRowVariance(design, model, self.least_squares(model))
+            self.design = self.design._replace(variance_function=function)
+        return self
 
     def least_squares(self, model: Model) -> NestedFit:
         return self.plain.least_squares(model)

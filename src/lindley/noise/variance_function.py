@@ -1,4 +1,4 @@
-"""Unequal variances around a model with smooth terms, as a log-linear function of its inputs.
+"""Unequal variances around a model, as a log-linear function of its inputs.
 
 A squared residual is taken as σ² exp(f'β) times a χ² on 1 - h degrees of freedom, with β ~ N(0, I).
 The features f are each smooth input's position and six cosines of it, the other predictors and the
@@ -8,7 +8,7 @@ fitted mean.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,8 @@ from scipy.linalg import lapack
 
 from lindley.checks import Array
 from lindley.design import Design, Model
+from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT
-from lindley.marginal.additive.effects import Effects
 from lindley.parallel import spans
 from lindley.smooth.bases import as_basis
 from lindley.smooth.terms import Position
@@ -92,9 +92,12 @@ class VarianceFunction(NamedTuple):
 
 
 def feature_blocks(
-    design: Design, model: Model, effects: Effects, span: slice | Array
+    design: Design, model: Model, fit: NestedFit, residuals: Array, span: slice | Array
 ) -> Iterator[tuple[Features, Array]]:
-    """What the variance may be a function of, each with its columns' values on some rows."""
+    """What the variance may be a function of, each with its columns' values on some rows.
+
+    The `residuals` are those of the same rows, in the root's units.
+    """
 
     def block(
         name: str, columns: Sequence[int], smooth: Position | None = None
@@ -105,7 +108,7 @@ def feature_blocks(
     inputs = {c: p for smooth in model.smooths for c, p in zip(smooth.columns, smooth.positions)}
     yield from (block(position.name, [column], position) for column, position in inputs.items())
     absorbed = design.root.absorbed.columns if design.root.absorbed else None
-    covered = {CONSTANT, *inputs, *effects.problem.fit.redundant}
+    covered = {CONSTANT, *inputs, *fit.redundant}
     others = [term for term in model.terms if not covered.issuperset(term.columns)]
     for term in others:
         if (
@@ -116,11 +119,49 @@ def feature_blocks(
             yield block(term.name, term.columns)
     if others or len(inputs) > 1:
         assert design.rows is not None
-        mean = (design.rows.outcome[span] - effects.residuals(span) / design.root.unit[-1])[None]
-        yield Features.of("the fitted mean", [design.outcome], mean), mean
+        mean = (design.rows.outcome[span] - residuals / design.root.unit[-1])[None]
+        # Without a smooth's cosines, those of the mean let the variance rise at both ends.
+        bends = not inputs and mean.min() < mean.max()
+        position = Position.blended("the fitted mean", np.sort(mean[0])) if bends else None
+        yield Features.of("the fitted mean", [design.outcome], mean, position), mean
 
 
-def hopeless(
+def best_features(
+    found: Iterable[tuple[Features, Array]], squares: Array, df: Array, forced: bool
+) -> tuple[Sequence[Features], Array, Array] | None:
+    """The blocks that fit the variance best, their features and β; or None if a constant does."""
+    pairs = [(own, own.at(values)) for own, values in found]
+    if not pairs:
+        return None
+    blocks, parts = zip(*pairs)
+    features, edges = np.vstack(parts), np.cumsum([0, *map(len, parts)]).tolist()
+    # Each block by itself, and all of them together, have equal odds against a constant variance.
+    subsets = [(place, place + 1) for place in range(len(blocks))]
+    subsets += [(0, len(blocks))] if len(blocks) > 1 else []
+    spans = [slice(edges[first], edges[last]) for first, last in subsets]
+    fits = [
+        (value, np.empty(0))
+        if value is not None and not forced
+        else fit_log_variance(features[span], squares, df)
+        for span, value in zip(spans, _hopeless(features, squares, df, spans))
+    ]
+    log_bfs = [log_bf for log_bf, _ in fits]
+    if np.logaddexp.reduce(log_bfs) <= math.log(len(fits)) and not forced:
+        return None
+    best = int(np.argmax(log_bfs))
+    return blocks[slice(*subsets[best])], features[spans[best]], fits[best][1]
+
+
+def scaled_squares(residuals: Array, weights: Array | None, df: Array) -> Array:
+    """Squared residuals under the user's own weights, with the mean of their `df`."""
+    squares = np.square(residuals / (np.abs(residuals).max() or 1.0))
+    if weights is not None:
+        squares *= weights / weights.max()
+    # An exact zero, as among tied outcomes, would pull its variance down without limit.
+    return squares * (df.sum() / (squares.sum() or 1.0)) + 1e-6 * df
+
+
+def _hopeless(
     features: Array, squares: Array, df: Array, subsets: Sequence[slice]
 ) -> list[float | None]:
     """For some subsets of the features, the log Bayes factor if one step shows it is low."""

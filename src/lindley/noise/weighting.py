@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from lindley.checks import Array, NoAnswer
-from lindley.design import Design, Model
+from lindley.design import Design, Model, uneven_sample
 from lindley.marginal.additive.convergence import Guide
 from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.marginal import AdditiveMarginal
@@ -20,10 +20,11 @@ from lindley.noise.projection import Projector
 from lindley.noise.variance_function import (
     Features,
     VarianceFunction,
+    best_features,
     feature_blocks,
     fit_log_variance,
     gain_from,
-    hopeless,
+    scaled_squares,
 )
 
 if TYPE_CHECKING:
@@ -154,20 +155,20 @@ def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weigh
     design, effects = plain.design, plain.fitted(model)
     if not effects.point_fit.variance or not effects.problem.fit.rss:
         return None
-    n = design.root.n
+    n, fit = design.root.n, effects.problem.fit
     if n > 2 * _SAMPLE and not forced:
-        # Unequal variances that so many rows do not show are too slight to matter. The steps are
-        # uneven, so that they follow no pattern in the table.
-        some = np.arange(_SAMPLE) * n // _SAMPLE + np.arange(_SAMPLE) ** 2 % 8191 % (n // _SAMPLE)
+        # Unequal variances that so many rows do not show are too slight to matter.
+        some = uneven_sample(n, _SAMPLE)
         squares = _scaled_squares(design, effects.residuals(some), np.ones(_SAMPLE), some)
-        if _best_features(feature_blocks(design, model, effects, some), *squares, False) is None:
+        blocks = feature_blocks(design, model, fit, effects.residuals(some), some)
+        if best_features(blocks, *squares, False) is None:
             return None
-    blocks = feature_blocks(design, model, effects, slice(None))
+    blocks = feature_blocks(design, model, fit, effects.residuals(slice(None)), slice(None))
     squares_and_df = _squares(plain, model)
     # Curves that pass through every row leave nothing to fit a variance to.
     if squares_and_df[1].sum() < 1:
         return None
-    best = _best_features(blocks, *squares_and_df, forced)
+    best = best_features(blocks, *squares_and_df, forced)
     if best is None:
         return None
     weighting = Weighting.of(design, *best, effects.guide)
@@ -175,29 +176,6 @@ def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weigh
         for _ in range(_REFITS):
             weighting = weighting.refitted(weighting.sketched(plain, model), model)
     return weighting
-
-
-def _best_features(
-    found: Iterable[tuple[Features, Array]], squares: Array, df: Array, forced: bool
-) -> tuple[Sequence[Features], Array, Array] | None:
-    """The blocks that fit the variance best, their features and β; or None if a constant does."""
-    blocks, parts = zip(*((own, own.at(values)) for own, values in found))
-    features, edges = np.vstack(parts), np.cumsum([0, *map(len, parts)]).tolist()
-    # Each block by itself, and all of them together, have equal odds against a constant variance.
-    subsets = [(place, place + 1) for place in range(len(blocks))]
-    subsets += [(0, len(blocks))] if len(blocks) > 1 else []
-    spans = [slice(edges[first], edges[last]) for first, last in subsets]
-    fits = [
-        (value, np.empty(0))
-        if value is not None and not forced
-        else fit_log_variance(features[span], squares, df)
-        for span, value in zip(spans, hopeless(features, squares, df, spans))
-    ]
-    log_bfs = [log_bf for log_bf, _ in fits]
-    if np.logaddexp.reduce(log_bfs) <= math.log(len(fits)) and not forced:
-        return None
-    best = int(np.argmax(log_bfs))
-    return blocks[slice(*subsets[best])], features[spans[best]], fits[best][1]
 
 
 def _squares(marginal: AdditiveMarginal, model: Model) -> tuple[Array, Array]:
@@ -218,14 +196,9 @@ def _scaled_squares(
     design: Design, residuals: Array, df: Array, span: slice | Array
 ) -> tuple[Array, Array]:
     """Some rows' squared residuals under the user's own weights, with the mean of their `df`."""
-    squares, own = (
-        np.square(residuals / (np.abs(residuals).max() or 1.0)),
-        (design.original or design).rows,
-    )
-    if own is not None and own.weights is not None:
-        squares *= own.weights[span] / own.weights.max()
-    # An exact zero, as among tied outcomes, would pull its variance down without limit.
-    return squares * (df.sum() / (squares.sum() or 1.0)) + 1e-6 * df, df
+    own = (design.original or design).rows
+    weights = None if own is None or own.weights is None else own.weights[span]
+    return scaled_squares(residuals, weights, df), df
 
 
 def _log_marginal(marginal: AdditiveMarginal) -> float:
