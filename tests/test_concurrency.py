@@ -80,5 +80,5 @@ def test_ctrl_c_stops_a_job_that_would_take_minutes(name):
 def test_importing_the_package_loads_nothing_heavy():
     script = "import sys, lindley; lindley.log_bf(0.5, 9, 2); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    heavy = {"pandas", "scipy", "formulaic", "matplotlib", "dask", "sklearn", "duckdb"}
+    heavy = {"pandas", "scipy", "formulaic", "matplotlib", "dask", "sklearn"}
     assert {"lindley"} == (heavy | {"lindley"}) & set(loaded.split())

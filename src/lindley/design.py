@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -240,6 +240,9 @@ class Coding(Protocol):
     """Knows where a design's columns differ from those that its formulas name."""
 
     unused_levels: list[str]
+
+    def lookalike_levels(self) -> Iterator[tuple[str, str, str]]:
+        """A factor's name, and two of its levels that differ only in case, spaces or encoding."""
 
     def uncentring(self, columns: Sequence[int]) -> Array | None:
         """The matrix from these columns' coefficients to the uncentred ones', unless it is I."""

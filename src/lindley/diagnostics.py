@@ -96,8 +96,8 @@ class Case:
 def cautions(case: Case) -> tuple[str, ...]:
     """Each thing that undermines a job's answer, with its remedy."""
     if case.design.is_mixed:
-        return tuple(_lost_products(case))
-    checks = [_reach, _lost_products, _other_prior, _time_on_workers]
+        return (*_lookalike_levels(case), *_lost_products(case))
+    checks = [_reach, _lookalike_levels, _lost_products, _other_prior, _time_on_workers]
     if case.has_residuals and case.fit.k:
         checks[1:1] = [_one_row, _identifiers]
         # Dependence fakes evidence, and the user has said nothing that rules it out.
@@ -310,6 +310,14 @@ def _jumps_between(groups: Array, counts: Array, case: Case) -> bool:
     f = between / (len(counts) - 2) / (within / spare)
     is_rough = np.square(np.diff(z)).sum() > 1.3 * between
     return bool(is_rough and f > 3 and fdtrc(len(counts) - 2, spare, f) < 1e-4)
+
+
+def _lookalike_levels(case: Case) -> Iterator[str]:
+    for name, first, second in case.design.coding.lookalike_levels() if case.design.coding else ():
+        yield (
+            f"{name} has both {first!r} and {second!r}, which count as two levels. If they are "
+            "one, spell them alike."
+        )
 
 
 def _lost_products(case: Case) -> Iterator[str]:

@@ -114,7 +114,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(run, content, option
         (CLEAN.replace("site", "Site"), "did you mean 'Site'"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "empty"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04\xff", "workbook"),
         (b"PAR1", "damaged Parquet"),
     ],
     ids=lambda value: value[-20:],

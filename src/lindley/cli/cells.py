@@ -1,89 +1,68 @@
-"""What the cells of a text table mean: numbers, truth values, dates or labels."""
+"""What a table's cells mean: numbers, truth values, dates or labels."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+import unicodedata
+from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
-from lindley.inputs.columns import starts_as_dates
+from lindley.cli.dates import as_dates, looks_like_date
+from lindley.cli.request import Reading
 
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-# Each column's kind is judged on this many rows, and then applied to all.
-_SAMPLE = 20_000
+_MISSING = {"", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "#NULL!", "NaN", "nan", "NULL", "null"}
 _OTHER = {".": ",", ",": "."}
-_ZONED = re.compile(r"\d{4}[-/].*:\d\d(\.\d+)? ?[-+]\d\d(:?\d\d)?")
-_TOTAL = "(?i)((grand )?totals?|sum|mean|average):?"
-
-
-def typed_columns(
-    cells: Any, names: list[str], used: list[int], decimal: str | None
-) -> dict[str, pd.Series]:
-    """The columns at the places `used` of a DuckDB relation of text.
-
-    A column stays text if any of its cells cannot be read like the rest.
-    """
-    columns = cells.columns
-    cells = cells.select(", ".join(f"nullif(trim({c}, ' \t'), '') AS {c}" for c in columns))
-    cells = cells.filter(f"coalesce({', '.join(columns)}) IS NOT NULL").select(
-        ", ".join(f"CASE WHEN {c} NOT IN {_MISSING} THEN {c} END AS {c}" for c in columns)
+# A number with each decimal mark, and the same with its thousands perhaps set off.
+_PLAIN = {
+    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)\d*([{mark}]\d*)?([eE][-+]?\d+)?") for mark in _OTHER
+}
+_NUMBER = {
+    mark: re.compile(
+        rf"{_PLAIN[mark].pattern}|[-+]?[1-9]\d{{0,2}}([{other} ]\d{{3}})+([{mark}]\d*)?"
     )
-    sample = cells.limit(_SAMPLE).fetchall()
-    if not sample:
-        raise ValueError("the file has no rows below its header")
-    texts = [set(values) - {None} for values in zip(*sample)]
-    mark = decimal or _decimal_mark(texts, {at: names[at] for at in used})
-    # Dates by which the table is sorted give its order in time, even if no formula has them.
-    starts = enumerate(zip(*sample[:3]))
-    used = sorted({*used, *(at for at, first in starts if names[at] and starts_as_dates(first))})
-    parts = [f"coalesce(regexp_full_match({columns[0]}, '{_TOTAL}'), false) AS total"]
-    for at in used:
-        reading = _reading(columns[at], texts[at], mark, decimal is not None)
-        parts.append(f"{reading} AS v{at}, {columns[at]} NOT NULL AND v{at} IS NULL AS failed{at}")
-    frame = cells.select(", ".join(parts)).df()
-    # A label that other rows share is a level of a factor.
-    if frame["total"].iloc[-1] and frame["total"].sum() == 1:
-        raise ValueError(
-            f"the last row (row {len(frame)}) looks like a total or mean of the others; delete it, "
-            "or change its first cell if it is an observation"
-        )
-    typed = {}
-    for at in used:
-        has_offsets = any(map(_ZONED.fullmatch, texts[at]))
-        if frame[f"failed{at}"].any():
-            typed[names[at]] = cells.select(columns[at]).df()[columns[at]]
-        elif has_offsets:
-            # DuckDB would move these times to UTC, and their hours with them.
-            typed[names[at]] = cells.select(columns[at]).df()[columns[at]].map(pd.Timestamp)
-        else:
-            typed[names[at]] = frame[f"v{at}"]
-    return typed
+    for mark, other in _OTHER.items()
+}
+_SPELLING = str.maketrans({"\ufeff": None, "\xa0": " ", "\u202f": " ", "\u2212": "-"})
 
 
-def _number(mark: str) -> str:
-    """The pattern of a number with this decimal mark, and perhaps with its thousands set off."""
-    grouped = rf"[1-9]\d{{0,2}}([{_OTHER[mark]} ]\d{{3}})+"
-    return rf"[-+]?({grouped}|\d*)([{mark}]\d*)?([eE][-+]?\d+)?"
+def missing(reading: Reading) -> set[str]:
+    return _MISSING | set(reading.missing)
 
 
-def _marks(values: set[str]) -> list[str]:
+def tidy(cell: str) -> str:
+    """Spell alike what looks alike."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).translate(_SPELLING)
+    return cell.strip()
+
+
+def are_plain_numbers(cells: Collection[str], mark: str) -> bool:
+    return all(map(_PLAIN[mark].fullmatch, cells))
+
+
+def is_measured(cell: str) -> bool:
+    return bool(_marks([cell])) or looks_like_date(cell)
+
+
+def _marks(cells: Collection[str]) -> list[str]:
     """The decimal marks under which all of these are numbers."""
-    return [mark for mark in _OTHER if all(map(re.compile(_number(mark)).fullmatch, values))]
+    return [mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, cells))]
 
 
-def _decimal_mark(texts: list[set[str]], used: dict[int, str]) -> str:
+def decimal_mark(texts: list[set[str]], names: list[str], reading: Reading) -> str:
     """The file's decimal mark, if its numbers leave no doubt about the columns that are used."""
-    fits = [_marks(values) for values in texts]
+    fits = [_marks(own) for own in texts]
     # A column that fits one mark alone has a value such as 0,5 or 12.25.
     proven = {marks[0] for marks in fits if len(marks) == 1}
     mark = "," if proven == {","} else "."
-    for at, name in used.items():
-        if len(fits[at]) < 2:
+    for name, own, marks in zip(names, texts, fits):
+        if len(marks) < 2 or not reading.uses(name) or reading.only_labels(name):
             continue
         # Beside whole numbers, and with nothing else to go by, 1.234 is in doubt as well.
-        unsettled = not proven and any(value.isdigit() for value in texts[at])
-        if doubtful := [v for v in texts[at] if _OTHER[mark] in v or (unsettled and mark in v)]:
+        unsettled = not proven and any(cell.isdigit() for cell in own)
+        if doubtful := [c for c in own if _OTHER[mark] in c or (unsettled and mark in c)]:
             raise ValueError(
                 f"in column {name!r}, {min(doubtful)!r} could be a decimal or a number in the "
                 "thousands; give the file's decimal mark with --decimal . or --decimal ,"
@@ -91,16 +70,71 @@ def _decimal_mark(texts: list[set[str]], used: dict[int, str]) -> str:
     return mark
 
 
-def _reading(column: str, values: set[str], mark: str, told: bool) -> str:
-    """SQL that gives a column's numbers, truth values or dates, going by a sample of its cells."""
-    if values and all(value.lower() in ("true", "false") for value in values):
-        return f"try_cast({column} AS BOOLEAN)"
-    if values and all(re.match(r"\d{4}[-/]\d\d?[-/]\d", value) for value in values):
-        return f"try_cast({column} AS TIMESTAMPTZ)::TIMESTAMP"
-    if not told and len(fits := _marks(values)) == 1:
-        mark = fits[0]
-    if mark == "." and not any("," in value or " " in value for value in values):
-        return f"try_cast({column} AS DOUBLE)"
-    plain = f"translate({column}, '{mark}{_OTHER[mark]} ', '.')"
-    is_number = f"regexp_full_match({column}, '{_number(mark)}')"
-    return f"CASE WHEN {is_number} THEN try_cast({plain} AS DOUBLE) END"
+def read(column: pd.Series, name: str, mark: str, reading: Reading) -> pd.Series:
+    """A text file's column. It stays text if any of its cells cannot be read like the rest."""
+    if column.dtype.kind in "iuf":
+        return _without_codes(column, mark, reading)
+    codes, distinct = pd.factorize(column)
+    texts = pd.Series([tidy(str(cell)) for cell in distinct.tolist()], dtype=object)
+    texts = texts[~texts.isin(missing(reading))]
+    values = _numbers(texts, mark, reading.decimal is not None)
+    if values is not None and reading.only_labels(name):
+        # As numbers, 1.1 and 1.10 would be one level, and so would long codes that differ late.
+        labels = texts.str.replace(r"[.,]0+$", "", regex=True)
+        values = values if values.nunique() == labels.nunique() else labels
+    elif values is None:
+        values = None if reading.only_labels(name) else _dates(texts, codes, name, reading)
+    found = _spread(texts if values is None else values, codes, len(distinct))
+    return _without_codes(found, mark, reading) if found.dtype.kind == "f" else found
+
+
+def typed_column(column: pd.Series, reading: Reading) -> pd.Series:
+    """One from a format that knows its numbers. Its text may still be blank, or hold dates."""
+    if pd.api.types.is_numeric_dtype(column):
+        return _without_codes(column, ".", reading)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_categories(column.cat.categories.intersection(reading.missing))
+    if pd.api.types.infer_dtype(column) != "string":
+        return column
+    name, (codes, distinct) = str(column.name), pd.factorize(column)
+    texts = pd.Series(distinct.tolist(), dtype=object)
+    texts = texts[~texts.str.strip().isin(["", *reading.missing])]
+    dates = None if reading.only_labels(name) else _dates(texts, codes, name, reading)
+    return _spread(texts if dates is None else dates, codes, len(distinct))
+
+
+def _spread(values: pd.Series, codes: np.ndarray, count: int) -> pd.Series:
+    """Each row's value, given those of the distinct cells that are not missing."""
+    return values.reindex(range(count + 1)).iloc[codes].reset_index(drop=True)
+
+
+def _dates(texts: pd.Series, codes: np.ndarray, name: str, reading: Reading) -> pd.Series | None:
+    """A column that no formula uses matters only as the rows' order in time."""
+    readings = as_dates(texts, reading.dates)
+    if not reading.uses(name):
+        in_order = [code for code in pd.unique(codes) if code in texts.index] if readings else []
+        readings = [own for own in readings if own[in_order].is_monotonic_increasing]
+    if len(readings) > 1:
+        raise ValueError(
+            f"the dates in column {name!r}, such as {texts.iloc[0]!r}, can be read in more than "
+            "one way; give their order with --dates dmy, --dates mdy or --dates ymd"
+        )
+    return readings[0] if readings else None
+
+
+def _numbers(texts: pd.Series, mark: str, is_told: bool) -> pd.Series | None:
+    if len(texts) and all(cell.lower() in ("true", "false") for cell in texts):
+        return (texts.str.lower() == "true").astype("boolean")
+    marks = _marks(texts)
+    if len(marks) == 1 and not is_told:
+        mark = marks[0]
+    if mark not in marks:
+        return None
+    plain = str.maketrans({mark: ".", _OTHER[mark]: None, " ": None})
+    return pd.Series([float(cell.translate(plain)) for cell in texts], texts.index, float)
+
+
+def _without_codes(numbers: pd.Series, mark: str, reading: Reading) -> pd.Series:
+    """--missing -999 stands for -999.00 too."""
+    codes = [float(c.replace(mark, ".")) for c in reading.missing if _PLAIN[mark].fullmatch(c)]
+    return numbers.mask(numbers.isin(codes)) if codes else numbers

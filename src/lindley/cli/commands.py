@@ -15,6 +15,9 @@ from lindley.noise.request import KINDS, NoiseRequest
 from lindley.priors import NAMED, as_prior
 from lindley.words import printable
 
+# The options whose columns hold labels.
+_LABELS = ("cluster", "subject", "by")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -23,7 +26,11 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     shared = _Parser(add_help=False)
-    shared.add_argument("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
+    shared.add_argument(
+        "file",
+        metavar="FILE",
+        help="text, Excel, SPSS, Stata, Parquet or Feather; - for standard input",
+    )
     shared.add_argument("--noise", default="auto", metavar="NAME", help=", ".join(KINDS))
     shared.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_argument("--plot", metavar="OUT.png", help="also save the result's plot")
@@ -31,6 +38,15 @@ def _parser() -> argparse.ArgumentParser:
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     reading.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="if not UTF-8")
     reading.add_argument("--skip", type=int, metavar="N", help="the lines above the header")
+    reading.add_argument("--dates", choices=["dmy", "mdy", "ymd"], help="if they leave it in doubt")
+    reading.add_argument(
+        "--missing", action="append", default=[], metavar="CODE", help="such as -999"
+    )
+    reading.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    reading.add_argument("--codes", action="store_true", help="SPSS's or Stata's, not their labels")
+    reading.add_argument(
+        "--as-is", action="store_true", help="take what looks like a total or a code as data"
+    )
 
     regression = _Parser(add_help=False)
     regression.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
@@ -111,9 +127,10 @@ def _run(options: dict[str, Any]) -> str:
             "give a command: compare, anova, nonlinearity or select; see lindley --help"
         )
     from lindley.cli.files import read_table
+    from lindley.cli.request import Reading
 
     path, plot, wants_json = (options.pop(name) for name in ("file", "plot", "json"))
-    reading = {name: options.pop(name) for name in ("encoding", "skip", "decimal")}
+    reading = {name: options.pop(name) for name in Reading._fields[1:]}
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
     as_prior(options.get("prior", "intrinsic"))
@@ -133,9 +150,9 @@ def _run(options: dict[str, Any]) -> str:
     formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
     for role in ("weights", "cluster", "time", "subject"):
         if role in options:
-            formulas += f" `{options[role]}`"
+            formulas += f" C(`{options[role]}`)" if role in _LABELS else f" `{options[role]}`"
     factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}
-    result = _answer(command, data=read_table(path, formulas, **reading), **options)
+    result = _answer(command, data=read_table(path, Reading(formulas, **reading)), **options)
     tables: dict[str, Any] = {
         name: getattr(result, name)(factor) for name, factor in factors.items()
     }

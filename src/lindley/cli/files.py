@@ -1,154 +1,178 @@
-"""Reading a table from a file: finding its header, and having DuckDB split the rest into cells."""
+"""Reading a table from a file, by the library call that the file's ending asks for."""
 
 from __future__ import annotations
 
-import csv
+import bz2
+import gzip
 import io
-import re
+import lzma
 import sys
-import tempfile
-import unicodedata
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
-import duckdb
 import pandas as pd
 
-from lindley.cli.cells import typed_columns
-from lindley.inputs.formula import has_dot
+from lindley.cli.cells import typed_column
+from lindley.cli.request import Reading
+from lindley.cli.stray_values import refuse_missing_codes, refuse_summary_rows
+from lindley.cli.text_tables import HEAD, read_text
 
-_SEPARATORS = "\t;,|"
-# The header is sought among this many rows.
-_HEAD = 100
-
-
-class Header(NamedTuple):
-    """The columns' names, what separates them, and the line on which they end."""
-
-    names: list[str]
-    separator: str
-    line: int
+_UNPACKERS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
 
 
-def read_table(
-    path: str, formulas: str, encoding: str, skip: int | None, decimal: str | None
-) -> pd.DataFrame:
-    """A CSV, TSV or Parquet file, or - for standard input, with its rows counted from 1.
+class Format(NamedTuple):
+    """A kind of file, and the `module` that its reader needs from one of our extras."""
 
-    Columns that the text `formulas` does not use are left empty, for errors to suggest.
-    """
-    # Nothing is to be fetched from the network.
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    raw: Any = sys.stdin.buffer if path == "-" else io.FileIO(path)
-    with io.BufferedReader(raw) as source, tempfile.TemporaryDirectory() as folder, database:
-        # A copy, because DuckDB reads patterns and addresses in a name, and needs to seek.
-        copy, start = Path(folder, "table"), source.peek(4)[:4]
-        if start == b"PK\x03\x04":
-            raise ValueError(f"{path} is a workbook or a zip file; save the table as CSV")
-        try:
-            if start == b"PAR1":
-                columns, names = _parquet_columns(source, path, formulas)
-            else:
-                header = _copy_body(io.TextIOWrapper(source, encoding), copy, formulas, skip)
-                names = header.names
-                cells = database.read_csv(
-                    str(copy),
-                    auto_detect=False,
-                    header=False,
-                    columns={f"c{at}": "VARCHAR" for at in range(len(names))},
-                    sep=header.separator,
-                    quotechar='"',
-                    escapechar='"',
-                )
-                columns = typed_columns(cells, names, _used(names, formulas), decimal)
-        except UnicodeError:
-            raise ValueError(
-                f"{path} is not {encoding.removesuffix('-sig')} text; name its encoding, as in "
-                "--encoding cp1252 or --encoding utf-16"
-            ) from None
-        except (duckdb.Error, csv.Error) as error:
-            found = re.search(r"Line: (\d+)", str(error))
-            raise ValueError(
-                f"cannot read {path} as a table{f' at line {found[1]}' if found else ''}: each row "
-                "must have as many cells as the header, with quotes in pairs. Mend or delete that "
-                "line, or give --skip with the number of lines above the header"
-            ) from None
-    frame = pd.DataFrame(columns).reindex(columns=[name for name in names if name])
-    frame.index += 1
-    return frame
+    name: str
+    read: Callable[[Any, Reading], pd.DataFrame | dict[str, pd.DataFrame]]
+    module: str = "pandas"
+    extra: str = "files"
 
 
-def _parquet_columns(source: BinaryIO, path: str, formulas: str) -> tuple[pd.DataFrame, list[str]]:
-    """The columns that are used, with their time zones and their levels' order; and all names."""
+def read_table(path: str, reading: Reading) -> pd.DataFrame:
+    """A file, or - for standard input, with its rows counted from 1."""
+    ending = Path(path).suffix.lower()
+    if ending in _FORMATS:
+        table = _read_format(_FORMATS[ending], path, path, reading)
+    else:
+        content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        if ending in _UNPACKERS:
+            with _unless_damaged(path, ending):
+                content = _UNPACKERS[ending](content)
+        # Parquet's parts often have no ending, and nor has standard input.
+        if content.startswith(b"PAR1"):
+            table = _read_format(_FORMATS[".parquet"], io.BytesIO(content), path, reading)
+        else:
+            table = read_text(_decoded(content, path, reading.encoding), reading)
+    table.index = pd.RangeIndex(1, len(table) + 1)
+    if not reading.as_is:
+        refuse_summary_rows(table)
+        refuse_missing_codes(table, reading)
+    return table
+
+
+def _decoded(content: bytes, path: str, encoding: str) -> str:
     try:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-    except ImportError as error:
+        return io.TextIOWrapper(io.BytesIO(content), encoding).read()
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not {encoding.removesuffix('-sig')} text; name its encoding, as in "
+            "--encoding cp1252 or --encoding utf-16. A workbook or another format is known by "
+            f"its ending: {', '.join([*_FORMATS, *_UNPACKERS])}"
+        ) from None
+
+
+@contextmanager
+def _unless_damaged(path: str, kind: str) -> Iterator[None]:
+    """The libraries have dozens of kinds of error for a file that they cannot read."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise ValueError(f"{path} is a damaged {kind} file, or not one at all ({cause})") from None
+
+
+def _read_format(form: Format, source: Any, path: str, reading: Reading) -> pd.DataFrame:
+    if find_spec(form.module) is None:
         raise ImportError(
-            "a Parquet file needs pyarrow: install it, or lindley's 'parquet' extra"
-        ) from error
-    try:
-        file = pq.ParquetFile(source if source.seekable() else io.BytesIO(source.read()))
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        dates = [field.name for field in file.schema_arrow if pa.types.is_temporal(field.type)]
-        used = {*dates, *(names[at] for at in _used(names, formulas))}
-        table = file.read([name for name in names if name in used])
-    except (pa.ArrowException, OSError):
-        raise ValueError(f"{path} is a damaged Parquet file; write it again") from None
-    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True), names
+            f"{form.name} files need {form.module}: install it, or lindley's {form.extra!r} extra"
+        )
+    if isinstance(source, str):
+        # An open file, since pandas would fetch a name that looks like an address.
+        with open(source, "rb") as file:
+            return _read_format(form, file, path, reading)
+    with _unless_damaged(path, form.name):
+        stored = form.read(source, reading)
+    if isinstance(stored, dict):
+        return _table_in_workbook(stored, reading)
+    for name in filter(reading.uses, stored.columns[~stored.columns.duplicated(False)]):
+        stored[name] = typed_column(stored[name], reading)
+    return stored
 
 
-def _is_named(name: str, formulas: str) -> bool:
-    bare = re.search(r"[^\W\d]", name) and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", formulas)
-    return bool(bare) or f"`{name}`" in formulas
+def _workbook(file: Any, reading: Reading) -> dict[str, pd.DataFrame]:
+    return pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="calamine")
 
 
-def _used(names: list[str], formulas: str) -> list[int]:
-    everything = has_dot(formulas)
-    return [
-        at for at, name in enumerate(names) if name and (everything or _is_named(name, formulas))
-    ]
+def _table_in_workbook(sheets: dict[str, pd.DataFrame], reading: Reading) -> pd.DataFrame:
+    """A sheet has a text file's titles, notes and totals, so it is read as one."""
+    if reading.sheet is not None and reading.sheet not in sheets:
+        raise ValueError(f"there is no sheet {reading.sheet!r}; the sheets are {list(sheets)}")
+    merits = {
+        name: sum(reading.names(str(cell).strip()) for cell in set(own[:HEAD].to_numpy().flat))
+        for name, own in sheets.items()
+        if own.size and reading.sheet in (None, name)
+    }
+    best = [name for name, merit in merits.items() if merit == max(merits.values())]
+    if len(best) > 1 and merits[best[0]]:
+        raise ValueError(f"the sheets {best} could each be the table; choose one with --sheet")
+    mark = reading.decimal or "."
+    text = sheets[best[0]].to_csv(header=False, index=False, sep="\t", decimal=mark) if best else ""
+    return read_text(text, reading._replace(decimal=mark))
 
 
-def _copy_body(source: TextIO, copy: Path, formulas: str, skip: int | None) -> Header:
-    """Copy the text with the header and all above it blanked, so that lines keep their numbers."""
-    head = list(io.StringIO(_tidy("".join(islice(source, (skip or 0) + _HEAD)))))
-    header = _header(head, formulas, skip)
-    with copy.open("w", encoding="utf-8", newline="\n") as target:
-        target.write("\n" * header.line + "".join(head[header.line :]))
-        while block := source.read(1 << 22):
-            target.write(_tidy(block + source.readline()))
-    return header
+def _with_labels(read: Callable[[bool], pd.DataFrame], reading: Reading) -> pd.DataFrame:
+    """Numbers become their labels if all of them have one, and not if only a scale's ends have."""
+    table = read(False)
+    if not reading.codes:
+        for name, labelled in read(True).select_dtypes("category").items():
+            if all(isinstance(label, str) for label in labelled.cat.categories):
+                order = table[name].groupby(labelled, observed=True).min().sort_values().index
+                table[name] = labelled.cat.set_categories(list(order))
+    return table
 
 
-def _tidy(text: str) -> str:
-    """Spell alike what looks alike, and empty the lines that hold nothing but separators."""
-    text = unicodedata.normalize("NFC", text)
-    text = text.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ")
-    return re.sub(rf"\n[ {_SEPARATORS}]+(?=\n|\Z)", "\n", "\n" + text)[1:]
+def _stata(file: Any, reading: Reading) -> pd.DataFrame:
+    content = file.read()
+    return _with_labels(
+        lambda labels: pd.read_stata(io.BytesIO(content), convert_categoricals=labels), reading
+    )
 
 
-def _header(head: list[str], formulas: str, skip: int | None) -> Header:
-    """The row and separator that give the most of the formulas' names, and then the most words.
+def _spss(file: Any, reading: Reading) -> pd.DataFrame:
+    return _with_labels(lambda labels: pd.read_spss(file.name, None, labels), reading)
 
-    Counting cells instead would split a row such as 1,5;2,5 at its decimal commas.
-    """
-    found = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(head[skip or 0 :], delimiter=separator, skipinitialspace=True)
-        rows = [
-            Header([cell.strip() for cell in row], separator, (skip or 0) + reader.line_num)
-            for row in reader
-            if row
-        ]
-        found += rows if skip is None else rows[:1]
-    if not found:
-        raise ValueError("the file is empty" if not skip else f"--skip {skip} leaves no lines")
 
-    def merit(header: Header) -> tuple[int, int, int]:
-        named = sum(_is_named(name, formulas) for name in set(header.names))
-        return named, sum(name[:1].isalpha() for name in header.names), -header.line
+def _from_arrow(table: Any, names: list[str]) -> pd.DataFrame:
+    """This keeps time zones and the order of levels, and leaves out pandas' unnamed index."""
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    return frame.reindex(columns=[name for name in names if not name.startswith("__index_level_")])
 
-    return max(found, key=merit)
+
+def _parquet(file: Any, reading: Reading) -> pd.DataFrame:
+    from pyarrow import parquet, types
+
+    stored = parquet.ParquetFile(file)
+    schema = stored.schema_arrow
+    # Dates can give the order in time. Unused numbers stay empty, for errors to suggest.
+    numbers = {f.name for f in schema if types.is_floating(f.type) or types.is_integer(f.type)}
+    wanted = [name for name in schema.names if reading.uses(name) or name not in numbers]
+    return _from_arrow(stored.read(wanted), schema.names)
+
+
+def _feather(file: Any, reading: Reading) -> pd.DataFrame:
+    from pyarrow import feather
+
+    table = feather.read_table(file)
+    return _from_arrow(table, table.column_names)
+
+
+_EXCEL = Format("Excel", _workbook, "python_calamine")
+_FEATHER = Format("Feather", _feather, "pyarrow", "parquet")
+_FORMATS = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls"], _EXCEL),
+    ".ods": _EXCEL._replace(name="OpenDocument"),
+    **dict.fromkeys([".sav", ".zsav"], Format("SPSS", _spss, "pyreadstat")),
+    ".dta": Format("Stata", _stata),
+    ".parquet": Format("Parquet", _parquet, "pyarrow", "parquet"),
+    **dict.fromkeys([".feather", ".arrow"], _FEATHER),
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +93,11 @@ class Layout:
         smooths = [smooth for formula in request.formulas for smooth in formula.smooths]
         self._smoothed = {part for smooth in smooths for part in smooth.inputs}
         self.centres = self._centres() if survey.extents else {}
+
+    def lookalike_levels(self) -> Iterator[tuple[str, str, str]]:
+        for expression, levels in self.survey.factors.items():
+            if pair := levels.lookalikes():
+                yield expression.text, *pair
 
     def rows(self, evaluated: Evaluated) -> Rows:
         outcome, single = evaluated.variables[self.outcome], self.survey.single

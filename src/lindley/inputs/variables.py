@@ -15,10 +15,11 @@ import pandas as pd
 from lindley.checks import Array, real_array
 
 _NUMBER = re.compile(
-    r"\s*[-+−(]?[$€£]?\s*[-+−]?(\d[\d.,'’_\s]*|[.,]\d+)([eE][-+]?\d+)?\s*[%€)-]?\s*"
+    r"\s*[-+−(]?[$€£]?\s*[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s*[%€)-]?\s*"
 )
 _DATE = re.compile(
     r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ][A-Za-z]{3,9}[- ,]+\d{2,4}"
+    r"|\d\d(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\d{4}"
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})([T ].*)?"
 )
 _YEAR_FIRST = re.compile(r"\s*\d{4}-\d\d-\d\d")

@@ -1,0 +1,66 @@
+"""Dates that are written as text, in whichever orders of day, month and year they allow."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+import pandas as pd
+
+_ORDERS = ("dmy", "mdy", "ymd")
+_PART = r"\d{1,4}|[A-Za-z]{3,9}"
+# Two parts need something between them, unless one is a month's name.
+_GAP = r"(?:[-./, ]+|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
+_DATE = re.compile(
+    rf"({_PART}){_GAP}({_PART}){_GAP}(\d{{1,4}})"
+    r"(?:[ T,:]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?) ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?")
+
+
+def looks_like_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell))
+
+
+def as_dates(texts: pd.Series, order: str | None) -> list[pd.Series]:
+    """Each different way in which all of these are dates. `order` settles any doubt."""
+    if not len(texts) or not all(map(looks_like_date, texts)):
+        return []
+    if all(map(_ISO.fullmatch, texts)):
+        moments = pd.to_datetime(texts, errors="coerce", format="ISO8601", utc=True)
+        return [] if moments.hasnans else [moments.dt.tz_localize(None)]
+    first, second, third, time, zone = (own for _, own in texts.str.extract(_DATE).items())
+    found = {own: days for own in _ORDERS if (days := _days(first, second, third, own)) is not None}
+    if order in found:
+        found = {order: found[order]}
+    # A month by name in the middle is led by its day, unless a year of four digits leads it.
+    if "dmy" in found and second.str.isalpha().all():
+        found = {"dmy": found["dmy"]}
+    readings = list({tuple(days): days for days in found.values()}.values())
+    if time.notna().any():
+        clocks = pd.to_datetime(
+            "2000-01-01 " + time.fillna("0:00"), errors="coerce", format="mixed"
+        )
+        if clocks.hasnans:
+            return []
+        readings = [days + (clocks - pd.Timestamp("2000-01-01")) for days in readings]
+    if zone.notna().any():
+        # Each keeps its own clock, which one dtype for them all would not.
+        offsets = zone.fillna("Z").replace("UTC", "Z")
+        readings = [
+            (own.map(pd.Timestamp.isoformat) + offsets).map(pd.Timestamp) for own in readings
+        ]
+    return readings
+
+
+def _days(first: pd.Series, second: pd.Series, third: pd.Series, order: str) -> pd.Series | None:
+    """The days that three parts make in this order, if all of them make one."""
+    joined = first + " " + second + " " + third
+    for month, year in itertools.product(("%m", "%b", "%B"), ("%Y", "%y")):
+        form = " ".join({"d": "%d", "m": month, "y": year}[letter] for letter in order)
+        # The first is tried alone, as nearly every form fails there.
+        if not pd.to_datetime(joined[:1], errors="coerce", format=form).hasnans:
+            days = pd.to_datetime(joined, errors="coerce", format=form)
+            if not days.hasnans:
+                return days
+    return None
