@@ -11,7 +11,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from lindley._kernels import mixed as kernel
 from lindley.checks import Array
@@ -33,7 +32,12 @@ class Evidence:
         self.strata = Strata.of(experiment, self.y)
         self._sums: dict[tuple[RandomEffect, ...], Sums] = {}
         if self.strata is None:
-            self.columns = {term: experiment.columns(term) for term in experiment.terms}
+            n, ends = len(self.y), np.cumsum([0, *map(experiment.width, experiment.terms)])
+            self._places = dict(zip(experiment.terms, map(range, ends, ends[1:])))
+            columns = (experiment.columns(term) for term in experiment.terms)
+            self._dense = np.column_stack([*columns, np.ones(n), self.y])
+            means = self._dense.mean(axis=0)
+            self._covariance = self._dense.T @ self._dense / n - np.outer(means, means)
 
     def of(self, terms: Sequence[Effect], random: Sequence[RandomEffect]) -> tuple[float, float]:
         """The log Bayes factor of a model, and its error."""
@@ -71,26 +75,20 @@ class Evidence:
         return found
 
     def _likelihood(self, terms: Sequence[Effect], random: tuple[RandomEffect, ...]) -> Likelihood:
-        experiment, n = self.experiment, len(self.y)
+        experiment, places = self.experiment, self._places
         if random not in self._sums:
-            dense = np.column_stack([*self.columns.values(), np.ones(n), self.y])
             own = [experiment.random_columns(effect, self.scales.random) for effect in random]
-            self._sums[random] = Sums.of(own, dense)
-            self._gram = dense[:, :-2].T @ dense[:, :-2] - n * np.outer(
-                *[dense[:, :-2].mean(0)] * 2
-            )
-        ends = np.cumsum([columns.shape[1] for columns in self.columns.values()], dtype=int)
-        places = {t: range(e - c.shape[1], e) for (t, c), e in zip(self.columns.items(), ends)}
+            self._sums[random] = Sums.of(own, self._dense)
         factors = [term for term in terms if not experiment.is_continuous(term)]
         plain = [at for term in factors for at in places[term]]
         continuous = [at for term in terms if term not in factors for at in places[term]]
         variances = [Variance(repr(t), len(places[t]), scale=self.scales.fixed) for t in factors]
-        whitening = whitened(self._gram[np.ix_(continuous, continuous)] / n)
+        whitening = whitened(self._covariance[np.ix_(continuous, continuous)])
         if continuous:
             variances.append(Variance("", whitening.shape[1], scale=self.scales.covariate))
-        chosen = np.eye(len(self._gram) + 2)[:, [*plain, *continuous, -2, -1]]
-        mapping = chosen @ block_diag(np.eye(len(plain)), whitening, np.eye(2))
-        return Likelihood(self._sums[random].mapped(mapping), variances, n)
+        unit = np.eye(len(self._covariance))
+        mapping = np.hstack([unit[:, plain], unit[:, continuous] @ whitening, unit[:, -2:]])
+        return Likelihood(self._sums[random].mapped(mapping), variances, len(self.y))
 
 
 def standardised(y: Array) -> Array:
@@ -100,8 +98,11 @@ def standardised(y: Array) -> Array:
     return y / np.linalg.norm(y)
 
 
-def whitened(gram: Array) -> Array:
-    """The matrix that makes some columns orthonormal, and drops those that are redundant."""
+def whitened(gram: Array, size: float = 0.0) -> Array:
+    """The matrix that makes some columns orthonormal, and drops those that are redundant.
+
+    If they are what is left of larger columns, `size` is about the sum of squares of those.
+    """
     squares, vectors = np.linalg.eigh(gram)
-    kept = squares > 1e-12 * squares.max(initial=0)
+    kept = squares > 1e-12 * squares.max(initial=size)
     return vectors[:, kept] / np.sqrt(squares[kept])

@@ -11,7 +11,7 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.design import Groups
-from lindley.marginal.mixed.sums import Variance
+from lindley.marginal.mixed.sums import Variance, varies_within
 
 # The names of the variables that a term multiplies, in alphabetical order.
 Effect = tuple[str, ...]
@@ -94,7 +94,7 @@ class Experiment(NamedTuple):
 
     def varies_within(self, name: str, groups: Groups) -> bool:
         own = self.covariates[name] if name in self.covariates else self.factors[name].groups.codes
-        return not groups.is_constant(own)
+        return varies_within(groups, own)
 
     def first_empty_cell(self, effect: Effect) -> str:
         """In words, a combination of an effect's factors that has no rows, if there is one."""

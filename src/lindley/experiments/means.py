@@ -101,7 +101,7 @@ def _widening(units: Units, cells: Mapping[str, Array], level: float) -> Array:
     basis = whitened(between.T @ between)
     q, within = between @ basis, [name for name in units.within if name in cells]
     shares = np.square(q @ basis.T @ _loadings(experiment, list(units.between), cells))
-    scores = units.margin(units.table(experiment.y / np.ptp(experiment.y)), within)
+    scores = units.scores(units.y, within)
     squares, df = np.square(scores - q @ (q.T @ scores)), len(q) - q.shape[1]
     if df < 1 or not squares.any():
         return np.ones(shares.shape[1])

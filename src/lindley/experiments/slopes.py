@@ -8,7 +8,7 @@ from contextlib import suppress
 from lindley.experiments.experiment import Effect, Experiment, RandomEffect
 from lindley.experiments.means import FlatModel
 from lindley.marginal.mixed.likelihood import Likelihood
-from lindley.marginal.mixed.slopes import ROUGH, can_be_seen, log_bf_of_slope
+from lindley.marginal.mixed.slopes import SlopeTrials, can_be_seen
 from lindley.marginal.mixed.sums import Sums, TooLarge
 
 
@@ -42,12 +42,11 @@ def favoured_slopes(experiment: Experiment) -> list[RandomEffect]:
         return []
     dense, n = FlatModel.of(experiment).dense, len(experiment.y)
     random = [experiment.random_columns(effect, None) for effect in experiment.random]
-    without = Likelihood(Sums.of(random, dense), [], n)
-    found, favoured = without.integrate(tolerance=ROUGH), []
+    trials, favoured = SlopeTrials(Likelihood(Sums.of(random, dense), [], n)), []
     for effect in candidates:
         # A slope that is too large to try could not be added either.
         with suppress(TooLarge):
             sums = Sums.of([*random, experiment.random_columns(effect, None)], dense)
-            if log_bf_of_slope(Likelihood(sums, [], n), without, found, effect.name) > 0:
+            if trials.log_bf(Likelihood(sums, [], n), effect.name) > 0:
                 favoured.append(effect)
     return favoured

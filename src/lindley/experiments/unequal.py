@@ -37,7 +37,7 @@ class Adjusted(NamedTuple):
 
 
 def allow_for_unequal_variances(units: Units, forced: bool) -> Adjusted:
-    experiment, y = units.experiment, units.experiment.y
+    experiment, y = units.experiment, units.y
     table = units.table(y)
     terms = [term for term in experiment.terms if units.split(term)[1] in units.between]
     factors, reasons = dict.fromkeys(terms, 1.0), {}
@@ -47,14 +47,14 @@ def allow_for_unequal_variances(units: Units, forced: bool) -> Adjusted:
             if found := stratum.factor(units.split(term)[1], forced):
                 factors[term], reasons[term] = found
     if not reasons:
-        return Adjusted(y, reasons)
+        return Adjusted(experiment.y, reasons)
     # A change to one term moves only its margins' estimates, so those are set after it.
     for term in sorted(terms, key=len, reverse=True):
         within, between = units.split(term)
         given, now = (_estimate(units, within, between, own) for own in (table, units.table(y)))
         columns = row_products([experiment.columns(between), experiment.columns(within)], len(y))
         y = y + columns @ (factors[term] * given - now).ravel()
-    return Adjusted(y, reasons)
+    return Adjusted(experiment.y + (y - units.y) * units.scale, reasons)
 
 
 class _Stratum:
@@ -91,26 +91,26 @@ class _Stratum:
             return None
         if forced:
             why = ASKED
-        elif m > 1 and self._sphericity() < _NOT_SPHERICAL:
-            why = "its contrasts are not equally variable within subjects"
         else:
-            why = why_not_iid(Residuals(design, fit))
-        return (
-            (math.sqrt(RobustTest.of(Residuals(self.robust, fit)).f2 / fit.f2), why)
-            if why
-            else None
-        )
+            why = self._why_not_spherical() or why_not_iid(Residuals(design, fit))
+        if not why:
+            return None
+        return math.sqrt(RobustTest.of(Residuals(self.robust, fit)).f2 / fit.f2), why
 
-    def _sphericity(self) -> float:
-        """The p-value of Mauchly's test, or 0 if there are too few units for it."""
+    def _why_not_spherical(self) -> str:
+        """What Mauchly's test shows, in words; or nothing if the contrasts look iid."""
+        if self.scores.shape[1] == 1:
+            return ""
         slopes, _, rank, _ = np.linalg.lstsq(self.between, self.scores)
         residuals = self.scores - self.between @ slopes
         df, m = len(residuals) - rank, residuals.shape[1]
-        squares = np.linalg.eigvalsh(residuals.T @ residuals)
-        if df < m or squares[0] <= 0:
-            return 0.0
+        if df < m:
+            return "there are too few subjects to check that its contrasts are equally variable"
+        squares = np.linalg.eigvalsh(residuals.T @ residuals).clip(1e-300)
         statistic = -(df - (2 * m * m + m + 2) / (6 * m)) * np.log(squares / squares.mean()).sum()
-        return float(special.chdtrc(m * (m + 1) / 2 - 1, max(statistic, 0.0)))
+        if special.chdtrc(m * (m + 1) / 2 - 1, max(statistic, 0.0)) >= _NOT_SPHERICAL:
+            return ""
+        return "its contrasts are not equally variable within subjects"
 
 
 def _scores(units: Units, within: Effect, table: Array) -> Array:

@@ -14,7 +14,7 @@ from lindley.inputs.code import Expression
 from lindley.inputs.columns import unknown_column
 from lindley.inputs.expressions import Evaluated
 from lindley.inputs.formula import Formula, term_name
-from lindley.inputs.groupings import GroupLevels
+from lindley.inputs.groupings import GroupLevels, require_distinct
 from lindley.inputs.operators import Product
 from lindley.inputs.tables import Source, TableReader
 from lindley.inputs.variables import Labels, Numbers
@@ -103,6 +103,7 @@ def _random_effects(
         if name not in groupings:
             groupings[name] = GroupLevels.of(group, rows).groups
         random += [RandomEffect(name, _effect((*crossed, *slope))) for slope in bar.slopes]
+    require_distinct({group: groupings[group] for group, slope in random if not slope})
     return groupings, list(dict.fromkeys(random))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,16 @@ class GroupLevels(NamedTuple):
         parts = [_labels(rows.variables[part], part.text).row_by_row() for part in self.variables]
         places = {level: at for at, level in enumerate(zip(*self.values))}
         return np.array([places.get(level, -1) for level in zip(*parts)], np.intp)
+
+
+def require_distinct(groupings: Mapping[str, Groups]) -> None:
+    """Refuse two groupings of random intercepts that differ only in their labels."""
+    for (name, one), (other_name, other) in itertools.combinations(groupings.items(), 2):
+        if one.n_levels == other.n_levels and one.is_constant(other.codes):
+            raise ValueError(
+                f"{name} and {other_name} put the rows in the same groups, so their variances "
+                "cannot be told apart; leave one of them out"
+            )
 
 
 def _labels(variable: Variable, name: str) -> Labels:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from lindley.design import INTERCEPT, RandomTerm, Term, lower_powers
 from lindley.inputs.expressions import Evaluated
 from lindley.inputs.formula import Formula
-from lindley.inputs.groupings import GroupLevels
+from lindley.inputs.groupings import GroupLevels, require_distinct
 from lindley.inputs.layout import Layout
 
 
@@ -29,6 +29,8 @@ def random_terms(formulas: Sequence[Formula], layout: Layout, rows: Evaluated) -
             for term in _terms(layout.groupings[key], slopes, bar.is_correlated):
                 identity = key, frozenset(term.slopes), frozenset(term.margins)
                 found[-1].append(made.setdefault(identity, Term(term.name, range(0), random=term)))
+        own = (term.random for term in found[-1] if term.random is not None)
+        require_distinct({term.group: term.groups for term in own if INTERCEPT in term.slopes})
     return found
 
 

@@ -13,13 +13,13 @@ from lindley.design import INTERCEPT, Model, RandomTerm, lower_powers
 from lindley.marginal.g_prior import GPriorMarginal
 from lindley.marginal.interface import log_bf_between
 from lindley.marginal.mixed.marginal import SHORTEST_SERIES, MixedMarginal
-from lindley.marginal.mixed.slopes import ROUGH, can_be_seen, log_bf_of_slope
+from lindley.marginal.mixed.slopes import SlopeTrials, can_be_seen
 from lindley.marginal.mixed.sums import TooLarge
 from lindley.noise.request import PLAIN, Noise
 from lindley.words import shortened
 
 # Intervals that ignored a slope with more evidence than this would cover too seldom.
-_RULED_OUT = -math.log(3)
+_RULED_OUT = -math.log(4)
 
 
 def with_forgotten_slopes(
@@ -32,12 +32,13 @@ def with_forgotten_slopes(
         return PLAIN, marginal, ()
     # Every fixed column is flat here, so that a slope does not stand in for its own mean.
     fit = GPriorMarginal(marginal.design, full, marginal.prior).least_squares(full)
-    without = columns.problem(full.random, full.smooths, fit, SHORTEST_SERIES).likelihood
-    found = without.integrate(tolerance=ROUGH)
+    trials = SlopeTrials(
+        columns.problem(full.random, full.smooths, fit, SHORTEST_SERIES).likelihood
+    )
     for slope in candidates:
         try:
             wider = columns.problem([*full.random, slope], full.smooths, fit, SHORTEST_SERIES)
-            log_bf[slope] = log_bf_of_slope(wider.likelihood, without, found, slope.name)
+            log_bf[slope] = trials.log_bf(wider.likelihood, slope.name)
         except TooLarge:
             cautions.append(
                 f"{slope.group} has too many levels for a slope of {slope.slopes[0].name} to be "
@@ -81,6 +82,8 @@ def _candidates(marginal: MixedMarginal, full: Model, null: Model) -> Iterator[R
             s.powers for own in full.random if own.group == grouping.group for s in own.slopes
         }
         unsloped = [term for term in tested if term.powers not in sloped]
+        if not unsloped:
+            continue
         # In time:arm, where each group has one arm, the slope that can differ is that of time.
         names = {name for term in unsloped for name, _ in term.powers}
         between = {

@@ -155,8 +155,8 @@ class Anova(TableResult):
     def pairwise(self, factor: str) -> Pairwise:
         """A `ttest` of each two levels of a factor, with prior odds corrected for their number.
 
-        Each uses only its own levels' rows, or subjects' means, and adjusts for the other terms
-        that lie between subjects. A factor within subjects gets paired tests.
+        Each adjusts for the other terms, and uses only its own levels' rows or subjects' means if
+        those are enough. A factor within subjects gets paired tests.
         """
         from lindley.jobs.ttest import MEDIUM, t_test
 

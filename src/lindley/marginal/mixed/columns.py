@@ -2,14 +2,14 @@
 
 Rows are multiplied by the roots of their weights, which are scaled to a mean of 1. The linear
 columns and the outcome are Q C for one orthonormal Q, so the rows are read once for all the models
-that have the same uncorrelated random terms.
+that have the same random terms, unless those have both correlations and several groupings.
 """
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,7 +20,14 @@ from lindley.linear.nested import NestedFit, redundant_columns
 from lindley.linear.root import CONSTANT
 from lindley.marginal.mixed.estimates import AtLevels, estimates_at
 from lindley.marginal.mixed.likelihood import HIGHEST, Likelihood
-from lindley.marginal.mixed.sums import Sums, TooLarge, Variance, level_products, require_small
+from lindley.marginal.mixed.sums import (
+    Sums,
+    TooLarge,
+    Variance,
+    level_products,
+    require_small,
+    varies_within,
+)
 from lindley.marginal.posterior import Estimates
 from lindley.marginal.targets import Targets
 from lindley.memory import require_memory
@@ -42,6 +49,11 @@ class Slopes(NamedTuple):
     columns: list[int]
     matrix: Array
     n_margins: int
+
+    def turned(self, axes: Array | None) -> Slopes:
+        if axes is None:
+            return self
+        return self._replace(values=self.values @ axes, matrix=self.matrix @ axes)
 
 
 class Series(NamedTuple):
@@ -141,23 +153,23 @@ class Columns:
                 "nothing for the random ones; use fewer terms or more rows"
             )
         basis, triangle = np.linalg.qr(self.coordinates[:, fit.order])
-        slopes = {term: self._turned(self.slopes(term), basis[:, -1]) for term in random}
         series = {term: self.series(term, length) for term in sorted(smooths, key=_title)}
-        key = frozenset(slopes), tuple(series), length if series else 0
-        if key not in self._sums or any(own.variance.size > 1 for own in slopes.values()):
-            smooth = [
-                own.expansion.rows(slice(None)) * self.root_weights[:, None]
-                for own in series.values()
-            ]
-            self._sums[key] = Sums.of(
-                [own[:2] for own in slopes.values()], np.hstack([*smooth, self.q])
-            )
+        axes = {term: self._axes(self.slopes(term), basis[:, -1]) for term in random}
+        slopes = {term: self.slopes(term).turned(axes[term]) for term in random}
+        turns = {term.name: own for term, own in axes.items() if own is not None}
+        if turns and len({id(term.groups) for term in random}) > 1:
+            sums = self._read(slopes.values(), series.values())
+        else:
+            key = frozenset(slopes), tuple(series), length if series else 0
+            if key not in self._sums:
+                self._sums[key] = self._read(map(self.slopes, random), series.values())
+            sums = self._sums[key].turned(turns)
         basis[:, -1] = basis[:, len(fit.kept) :] @ triangle[len(fit.kept) :, -1]
         width = sum(own.variance.width for own in series.values())
         mapping = np.eye(width + len(basis), width + basis.shape[1])
         mapping[width:, width:] = basis
         variances = [own.variance for own in series.values()]
-        likelihood = Likelihood(self._sums[key].mapped(mapping), variances, fit.n)
+        likelihood = Likelihood(sums.mapped(mapping), variances, fit.n)
         return Problem(likelihood, fit, triangle, slopes, series)
 
     def slopes(self, term: RandomTerm) -> Slopes:
@@ -179,22 +191,24 @@ class Columns:
             self._slopes[term] = Slopes(variance, values, margins + own, matrix, len(margins))
         return self._slopes[term]
 
-    def _turned(self, slopes: Slopes, residual: Array) -> Slopes:
-        """Correlated slopes, along the principal axes of the levels' rough effects on a residual.
+    def _read(self, slopes: Iterable[Slopes], series: Iterable[Series]) -> Sums:
+        smooth = [own.expansion.rows(slice(None)) * self.root_weights[:, None] for own in series]
+        return Sums.of([own[:2] for own in slopes], np.hstack([*smooth, self.q]))
+
+    def _axes(self, slopes: Slopes, residual: Array) -> Array | None:
+        """For correlated slopes, the principal axes of the levels' rough effects on a residual.
 
         Their prior is the same in any direction, and the integral is easiest in these.
         """
         groups, values = slopes.variance.groups, slopes.values
         if slopes.variance.size == 1 or groups is None:
-            return slopes
+            return None
         sums = level_products(groups, values, np.column_stack([values, self.q @ residual]))
-        effects = np.linalg.solve(sums[:, :, :-1] + np.eye(values.shape[1]), sums[:, :, -1:])[
-            ..., 0
-        ]
+        grams = sums[:, :, :-1] + np.eye(values.shape[1])
+        effects = np.linalg.solve(grams, sums[:, :, -1:])[:, :, 0]
         axes = np.linalg.eigh(-effects.T @ effects)[1]
         # The axes' signs then follow from the data too, and not from the columns' coding.
-        axes *= np.copysign(1.0, ((effects @ axes) ** 3).sum(axis=0))
-        return slopes._replace(values=values @ axes, matrix=slopes.matrix @ axes)
+        return axes * np.copysign(1.0, ((effects @ axes) ** 3).sum(axis=0))
 
     def series(self, term: SmoothTerm, length: int) -> Series:
         from lindley.smooth.expansions import expand
@@ -213,7 +227,7 @@ class Columns:
     def is_between(self, term: RandomTerm, fixed: Term) -> bool:
         """Whether a fixed term is constant within each of a random term's levels."""
         values = np.array([self.design.column(column) for column in fixed.columns])
-        return term.groups.is_constant(values.T)
+        return not varies_within(term.groups, values.T)
 
     def spans_levels(self, term: RandomTerm, fit: NestedFit) -> bool:
         """Whether a fit's fixed columns span all of a random term's."""

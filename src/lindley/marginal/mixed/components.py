@@ -48,9 +48,13 @@ def spreads(marginal: MixedMarginal, model: Model, level: float) -> list[tuple[s
     for term, slopes in problem.slopes.items():
         roots = likelihood.roots(draws.nodes[chosen], [slopes.variance])
         names, matrix = _named_effects(design, slopes)
-        covariance = (matrix @ roots) @ (matrix @ roots).transpose(0, 2, 1)
+        # The data's units stay out of the squares, which they could overflow.
+        units = np.abs(matrix).max(axis=1)
+        roots = matrix / units[:, None] @ roots
+        covariance = roots @ roots.transpose(0, 2, 1)
         sd = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
-        rows += [(term.group, f"SD of {name}", sigma * own) for name, own in zip(names, sd.T)]
+        for name, own, unit in zip(names, sd.T, units):
+            rows.append((term.group, f"SD of {name}", sigma * own * unit))
         for b in range(len(names) if term.is_correlated else 0):
             for a in range(b):
                 correlation = covariance[:, a, b] / (sd[:, a] * sd[:, b])

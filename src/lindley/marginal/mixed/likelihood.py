@@ -115,9 +115,12 @@ class Likelihood:
         n_tested: int = 0,
         log_bf_at: Callable[[Array], Array] | None = None,
         tolerance: float = TOLERANCE,
+        start: Array | None = None,
     ) -> Integrated:
-        """The integral of the `Density` that has these arguments."""
+        """The integral of the `Density` that has these arguments, whose peak may be at `start`."""
         log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
+        if start is not None:
+            starts = np.vstack([start, starts])
         twins = Twins(self._rivals(), np.flatnonzero(~self.is_diagonal).tolist())
         has_shelves = any(variance.scale is None for variance in self.variances)
         if len(self.is_diagonal) <= MOST_ON_LATTICE and not self.is_diagonal.all():
@@ -128,22 +131,29 @@ class Likelihood:
         require_noise(np.append(found.mode[self.is_diagonal], np.log1p(f2)))
         return found
 
-    def suited_to(self, n_tested: int, log_bf_at: Callable[[Array], Array] | None) -> Likelihood:
+    def peak(self, n_tested: int = 0, log_bf_at: Callable[[Array], Array] | None = None) -> Array:
+        """That of the `Density` that has these arguments."""
+        log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
+        return find_peak(log_f, starts[np.argmax(log_f(starts))]).centre
+
+    def suited_to(
+        self, n_tested: int, log_bf_at: Callable[[Array], Array] | None
+    ) -> tuple[Likelihood, Array | None]:
         """The same, with floors high enough that the integrand has one peak and not two.
 
         An entry of L that is spread far beyond its unit gets a peak for each sign. That happens
-        where a null's slopes take up a large effect, and so leave their correlation vague.
+        where a null's slopes take up a large effect, and so leave their correlation vague. The
+        peak comes too, if it is known.
         """
         if self.is_diagonal.all():
-            return self
-        log_f, starts = Density(self, n_tested, log_bf_at), np.outer(STARTS, self.is_diagonal)
-        peak, floors = find_peak(log_f, starts[np.argmax(log_f(starts))]).centre, {}
+            return self, None
+        peak, floors = self.peak(n_tested, log_bf_at), {}
         if np.abs(peak[~self.is_diagonal]).max() < _FAR_OFF:
-            return self
+            return self, peak
         for variance in (variance for variance in self.variances if variance.size > 1):
             below = np.tril(self.roots(peak[None], [variance])[0], -1)
             floors[variance.name] = max(self.floors[variance.name], np.square(below).max())
-        return Likelihood(self.sums, self.dense, self.n, floors)
+        return Likelihood(self.sums, self.dense, self.n, floors), None
 
     def nodes_at(self, entries: Array) -> Array:
         """The nodes at which the variances' roots L have these entries."""
@@ -196,7 +206,7 @@ class Likelihood:
 
     @property
     def _floors(self) -> Array:
-        counts = [variance.size * (variance.size + 1) // 2 for variance in self.variances]
+        counts = [variance.n_coordinates for variance in self.variances]
         return np.repeat(list(self.floors.values()), counts)
 
     def _require_affordable(self) -> None:

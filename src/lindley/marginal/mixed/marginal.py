@@ -104,7 +104,12 @@ class MixedMarginal:
         """
         problem, _, found = self.solved(model)
         q, nodes, log_weights = len(problem.fit.tested), [], []
-        null = problem.likelihood.integrate(q)
+        is_alike = not model.smooths and set(model.random) == set(self.base.random)
+        if is_alike and problem.likelihood.is_diagonal.all():
+            null = self.solved(self.base).found
+        else:
+            # The base's own integral has other coordinates.
+            null = problem.likelihood.integrate(q)
         for own in (found, null):
             chosen, weight = student.thinned(own.integral.weights, problem.most_nodes)
             nodes.append(own.integral.nodes[chosen])
@@ -167,8 +172,9 @@ class MixedMarginal:
             sizes = effective_sizes(problem.likelihood, q) if q else (fit.n, fit.k)
             prior = AtSizes(self.prior, *sizes)
             log_bf_at = LogBayesFactors(prior, fit.n, fit.k, fit.k_null) if q else None
-            problem = problem._replace(likelihood=problem.likelihood.suited_to(q, log_bf_at))
-            self._solved[key] = Solved(problem, prior, problem.likelihood.integrate(q, log_bf_at))
+            likelihood, start = problem.likelihood.suited_to(q, log_bf_at)
+            found = likelihood.integrate(q, log_bf_at, start=start)
+            self._solved[key] = Solved(problem._replace(likelihood=likelihood), prior, found)
         return self._solved[key]
 
     def _at(self, model: Model, targets: Targets, nodes: Array, weight: Array) -> Posterior:

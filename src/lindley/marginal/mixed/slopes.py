@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.design import Groups
-from lindley.marginal.mixed.likelihood import Density, Integrated, Likelihood
+from lindley.marginal.mixed.likelihood import Density, Likelihood
 from lindley.marginal.mixed.sums import Variance, level_ranks
 from lindley.marginal.variances.integral import log_sum_exp
 
@@ -46,19 +47,32 @@ def _rank(groups: Groups, random: Random, slopes: Random) -> int:
     return int(level_ranks(groups, np.hstack(own)).sum()) if own else 0
 
 
-def log_bf_of_slope(wider: Likelihood, without: Likelihood, found: Integrated, name: str) -> float:
-    """The evidence for the variance `name`, which `wider` has and `without` lacks.
+class SlopeTrials:
+    """The evidence for each slope that a model, `without`, lacks. All fixed columns are flat."""
 
-    `found` is the integral without it, in which all fixed columns are flat.
-    """
-    nodes = np.zeros((len(_GRID), len(wider.is_diagonal)))
-    for variance in without.variances:
-        own = np.arange(variance.size * (variance.size + 1) // 2)
-        old, new = own + without.starts[variance.name], own + wider.starts[variance.name]
-        nodes[:, new] = found.mode[old]
-    nodes[:, wider.starts[name]] = _GRID
-    first_look = log_sum_exp(Density(wider)(nodes)) + np.log(_GRID[1] - _GRID[0])
-    log_bf = float(first_look - found.log_f(found.mode[None])[0, 0])
-    if not _UNSETTLED[0] < log_bf < _UNSETTLED[1]:
-        return log_bf
-    return wider.integrate(tolerance=ROUGH).integral.log_total - found.integral.log_total
+    def __init__(self, without: Likelihood) -> None:
+        self.without = without
+
+    def log_bf(self, wider: Likelihood, name: str) -> float:
+        """For the variance `name`, which `wider` has as well."""
+        nodes, (peak, height) = np.zeros((len(_GRID), len(wider.is_diagonal))), self._peak
+        for variance in self.without.variances:
+            own = np.arange(variance.n_coordinates)
+            old, new = own + self.without.starts[variance.name], own + wider.starts[variance.name]
+            nodes[:, new] = peak[old]
+        nodes[:, wider.starts[name]] = _GRID
+        first_look = float(
+            log_sum_exp(Density(wider)(nodes)) + np.log(_GRID[1] - _GRID[0]) - height
+        )
+        if not _UNSETTLED[0] < first_look < _UNSETTLED[1]:
+            return first_look
+        return wider.integrate(tolerance=ROUGH).integral.log_total - self._log_total
+
+    @cached_property
+    def _peak(self) -> tuple[Array, float]:
+        peak = self.without.peak()
+        return peak, Density(self.without)(peak[None]).item()
+
+    @cached_property
+    def _log_total(self) -> float:
+        return self.without.integrate(tolerance=ROUGH, start=self._peak[0]).integral.log_total

@@ -7,7 +7,7 @@ residuals W_l - Q_l U_l. Levels that have the same R are a *pattern*.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,10 @@ class Variance(NamedTuple):
     def size(self) -> int:
         """The order of its matrix, which is 1 if the coefficients share one variance."""
         return self.width if self.is_correlated else 1
+
+    @property
+    def n_coordinates(self) -> int:
+        return self.size * (self.size + 1) // 2
 
     @property
     def n_levels(self) -> int:
@@ -116,6 +120,17 @@ class Sums(NamedTuple):
         within[q:, q:] = matrix.T @ self.within[q:, q:] @ matrix
         return self._replace(dense=matrix.T @ self.dense, within=within)
 
+    def turned(self, axes: Mapping[str, Array]) -> Sums:
+        """The sums had some of the pivot's terms been multiplied by their `axes`. Only R changes."""
+        if self.pivot is None or not axes:
+            return self
+        patterns, first = self.patterns.copy(), 0
+        for variance in self.pivot.variances:
+            if variance.name in axes:
+                patterns[:, :, first : first + variance.width] @= axes[variance.name]
+            first += variance.width
+        return self._replace(patterns=patterns)
+
     def by_level(self) -> tuple[Array, Array, Array]:
         """All of U: where each level's entries start, their columns, and their values."""
         (n_levels, p, c), q = self.dense.shape, self.n_sparse
@@ -152,6 +167,12 @@ def level_products(groups: Groups, left: Array, right: Array) -> Array:
         np.bincount(places, (left * own[:, None]).ravel(), groups.n_levels * p) for own in right.T
     ]
     return np.array(sums).T.reshape(groups.n_levels, p, c)
+
+
+def varies_within(groups: Groups, columns: Array) -> bool:
+    """Whether some columns differ between the rows of any level, by more than rounding."""
+    gaps = np.abs(columns - columns[groups.some_rows()[groups.codes]])
+    return bool((gaps.max(axis=0) > 1e-9 * np.ptp(columns, axis=0)).any())
 
 
 def level_ranks(groups: Groups, columns: Array) -> Array:
