@@ -89,10 +89,7 @@ class _Stratum:
         fit = fit_nested(design.root, kept, self.places[between], design.outcome, design.names)
         if not fit.tested or not fit.f2 or fit.n - fit.k < 2 * m:
             return None
-        if forced:
-            why = ASKED
-        else:
-            why = self._why_not_spherical() or why_not_iid(Residuals(design, fit))
+        why = ASKED if forced else self._why_not_spherical() or why_not_iid(Residuals(design, fit))
         if not why:
             return None
         return math.sqrt(RobustTest.of(Residuals(self.robust, fit)).f2 / fit.f2), why

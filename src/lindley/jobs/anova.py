@@ -104,7 +104,7 @@ def _under_noise(written: Experiment, noise: str) -> tuple[Noise, Experiment, Ex
     if reasons:
         whys = [f"for {experiment.terms[term]}, {why}" for term, why in reasons.items()]
         why = ASKED if noise == "unequal" else "; ".join(whys)
-        used = Noise("unequal", "; ".join(filter(None, [why, used.why])))
+        used = used.joined("unequal", why)
     return used, experiment, experiment._replace(y=y)
 
 

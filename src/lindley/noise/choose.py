@@ -42,8 +42,10 @@ def choose_noise(design: Design, plain: Marginal, full: Model, null: Model) -> C
         return Choice(PLAIN, plain)
     if design.is_mixed:
         from lindley.noise.forgotten_slopes import with_forgotten_slopes
+        from lindley.noise.unequal_groups import with_unequal_groups
 
-        return Choice(*with_forgotten_slopes(cast("MixedMarginal", plain), full, null))
+        noise, sloped, cautions = with_forgotten_slopes(cast("MixedMarginal", plain), full, null)
+        return Choice(*with_unequal_groups(noise, sloped, full, null), cautions)
     if design.rows is None and design.partitions is None:
         return Choice(assumed(design.noise), plain)
     if design.n_clusters:

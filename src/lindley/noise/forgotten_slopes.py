@@ -32,9 +32,8 @@ def with_forgotten_slopes(
         return PLAIN, marginal, ()
     # Every fixed column is flat here, so that a slope does not stand in for its own mean.
     fit = GPriorMarginal(marginal.design, full, marginal.prior).least_squares(full)
-    trials = SlopeTrials(
-        columns.problem(full.random, full.smooths, fit, SHORTEST_SERIES).likelihood
-    )
+    without = columns.problem(full.random, full.smooths, fit, SHORTEST_SERIES)
+    trials = SlopeTrials(without.likelihood)
     for slope in candidates:
         try:
             wider = columns.problem([*full.random, slope], full.smooths, fit, SHORTEST_SERIES)
@@ -56,7 +55,7 @@ def with_forgotten_slopes(
         marginal = MixedMarginal(columns, marginal.base, marginal.prior, added)
     if possible:
         why = f"the intervals allow for a possible slope of {shortened(_names(possible))}"
-        noise = noise._replace(why="; ".join(filter(None, [noise.why, why])))
+        noise = noise.joined(noise.kind, why)
         marginal = marginal.with_possible(possible)
     return noise, marginal, tuple(cautions)
 

@@ -81,15 +81,20 @@ class Noise(NamedTuple):
     # In words, the random slopes that were added for clusters.
     slopes: str = ""
 
+    def joined(self, kind: str, why: str) -> Noise:
+        """With one more reason, which makes it of this kind."""
+        return Noise(kind, "; ".join(filter(None, [self.why, why])), self.slopes)
+
     def facts(self) -> list[tuple[str, str]]:
         return [("noise", f"{self.kind}: {self.why}")] if self.why else []
 
     def in_words(self) -> str:
         """A phrase for a report, which is empty for the papers' own noise."""
         names = {"unequal": "unequal variances", "serial": "serial correlation"}
-        if self.slopes:
-            return f"; with {self.slopes} added"
-        return "" if self.kind == "iid" else f"; allowing for {names.get(self.kind, 'clusters')}"
+        added = f"; with {self.slopes} added" if self.slopes else ""
+        if self.kind == "iid" or (added and self.kind == "clustered"):
+            return added
+        return f"{added}; allowing for {names.get(self.kind, 'clusters')}"
 
 
 PLAIN = Noise("iid")

@@ -94,8 +94,9 @@ class GroupEffects(TableResult):
 class MixedComparison(Comparison):
     """A `Comparison` that has random terms.
 
-    `k`, `k_null` and `rss_ratio` describe the fixed columns alone, and there is no F test. If a
-    slope was added, `noise` is "clustered", and `log_bf10_iid` is for the formulas as written.
+    `k`, `k_null` and `rss_ratio` describe the fixed columns alone, and there is no F test. `noise`
+    is "unequal" if the groups differ in variance, or else "clustered" if a slope was added, and
+    `log_bf10_iid` is for the formulas as written.
     `predict` uses a group's own effects, or none for a level or a grouping that is not known.
 
     Attributes

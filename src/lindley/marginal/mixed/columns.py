@@ -134,6 +134,13 @@ class Columns:
         other.scale, other._slopes, other._sums = scale, {}, {}
         return other
 
+    def with_outcome_moved(self, change: Array) -> Columns:
+        """The same, with Q `change` added to the outcome."""
+        other = copy.copy(self)
+        other.coordinates = self.coordinates.copy()
+        other.coordinates[:, -1] += change
+        return other
+
     def in_words(self) -> str:
         if self.scale is None:
             return "half-Cauchy random SDs"

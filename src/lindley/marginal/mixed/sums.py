@@ -110,6 +110,12 @@ class Sums(NamedTuple):
     def n_sparse(self) -> int:
         return len(self.within) - self.dense.shape[1]
 
+    def levels_are_alike(self) -> bool:
+        """Whether there is one grouping, whose levels have the same U but for the last column."""
+        if self.others or len(self.patterns) != 1:
+            return False
+        return bool(np.abs(self.dense[:, :-1] - self.dense[0, :-1]).max(initial=0) < 1e-9)
+
     def mapped(self, matrix: Array) -> Sums:
         """The sums that the dense columns would have given, had they been multiplied by this."""
         q = self.n_sparse
@@ -121,7 +127,7 @@ class Sums(NamedTuple):
         return self._replace(dense=matrix.T @ self.dense, within=within)
 
     def turned(self, axes: Mapping[str, Array]) -> Sums:
-        """The sums had some of the pivot's terms been multiplied by their `axes`. Only R changes."""
+        """The sums once some of the pivot's terms are multiplied by `axes`. Only R changes."""
         if self.pivot is None or not axes:
             return self
         patterns, first = self.patterns.copy(), 0
