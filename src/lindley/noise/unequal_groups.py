@@ -56,21 +56,23 @@ class ShrunkMarginal(MixedMarginal):
 
     def __init__(self, plain: MixedMarginal, shrinking: Shrinking) -> None:
         columns = plain.columns.with_outcome_moved(shrinking.change)
-        super().__init__(columns, plain.base, plain.prior, plain.added, plain.possible)
-        self.shrinking = shrinking
+        super().__init__(columns, plain.base, plain.prior, plain.added)
+        self.plain, self.shrinking = plain, shrinking
 
     def posterior(self, model: Model, targets: Targets, most: int | None = None) -> Posterior:
-        return self._restored(super().posterior(model, targets, most), self.shrinking.widening)
+        return _stretched(self.plain.posterior(model, targets, most), 1, self.shrinking.widening)
 
     def posterior_with_tails(self, model: Model, targets: Targets) -> Posterior:
-        """Its t statistics stay those that the evidence rests on."""
-        posterior = super().posterior_with_tails(model, targets)
-        return self._restored(posterior, self.shrinking.factor**-2)
+        """The real effect, with the t statistics that the evidence rests on."""
+        stretch = 1 / self.shrinking.factor
+        return _stretched(super().posterior_with_tails(model, targets), stretch, stretch**2)
 
-    def _restored(self, posterior: Posterior, widening: float) -> Posterior:
-        own = posterior.estimates
-        shrunk, variance = own.shrunk / self.shrinking.factor, own.shrunk_variance * widening
-        return replace(posterior, estimates=own._replace(shrunk=shrunk, shrunk_variance=variance))
+
+def _stretched(posterior: Posterior, location: float, variance: float) -> Posterior:
+    """With the tested part's estimates and their variances multiplied by these."""
+    own = posterior.estimates
+    own = own._replace(shrunk=own.shrunk * location, shrunk_variance=own.shrunk_variance * variance)
+    return replace(posterior, estimates=own)
 
 
 def with_unequal_groups(

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -55,17 +54,11 @@ class Settled(NamedTuple):
 class MixedMarginal:
     """A `SmoothMarginal`, in which every model also has the random terms `added`.
 
-    The coefficients' posterior has the `possible` ones as well. A model's random terms need not
-    include the base's, as their priors are proper.
+    A model's random terms need not include the base's, as their priors are proper.
     """
 
     def __init__(
-        self,
-        columns: Columns,
-        base: Model,
-        prior: Prior,
-        added: Sequence[RandomTerm] = (),
-        possible: Sequence[RandomTerm] = (),
+        self, columns: Columns, base: Model, prior: Prior, added: Sequence[RandomTerm] = ()
     ) -> None:
         if isinstance(prior, BIC):
             raise ValueError("prior='bic' does not go with random terms; use 'g', which is close")
@@ -74,12 +67,12 @@ class MixedMarginal:
         self._plain = GPriorMarginal(columns.design, base, prior)
         self._solved: dict[tuple[Model, int], Solved] = {}
         self._settled: dict[Model, Settled] = {}
-        self.possible = possible
+        self._for_coefficients: MixedMarginal | None = None
 
     def with_possible(self, slopes: Sequence[RandomTerm]) -> MixedMarginal:
         """The same evidence, with the coefficients' posterior under some more slopes."""
-        other = copy.copy(self)
-        other.possible = slopes
+        other, every = copy.copy(self), [*self.added, *slopes]
+        other._for_coefficients = MixedMarginal(self.columns, self.base, self.prior, every)
         return other
 
     def least_squares(self, model: Model) -> NestedFit:
@@ -97,7 +90,7 @@ class MixedMarginal:
 
     def posterior(self, model: Model, targets: Targets, most: int | None = None) -> Posterior:
         """`most` is the number of values of the variances that it may mix over."""
-        if targets.are_coefficients and self.possible:
+        if targets.are_coefficients and self._for_coefficients is not None:
             return self._for_coefficients.posterior(model, targets, most)
         problem, _, found = self.solved(model)
         chosen, weight = student.thinned(found.integral.weights, most or problem.most_nodes)
@@ -144,10 +137,6 @@ class MixedMarginal:
 
     def series_length(self, model: Model) -> tuple[int, Array | None]:
         return self._settle(model).length, None
-
-    @cached_property
-    def _for_coefficients(self) -> MixedMarginal:
-        return MixedMarginal(self.columns, self.base, self.prior, [*self.added, *self.possible])
 
     def _settle(self, model: Model) -> Settled:
         """Double any infinite series until that makes too little difference."""
