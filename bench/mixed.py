@@ -24,6 +24,13 @@ def between(sizes, variance):
     return "y ~ x + (1 | g)", {"g": g, "x": g % 2}, error, lambda rng: effects(rng, g, variance)
 
 
+def unequal_arms(sd):
+    """Six of 30 clusters of 10 are treated, and those have this many times the others' SD."""
+    g = np.arange(30).repeat(10)
+    x, error = (g < 6).astype(int), math.sqrt((sd**2 + 0.1) / 6 + 1.1 / 24)
+    return PLAIN, {"g": g, "x": x}, error, lambda rng: effects(rng, g, 1) * np.where(x, sd, 1)
+
+
 def within(count, size, slope_variance, formula):
     """Half of each cluster's rows are treated."""
     g, x = np.arange(count).repeat(size), np.arange(count * size) % 2
@@ -64,6 +71,9 @@ MIXED = {
     "a forgotten slope of variance 0.1": within(20, 10, 0.1, PLAIN),
     "a forgotten slope of variance 0.25": within(20, 10, 0.25, PLAIN),
     "the same, in 8 clusters of 6": within(8, 6, 0.25, PLAIN),
+    "6 clusters against 24, with equal SDs": unequal_arms(1),
+    "the same, with twice the SD": unequal_arms(2),
+    "the same, with 3 times the SD": unequal_arms(3),
 }
 
 
@@ -75,9 +85,7 @@ def mixed_row(rng, runs, formula, columns, error, random):
         return lindley.compare(formula, columns | {"y": y}, test="x")
 
     nulls = np.array([(r.log_bf10, r.log_bf10_iid) for r in map(run, [0] * runs)])
-    real = [
-        (r.log_bf10, *np.ravel(r.coef_interval())) for r in map(run, [3.5 * error] * (runs // 2))
-    ]
+    real = [(r.log_bf10, *np.ravel(r.coef_interval())) for r in map(run, [3.5 * error] * runs)]
     log_bf10, lower, upper = np.array(real).T
     covered = (lower < 3.5 * error) & (3.5 * error < upper)
     return [*(nulls > STRONG).mean(axis=0), (log_bf10 > STRONG).mean(), covered.mean()]

@@ -12,6 +12,7 @@ from scipy import integrate, linalg, special, stats
 import lindley
 from lindley import reference
 from lindley.cli import main
+from lindley.experiments.pairs import pair_regressions
 from lindley.experiments.strata import Strata
 from lindley.experiments.unequal import allow_for_unequal_variances
 from lindley.experiments.units import Units
@@ -255,3 +256,62 @@ def test_a_narrow_interval_is_the_point_null_however_strong_the_evidence(rng, pr
 def test_bad_samples_are_refused(samples, paired, cause):
     with pytest.raises(ValueError, match=cause):
         lindley.ttest(*samples, paired=paired)
+
+
+def confounded(rng):
+    """The covariate differs between occasions, which have no effect of their own."""
+    s, a = np.indices((20, 2)).reshape(2, -1)
+    x = 2 * a + rng.normal(size=40)
+    return pd.DataFrame({"s": s, "a": a, "x": x, "y": 3 * x + s / 5 + rng.normal(size=40)})
+
+
+def test_a_robust_test_makes_no_effect_out_of_a_covariate_within_subjects(rng):
+    d = pd.concat([confounded(rng), confounded(rng).assign(a=lambda d: d.a + 2)])
+    found = lindley.anova("y ~ C(a) + x + (1 | s)", d, noise="unequal")
+    assert found.log_bf_matched[0] == pytest.approx(found.log_bf_matched_iid[0], abs=0.5)
+    assert found.log_bf_matched[0] < 0
+
+
+def test_a_pair_within_subjects_is_that_of_the_classical_ancova(rng):
+    d = confounded(rng)
+    units = Units.of(lindley.anova("y ~ C(a) + x + (1 | s)", d, noise="iid")._experiment)
+    (pair,) = pair_regressions(units, "C(a)")
+    line = stats.linregress(*(-np.diff(d[name].to_numpy().reshape(20, 2))[:, 0] for name in "xy"))
+    assert pair.outcome.mean() == pytest.approx(line.intercept)
+    assert pair.outcome.std(ddof=2) / 20**0.5 == pytest.approx(line.intercept_stderr)
+
+
+def test_empty_cells_do_not_make_a_pair_look_precise(rng):
+    s, a, b = np.indices((400, 2, 4)).reshape(3, -1)
+    d = pd.DataFrame({"s": s, "a": a, "b": b, "y": rng.normal(size=len(s))})
+    # Each subject has one row at each level of a.
+    d = d[b == rng.integers(4, size=(400, 2))[s, a]]
+    found = lindley.anova("y ~ C(a) + C(b) + (1 | s)", d, noise="iid").pairwise("a")
+    assert found.upper - found.lower == pytest.approx(2 * 1.96 * (2 / 400) ** 0.5, rel=0.1)
+
+
+def test_pairs_in_a_latin_square_use_all_its_rows(r_data):
+    d, formula = r_data("OrchardSprays"), "decrease ~ treatment + C(rowpos) + C(colpos)"
+    found = lindley.anova(formula, d, noise="iid")
+    assert np.isfinite(found.pairwise("treatment").log_bf10).all()
+    pair = next(pair_regressions(Units.of(found._experiment), "treatment"))
+    slopes, rss, *_ = np.linalg.lstsq(np.column_stack([pair.column, pair.kept]), pair.outcome)
+    means = d.groupby("treatment").decrease.mean()
+    assert slopes[0] == pytest.approx(means["A"] - means["B"])
+    # The residual sum of squares of R's aov.
+    assert rss.item() == pytest.approx(15994.9, abs=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e300])
+def test_the_outcomes_unit_makes_no_difference(rng, unit):
+    d = repeated(rng)
+    first, second = (
+        lindley.anova("y ~ a + b", own, subject="s") for own in (d, d.assign(y=d.y * unit))
+    )
+    assert second.noise == first.noise
+    np.testing.assert_allclose(second.log_bf_matched, first.log_bf_matched, atol=1e-6)
+
+
+def test_too_few_subjects_for_a_check_are_not_said_to_fail_it(r_data):
+    found = lindley.anova("Q('yield') ~ shade + (1 | block/plot)", r_data("DAAG", "kiwishade"))
+    assert "too few subjects to check" in repr(found)

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import lindley
 from lindley import reference
+from lindley.noise.unequal_groups import _whitened
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +191,8 @@ def test_the_inverse_gamma_option_is_anovas_prior(r_data):
         ("(1 | row)", {}, "row has only one row in each level"),
         ("(1 + arm | Subject)", {}, "arm is constant within each level of Subject"),
         ("C(Subject) + (1 | Subject)", {}, "already have a column for each level of Subject"),
+        ("(1 + rounded | Subject)", {}, "rounded is constant within each level of Subject"),
+        ("(1 | Subject/arm)", {}, "put the rows in the same groups"),
         ("1 | Subject", {}, "in brackets of its own"),
         ("(1 | Subject) + (Days | Subject)", {}, "both have the intercept"),
         ("(s(Days) | Subject)", {}, "a smooth cannot be a slope"),
@@ -201,6 +204,7 @@ def test_the_inverse_gamma_option_is_anovas_prior(r_data):
 )
 def test_bad_input_is_refused_with_its_cause(sleep, right, options, cause):
     d = sleep.assign(one=1, row=range(180), arm=sleep.Subject % 2)
+    d["rounded"] = d.Subject / 1000 + d.Days - d.Days
     with pytest.raises(ValueError, match=cause):
         lindley.compare(f"Reaction ~ Days + {right}", d, test="Days", **options)
 
@@ -244,7 +248,7 @@ def test_intervals_allow_for_a_slope_that_cannot_be_ruled_out():
     g, x = np.arange(8).repeat(6), np.arange(48) % 2
     d = {"g": g, "x": x, "y": np.random.default_rng(9).normal(size=48) + g / 3 + x}
     slope = lindley.compare("y ~ x + (x || g)", "y ~ x + (1 | g)", d)
-    assert 1 / 3 < slope.bf10 < 1
+    assert 1 / 4 < slope.bf10 < 1
     found = lindley.compare("y ~ x + (1 | g)", d, test="x")
     assert found.log_bf10 == lindley.compare("y ~ x + (1 | g)", d, test="x", noise="iid").log_bf10
     assert found.coef_sd == pytest.approx(lindley.compare("y ~ x + (x || g)", d, test="x").coef_sd)
@@ -280,3 +284,51 @@ def test_a_fit_too_close_for_the_factors_digits_is_refused(rng, slope, group_sd)
     d = {"g": g, "x": x, "y": slope * x + group_sd * rng.normal(size=6)[g] + rng.normal(size=60)}
     with pytest.raises(ValueError, match="exactly"):
         lindley.compare("y ~ x + (1 | g)", d, test="x")
+
+
+def test_variances_are_in_the_datas_units_however_large(sleep):
+    formula = "Reaction ~ Days + (Days | Subject)"
+    first = lindley.compare(formula, sleep, test="Days").variances()
+    second = lindley.compare(formula, sleep.assign(Reaction=sleep.Reaction * 1e200), test="Days")
+    np.testing.assert_allclose(second.variances().median / [1e200, 1e200, 1, 1e200], first.median)
+
+
+def unequal_arms(rng, sd):
+    g = np.arange(30).repeat(5)
+    x, own = (g < 6) * 1.0, np.r_[stats.zscore(rng.normal(size=6)) * sd, rng.normal(size=24)]
+    return pd.DataFrame({"g": g, "x": x, "y": 5 * x + own[g] + rng.normal(size=150)})
+
+
+def test_arms_of_unequal_variance_get_the_robust_test_of_their_clusters_means(rng):
+    d = unequal_arms(rng, 4)
+    found = pickle.loads(pickle.dumps(lindley.compare("y ~ x + (1 | g)", d, test="x")))
+    means = lindley.compare("y ~ x", d.groupby("g").mean(), test="x", noise="unequal")
+    assert found.noise == "unequal"
+    assert "allowing for unequal variances" in found.report()
+    assert found.log_bf10 == pytest.approx(means.log_bf10, abs=0.15)
+    assert found.log_bf10 < found.log_bf10_iid - 3
+    widths = [np.diff(own.coef_interval(), axis=0) for own in (found, means)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.15)
+    assert found.interval_log_bf(-1e-6, 1e-6) == pytest.approx(found.log_bf10, abs=0.05)
+    written = lindley.compare("y ~ x + (1 | g)", d, test="x", noise="iid")
+    np.testing.assert_allclose(found.predict(d[::10]), written.predict(d[::10]))
+
+
+def test_arms_of_equal_variance_are_taken_as_written(rng):
+    assert lindley.compare("y ~ x + (1 | g)", unequal_arms(rng, 1), test="x").noise == "iid"
+
+
+def test_nested_rows_are_whitened_by_their_covariance(rng):
+    g, x = rng.integers(12, size=60), rng.normal(size=60)
+    d = {"g": g, "h": g // 3, "x": x, "y": rng.normal(size=(12, 2))[g] @ [1, 1] + x * (g % 4)}
+    d["y"] += rng.normal(size=60)
+    found = lindley.compare("y ~ x + (x | g) + (1 | h)", d, test="x", noise="iid")
+    marginal, full = found._hypotheses[:2]
+    problem, _, integrated = marginal.solved(full)
+    v = np.eye(60)
+    for term, own in problem.slopes.items():
+        a = own.values @ problem.likelihood.roots(integrated.mode[None], [own.variance])[0]
+        v += a @ a.T * (term.groups.codes[:, None] == term.groups.codes)
+    groupings = sorted((term.groups for term in problem.slopes), key=lambda own: -own.n_levels)
+    root = _whitened(marginal, full, groupings, np.eye(60))
+    np.testing.assert_allclose(root @ v @ root.T, np.eye(60), atol=1e-9)

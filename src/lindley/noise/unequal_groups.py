@@ -130,7 +130,7 @@ def _shrinking(
     if not 0 < robust_f < f:
         return None
     # The effect is what the tested columns add to the others, by generalised least squares.
-    r, factor = np.linalg.qr(rows, mode="r"), math.sqrt(robust_f / f)
+    r, factor = np.linalg.qr(rows)[1], math.sqrt(robust_f / f)
     effect = basis[:, :k] @ np.linalg.solve(r[:k, :k], r[:k, -1] * (np.arange(k) >= k - q))
     robust_t, t = special.stdtrit([min(test.df_den, df), df], 0.975)
     widening = test.inflation * (robust_t / t) ** 2

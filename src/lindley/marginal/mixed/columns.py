@@ -128,6 +128,7 @@ class Columns:
         self._slopes: dict[RandomTerm, Slopes] = {}
         self._series: dict[tuple[SmoothTerm, int], Series] = {}
         self._sums: dict[object, Sums] = {}
+        self._is_between: dict[tuple[str, Term], bool] = {}
 
     def with_scale(self, scale: float | None) -> Columns:
         other = copy.copy(self)
@@ -233,8 +234,11 @@ class Columns:
 
     def is_between(self, term: RandomTerm, fixed: Term) -> bool:
         """Whether a fixed term is constant within each of a random term's levels."""
-        values = np.array([self.design.column(column) for column in fixed.columns])
-        return not varies_within(term.groups, values.T)
+        key = term.group, fixed
+        if key not in self._is_between:
+            values = np.array([self.design.column(column) for column in fixed.columns])
+            self._is_between[key] = not varies_within(term.groups, values.T)
+        return self._is_between[key]
 
     def spans_levels(self, term: RandomTerm, fit: NestedFit) -> bool:
         """Whether a fit's fixed columns span all of a random term's."""
