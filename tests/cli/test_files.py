@@ -175,6 +175,7 @@ def summary(label, statistic, decimals=2):
             "row 25 looks like the mean",
         ),
         ([TABLE, summary("n", "count"), summary("s", "std")], "row 26 looks like the SD"),
+        ([TABLE[1:], summary("m", "mean"), summary("s", "std")], "row 24"),
     ],
 )
 def test_a_summary_row_is_told_by_its_arithmetic(run, parts, message):

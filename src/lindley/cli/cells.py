@@ -16,7 +16,8 @@ _MISSING = {"", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "#NULL!", "NaN", "nan",
 _OTHER = {".": ",", ",": "."}
 # A number with each decimal mark, and the same with its thousands perhaps set off.
 _PLAIN = {
-    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)\d*([{mark}]\d*)?([eE][-+]?\d+)?") for mark in _OTHER
+    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)\d*([{mark}]\d*)?([eE][-+]?\d+)?|[-+]?[Ii]nf")
+    for mark in _OTHER
 }
 _NUMBER = {
     mark: re.compile(

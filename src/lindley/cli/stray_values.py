@@ -10,9 +10,10 @@ import pandas as pd
 from lindley.checks import Array
 from lindley.cli.request import Reading
 
-_LAST_ROWS, _FEWEST_ABOVE, _MOST_DECIMALS = 8, 4, 9
+_LAST_ROWS, _FEWEST_ABOVE, _MOST_DECIMALS, _COMPARED = 8, 4, 9, 10_000
 # How unlikely a row's likeness to a mean or SD must be, with a label that is odd and without.
-_WITH_ODD_LABEL, _WITHOUT = 0.02, 1e-5
+_WITH_ODD_LABEL, _WITHOUT = 0.02, 1e-6
+_KINDS = ("total", "mean", "SD")
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
 _CODES = [*_NINES, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 _NEGATIVE_CODES = [-code for code in (*_CODES, 9, 77, 88)]
@@ -26,11 +27,17 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
     columns = [table.iloc[:, at].to_numpy(float, na_value=np.nan) for at in numeric]
     with np.errstate(all="ignore"):
         found = _total(table, columns) or _last_rows(table, columns)
-    if found:
-        raise ValueError(
-            f"row {found[0] + 1} looks like the {found[1]} of the other rows; delete it, or give "
-            "--as-is if it is an observation"
-        )
+    if not found:
+        return
+    row, kind = found
+    first = row
+    while first > _FEWEST_ABOVE and _has_odd_label(table, first - 1, first - 1):
+        first -= 1
+    others = f", and the rows from row {first + 1} on may all be summaries" if first < row else ""
+    raise ValueError(
+        f"row {row + 1} looks like the {kind} of the other rows{others}; delete any such row, or "
+        "give --as-is if it is an observation"
+    )
 
 
 def _total(table: pd.DataFrame, columns: list[Array]) -> tuple[int, str] | None:
@@ -63,38 +70,57 @@ def _is_sum(value: float, others: Array) -> bool:
 
 def _last_rows(table: pd.DataFrame, columns: list[Array]) -> tuple[int, str] | None:
     """One of the last rows whose every number is a sum, mean or SD of the rows above them."""
-    first = max(len(table) - _LAST_ROWS, _FEWEST_ABOVE)
-    chances: dict[tuple[int, int, str], float] = {}
+    n = len(table)
+    first = max(n - _LAST_ROWS, n // 2, _FEWEST_ABOVE)
+    is_odd = {row: _has_odd_label(table, row, first) for row in range(first, n)}
+    # For a row, the place at which the data end, and a kind of summary: the chance of its numbers.
+    chances = {(r, end, k): 1.0 for r in is_odd for end in range(first, r + 1) for k in _KINDS}
     for values in columns:
-        known = ~np.isnan(values)
-        centre = values[known.argmax()]
-        moments = np.where(known, (values - centre) ** np.arange(3)[:, None], 0)
-        running = moments[:, :first].sum(axis=1)
-        for cut in range(first, len(table)):
-            count, total, squares = running
-            mean, sd = centre + total / count, np.sqrt((squares - total**2 / count) / (count - 1))
-            for row in (row for row in range(cut, len(table)) if known[row]):
-                for kind, value in (("total", mean * count), ("mean", mean), ("SD", sd)):
-                    if chances.get(key := (row, cut, kind), 1.0) < math.inf:
-                        chances[key] = chances.get(key, 1.0) * _chance(values, row, value, sd)
-            running = running + moments[:, cut]
-        if len(chances) == 3 * math.comb(len(table) - first + 1, 2) and min(chances.values()) > 1:
+        summaries = _summaries(values, first)
+        for row, end, kind in list(chances):
+            if not math.isnan(values[row]):
+                own = summaries[end - first]
+                chances[row, end, kind] *= _chance(values, row, own, kind, is_odd[row])
+        chances = {key: chance for key, chance in chances.items() if chance < math.inf}
+        if not chances:
             return None
-    for (row, cut, kind), chance in sorted(chances.items()):
-        if chance < _WITHOUT or (chance < _WITH_ODD_LABEL and _has_odd_label(table, row, cut)):
+    for (row, _, kind), chance in chances.items():
+        if chance < (_WITH_ODD_LABEL if is_odd[row] else _WITHOUT):
             return row, kind
     return None
 
 
-def _chance(values: Array, row: int, statistic: float, sd: float) -> float:
-    """How often an observation would be as near to a statistic as a row is; inf if it is not."""
-    allowed = _rounding(values[row])
-    if not abs(values[row] - statistic) <= allowed + 1e-12 * abs(statistic):
+def _summaries(values: Array, first: int) -> list[dict[str, float]]:
+    """Each kind of summary of the first so many values, from `first` to all but the last."""
+    known = ~np.isnan(values)
+    centre = values[known.argmax()]
+    gaps = np.where(known, values - centre, 0.0)
+    count, total, squares = (
+        own[: first - 1].sum() + np.cumsum(own[first - 1 : -1]) for own in (known, gaps, gaps**2)
+    )
+    mean, sd = centre + total / count, np.sqrt((squares - total**2 / count) / (count - 1))
+    return [dict(zip(_KINDS, own)) for own in zip(mean * count, mean, sd)]
+
+
+def _chance(values: Array, row: int, summaries: dict[str, float], kind: str, is_odd: bool) -> float:
+    """How often an observation would be as near to a summary as a row is; inf if it is far.
+
+    A row whose label `is_odd` need not be exact, as it may date from an earlier state of the table.
+    """
+    summary, mean, sd = summaries[kind], summaries["mean"], summaries["SD"]
+    gap, rounding = abs(values[row] - summary), _rounding(values[row]) + 1e-12 * abs(summary)
+    if not gap <= max(rounding, sd / 4 if is_odd else 0):
         return math.inf
+    if not sd > 0:
+        return 1.0
+    near = max(gap, rounding)
+    as_normal = 0.8 * near / sd * math.exp(-(min(abs(summary - mean) / sd, 2.5) ** 2) / 2)
     # A design's centre point is near the mean too, and so is a middling answer on a scale.
-    share = np.mean(np.abs(values[: _LAST_ROWS * 1000] - statistic) <= allowed) - 1 / len(values)
-    chance = max(share, 0.8 * allowed / sd) if sd > 0 else 1.0
-    return chance if chance < 0.1 else 1.0
+    others = np.delete(values, row)[:_COMPARED]
+    chance = max(float(np.mean(np.abs(others - summary) <= near)), as_normal, 1e-30)
+    if chance > 0.1:
+        return 1.0
+    return chance if gap <= rounding else 5 * chance
 
 
 def _rounding(value: float) -> float:
@@ -104,15 +130,19 @@ def _rounding(value: float) -> float:
 
 
 def _has_odd_label(table: pd.DataFrame, row: int, above: int | None = None) -> bool:
-    """Whether it is blank where the rows `above` are not, or has a label unlike theirs."""
-    for _, column in table.items():
-        own, others = column.iloc[row], column.iloc[:above].drop(row + 1, errors="ignore")
-        if pd.isna(own):
-            if not others.hasnans:
-                return True
-        elif (
-            isinstance(own, str) and 2 * others.nunique() <= len(others) and own not in set(others)
-        ):
+    """Whether its label is blank where those `above` are not, or is its own where they repeat."""
+    for at, (_, column) in enumerate(table.items()):
+        own, others = (
+            column.iloc[row],
+            column.iloc[:above][-_COMPARED:].drop(row + 1, errors="ignore"),
+        )
+        # Of the numbers, only a first column that counts the rows is a label.
+        if column.dtype.kind in "iuf" and (at or not others.is_monotonic_increasing):
+            continue
+        if pd.isna(own) and not others.hasnans:
+            return True
+        is_new = isinstance(own, str) and own not in others.to_numpy()
+        if is_new and 2 * others.nunique() <= len(others) and column.eq(own).sum() == 1:
             return True
     return False
 

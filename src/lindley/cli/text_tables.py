@@ -32,7 +32,7 @@ class Header(NamedTuple):
 def read_text(text: str, reading: Reading) -> pd.DataFrame:
     """Its columns, as numbers, dates or labels. Those that are not used may be left as text."""
     # Lines that hold nothing but separators may have any number of them.
-    text = re.sub(r"\n[ \t;,|]+(?=\n|\Z)", "\n", "\n" + text)[1:]
+    text = re.sub(r"\n[ \t;,|]+(?=\n|\Z)", "\n", "\n" + text.replace("\0", ""))[1:]
     count = (reading.skip or 0) + HEAD + _SAMPLE
     lines = text.split("\n", count)[:count]
     try:

@@ -36,23 +36,27 @@ class Mixture(NamedTuple):
     def fitted(cls, found: Integral, start: Mixture | None = None) -> Mixture:
         """By some steps of the EM algorithm, on an integral's weighted nodes."""
         chosen, weight = thinned(found.weights, _FITTED_DRAWS)
-        x = found.nodes[chosen]
-        whole = np.cov(x.T, aweights=weight, ddof=0) + 1e-10 * np.eye(x.shape[1])
+        centre = weight @ found.nodes[chosen]
+        x, d = found.nodes[chosen] - centre, len(centre)
+        whole = (x.T * weight) @ x + 1e-10 * np.eye(d)
         if start is None:
-            means = x[np.linspace(0, len(x) - 1, _COMPONENTS).astype(int)]
+            means = centre + x[np.linspace(0, len(x) - 1, _COMPONENTS).astype(int)]
             roots = np.tile(np.linalg.cholesky(whole), (_COMPONENTS, 1, 1))
             start = cls(np.full(_COMPONENTS, 1 / _COMPONENTS), means, roots)
         # A few draws' worth of the whole's covariance keeps a small component from collapsing.
-        mixture, prior = start, x.shape[1] * (weight @ weight)
+        mixture, prior, products = start, d * (weight @ weight), _products(x)
+        rows, columns = np.triu_indices(d + 1)
+        moments = np.empty((_COMPONENTS, d + 1, d + 1))
         for _ in range(_STEPS):
-            logs = mixture._log_heights()[:, None] - mixture._squares(x) / 2
-            owned = np.exp(logs - log_sum_exp(logs, axis=0)) * weight + 1e-12
-            shares = owned.sum(axis=1)
-            means = owned @ x / shares[:, None]
-            gaps = x - means[:, None]
-            scatter = (gaps * owned[:, :, None]).transpose(0, 2, 1) @ gaps + prior * whole
+            logs = mixture._log_heights()[:, None] - mixture._forms(centre) / 2 @ products
+            owned = np.exp(logs - logs.max(axis=0))
+            owned = owned * (weight / owned.sum(axis=0)) + 1e-12
+            moments[:, rows, columns] = moments[:, columns, rows] = owned @ products.T
+            shares, sums = moments[:, 0, 0], moments[:, 0, 1:]
+            means = sums / shares[:, None]
+            scatter = moments[:, 1:, 1:] - sums[:, :, None] * means[:, None] + prior * whole
             roots = np.linalg.cholesky(scatter / (shares + prior)[:, None, None])
-            mixture = cls(shares / shares.sum(), means, roots)
+            mixture = cls(shares / shares.sum(), centre + means, roots)
         return mixture
 
     def draw(self, uniform: Array) -> tuple[Array, Array]:
@@ -60,22 +64,35 @@ class Mixture(NamedTuple):
         d, ends = self.means.shape[1], np.cumsum(np.outer(self.shares, _CHANCES))
         component, width = np.divmod(np.searchsorted(ends[:-1], uniform[:, 0]), len(_WIDTHS))
         z = ndtri(uniform[:, 1:]) * _WIDTHS[width, None]
-        nodes = self.means[component] + np.einsum("nab,nb->na", self.roots[component], z)
-        heights, squares = self._log_heights()[:, None], self._squares(nodes)
-        logs = [
-            heights + math.log(chance / width**d) - squares / (2 * width**2)
+        nodes, centre = self.means[component], self.shares @ self.means
+        for at, root in enumerate(self.roots):
+            own = np.flatnonzero(component == at)
+            nodes[own] += z[own] @ root.T
+        # Every draw is within a few widths of its own component, so the sum cannot underflow.
+        heights, squares = self._log_heights(), self._forms(centre) @ _products(nodes - centre)
+        shares = np.exp(heights - heights.max())
+        density = sum(
+            chance / width**d * shares @ np.exp(squares * (-0.5 / width**2))
             for width, chance in zip(_WIDTHS, _CHANCES)
-        ]
-        return nodes, log_sum_exp(np.vstack(logs), axis=0)
+        )
+        return nodes, np.log(density) + heights.max()
 
-    def _squares(self, x: Array) -> Array:
-        """Each point's squared distance from each component, as (components, points)."""
-        z = np.linalg.inv(self.roots) @ (x.T - self.means[:, :, None])
-        return np.einsum("kan,kan->kn", z, z)
+    def _forms(self, centre: Array) -> Array:
+        """Times the `_products` of x - centre, these are x's squared distances from each mean."""
+        inverses = np.linalg.inv(self.roots)
+        maps = np.concatenate([inverses @ (centre - self.means)[:, :, None], inverses], axis=2)
+        rows, columns = np.triu_indices(len(centre) + 1)
+        return (maps.transpose(0, 2, 1) @ maps)[:, rows, columns] * np.where(rows == columns, 1, 2)
 
     def _log_heights(self) -> Array:
         spreads = math.sqrt(2 * math.pi) * self.roots.diagonal(axis1=1, axis2=2)
         return np.log(self.shares) - np.log(spreads).sum(axis=1)
+
+
+def _products(x: Array) -> Array:
+    """The upper triangle of (1, x)(1, x)' for each point, as (entries, points)."""
+    extended = np.vstack([np.ones(len(x)), np.ascontiguousarray(x.T)])
+    return np.vstack([row * extended[at:] for at, row in enumerate(extended)])
 
 
 def resampled(log_f: Integrand, first: Integral, tolerance: float) -> Integral:
