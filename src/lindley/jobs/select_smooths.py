@@ -13,13 +13,14 @@ from scipy.special import expit
 from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.marginal.additive.marginal import AdditiveMarginal
-from lindley.noise.smooth_selection import noise_around_smooths
+from lindley.noise.smooth_selection import CommonNoise, noise_around_smooths
 from lindley.results.smooth_selection import SmoothSelection
 from lindley.search.prior_inclusion import count_models
 from lindley.search.run import Options, allowed_models, log_odds_before_data
 from lindley.search.searched import FreeTerms, margins_of
 from lindley.search.shape_fits import ShapeAverage
 from lindley.search.shape_run import BestModels, Gather, to_enumerate, weigh_shapes
+from lindley.search.shape_scores import ShapeScores
 from lindley.search.shapes import ABSENT, CURVED, LINEAR, Shapes, ShapeWeights
 from lindley.smooth.priors import SmoothPrior
 
@@ -41,22 +42,25 @@ def select_smooths(
     names = free.names[searched.terms]
     model_prior, space = allowed_models(candidates, names.tolist(), margins_of(free.terms), options)
     shapes = Shapes.of(design.models[0], base, free.terms, space)
-    full = shapes.model(tuple(slot.shapes[-1] for slot in shapes.slots))
+    full = shapes.full
     as_plain = to_enumerate(shapes, n, smooth, options.method, design.noise == "serial")
-    plain = AdditiveMarginal(design, base, candidates.prior, smooth)
-    noise, marginal = noise_around_smooths(plain, full)
-    states = as_plain
+    lines = Model([term for term in full.terms if term.smooth is None])
+    plain = AdditiveMarginal(design, lines, candidates.prior, smooth)
+    common = noise_around_smooths(plain, base, full)
+    noise, scores, states = common.noise, ShapeScores(shapes, common), as_plain
     if noise.kind == "serial":
         states = to_enumerate(shapes, n, smooth, options.method, is_serial=True)
     again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
-    found, gather = weigh_shapes(shapes, marginal, full, states, options)
+    found, gather = weigh_shapes(scores, states, options)
     prior_log_odds, cautions = log_odds_before_data(space, count_models(space), options, "auto")
     if diagnose:
         from lindley import diagnostics
 
-        case = diagnostics.Case(design, plain.prior, plain.least_squares(full), has_curves=True)
-        cautions += diagnostics.cautions(case)
-    as_iid = partial(weigh_shapes, shapes, plain, full, as_plain, again)
+        fit = plain.against(base).least_squares(full)
+        cautions += diagnostics.cautions(
+            diagnostics.Case(design, plain.prior, fit, has_curves=True)
+        )
+    as_iid = partial(weigh_shapes, ShapeScores(shapes, CommonNoise.iid(plain)), as_plain, again)
     log_odds, curves = found.log_odds[: space.n_terms], list(shapes.smooths)
     inside = np.array(found.states)[:, : space.n_terms] != ABSENT
     return SmoothSelection(
@@ -67,7 +71,7 @@ def select_smooths(
         log_bf_inclusion=searched.by_term(log_odds - prior_log_odds),
         noise=noise.kind,
         columns=free.columns,
-        models=BestModels(shapes, marginal, found, options.top),
+        models=BestModels(scores, found, options.top),
         median_model=shapes.names(_median_shapes(found)),
         size_posterior=np.bincount(inside.sum(axis=1), found.weights, len(free.names) + 1),
         n=n,
@@ -85,10 +89,10 @@ def select_smooths(
         _absorbed=free.why_absorbed,
         _searched=searched,
         _noise=noise,
-        _as_iid=None if marginal is plain else partial(_log_odds, as_iid, prior_log_odds),
+        _as_iid=None if noise.kind == "iid" else partial(_log_odds, as_iid, prior_log_odds),
         _effort=found.effort,
         _joint=_joint(inside, found.weights, expit(log_odds)),
-        _averaged=ShapeAverage(marginal.design, base, full, candidates, gather),
+        _averaged=ShapeAverage(common.whole.design, base, full, candidates, gather),
         _shapes=shapes,
         _found=found,
     )

@@ -3,47 +3,80 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from lindley.design import Model
+from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.marginal import AdditiveMarginal
-from lindley.marginal.interface import Marginal
 from lindley.noise import in_time
+from lindley.noise.correlation import Timeline
 from lindley.noise.request import ASKED, PLAIN, Noise
-from lindley.noise.serial import SerialMarginal
-from lindley.noise.weighting import fitted_weights
+from lindley.noise.weighting import Weighting, fitted_weights
+from lindley.smooth.terms import SmoothTerm
 
 # A curve in iid noise can imitate any drift, so serial noise needs no better odds than these.
 _LOG_ODDS_NEEDED = -math.log(3)
 
 
-def noise_around_smooths(plain: AdditiveMarginal, full: Model) -> tuple[Noise, Marginal]:
-    """The noise, and the marginal under it. `plain` is the iid one."""
+class CommonNoise(NamedTuple):
+    """`whole` has any fitted weights, and its base has every linear column and no smooth.
+
+    Serial noise has a `timeline`. Weights that were fitted around a curve add a handicap's worth
+    to its log Bayes factor.
+    """
+
+    noise: Noise
+    whole: AdditiveMarginal
+    timeline: Timeline | None
+    handicaps: Mapping[SmoothTerm | None, float]
+
+    @classmethod
+    def iid(cls, whole: AdditiveMarginal) -> CommonNoise:
+        return cls(PLAIN, whole, None, {})
+
+
+def noise_around_smooths(plain: AdditiveMarginal, base: Model, full: Model) -> CommonNoise:
+    """`plain` is the iid marginal against the full model's linear columns."""
     design = plain.design
     if design.noise == "iid":
-        return PLAIN, plain
-    if design.noise != "unequal" and (serial := _serial(plain, full)):
+        return CommonNoise.iid(plain)
+    if design.noise != "unequal" and (serial := _serial(plain, base, full)):
         return serial
     is_forced = design.noise == "unequal"
     weighting = fitted_weights(plain, full, is_forced)
     if weighting is None:
-        return PLAIN, plain
+        return CommonNoise.iid(plain)
     why = ASKED if is_forced else f"its variance changes with {weighting.cause}"
-    return Noise("unequal", why), AdditiveMarginal(
-        weighting.design, plain.base, plain.prior, plain.smooth, weighting.stretch
+    weighted = AdditiveMarginal(
+        weighting.design, plain.base, plain.prior, plain.smooth, weighting.stretch, weighting.guide
     )
+    handicaps = _handicaps(weighting, weighted.effects(full))
+    return CommonNoise(Noise("unequal", why), weighted, None, handicaps)
 
 
-def _serial(plain: AdditiveMarginal, full: Model) -> tuple[Noise, Marginal] | None:
+def _handicaps(weighting: Weighting, effects: Effects) -> dict[SmoothTerm | None, float]:
+    """Those of each curve's test in the largest model, as in `nonlinearity`."""
+    terms, variances = effects.problem.terms, effects.evidence.variances
+    log_bfs = np.array([variances.gain_over(place, 0) for place in range(len(terms))])
+    residual = np.eye(len(effects.projection.linear))[:, -1:]
+    bases = [(place, residual) for place in range(len(terms))]
+    return dict(zip(terms, weighting.handicaps(effects, bases, log_bfs).tolist()))
+
+
+def _serial(plain: AdditiveMarginal, base: Model, full: Model) -> CommonNoise | None:
     """Serial noise is judged on the test of time's own curve, or else on that of all curves."""
     design = plain.design
     assert design.rows is not None
     if (time := design.rows.time) is None:
         return None
-    curves = [term for term in full.terms if term.smooth and term not in plain.base.terms]
+    curves = [term for term in full.terms if term.smooth and term not in base.terms]
     of_time = [term for term in curves if term.smooth and term.smooth.name == time.name]
-    null = full.without(of_time or curves) if curves else plain.base
+    null = full.without(of_time or curves) if curves else base
     found = in_time.contest(design, plain.against(null), full, null)
     if found is None or found.log_odds <= _LOG_ODDS_NEEDED:
         return None
     noise = Noise("serial", in_time.in_words(found.serial, full, time.name))
-    return noise, SerialMarginal(design, plain, found.serial.timeline)
+    return CommonNoise(noise, plain, found.serial.timeline, {})

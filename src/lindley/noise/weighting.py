@@ -77,6 +77,25 @@ class Weighting(NamedTuple):
             marginal.sketch(model)
         return marginal
 
+    def handicaps(
+        self, effects: Effects, bases: Sequence[tuple[int | None, Array]], log_bfs: Array
+    ) -> Array:
+        """How much of each test's positive log Bayes factor its base would win back by a refit.
+
+        Each of the `bases` is as `Effects.residuals_without` takes it.
+        """
+        handicaps, df = np.zeros(len(log_bfs)), np.maximum(1 - effects.leverages(), 0)
+
+        def gain(residuals: Array) -> float:
+            squares = _scaled_squares(self.design, residuals, df, slice(None))
+            return gain_from(self.features, *squares, self.function.beta)
+
+        own = gain(effects.residuals(slice(None)))
+        for test in np.flatnonzero(log_bfs > 0):
+            advantage = gain(effects.residuals_without(*bases[test])) - own
+            handicaps[test] = min(max(advantage, 0.0), log_bfs[test])
+        return handicaps
+
     def refitted(self, marginal: AdditiveMarginal, model: Model) -> Weighting:
         """The weights that a model's residuals give."""
         beta = fit_log_variance(self.features, *_squares(marginal, model), self.function.beta)[1]
@@ -123,22 +142,12 @@ class WeightedMarginal(AdditiveMarginal):
 
     def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
         """With many tests, each base's weights are refitted once, and its curves stay put."""
-        weighting, bases = self.weighting, []
+        bases = []
         for shape in shapes:
             bases.append((shape.place, shape.free))
             if shape.place is not None:
                 bases.append((shape.place, shape.free[:, -1:]))
-        fair, df = log_bfs.copy(), np.maximum(1 - effects.leverages(), 0)
-
-        def gain(residuals: Array) -> float:
-            squares = _scaled_squares(self.design, residuals, df, slice(None))
-            return gain_from(weighting.features, *squares, weighting.function.beta)
-
-        own = gain(effects.residuals(slice(None)))
-        for test in np.flatnonzero(log_bfs > 0):
-            advantage = gain(effects.residuals_without(*bases[test])) - own
-            fair[test] = max(log_bfs[test] - max(advantage, 0.0), 0.0)
-        return fair
+        return log_bfs - self.weighting.handicaps(effects, bases, log_bfs)
 
 
 def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weighting | None:

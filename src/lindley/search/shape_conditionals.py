@@ -1,9 +1,11 @@
 """The law of one term's shape and variance, given those of all the others.
 
 The curved terms whiten by V = I + Σ g_j Z_j Z_j'. With the kept columns projected out, and with
-m = n - k_null, a model's likelihood at those variances is
+flat priors on a model's other linear columns X, its likelihood at those variances is
 
-    |V|^(-1/2) (y'V⁻¹y)^(-m/2) BF(its linear columns, after the same whitening).
+    |V|^(-1/2) |X'V⁻¹X|^(-1/2) RSS^(-(n - k)/2).
+
+As in shape_scores.py, that counts relative to its value with no free curve, times X's Bayes factor.
 """
 
 from __future__ import annotations
@@ -36,20 +38,27 @@ class Whitening(NamedTuple):
 
 
 class _Lines(NamedTuple):
-    """The independent linear columns of some terms and then y, and those terms' log prior."""
+    """The independent linear columns of some terms and then y.
+
+    `log_factor` turns the log likelihood of a model that has them into its log weight.
+    """
 
     columns: Array
-    log_prior: float
+    log_factor: float
 
 
 class Conditionals:
     """A slot's outcomes are absent, linear, and then curved at each value of g on its grid.
 
-    The columns are the smooth ones of the `largest` model, the candidates' and y.
+    The columns are the smooth ones of the `largest` model, the candidates' and y. The lines'
+    own Bayes factors are taken with the kept curves' variances fixed at `kept_log_g`.
     """
 
-    def __init__(self, shapes: Shapes, largest: Expanded) -> None:
-        self.shapes, self.candidates = shapes, shapes.space.candidates
+    def __init__(
+        self, shapes: Shapes, largest: Expanded, handicaps: Array, kept_log_g: Array
+    ) -> None:
+        self.shapes, self.candidates, self.handicaps = shapes, shapes.space.candidates, handicaps
+        self.df = largest.n - largest.problem.fit.k_null
         ridge, terms = largest.ridge, largest.problem.terms
         self.axes = {
             place: terms.index(slot.curve.smooth)
@@ -69,6 +78,10 @@ class Conditionals:
         )
         self._tables = self.candidates.tables(moments=False)
         self._lines: dict[tuple[bool, ...], _Lines] = {}
+        kept = sorted(self.axes.keys() - shapes.smooths.keys(), key=self.axes.__getitem__)
+        log_g = np.zeros(len(shapes.slots))
+        log_g[kept] = kept_log_g
+        self._straight = self.whitening(kept, shapes.smallest, log_g).gram
 
     def whitening(self, slots: Iterable[int], state: State, log_g: Array) -> Whitening:
         """That by some slots, which serves for as long as they stay as they are."""
@@ -87,7 +100,7 @@ class Conditionals:
         slot, grid = self.shapes.slots[place], self.grids.get(place)
         logs = np.full(2 if grid is None else 2 + len(grid.t), -math.inf)
         present = self._lines_of(with_shape(state, place, LINEAR))
-        if present.log_prior == -math.inf:
+        if present.log_factor == -math.inf:
             # Only the absent term is allowed, but a move between two terms needs its weight.
             grid = None
         others = [
@@ -106,25 +119,29 @@ class Conditionals:
                 without = gram.take(inner, 0).take(inner, 1)
             else:
                 without = self._whitened(given.gram, others, log_g, absent.columns)
-            logs[ABSENT] = absent.log_prior + self._log_likelihoods(without, 0, np.zeros(1))[0]
+            logs[ABSENT] = absent.log_factor + self._log_likelihoods(without, 0, np.zeros(1))[0]
         g = np.concatenate([[0.0], grid.g]) if grid else np.zeros(1)
-        logs[LINEAR : LINEAR + len(g)] = present.log_prior + self._log_likelihoods(gram, width, g)
+        logs[LINEAR : LINEAR + len(g)] = present.log_factor + self._log_likelihoods(gram, width, g)
         if grid:
-            logs[CURVED:] += grid.log_mass
+            logs[CURVED:] += grid.log_mass - self.handicaps[place]
         if LINEAR not in slot.shapes:
             logs[LINEAR] = -math.inf
         return logs
 
     def _log_likelihoods(self, gram: Array, width: int, g: Array) -> Array:
         """For each g of the first `width` columns. The rest are linear columns and then y."""
-        rank = len(gram) - width - 1
-        outcome = np.zeros(rank + 1)
-        outcome[-1] = 1.0
-        log_det, _, explained, rss = profile(gram[None], width, outcome, g)[:, 0]
-        log_bfs = np.zeros(len(g))
-        if rank:
-            self._tables.read(explained / rss, log_bfs, np.full(len(g), rank, np.intc))
-        return log_bfs - 0.5 * (log_det + self.candidates.df * np.log(explained + rss))
+        log_det, lines_log_det, _, rss = _profile(gram, width, g)
+        df = self.df - (len(gram) - width - 1)
+        return -0.5 * (log_det + lines_log_det + df * np.log(rss))
+
+    def _log_factor(self, columns: Array) -> float:
+        """Some lines' log marginal under their prior, less their log likelihood under a flat one."""
+        gram, log_bf = self._straight.take(columns, 0).take(columns, 1), np.zeros(1)
+        _, _, explained, rss = _profile(gram, 0, np.zeros(1))
+        if rank := len(columns) - 1:
+            self._tables.read(explained / rss, log_bf, np.array([rank], np.intc))
+        marginal = log_bf - 0.5 * self.candidates.df * np.log(explained + rss)
+        return float((marginal - self._log_likelihoods(gram, 0, np.zeros(1)))[0])
 
     def _whitened(self, gram: Array, curved: list[int], log_g: Array, wanted: Array) -> Array:
         """W'V⁻¹W = W'W - W'Z (Z'Z + G⁻¹)⁻¹ Z'W, for the columns W that are `wanted`."""
@@ -152,8 +169,9 @@ class Conditionals:
             )
             if candidates.dependent and len(columns):
                 columns = candidates.fit(np.flatnonzero(inside)[None]).columns[0]
-            columns = np.append(columns[columns >= 0], len(candidates.columns))
-            self._lines[inside] = _Lines(self.n_smooth + columns, self.shapes.log_prior(state))
+            columns = self.n_smooth + np.append(columns[columns >= 0], len(candidates.columns))
+            log_factor = self.shapes.log_prior(state) + self._log_factor(columns)
+            self._lines[inside] = _Lines(columns, log_factor)
         return self._lines[inside]
 
     def alike(self) -> list[list[int]]:
@@ -177,6 +195,12 @@ class Conditionals:
                         alike[first].append(second)
                         alike[second].append(first)
         return alike
+
+
+def _profile(gram: Array, width: int, g: Array) -> Array:
+    outcome = np.zeros(len(gram) - width)
+    outcome[-1] = 1.0
+    return profile(gram[None], width, outcome, g)[:, 0]
 
 
 def _coordinates(largest: Expanded, columns: list[int]) -> Array:

@@ -1,4 +1,4 @@
-"""The evidence and the posterior of single models with smooths, and their average."""
+"""The posteriors of single models with smooths, and their average."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from lindley.checks import Array, NoAnswer
+from lindley.checks import Array
 from lindley.design import Design, Model, NewData
 from lindley.linear.root import CONSTANT
 from lindley.marginal import student
@@ -18,29 +18,19 @@ from lindley.marginal.additive.effects import Effects
 from lindley.marginal.additive.evidence import Evidence
 from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.marginal import AdditiveMarginal
-from lindley.marginal.additive.problem import Problem
 from lindley.marginal.g_prior import GPriorMarginal
-from lindley.marginal.interface import Marginal
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.marginal.variances import Integral
 from lindley.search.candidates import Candidates
+from lindley.search.shape_scores import TOLERANCE, ShapeScores, beside_base
+from lindley.search.shapes import State
 from lindley.smooth.terms import SmoothTerm
 
 # The models of an average share about this many values of their variances.
 _NODES = 200
 _FEWEST_NODES = 8
 _MOST_COMPONENTS = 128
-
-
-def log_bf_of_model(marginal: Marginal, model: Model) -> float:
-    """A model's log Bayes factor against the base, which is 0 if the base spans all of it."""
-    try:
-        return marginal.score(model)
-    except NoAnswer as error:
-        if error.status != "absorbed":
-            raise
-        return 0.0
 
 
 class Member(NamedTuple):
@@ -51,25 +41,30 @@ class Member(NamedTuple):
     posterior: Callable[[Targets], Posterior]
 
     @classmethod
-    def integrated(cls, marginal: Marginal, model: Model, weight: float) -> Member:
-        """A model whose variances the marginal integrates."""
+    def integrated(cls, scores: ShapeScores, state: State, weight: float) -> Member:
+        """A model whose variances are integrated out."""
+        shapes = scores.shapes
+        marginal, model = scores.against(shapes.base), shapes.model(state)
         if not isinstance(marginal, AdditiveMarginal):
             return cls(weight, model.smooths, partial(marginal.posterior, model))
+        if state == shapes.straightened(state):
+            return cls._with_no_free_curve(marginal, model, weight)
+        if (evidence := scores.curves(state)) is None:
+            return cls.integrated(scores, shapes.straightened(state), weight)
+        expanded = beside_base(marginal, model, evidence.model, evidence.model.projection.is_exact)
+        return cls._at(expanded, _thinned(evidence.full.integral(TOLERANCE), weight), weight)
+
+    @classmethod
+    def _with_no_free_curve(cls, marginal: AdditiveMarginal, model: Model, weight: float) -> Member:
         if not model.smooths:
             linear = GPriorMarginal(marginal.design, marginal.base, marginal.prior)
             return cls(weight, (), partial(linear.posterior, model))
-        if model is marginal.base:
-            # The base has no test of its own, but the posterior of its smooths is that of a test.
+        if not marginal.least_squares(model).tested:
+            # It has no test of its own, but the posterior of the base's smooths is that of a test.
+            model = marginal.base
             marginal = marginal.against(Model([t for t in model.terms if t.smooth is None]))
-        try:
-            evidence = marginal.effects(model).evidence
-        except NoAnswer:
-            # Only a model that the base spans has a weight and yet no answer.
-            return cls.integrated(marginal, marginal.base, weight)
-        whole, most = evidence.integral, max(math.ceil(_NODES * weight), _FEWEST_NODES)
-        chosen, shares = student.thinned(whole.weights, most)
-        logs = whole.log_share[chosen] + np.log(shares / whole.weights[chosen])[:, None]
-        return cls._at(evidence.model, Integral.of(whole.nodes[chosen], logs, 0.0), weight)
+        evidence = marginal.effects(model).evidence
+        return cls._at(evidence.model, _thinned(evidence.integral, weight), weight)
 
     @classmethod
     def drawn(
@@ -82,17 +77,9 @@ class Member(NamedTuple):
     ) -> Member:
         """A model at some draws of its variances, which have a column for each of `largest`'s."""
         if not model.smooths:
-            return cls.integrated(marginal, model, weight)
-        problem = Problem.of(marginal.design, model, marginal.base, marginal.prior)
-        axes = [largest.problem.terms.index(term) for term in problem.terms]
-        expansions = [largest.expansions[axis] for axis in axes]
-        expanded = replace(
-            largest,
-            problem=problem,
-            lengths=[largest.lengths[axis] for axis in axes],
-            expansions=expansions,
-            projection=problem.project(expansions),
-        )
+            return cls._with_no_free_curve(marginal, model, weight)
+        expanded = beside_base(marginal, model, largest, exact=False)
+        axes = [largest.problem.terms.index(term) for term in expanded.problem.terms]
         chosen, shares = student.thinned(np.ones(len(nodes)), math.ceil(_NODES * weight / 2))
         integral = Integral.of(nodes[chosen][:, axes], np.log(shares)[:, None], 0.0)
         return cls._at(expanded, integral, weight)
@@ -101,6 +88,14 @@ class Member(NamedTuple):
     def _at(cls, model: Expanded, integral: Integral, weight: float) -> Member:
         effects = Effects(cast("Evidence", _Nodes(model, integral)))
         return cls(weight, model.problem.terms, effects.posterior)
+
+
+def _thinned(whole: Integral, weight: float) -> Integral:
+    """As many of an integral's nodes as a model of this weight is owed."""
+    most = max(math.ceil(_NODES * weight), _FEWEST_NODES)
+    chosen, shares = student.thinned(whole.weights, most)
+    logs = whole.log_share[chosen] + np.log(shares / whole.weights[chosen])[:, None]
+    return Integral.of(whole.nodes[chosen], logs, 0.0)
 
 
 class _Nodes(NamedTuple):

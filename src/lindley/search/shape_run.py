@@ -12,19 +12,20 @@ import numpy as np
 
 from lindley.checks import Array, NoAnswer
 from lindley.design import Model as Terms
+from lindley.marginal.additive.evidence import Evidence
 from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.likelihood import Likelihoods
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.marginal.additive.profiles import Profiles
 from lindley.marginal.additive.ridge import LostInRounding
-from lindley.marginal.interface import Marginal
 from lindley.marginal.student import thinned
 from lindley.marginal.variances import log_sum_exp
 from lindley.parallel import with_progress
 from lindley.search.run import Model, Options
 from lindley.search.shape_conditionals import Conditionals
-from lindley.search.shape_fits import Member, log_bf_of_model
+from lindley.search.shape_fits import Member
 from lindley.search.shape_sampling import Sampler
+from lindley.search.shape_scores import ShapeScores, beside_base
 from lindley.search.shapes import ABSENT, CURVED, LINEAR, Shapes, ShapeWeights, State
 from lindley.smooth.priors import SievePrior, SmoothPrior
 
@@ -68,15 +69,20 @@ def to_enumerate(
 
 
 def weigh_shapes(
-    shapes: Shapes, marginal: Marginal, full: Terms, states: list[State] | None, options: Options
+    scores: ShapeScores, states: list[State] | None, options: Options
 ) -> tuple[ShapeWeights, Gather]:
     """The posterior over `states` or by sampling, and what fits the models to average over."""
     if states is not None:
-        found = _enumerated(shapes, marginal, states, options.progress)
-        return found, partial(_integrated_members, shapes, marginal, found)
-    assert isinstance(marginal, AdditiveMarginal)
-    largest, centre = _largest(marginal, full)
-    sampler = Sampler(Conditionals(shapes, largest), centre, options)
+        found = _enumerated(scores, states, options.progress)
+        return found, partial(_integrated_members, scores, found)
+    shapes, marginal = scores.shapes, scores.common.whole.against(scores.shapes.base)
+    evidence = scores.fit(shapes.full)
+    _require_noise(evidence)
+    largest = beside_base(marginal, shapes.full, evidence.model, exact=False)
+    lines = shapes.model(shapes.straightened(shapes.largest))
+    kept_log_g = scores.fit(lines).variances.centre if lines.smooths else np.empty(0)
+    conditionals = Conditionals(shapes, largest, scores.handicaps, kept_log_g)
+    sampler = Sampler(conditionals, evidence.variances.centre, options)
     found = sampler.run()
     chosen, weights = thinned(found.weights, _MOST_MEMBERS)
     draws = [
@@ -86,12 +92,10 @@ def weigh_shapes(
     return found, partial(_drawn_members, marginal, largest, draws)
 
 
-def _enumerated(
-    shapes: Shapes, marginal: Marginal, states: list[State], progress: bool
-) -> ShapeWeights:
+def _enumerated(scores: ShapeScores, states: list[State], progress: bool) -> ShapeWeights:
     logs = np.array(
         [
-            shapes.log_prior(state) + log_bf_of_model(marginal, shapes.model(state))
+            scores.shapes.log_prior(state) + scores.log_bf(state)
             for state in with_progress(states, len(states), "models", progress)
         ]
     )
@@ -109,26 +113,24 @@ def _enumerated(
     )
 
 
-def _largest(marginal: AdditiveMarginal, full: Terms) -> tuple[Expanded, Array]:
-    """The largest model's columns as sums of squares, and the peak of its variances."""
-    evidence = marginal.effects(full).evidence
-    model, centre = evidence.model, evidence.variances.centre
-    if model.projection.is_exact:
-        problem = model.problem
-        model = replace(model, projection=problem.project(model.expansions))
-        likelihood = Likelihoods(problem.fit, problem.prior, model.n).tested
-        profiles = Profiles(model.ridge, likelihood, model.smooth, False, centre)
-        if model.n < problem.fit.n or profiles.rounding_error(model.n) > _MOST_ROUNDING:
-            raise LostInRounding(
-                "the smooths fit the outcome too closely for the sampler's arithmetic; use "
-                "method='enumerate', and check that the outcome was not computed from the inputs"
-            )
-    return model, centre
+def _require_noise(evidence: Evidence) -> None:
+    """The sampler works with sums of squares, which a very close fit leaves too few digits."""
+    model, problem = evidence.model, evidence.model.problem
+    if not model.projection.is_exact:
+        return
+    squares = replace(model, projection=problem.project(model.expansions))
+    likelihood = Likelihoods(problem.fit, problem.prior, model.n).absent
+    profiles = Profiles(squares.ridge, likelihood, model.smooth, False, evidence.variances.centre)
+    if profiles.rounding_error(model.n) > _MOST_ROUNDING:
+        raise LostInRounding(
+            "the smooths fit the outcome too closely for the sampler's arithmetic; use "
+            "method='enumerate', and check that the outcome was not computed from the inputs"
+        )
 
 
-def _integrated_members(shapes: Shapes, marginal: Marginal, found: ShapeWeights) -> list[Member]:
+def _integrated_members(scores: ShapeScores, found: ShapeWeights) -> list[Member]:
     return [
-        Member.integrated(marginal, shapes.model(state), weight)
+        Member.integrated(scores, state, weight)
         for state, weight in zip(found.states, found.weights.tolist())
         if weight > _NEGLIGIBLE
     ]
@@ -143,8 +145,8 @@ def _drawn_members(
 class BestModels(Sequence[Model]):
     """The likeliest models. A sampled one's Bayes factor is integrated when it is first read."""
 
-    def __init__(self, shapes: Shapes, marginal: Marginal, found: ShapeWeights, top: int) -> None:
-        self._shapes, self._marginal = shapes, marginal
+    def __init__(self, scores: ShapeScores, found: ShapeWeights, top: int) -> None:
+        self._scores = scores
         self._states, self._weights = found.states[:top], found.weights[:top].tolist()
 
     def __len__(self) -> int:
@@ -159,10 +161,10 @@ class BestModels(Sequence[Model]):
             return tuple(self[at] for at in range(len(self))[place])
         state = self._states[place]
         try:
-            log_bf10 = log_bf_of_model(self._marginal, self._shapes.model(state))
+            log_bf10 = self._scores.log_bf(state)
         except NoAnswer:
             log_bf10 = math.nan
-        return Model(self._shapes.names(state), log_bf10, self._weights[place])
+        return Model(self._scores.shapes.names(state), log_bf10, self._weights[place])
 
     def __repr__(self) -> str:
         return repr(self[:])

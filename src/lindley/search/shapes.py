@@ -64,6 +64,18 @@ class Shapes:
     def smallest(self) -> State:
         return tuple(slot.shapes[0] for slot in self.slots)
 
+    @property
+    def largest(self) -> State:
+        return tuple(slot.shapes[-1] for slot in self.slots)
+
+    @property
+    def full(self) -> Model:
+        return self.model(self.largest)
+
+    def straightened(self, state: State) -> State:
+        """The same model with a line for each free curve."""
+        return tuple(min(s, LINEAR) if at in self.smooths else s for at, s in enumerate(state))
+
     def log_prior(self, state: Sequence[int]) -> float:
         """The model prior of the terms that are in, halved for each smooth among them."""
         inside = tuple(shape != ABSENT for shape in state[: self.space.n_terms])
