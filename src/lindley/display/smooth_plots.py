@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def curve(ax: Axes | None, name: str, label: str, band: Array, points: Sequence[Array]) -> Axes:
+def curve(
+    ax: Axes | None, name: str, label: str, band: Sequence[Array], points: Sequence[Array]
+) -> Axes:
     """`band` is (x, mean, lower, upper), and `points` the inputs (n, 1) and partial residuals."""
     ax = axes(ax)
     ax.scatter(points[0][:, 0], points[1], s=9, color=GREY, alpha=0.6, linewidths=0)
@@ -28,7 +30,7 @@ def curves(
     ax: Axes | None,
     names: Sequence[str],
     levels: Sequence[object],
-    bands: Sequence[Array],
+    bands: Sequence[Sequence[Array]],
     points: Sequence[Array],
     codes: Array,
 ) -> Axes:
@@ -46,8 +48,12 @@ def curves(
     return ax
 
 
-def _band(ax: Axes, band: Array, colour: str) -> None:
-    x, mean, lower, upper = band[:, np.argsort(band[0])]
+def _band(ax: Axes, band: Sequence[Array], colour: str) -> None:
+    x, mean, lower, upper = (part[np.argsort(band[0])] for part in band)
+    if x.dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
     ax.plot(x, mean, color=colour)
 

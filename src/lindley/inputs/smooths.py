@@ -12,7 +12,7 @@ from lindley.design import Term
 from lindley.inputs.expressions import Evaluated
 from lindley.inputs.formula import Smooth
 from lindley.inputs.layout import Layout
-from lindley.inputs.variables import Labels, Numbers, days
+from lindley.inputs.variables import Labels, Numbers, as_labels, days
 
 if TYPE_CHECKING:
     from lindley.smooth.terms import Grouping
@@ -79,6 +79,9 @@ def _grouping(smooth: Smooth, layout: Layout, rows: Evaluated) -> Grouping:
 
     assert smooth.by is not None
     factor, name = rows.variables[smooth.by], smooth.by.text
+    # Any coding of two values makes the same two groups.
+    if isinstance(factor, Numbers) and not factor.labels and len(np.unique(factor.values)) == 2:
+        factor = as_labels(factor.values.astype(bool) if factor.is_boolean else factor.values)
     if not isinstance(factor, Labels):
         raise ValueError(
             f"in {smooth.name}, {name} holds numbers; write by=C({name}) if they stand for groups, "

@@ -33,7 +33,8 @@ class Curve(TableResult):
 
     On the `scale` "effect" that is centred over the data, and on "outcome" it is not. `x` has the
     points, in a column per input for a surface, and `group` each one's group if the smooth is by
-    groups. `lower` and `upper` are pointwise credible limits around `mean`.
+    groups. A curve's dates are dates, in UTC, and a surface's are days from 1970. `lower` and `upper`
+    are pointwise credible limits around `mean`.
     """
 
     inputs: tuple[str, ...]
@@ -65,8 +66,12 @@ class Curve(TableResult):
         positions, design, by = term.positions, marginal.design, term.by
         is_centred = one_of(scale, "scale", ("effect", "outcome")) == "effect"
         terms = [own for own in model.smooths if own.u is term.u and own.by is None and by] + [term]
-        points = [_grid(design, term, code) if at is None else _points(at, len(positions))
-                  for code in range(len(by.levels) if by else 1)]  # fmt: skip
+        is_date = len(positions) == 1 and any(t.is_date for t in model.terms if t.smooth is term)
+        given = None if at is None else _points(at, term, is_date)
+        points = [
+            _grid(design, term, code) if given is None else given
+            for code in range(len(by.levels) if by else 1)
+        ]
         x, codes = np.concatenate(points), np.repeat(range(len(points)), len(points[0]))
         targets = curve_targets(design, terms, list(x.T), codes, is_centred)
         is_unknown = np.isnan(targets.linear).any(axis=0)
@@ -76,10 +81,12 @@ class Curve(TableResult):
         mean, lower, upper = np.where(
             is_unknown, np.nan, [posterior.mean(), *posterior.interval(level)]
         )
+        if len(positions) == 1:
+            x = _dates(x[:, 0]) if is_date else x[:, 0]
         return cls(
             inputs=tuple(position.name for position in positions),
             outcome=design.names[-1],
-            x=x[:, 0] if len(positions) == 1 else x,
+            x=x,
             group=None if by is None else np.array(by.levels, dtype=object)[codes],
             mean=mean,
             lower=lower,
@@ -102,8 +109,11 @@ class Curve(TableResult):
     def _summary(self) -> Summary:
         shown = np.unique(np.linspace(0, len(self.x) - 1, min(9, len(self.x))).round().astype(int))
         table = {name: values[shown] for name, values in self._columns().items()}
+        if self.x.dtype.kind == "M":
+            is_long = np.ptp(self.x) > np.timedelta64(30, "D")
+            table["x"] = np.datetime_as_string(table["x"], "D" if is_long else "s")
         facts = [
-            ("band", f"{self.level:.0%}, pointwise"),
+            ("band", f"{100 * self.level:g}%, pointwise"),
             ("points", f"{len(shown)} of {len(self.x)}"),
         ]
         inputs = ", ".join(self.inputs)
@@ -122,20 +132,24 @@ class Curve(TableResult):
         label = f"effect on {self.outcome}" if self.scale == "effect" else self.outcome
         if len(self.inputs) == 2:
             return smooth_plots.surface(ax, self.inputs, label, self.x, self.mean, points)
-        band = np.array([self.x, self.mean, self.lower, self.upper])
+        if self.x.dtype.kind == "M":
+            points[0] = _dates(points[0])
+        band = (self.x, self.mean, self.lower, self.upper)
         if by is None:
             return smooth_plots.curve(ax, self.inputs[0], label, band, points)
-        bands = np.split(band, len(by.levels), axis=1)
+        bands = list(zip(*(np.split(part, len(by.levels)) for part in band)))
         return smooth_plots.curves(
             ax, (self.inputs[0], label, by.name), by.levels, bands, points, codes
         )
 
     def _partial_residuals(self) -> tuple[Array, Array, Array]:
-        """The inputs, the curve plus the residual, and the groups' codes, on evenly spread rows."""
+        """The inputs, the curve plus the residual, and the groups' codes, on some of the rows."""
         design, posterior_of = self._marginal.design, partial(self._marginal.posterior, self._model)
         design.require_unchanged()
         assert design.rows is not None
-        span, groups = slice(None, None, -(-design.root.n // _MOST_POINTS)), design.rows.groups
+        # Even steps could meet just one of some groups that take turns in the table.
+        n, groups = design.root.n, design.rows.groups
+        span = np.sort(np.random.default_rng(0).choice(n, min(n, _MOST_POINTS), replace=False))
         values, term = design.values(span), self._terms[-1]
         rows = NewRows(values[:-1].T, None, None if groups is None else groups.codes[span])
         residuals = values[-1] - predictions(design, rows, self._model.smooths, posterior_of)[0]
@@ -198,7 +212,7 @@ class SmoothComparison(Comparison):
         term : str or int, optional
             Its input, as "x" or "a, b", or its place in `smooth_terms`. By default the last.
         at : array_like, optional
-            The points, within the data's range or the domain. By default an even grid.
+            The points or dates, within the data's range or the domain. By default an even grid.
         level : float
             The band's probability.
         scale : {"effect", "outcome"}
@@ -232,8 +246,8 @@ class SmoothComparison(Comparison):
 def place_of_smooth(term: str | int | None, names: Sequence[str]) -> int:
     """Which of some smooths a user means: by its input, by its place, or else the last."""
     count = len(names)
-    if term is None or (isinstance(term, int) and -count <= term < count):
-        return (-1 if term is None else term) % count
+    if term is None or (isinstance(term, int | np.integer) and -count <= term < count):
+        return int(-1 if term is None else term) % count
     wanted = str(term).replace(" ", "").replace("`", "")
     for place, name in enumerate(names):
         plain = name.replace(" ", "").replace("`", "")
@@ -260,9 +274,20 @@ def _grid(design: Design, term: SmoothTerm, code: int) -> Array:
     return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
 
 
-def _points(at: ArrayLike, inputs: int) -> Array:
-    if np.asarray(at).dtype.kind == "M":
-        at = (np.asarray(at) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+def _dates(days: Array) -> Array:
+    """Those that are these many days from 1970, to the nearest microsecond."""
+    whole, part = np.divmod(days, 1)
+    return whole.astype(np.int64).astype("M8[D]") + (part * 864e8).round().astype("m8[us]")
+
+
+def _points(at: ArrayLike, term: SmoothTerm, is_date: bool) -> Array:
+    inputs, kind = len(term.positions), np.asarray(at).dtype.kind
+    if kind == "M" and inputs == 1 and not is_date:
+        raise ValueError(f"at has dates, but {term.positions[0].name} holds numbers")
+    if kind == "M" or (is_date and kind in "OU"):
+        from lindley.inputs.variables import days
+
+        at = days(np.ravel(at)).reshape(np.shape(at))
     x = finite_array(at, "at")
     if x.ndim > 2 or not x.size or ((x.ndim == 2 or inputs > 1) and x.shape[-1:] != (inputs,)):
         raise ValueError(f"at must hold some points, with {inputs} values each, not {x.shape}")

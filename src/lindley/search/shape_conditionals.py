@@ -31,10 +31,18 @@ _LEADING_COLUMNS = 3
 
 
 class Whitening(NamedTuple):
-    """The Gram matrix of every column, after whitening by the curves in some `slots`."""
+    """The Gram matrix of the other columns, after whitening by the curves in some `slots`.
+
+    `places` has each column's row in it.
+    """
 
     gram: Array
+    places: Array
     slots: frozenset[int] = frozenset()
+
+    def block(self, columns: Array) -> Array:
+        places = self.places[columns]
+        return self.gram.take(places, 0).take(places, 1)
 
 
 class _Lines(NamedTuple):
@@ -73,27 +81,23 @@ class Conditionals:
         self.n_smooth = width = len(ridge.axes)
         last = _coordinates(largest, self.candidates.columns)
         cross = ridge.gram[:width, width:] @ last
-        self.plain = Whitening(
-            np.block([[ridge.gram[:width, :width], cross], [cross.T, last.T @ last]])
-        )
+        gram = np.block([[ridge.gram[:width, :width], cross], [cross.T, last.T @ last]])
+        self.plain = Whitening(gram, np.arange(len(gram)))
         self._tables = self.candidates.tables(moments=False)
         self._lines: dict[tuple[bool, ...], _Lines] = {}
         kept = sorted(self.axes.keys() - shapes.smooths.keys(), key=self.axes.__getitem__)
         log_g = np.zeros(len(shapes.slots))
         log_g[kept] = kept_log_g
-        self._straight = self.whitening(kept, shapes.smallest, log_g).gram
+        self._straight = self.whitening(kept, shapes.smallest, log_g)
 
     def whitening(self, slots: Iterable[int], state: State, log_g: Array) -> Whitening:
         """That by some slots, which serves for as long as they stay as they are."""
-        slots, gram = frozenset(slots), self.plain.gram
+        slots, is_left = frozenset(slots), np.full(len(self.plain.gram), True)
         curved = [place for place in sorted(slots) if state[place] == CURVED]
-        if not curved:
-            return Whitening(gram, slots)
-        is_left = np.full(len(gram), True)
-        is_left[np.concatenate([self.columns[place] for place in curved])] = False
-        left, whitened = np.flatnonzero(is_left), np.zeros_like(gram)
-        whitened[np.ix_(left, left)] = self._whitened(gram, curved, log_g, left)
-        return Whitening(whitened, slots)
+        for place in curved:
+            is_left[self.columns[place]] = False
+        gram = self._whitened(self.plain, curved, log_g, np.flatnonzero(is_left))
+        return Whitening(gram, is_left.cumsum() - 1, slots)
 
     def log_weights(self, place: int, state: State, log_g: Array, given: Whitening) -> Array:
         """Those of a slot's outcomes, up to a constant that the other curves alone decide."""
@@ -111,14 +115,14 @@ class Conditionals:
         own = self.columns[place] if grid else present.columns[:0]
         width = len(own)
         wanted = np.concatenate([own, present.columns])
-        gram = self._whitened(given.gram, others, log_g, wanted)
+        gram = self._whitened(given, others, log_g, wanted)
         if slot.line:
             absent = self._lines_of(with_shape(state, place, ABSENT))
             if not self.candidates.dependent:
                 inner = width + np.searchsorted(present.columns, absent.columns)
                 without = gram.take(inner, 0).take(inner, 1)
             else:
-                without = self._whitened(given.gram, others, log_g, absent.columns)
+                without = self._whitened(given, others, log_g, absent.columns)
             logs[ABSENT] = absent.log_factor + self._log_likelihoods(without, 0, np.zeros(1))[0]
         g = np.concatenate([[0.0], grid.g]) if grid else np.zeros(1)
         logs[LINEAR : LINEAR + len(g)] = present.log_factor + self._log_likelihoods(gram, width, g)
@@ -135,20 +139,20 @@ class Conditionals:
         return -0.5 * (log_det + lines_log_det + df * np.log(rss))
 
     def _log_factor(self, columns: Array) -> float:
-        """Some lines' log marginal under their prior, less their log likelihood under a flat one."""
-        gram, log_bf = self._straight.take(columns, 0).take(columns, 1), np.zeros(1)
+        """Some lines' log marginal under their prior, less that under a flat one."""
+        gram, log_bf = self._straight.block(columns), np.zeros(1)
         _, _, explained, rss = _profile(gram, 0, np.zeros(1))
         if rank := len(columns) - 1:
             self._tables.read(explained / rss, log_bf, np.array([rank], np.intc))
         marginal = log_bf - 0.5 * self.candidates.df * np.log(explained + rss)
         return float((marginal - self._log_likelihoods(gram, 0, np.zeros(1)))[0])
 
-    def _whitened(self, gram: Array, curved: list[int], log_g: Array, wanted: Array) -> Array:
+    def _whitened(self, given: Whitening, curved: list[int], log_g: Array, wanted: Array) -> Array:
         """W'V⁻¹W = W'W - W'Z (Z'Z + G⁻¹)⁻¹ Z'W, for the columns W that are `wanted`."""
         if not curved:
-            return gram.take(wanted, 0).take(wanted, 1)
+            return given.block(wanted)
         order = np.concatenate([*(self.columns[place] for place in curved), wanted])
-        block, head = gram.take(order, 0).take(order, 1), 0
+        block, head = given.block(order), 0
         diagonal = block.reshape(-1)[:: len(block) + 1]
         for place in curved:
             width = len(self.columns[place])
@@ -161,7 +165,7 @@ class Conditionals:
         return block[head:, head:] - taken @ taken.T
 
     def _lines_of(self, state: State) -> _Lines:
-        inside = tuple(shape != ABSENT for shape in state[: self.shapes.space.n_terms])
+        inside = self.shapes.inside(state)
         if inside not in self._lines:
             candidates = self.candidates
             columns = np.flatnonzero(

@@ -21,14 +21,16 @@ _RIDGE = 1.0
 
 
 class Sweeps(NamedTuple):
-    """`states` is (chains, sweeps, slots), and the other two have a further axis of shapes.
+    """`states` is (chains, sweeps, slots), and the next two have a further axis of shapes.
 
-    `luck` also has one for the kind of move, before that of the slots.
+    `luck` also has one for the kind of move, before that of the slots. `firm_luck` has each firm
+    curve's latest log g in SDs from its conditional mean, and 0 for the other slots.
     """
 
     states: Array
     log_chances: Array
     luck: Array
+    firm_luck: Array
 
 
 def estimates(sweeps: Sweeps) -> tuple[Array, Array]:
@@ -55,7 +57,7 @@ def _due_to_luck(sweeps: Sweeps, chances: Array) -> Array:
     varies = shapes.any(axis=(0, 1)) & ~shapes.all(axis=(0, 1))
     x, count = shapes[..., varies].astype(float), int(varies.sum())
     luck = sweeps.luck[..., LINEAR:].reshape(chains, length, -1, len(varies))[..., varies]
-    luck = luck.reshape(chains, length, -1)
+    luck = np.concatenate([luck.reshape(chains, length, -1), sweeps.firm_luck], axis=2)
     luck = luck[..., luck.any(axis=(0, 1))]
     causes = np.concatenate([x[:, :-1], luck[:, 1:]], axis=2)
     effects = np.concatenate([x, chances.reshape(chains, length, -1)], axis=2)[:, 1:]

@@ -52,16 +52,15 @@ def to_enumerate(
             raise ValueError(f"with smooth terms, {reason} does not go with method='sample'")
         return None
     most = MOST_UNDER_SERIAL_NOISE if is_serial else MOST_ENUMERATED
-    states = shapes.listed(most)
     if reason or method == "enumerate":
-        if states is None:
+        if (states := shapes.listed(most)) is None:
             remedy = "; or noise='unequal', if the rows are independent" if is_serial else ""
             raise ValueError(
                 f"with smooth terms and {reason or 'method=' + repr(method)}, select weighs at "
                 f"most {most:,} models; use fewer terms, kept= or max_size{remedy}"
             )
         return states
-    if states is None:
+    if (states := shapes.listed(_AUTO_WORK // 2)) is None:
         return None
     work = sum(_WORK[min(state.count(CURVED), 3)] for state in states)
     # Each model reads the rows again.

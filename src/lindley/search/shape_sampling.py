@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -33,14 +34,15 @@ _ALONE, _ROLES = 0, (1, 2)
 class _Chain:
     """`log_chances` (slots, shapes) has each slot's conditional law at its latest step.
 
-    `luck` is that of the sweep under way, and `sweeps` has the three parts of `Sweeps` for each.
+    `luck` is that of the sweep under way, and `sweeps` has the parts of `Sweeps` for each.
     """
 
     state: State
     log_g: Array
     log_chances: Array
     luck: Array
-    sweeps: list[tuple[State, Array, Array]]
+    firm_luck: Array
+    sweeps: list[tuple[State, Array, Array, Array]]
 
 
 class Sampler:
@@ -52,7 +54,8 @@ class Sampler:
         self.draws: dict[State, list[Array]] = {}
         space, places = self.shapes.space, range(len(self.shapes.slots))
         self.partners = conditionals.alike()
-        if space.max_size < space.n_terms:
+        self._is_capped = space.max_size < space.n_terms
+        if self._is_capped:
             # A full model can take in one term only by giving up another.
             for place in range(space.n_terms):
                 others = {*self.partners[place], *range(space.n_terms)} - {place}
@@ -62,6 +65,10 @@ class Sampler:
         self._centre[self._by_axis] = centre
         self.firm = self._firm_curves()
         self.loose = [place for place in places if place not in self.firm]
+        self.partners = [
+            [] if place in self.firm else [other for other in own if other not in self.firm]
+            for place, own in enumerate(self.partners)
+        ]
 
     def run(self) -> ShapeWeights:
         chains = [self._start(is_full=bool(number % 2)) for number in range(_CHAINS)]
@@ -78,6 +85,11 @@ class Sampler:
             if done >= next_check or done == most or self.steps >= limit:
                 records = zip(*(zip(*chain.sweeps) for chain in chains))
                 log_chances, errors = estimates(Sweeps(*map(np.array, records)))
+                if self._is_capped:
+                    # A term that only a rare trade lets in may not have been seen at all.
+                    errors[self.loose] = errors[self.loose].clip(
+                        1 / (_CHAINS * len(chains[0].sweeps))
+                    )
                 next_check = math.ceil(1.1 * done)
                 if (errors.max() < tolerance and done >= _FEWEST_ROUNDS) or self.steps >= limit:
                     break
@@ -102,16 +114,28 @@ class Sampler:
         chain, firm = self._chain(self._filled(self.shapes.smallest)), {}
         for place in self.conditionals.axes:
             slot = self.shapes.slots[place]
-            if self.partners[place] or (slot.line and self.shapes.space.margins[place]):
+            if slot.line and (self._is_capped or self.shapes.space.margins[place]):
                 continue
             logs = self._step(chain, place, self.conditionals.plain)
-            if chain.log_chances[place, :CURVED].max() < -_FIRM:
+            if _is_firm(logs) and self._outlasts_partners(chain, place):
                 firm[place] = logs
         return firm
 
+    def _outlasts_partners(self, chain: _Chain, place: int) -> bool:
+        """Whether a curve is still firm once the terms like it have had the chance to carry it."""
+        if not (partners := self.partners[place]):
+            return True
+        trial, conditionals = self._chain(with_shape(chain.state, place, LINEAR)), self.conditionals
+        trial.log_g[:] = chain.log_g
+        others = conditionals.axes.keys() - {place, *partners}
+        given = conditionals.whitening(others, trial.state, trial.log_g)
+        for partner in partners:
+            self._step(trial, partner, given)
+        return _is_firm(self._step(trial, place, given))
+
     def _chain(self, state: State) -> _Chain:
         log_chances, luck = np.zeros((len(state), 3)), np.zeros((3, len(state), 3))
-        return _Chain(state, self._centre.copy(), log_chances, luck, [])
+        return _Chain(state, self._centre.copy(), log_chances, luck, np.zeros(len(state)), [])
 
     def _filled(self, state: State) -> State:
         """A model with as many terms added as are allowed, each at its highest shape."""
@@ -128,22 +152,38 @@ class Sampler:
             chain.log_chances[place] = self._draw(chain, place, logs)
         if is_full:
             chain.state = self._filled(chain.state)
+        # Those weights were given one draw of the other variances, whose luck no chain may share.
+        for place in self.firm if self.loose else ():
+            self._firm_step(chain, place)
         return chain
 
     def _round(self, chain: _Chain, turn: int) -> None:
         """Redraw the firm curve whose turn it is, and sweep the loose terms a few times."""
         conditionals = self.conditionals
         if self.firm:
-            self._step(chain, list(self.firm)[turn % len(self.firm)], conditionals.plain)
+            self._firm_step(chain, list(self.firm)[turn % len(self.firm)])
         given = conditionals.whitening(self.firm if self.loose else (), chain.state, chain.log_g)
         for _ in range(_SWEEPS_IN_A_ROUND):
             chain.luck = np.zeros(chain.luck.shape)
             for place in self.loose:
-                self._step(chain, place, given)
+                logs = self._step(chain, place, given)
                 if partners := self.partners[place]:
-                    self._trade(chain, place, partners[self.rng.integers(len(partners))], given)
-            chain.sweeps.append((chain.state, chain.log_chances.copy(), chain.luck.copy()))
+                    partner = partners[self.rng.integers(len(partners))]
+                    self._trade(chain, (place, partner), logs, given)
+            parts = chain.log_chances.copy(), chain.luck.copy(), chain.firm_luck.copy()
+            chain.sweeps.append((chain.state, *parts))
             self.draws.setdefault(chain.state, []).append(chain.log_g[self._by_axis])
+
+    def _firm_step(self, chain: _Chain, place: int) -> None:
+        """Redraw a firm curve, and record how many SDs its log g is above its conditional mean."""
+        logs = self._step(chain, place, self.conditionals.plain)
+        t, shares = (
+            self.conditionals.grids[place].t,
+            np.exp(logs[CURVED:] - _log_sum(logs[CURVED:])),
+        )
+        mean = shares @ t
+        deviate = (chain.log_g[place] - mean) / math.sqrt(shares @ np.square(t - mean))
+        chain.firm_luck[place] = deviate if chain.state[place] == CURVED else 0.0
 
     def _step(self, chain: _Chain, place: int, given: Whitening) -> Array:
         self.steps += 1
@@ -162,17 +202,24 @@ class Sampler:
         chain.luck[role, place, chain.state[place]] += 1
         return log_chances
 
-    def _trade(self, chain: _Chain, first: int, second: int, given: Whitening) -> None:
-        """If one of two terms has a higher shape than the other, draw afresh which one that is."""
+    def _trade(self, chain: _Chain, pair: tuple[int, int], latest: Array, given: Whitening) -> None:
+        """If one of two terms has a higher shape than the other, draw afresh which one that is.
+
+        `latest` has the log weights of the first one's step, which came just before.
+        """
+        first, second = pair
         low, slots = min(chain.state[first], chain.state[second]), self.shapes.slots
         if chain.state[first] == chain.state[second]:
             return
         if low not in slots[first].shapes or low not in slots[second].shapes:
             return
-        self.steps += 2
+        second_stays = chain.state[second] == low
+        self.steps += 1 if second_stays else 2
         chain.state = with_shape(with_shape(chain.state, first, low), second, low)
-        pair = (first, second)
-        logs = [self.conditionals.log_weights(at, chain.state, chain.log_g, given) for at in pair]
+        weigh = partial(
+            self.conditionals.log_weights, state=chain.state, log_g=chain.log_g, given=given
+        )
+        logs = [latest if second_stays else weigh(first), weigh(second)]
         totals = np.array([_log_sum(own[low + 1 :]) for own in logs])
         shares = np.exp(totals - _log_sum(totals))
         winner = int(self.rng.random() >= shares[0])
@@ -183,6 +230,10 @@ class Sampler:
                 raised[low] = -1.0
                 chain.luck[_ROLES[side], place] += ((side == winner) - shares[side]) * raised
         self._draw(chain, pair[winner], logs[winner], _ROLES[winner])
+
+
+def _is_firm(logs: Array) -> bool:
+    return bool(_log_chances(logs)[:CURVED].max() < -_FIRM)
 
 
 def _log_chances(logs: Array) -> Array:

@@ -76,9 +76,13 @@ class Shapes:
         """The same model with a line for each free curve."""
         return tuple(min(s, LINEAR) if at in self.smooths else s for at, s in enumerate(state))
 
+    def inside(self, state: Sequence[int]) -> tuple[bool, ...]:
+        """Whether each term of `space` is in a model."""
+        return tuple(map(bool, state[: self.space.n_terms]))
+
     def log_prior(self, state: Sequence[int]) -> float:
         """The model prior of the terms that are in, halved for each smooth among them."""
-        inside = tuple(shape != ABSENT for shape in state[: self.space.n_terms])
+        inside = self.inside(state)
         if inside not in self._log_priors:
             model, value = np.flatnonzero(inside)[None], -math.inf
             if self.space.allows(model)[0]:
