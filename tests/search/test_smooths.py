@@ -40,8 +40,11 @@ def test_one_smooth_has_the_references_probabilities():
 
 
 def test_enumeration_averages_what_compare_gives():
-    data = table()
-    found, new = select("y ~ s(a) + s(b) + c", data), {"a": [-1, 1], "b": [0, 1], "c": [1, 0]}
+    data, options = table(), {"noise": "iid", "smooth": lindley.SeriesPrior(n_basis=12)}
+    found, new = (
+        select("y ~ s(a) + s(b) + c", data, **options),
+        {"a": [-1, 1], "b": [0, 1], "c": [1, 0]},
+    )
     assert (found.method, len(found.models)) == ("enumerate", 18)
     weights, predictions, curves = [], [], []
     for model in found.models:
@@ -50,9 +53,14 @@ def test_enumeration_averages_what_compare_gives():
         if not model.terms:
             weights.append(prior), predictions.append([data["y"].mean()] * 2), curves.append(0)
             continue
-        alone = lindley.compare(written(model.terms), "y ~ 1", data, noise="iid")
-        assert model.log_bf10 == pytest.approx(alone.log_bf10, abs=0.01)
-        weights.append(prior * alone.bf10), predictions.append(alone.predict(new))
+        lines = written([name[-2] if "(" in name else name for name in model.terms])
+        alone = lindley.compare(lines, "y ~ 1", data, **options)
+        log_bf = alone.log_bf10
+        if lines != written(model.terms):
+            alone = lindley.compare(written(model.terms), lines, data, **options)
+            log_bf += alone.log_bf10
+        assert model.log_bf10 == pytest.approx(log_bf, abs=1e-3)
+        weights.append(prior * np.exp(log_bf)), predictions.append(alone.predict(new))
         ends = alone.predict({"a": [-1, 1], "b": [0, 0], "c": [0, 0]})
         curves.append(ends[1] - ends[0])
     weights = np.array(weights) / sum(weights)
@@ -90,6 +98,47 @@ def test_sampling_agrees_with_enumeration(formula, curve, options):
     assert (gaps < 4 * found.probabilities_error + 1e-3).all()
     assert_allclose(found.predict(data), exact.predict(data), atol=0.15)
     assert_allclose(found.intercept, exact.intercept, atol=0.05)
+
+
+@pytest.mark.parametrize("method", ["enumerate", "sample"])
+def test_a_strong_line_among_others_is_not_taken_for_a_curve(method):
+    x = np.random.default_rng(0).normal(size=(6, 200))
+    data = dict(zip("abcde", x), y=10 * x[0] + x[1:].sum(axis=0))
+    found = select("y ~ s(a) + b + c + d + e", data, method=method)
+    alone = lindley.compare("y ~ s(a) + b + c + d + e", "y ~ a + b + c + d + e", data, noise="iid")
+    _, linear, curved = found.probabilities[0]
+    assert alone.log_bf10 < 0
+    assert np.log(curved / linear) == pytest.approx(alone.log_bf10, abs=0.01)
+
+
+def test_repeated_rows_count_alike_in_both_searches():
+    data = {name: np.tile(values, 4) for name, values in table(30, curve=1.5).items()}
+    exact = select("y ~ s(a) + s(b) + c", data)
+    found = select("y ~ s(a) + s(b) + c", data, method="sample", tolerance=0.01)
+    assert 0.02 < exact.probabilities[1, 2] < 0.98
+    assert_allclose(found.probabilities, exact.probabilities, atol=0.04)
+
+
+def test_strong_curves_of_alike_inputs_are_sampled_as_they_are_enumerated():
+    data = table(300)
+    data["b"] = data["a"] + 0.4 * data["b"]
+    data["y"] = data["y"] + 2 * np.sin(2 * data["a"]) + 0.2 * data["b"]
+    exact = select("y ~ s(a) + s(b) + s(c)", data)
+    found = select("y ~ s(a) + s(b) + s(c)", data, method="sample", tolerance=0.01)
+    assert (
+        abs(found.probabilities - exact.probabilities) < 4 * found.probabilities_error + 1e-3
+    ).all()
+
+
+@pytest.mark.parametrize("method", ["enumerate", "sample"])
+def test_weights_that_were_fitted_around_a_curve_count_for_no_more_than_in_its_own_test(method):
+    rng = np.random.default_rng(1)
+    x, c, noise = rng.lognormal(size=50), np.arange(50) % 2, rng.normal(size=50)
+    data = {"x": x, "c": c, "y": 3 * np.sin(2 * x) + 9 * c + x * noise}
+    found = select("y ~ s(x) + c", data, kept="x", noise="unequal", method=method)
+    alone = lindley.nonlinearity("y ~ x + c", data, noise="unequal", progress=False)
+    _, linear, curved = found.probabilities[0]
+    assert np.log(curved / linear) == pytest.approx(alone.log_bf_curved[0], abs=0.05)
 
 
 def test_a_strong_curve_moves_between_near_copies():

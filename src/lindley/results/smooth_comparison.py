@@ -33,8 +33,8 @@ class Curve(TableResult):
 
     On the `scale` "effect" that is centred over the data, and on "outcome" it is not. `x` has the
     points, in a column per input for a surface, and `group` each one's group if the smooth is by
-    groups. A curve's dates are dates, in UTC, and a surface's are days from 1970. `lower` and `upper`
-    are pointwise credible limits around `mean`.
+    groups. A curve's dates are dates, in UTC, and a surface's are days from 1970. `lower` and
+    `upper` are pointwise credible limits around `mean`.
     """
 
     inputs: tuple[str, ...]
@@ -291,4 +291,8 @@ def _points(at: ArrayLike, term: SmoothTerm, is_date: bool) -> Array:
     x = finite_array(at, "at")
     if x.ndim > 2 or not x.size or ((x.ndim == 2 or inputs > 1) and x.shape[-1:] != (inputs,)):
         raise ValueError(f"at must hold some points, with {inputs} values each, not {x.shape}")
+    if is_date and not term.positions[0].low <= x.min() <= x.max() <= term.positions[0].high:
+        ends = _dates(np.array([term.positions[0].low, term.positions[0].high]))
+        span = " to ".join(np.datetime_as_string(ends, "auto"))
+        raise ValueError(f"at has dates outside those of s({term.name}), which are from {span}")
     return x.reshape(-1, inputs)

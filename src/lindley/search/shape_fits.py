@@ -23,7 +23,7 @@ from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.marginal.variances import Integral
 from lindley.search.candidates import Candidates
-from lindley.search.shape_scores import TOLERANCE, ShapeScores, beside_base
+from lindley.search.shape_scores import ShapeScores, beside_base, integral_of
 from lindley.search.shapes import State
 from lindley.smooth.terms import SmoothTerm
 
@@ -52,7 +52,7 @@ class Member(NamedTuple):
         if (evidence := scores.curves(state)) is None:
             return cls.integrated(scores, shapes.straightened(state), weight)
         expanded = beside_base(marginal, model, evidence.model, evidence.model.projection.is_exact)
-        return cls._at(expanded, _thinned(evidence.full.integral(TOLERANCE), weight), weight)
+        return cls._at(expanded, _thinned(integral_of(evidence.full), weight), weight)
 
     @classmethod
     def _with_no_free_curve(cls, marginal: AdditiveMarginal, model: Model, weight: float) -> Member:

@@ -65,6 +65,9 @@ class Sampler:
         self._centre[self._by_axis] = centre
         self.firm = self._firm_curves()
         self.loose = [place for place in places if place not in self.firm]
+        # The terms that a full model can shut out, or that an interaction can hold in.
+        margins = {margin for own in space.margins for margin in own}
+        self._constrained = [at for at in self.loose if self._is_capped or at in margins]
         self.partners = [
             [] if place in self.firm else [other for other in own if other not in self.firm]
             for place, own in enumerate(self.partners)
@@ -73,9 +76,6 @@ class Sampler:
     def run(self) -> ShapeWeights:
         chains = [self._start(is_full=bool(number % 2)) for number in range(_CHAINS)]
         limit, tolerance = self.options.max_steps or _MOST_STEPS, self.options.tolerance
-        for number, chain in enumerate(chains):
-            self._round(chain, number)
-            chain.sweeps.clear()
         self.draws.clear()
         most = max(limit // (_CHAINS * (_SWEEPS_IN_A_ROUND * len(self.loose) + 1)), _FEWEST_ROUNDS)
         next_check = _FEWEST_ROUNDS
@@ -85,11 +85,9 @@ class Sampler:
             if done >= next_check or done == most or self.steps >= limit:
                 records = zip(*(zip(*chain.sweeps) for chain in chains))
                 log_chances, errors = estimates(Sweeps(*map(np.array, records)))
-                if self._is_capped:
-                    # A term that only a rare trade lets in may not have been seen at all.
-                    errors[self.loose] = errors[self.loose].clip(
-                        1 / (_CHAINS * len(chains[0].sweeps))
-                    )
+                # What decides such a term outright may be too rare to have been seen yet.
+                unseen = 1 / (_CHAINS * _SWEEPS_IN_A_ROUND * done)
+                errors[self._constrained] = errors[self._constrained].clip(unseen)
                 next_check = math.ceil(1.1 * done)
                 if (errors.max() < tolerance and done >= _FEWEST_ROUNDS) or self.steps >= limit:
                     break
@@ -146,15 +144,17 @@ class Sampler:
         return state
 
     def _start(self, is_full: bool) -> _Chain:
-        """Chains start from both ends, so that one which is stuck shows in the errors."""
+        """A chain after its burn-in. Starts from both ends make a stuck one show in the errors."""
         chain = self._chain(self.shapes.smallest)
         for place, logs in self.firm.items():
             chain.log_chances[place] = self._draw(chain, place, logs)
         if is_full:
             chain.state = self._filled(chain.state)
-        # Those weights were given one draw of the other variances, whose luck no chain may share.
+        self._round(chain, 0)
+        # The firm curves' variances were drawn beside the starting shapes, which must be forgotten.
         for place in self.firm if self.loose else ():
             self._firm_step(chain, place)
+        chain.sweeps.clear()
         return chain
 
     def _round(self, chain: _Chain, turn: int) -> None:

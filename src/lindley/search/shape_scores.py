@@ -16,11 +16,12 @@ import numpy as np
 from lindley.checks import Array, NoAnswer
 from lindley.design import Model
 from lindley.marginal.additive.convergence import Guide, sketch
-from lindley.marginal.additive.evidence import Evidence
+from lindley.marginal.additive.evidence import Evidence, Submodel
 from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.marginal.additive.problem import Problem
 from lindley.marginal.interface import Marginal
+from lindley.marginal.variances import MOST_ON_LATTICE, Integral
 from lindley.noise.serial import SerialMarginal
 from lindley.search.shapes import CURVED, Shapes, State
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from lindley.noise.smooth_selection import CommonNoise
 
 # The models are compared with one another, so an integral's error may not grow with its evidence.
-TOLERANCE = 0.01
+_ON_LATTICE, _BY_DRAWS = 0.01, 0.05
 # Inputs whose positions are this correlated could each carry the other's roughest curve.
 _NEAR_COPIES = 0.99
 
@@ -57,7 +58,7 @@ class ShapeScores:
             return value + self._score(lines, model)
         if (evidence := self.curves(state)) is None:
             return value
-        full, null = (own.integral(TOLERANCE).log_total for own in evidence.tests[0])
+        full, null = (integral_of(own).log_total for own in evidence.tests[0])
         return value + full - null - float(self.handicaps @ np.equal(state, CURVED))
 
     def _score(self, base: Model, model: Model) -> float:
@@ -115,6 +116,10 @@ class ShapeScores:
         if model is self.shapes.full and self._guide == largest.guide:
             return largest.evidence
         return sketch(whole.method(model), self._guide or {}).evidence
+
+
+def integral_of(model: Submodel) -> Integral:
+    return model.integral(_ON_LATTICE if len(model.places) <= MOST_ON_LATTICE else _BY_DRAWS)
 
 
 def beside_base(marginal: AdditiveMarginal, model: Model, like: Expanded, exact: bool) -> Expanded:
