@@ -40,7 +40,13 @@ def test_one_smooth_has_the_references_probabilities():
 
 
 def test_enumeration_averages_what_compare_gives():
-    data, options = table(), {"noise": "iid", "smooth": lindley.SeriesPrior(n_basis=12)}
+    # Lines beside a curve are shrunk in select and not in a curve's own test, so here g is large.
+    data = table()
+    options = {
+        "noise": "iid",
+        "prior": lindley.GPrior(2e3),
+        "smooth": lindley.SeriesPrior(n_basis=12),
+    }
     found, new = (
         select("y ~ s(a) + s(b) + c", data, **options),
         {"a": [-1, 1], "b": [0, 1], "c": [1, 0]},

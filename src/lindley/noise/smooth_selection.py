@@ -31,7 +31,7 @@ class CommonNoise(NamedTuple):
     noise: Noise
     whole: AdditiveMarginal
     timeline: Timeline | None
-    handicaps: Mapping[SmoothTerm | None, float]
+    handicaps: Mapping[SmoothTerm, float]
 
     @classmethod
     def iid(cls, whole: AdditiveMarginal) -> CommonNoise:
@@ -57,13 +57,16 @@ def noise_around_smooths(plain: AdditiveMarginal, base: Model, full: Model) -> C
     return CommonNoise(Noise("unequal", why), weighted, None, handicaps)
 
 
-def _handicaps(weighting: Weighting, effects: Effects) -> dict[SmoothTerm | None, float]:
+def _handicaps(weighting: Weighting, effects: Effects) -> dict[SmoothTerm, float]:
     """Those of each curve's test in the largest model, as in `nonlinearity`."""
-    terms, variances = effects.problem.terms, effects.evidence.variances
-    log_bfs = np.array([variances.gain_over(place, 0) for place in range(len(terms))])
+    gain, handicaps = weighting.gain_of_refit(effects), {}
+    full = gain(effects.residuals(slice(None)))
     residual = np.eye(len(effects.projection.linear))[:, -1:]
-    bases = [(place, residual) for place in range(len(terms))]
-    return dict(zip(terms, weighting.handicaps(effects, bases, log_bfs).tolist()))
+    for place, term in enumerate(effects.problem.terms):
+        if (log_bf := effects.evidence.variances.gain_over(place, 0)) > 0:
+            advantage = gain(effects.residuals_without(place, residual)) - full
+            handicaps[term] = min(max(advantage, 0.0), log_bf)
+    return handicaps
 
 
 def _serial(plain: AdditiveMarginal, base: Model, full: Model) -> CommonNoise | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -77,24 +77,15 @@ class Weighting(NamedTuple):
             marginal.sketch(model)
         return marginal
 
-    def handicaps(
-        self, effects: Effects, bases: Sequence[tuple[int | None, Array]], log_bfs: Array
-    ) -> Array:
-        """How much of each test's positive log Bayes factor its base would win back by a refit.
-
-        Each of the `bases` is as `Effects.residuals_without` takes it.
-        """
-        handicaps, df = np.zeros(len(log_bfs)), np.maximum(1 - effects.leverages(), 0)
+    def gain_of_refit(self, effects: Effects) -> Callable[[Array], float]:
+        """From a model's residuals near a fit, to what weights of their own would add to it."""
+        df = np.maximum(1 - effects.leverages(), 0)
 
         def gain(residuals: Array) -> float:
             squares = _scaled_squares(self.design, residuals, df, slice(None))
             return gain_from(self.features, *squares, self.function.beta)
 
-        own = gain(effects.residuals(slice(None)))
-        for test in np.flatnonzero(log_bfs > 0):
-            advantage = gain(effects.residuals_without(*bases[test])) - own
-            handicaps[test] = min(max(advantage, 0.0), log_bfs[test])
-        return handicaps
+        return gain
 
     def refitted(self, marginal: AdditiveMarginal, model: Model) -> Weighting:
         """The weights that a model's residuals give."""
@@ -118,7 +109,7 @@ class WeightedMarginal(AdditiveMarginal):
 
     def score(self, model: Model) -> float:
         value = super().score(model)
-        return value if value <= 0 else max(value - self._gain_of_base, 0.0)
+        return value if value <= 0 else _less_advantage(value, self._gain_of_base)
 
     def alternatives(self) -> dict[str, Marginal]:
         others = cast("dict[str, AdditiveMarginal]", super().alternatives())
@@ -142,12 +133,25 @@ class WeightedMarginal(AdditiveMarginal):
 
     def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
         """With many tests, each base's weights are refitted once, and its curves stay put."""
-        bases = []
+        gain = self.weighting.gain_of_refit(effects)
+        full, fair, test = gain(effects.residuals(slice(None))), log_bfs.copy(), 0
         for shape in shapes:
-            bases.append((shape.place, shape.free))
-            if shape.place is not None:
-                bases.append((shape.place, shape.free[:, -1:]))
-        return log_bfs - self.weighting.handicaps(effects, bases, log_bfs)
+            count = 1 if shape.place is None else 2
+            own, straight = fair[test : test + count], full
+            test += count
+            if shape.place is not None and (own > 0).any():
+                straight = gain(effects.residuals_without(shape.place, shape.free[:, -1:]))
+            if own[0] > 0:
+                absent = gain(effects.residuals_without(shape.place, shape.free))
+                own[0] = _less_advantage(own[0], absent - straight)
+            if shape.place is not None and own[1] > 0:
+                own[1] = _less_advantage(own[1], straight - full)
+        return fair
+
+
+def _less_advantage(log_bf: float, advantage: float) -> float:
+    """Evidence for a larger model, less what its weights cost the smaller, but not reversed."""
+    return max(log_bf - max(advantage, 0.0), 0.0)
 
 
 def fitted_weights(plain: AdditiveMarginal, model: Model, forced: bool) -> Weighting | None:

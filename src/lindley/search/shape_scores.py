@@ -95,6 +95,7 @@ class ShapeScores:
         """For each slot, what its curve owes to weights that were fitted around it."""
         handicaps = np.zeros(len(self.shapes.slots))
         for place, curve in self.shapes.smooths.items():
+            assert curve.smooth is not None
             handicaps[place] = self.common.handicaps.get(curve.smooth, 0.0)
         return handicaps
 
@@ -113,6 +114,7 @@ class ShapeScores:
         """Some model's smooths, beside every linear column."""
         whole = self.common.whole
         largest = whole.effects(self.shapes.full)
+        # Near copies may have lengthened some series since the largest model was fitted.
         if model is self.shapes.full and self._guide == largest.guide:
             return largest.evidence
         return sketch(whole.method(model), self._guide or {}).evidence
