@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,11 +23,38 @@ from lindley.search.shapes import ABSENT, CURVED, LINEAR, ShapeWeights, State, w
 _CHAINS = 8
 _SWEEPS_IN_A_ROUND = 4
 _FEWEST_ROUNDS = 4
-_MOST_STEPS = 300_000
+_MOST_STEPS = 500_000
+_MOST_LAWS = 50_000
 # A curve is firm at these log odds against its line.
 _FIRM = 12.0
 # Luck is kept apart for a term's own step, and for its two roles in a trade.
 _ALONE, _ROLES = 0, (1, 2)
+
+
+class _Law(NamedTuple):
+    """A slot's three shapes' log weights, and a curve's distribution function on its grid."""
+
+    log_weights: list[float]
+    cumulative: Array
+
+    @classmethod
+    def of(cls, logs: Array) -> _Law:
+        """From the log weights of a slot's outcomes."""
+        straight, top = logs[:CURVED].tolist(), float(logs[CURVED:].max(initial=-math.inf))
+        if top == -math.inf:
+            return cls([*straight, top], logs[:0])
+        sums = np.exp(logs[CURVED:] - top).cumsum()
+        return cls([*straight, top + math.log(sums[-1])], sums / sums[-1])
+
+    def log_chances(self, lowest: int = ABSENT) -> list[float]:
+        """Those of the shapes, given that the slot's is at least `lowest`."""
+        allowed = self.log_weights[lowest:]
+        total = _log_sum(allowed)
+        return [-math.inf] * lowest + [own - total for own in allowed]
+
+    @property
+    def is_firm(self) -> bool:
+        return max(self.log_chances()[:CURVED]) < -_FIRM
 
 
 @dataclass(eq=False)
@@ -52,6 +79,7 @@ class Sampler:
         self.conditionals, self.shapes = conditionals, conditionals.shapes
         self.options, self.rng, self.steps = options, generator(options.rng), 0
         self.draws: dict[State, list[Array]] = {}
+        self._laws: dict[tuple[object, ...], _Law] = {}
         space, places = self.shapes.space, range(len(self.shapes.slots))
         self.partners = conditionals.alike()
         self._is_capped = space.max_size < space.n_terms
@@ -107,16 +135,16 @@ class Sampler:
             cautions=(caution,) if errors.max() >= tolerance else (),
         )
 
-    def _firm_curves(self) -> dict[int, Array]:
-        """The log weights of the curves that are firm in one sweep down from the largest model."""
+    def _firm_curves(self) -> dict[int, _Law]:
+        """The laws of the curves that are firm in one sweep down from the largest model."""
         chain, firm = self._chain(self._filled(self.shapes.smallest)), {}
         for place in self.conditionals.axes:
             slot = self.shapes.slots[place]
             if slot.line and (self._is_capped or self.shapes.space.margins[place]):
                 continue
-            logs = self._step(chain, place, self.conditionals.plain)
-            if _is_firm(logs) and self._outlasts_partners(chain, place):
-                firm[place] = logs
+            law = self._step(chain, place, self.conditionals.plain)
+            if law.is_firm and self._outlasts_partners(chain, place):
+                firm[place] = law
         return firm
 
     def _outlasts_partners(self, chain: _Chain, place: int) -> bool:
@@ -129,7 +157,7 @@ class Sampler:
         given = conditionals.whitening(others, trial.state, trial.log_g)
         for partner in partners:
             self._step(trial, partner, given)
-        return _is_firm(self._step(trial, place, given))
+        return self._step(trial, place, given).is_firm
 
     def _chain(self, state: State) -> _Chain:
         log_chances, luck = np.zeros((len(state), 3)), np.zeros((3, len(state), 3))
@@ -146,8 +174,8 @@ class Sampler:
     def _start(self, is_full: bool) -> _Chain:
         """A chain after its burn-in. Starts from both ends make a stuck one show in the errors."""
         chain = self._chain(self.shapes.smallest)
-        for place, logs in self.firm.items():
-            chain.log_chances[place] = self._draw(chain, place, logs)
+        for place, law in self.firm.items():
+            chain.log_chances[place] = self._draw(chain, place, law)
         if is_full:
             chain.state = self._filled(chain.state)
         self._round(chain, 0)
@@ -166,82 +194,77 @@ class Sampler:
         for _ in range(_SWEEPS_IN_A_ROUND):
             chain.luck = np.zeros(chain.luck.shape)
             for place in self.loose:
-                logs = self._step(chain, place, given)
+                self._step(chain, place, given)
                 if partners := self.partners[place]:
-                    partner = partners[self.rng.integers(len(partners))]
-                    self._trade(chain, (place, partner), logs, given)
+                    self._trade(chain, place, partners[self.rng.integers(len(partners))], given)
             parts = chain.log_chances.copy(), chain.luck.copy(), chain.firm_luck.copy()
             chain.sweeps.append((chain.state, *parts))
             self.draws.setdefault(chain.state, []).append(chain.log_g[self._by_axis])
 
     def _firm_step(self, chain: _Chain, place: int) -> None:
         """Redraw a firm curve, and record how many SDs its log g is above its conditional mean."""
-        logs = self._step(chain, place, self.conditionals.plain)
-        t, shares = (
-            self.conditionals.grids[place].t,
-            np.exp(logs[CURVED:] - _log_sum(logs[CURVED:])),
-        )
+        law = self._step(chain, place, self.conditionals.plain)
+        t, shares = self.conditionals.grids[place].t, np.diff(law.cumulative, prepend=0.0)
         mean = shares @ t
         deviate = (chain.log_g[place] - mean) / math.sqrt(shares @ np.square(t - mean))
         chain.firm_luck[place] = deviate if chain.state[place] == CURVED else 0.0
 
-    def _step(self, chain: _Chain, place: int, given: Whitening) -> Array:
+    def _law(self, chain: _Chain, place: int, given: Whitening) -> _Law:
+        """A slot's law given the others. Where curves are few, the same others come up often."""
+        others = with_shape(chain.state, place, ABSENT)
+        key = (place, others, *(t for t, own in zip(chain.log_g.tolist(), others) if own == CURVED))
+        if key not in self._laws:
+            if len(self._laws) >= _MOST_LAWS:
+                self._laws.clear()
+            logs = self.conditionals.log_weights(place, chain.state, chain.log_g, given)
+            self._laws[key] = _Law.of(logs)
         self.steps += 1
-        logs = self.conditionals.log_weights(place, chain.state, chain.log_g, given)
-        chain.log_chances[place] = self._draw(chain, place, logs)
-        return logs
+        return self._laws[key]
 
-    def _draw(self, chain: _Chain, place: int, logs: Array, role: int = _ALONE) -> Array:
-        """Move a slot to one of its outcomes. The result is its shapes' log chances."""
-        log_chances, totals = _log_chances(logs), np.exp(logs - logs.max()).cumsum()
-        outcome = int(totals.searchsorted(self.rng.random() * totals[-1], "right"))
-        chain.state = with_shape(chain.state, place, min(outcome, CURVED))
-        if outcome >= CURVED:
-            chain.log_g[place] = self.conditionals.grids[place].t[outcome - CURVED]
-        chain.luck[role, place] -= np.exp(log_chances)
-        chain.luck[role, place, chain.state[place]] += 1
+    def _step(self, chain: _Chain, place: int, given: Whitening) -> _Law:
+        law = self._law(chain, place, given)
+        chain.log_chances[place] = self._draw(chain, place, law)
+        return law
+
+    def _draw(
+        self, chain: _Chain, place: int, law: _Law, lowest: int = ABSENT, role: int = _ALONE
+    ) -> list[float]:
+        """Move a slot to one of its shapes from `lowest` up. The result is their log chances."""
+        log_chances = law.log_chances(lowest)
+        chances, uniform = [*map(math.exp, log_chances)], self.rng.random()
+        shape = (uniform >= chances[ABSENT]) + (uniform >= 1 - chances[CURVED])
+        chain.state = with_shape(chain.state, place, shape)
+        if shape == CURVED:
+            at = law.cumulative.searchsorted(self.rng.random(), "right")
+            chain.log_g[place] = self.conditionals.grids[place].t[at]
+        chances[shape] -= 1
+        chain.luck[role, place] -= chances
         return log_chances
 
-    def _trade(self, chain: _Chain, pair: tuple[int, int], latest: Array, given: Whitening) -> None:
-        """If one of two terms has a higher shape than the other, draw afresh which one that is.
-
-        `latest` has the log weights of the first one's step, which came just before.
-        """
-        first, second = pair
+    def _trade(self, chain: _Chain, first: int, second: int, given: Whitening) -> None:
+        """If one of two terms has a higher shape than the other, draw afresh which one that is."""
         low, slots = min(chain.state[first], chain.state[second]), self.shapes.slots
         if chain.state[first] == chain.state[second]:
             return
         if low not in slots[first].shapes or low not in slots[second].shapes:
             return
-        second_stays = chain.state[second] == low
-        self.steps += 1 if second_stays else 2
         chain.state = with_shape(with_shape(chain.state, first, low), second, low)
-        weigh = partial(
-            self.conditionals.log_weights, state=chain.state, log_g=chain.log_g, given=given
-        )
-        logs = [latest if second_stays else weigh(first), weigh(second)]
-        totals = np.array([_log_sum(own[low + 1 :]) for own in logs])
-        shares = np.exp(totals - _log_sum(totals))
+        pair = (first, second)
+        laws = [self._law(chain, place, given) for place in pair]
+        totals = [_log_sum(law.log_weights[low + 1 :]) for law in laws]
+        shares = [math.exp(total - _log_sum(totals)) for total in totals]
         winner = int(self.rng.random() >= shares[0])
-        for side, (place, own) in enumerate(zip(pair, logs)):
+        for side, (place, law) in enumerate(zip(pair, laws)):
             if shares[side] > 0:
-                own[: low + 1] = -math.inf
-                raised = np.exp(_log_chances(own))
+                raised, luck = (
+                    [*map(math.exp, law.log_chances(low + 1))],
+                    (side == winner) - shares[side],
+                )
                 raised[low] = -1.0
-                chain.luck[_ROLES[side], place] += ((side == winner) - shares[side]) * raised
-        self._draw(chain, pair[winner], logs[winner], _ROLES[winner])
+                chain.luck[_ROLES[side], place] += [luck * own for own in raised]
+        self._draw(chain, pair[winner], laws[winner], low + 1, _ROLES[winner])
 
 
-def _is_firm(logs: Array) -> bool:
-    return bool(_log_chances(logs)[:CURVED].max() < -_FIRM)
-
-
-def _log_chances(logs: Array) -> Array:
-    """Those of the three shapes, from the log weights of a slot's outcomes."""
-    shapes = np.array([logs[ABSENT], logs[LINEAR], _log_sum(logs[CURVED:])])
-    return shapes - np.logaddexp.reduce(shapes)
-
-
-def _log_sum(logs: Array) -> float:
-    top = logs.max(initial=-math.inf)
-    return top if top == -math.inf else top + math.log(np.exp(logs - top).sum())
+def _log_sum(logs: list[float]) -> float:
+    top = max(logs)
+    return top if top == -math.inf else top + math.log(sum([math.exp(own - top) for own in logs]))
