@@ -134,11 +134,14 @@ def test_estimator(race, rng):
 
 
 @pytest.mark.parametrize(
-    ("curves", "amplitude", "is_skewed"), [(2, 1, False), (10, 3, False), (3, 3, True)]
+    ("curves", "amplitude", "is_skewed", "correlation"),
+    [(2, 1, False, 0), (10, 3, False, 0), (3, 3, True, 0), (3, 1, False, 0.9)],
 )
-def test_ten_smooths(race, rng, in_r, curves, amplitude, is_skewed):
+def test_ten_smooths(race, rng, in_r, curves, amplitude, is_skewed, correlation):
     """mgcv shrinks terms away and gives no probabilities, so only the times compare."""
     x = rng.normal(size=(500, 10))
+    if correlation:
+        x = (1 - correlation) ** 0.5 * x + correlation**0.5 * rng.normal(size=(500, 1))
     y = amplitude * np.sin(2 * x[:, :curves]).sum(axis=1) + x[:, 3] + rng.normal(size=500)
     table = {f"x{j}": np.exp(own) if is_skewed else own for j, own in enumerate(x.T)} | {"y": y}
     ours = "y ~ " + " + ".join(f"s(x{j})" for j in range(10))
@@ -149,5 +152,5 @@ def test_ten_smooths(race, rng, in_r, curves, amplitude, is_skewed):
         "mgcv gam": in_r("mgcv", f"gam({theirs}, data = d, select = TRUE, method = 'REML')", table),
         "mgcv bam": in_r("mgcv", f"bam({theirs}, data = d, select = TRUE)", table),
     }
-    inputs = "skewed" if is_skewed else "normal"
+    inputs = "skewed" if is_skewed else "correlated" if correlation else "normal"
     race(f"ten smooths, 500 {inputs} rows, {curves} curves of amplitude {amplitude}", job, peers)
