@@ -23,13 +23,15 @@ class Reading(NamedTuple):
     as_is: bool = False
 
     def names(self, column: str) -> bool:
-        return bool(re.search(_mention(column), self.formulas))
+        return column in self.formulas and bool(re.search(_mention(column), self.formulas))
 
     def uses(self, column: str) -> bool:
         return bool(column) and (self.names(column) or has_dot(self.formulas))
 
     def only_labels(self, column: str) -> bool:
         """Whether a column stands nowhere but in C(), or after a random term's bar."""
+        if not self.names(column):
+            return False
         mention = _mention(column)
         as_label = rf"(\bC\(\s*|\|[^()|]*?)({mention})(?=\s*[,):/])"
         rest, count = re.subn(as_label, r"\1", self.formulas)

@@ -32,11 +32,11 @@ class Header(NamedTuple):
 def read_text(text: str, reading: Reading) -> pd.DataFrame:
     """Its columns, as numbers, dates or labels. Those that are not used may be left as text."""
     # Lines that hold nothing but separators may have any number of them.
-    text = re.sub(r"\n[ \t;,|]+(?=\n|\Z)", "\n", "\n" + text.replace("\0", ""))[1:]
+    text = re.sub(r"\n[ \t;,|]+(?=\n|\Z)", "\n", text.replace("\0", ""))
     count = (reading.skip or 0) + HEAD + _SAMPLE
-    lines = text.split("\n", count)[:count]
+    lines = [line[0] for line in islice(re.finditer(".*\n?", text), count)]
     try:
-        header, sample = _header_and_sample([line + "\n" for line in lines], reading)
+        header, sample = _header_and_sample(lines, reading)
     except csv.Error as error:
         raise ValueError(f"the file is not a table in text ({error})") from None
     texts = [set(map(cells.tidy, own)) - cells.missing(reading) for own in zip(*sample)]
@@ -138,11 +138,13 @@ def _split(
     text: str, header: Header, mark: str, as_text: list[int], reading: Reading
 ) -> pd.DataFrame:
     """The cells below the header, by place. A column that is not plain numbers is text."""
-    body = text.split("\n", header.line)[-1]
+    body = io.BytesIO(text.encode())
+    for _ in range(header.line):
+        body.readline()
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             frame = pd.read_csv(
-                io.BytesIO(body.encode()),
+                body,
                 sep=r"\s+" if header.separator == " " else header.separator,
                 header=None,
                 names=range(len(header.names)),
