@@ -1,6 +1,7 @@
 """Fail if gcc left a hot loop scalar, which costs a factor of five and changes no result.
 
-Usage: check_vectorised.py BUILD_DIR LOG, for a build with -fopt-info-vec-optimized.
+Usage: check_vectorised.py BUILD_DIR LOG [BYTES], for a build with -fopt-info-vec-optimized. BYTES is
+the width of the widest vectors: 64 on x86-64, and 16 on Arm.
 """
 
 import platform
@@ -45,14 +46,16 @@ HOT = {
     "mixed.pyx": ["total[row][lane] +=", "total[lane] += a[", "vlog(spread[i])"],
     "variances.pyx": ["grown[i] = vlog1p("],
 }
+# NEON cannot multiply 64-bit integers.
+NOT_ON_ARM = {"vlog(_uniform("}
 
 
-def vectorised_loops(build, log):
+def vectorised_loops(build, log, width):
     """Each (module, its loop's first lines) that the log says took the widest vectors."""
     origins = {}
-    for path, line in re.findall(r"(\S+\.pyx\.c):(\d+):\d+: .*loop vectorized using 64", log):
+    for path, line in re.findall(rf"(\S+\.pyx\.c):(\d+):\d+: .*loop vectorized using {width}", log):
         if path not in origins:
-            origins[path], origin = [], None
+            origins[path], origin = [], ("Cython's own code", 0)
             for text in (build / path).read_text("utf-8").splitlines():
                 found = re.match(r'\s*/\* ".*?(\w+\.p[yx][xd])":(\d+)', text)
                 origin = found.groups() if found else origin
@@ -64,15 +67,14 @@ def vectorised_loops(build, log):
 
 
 if __name__ == "__main__":
-    if platform.machine() != "x86_64":
-        print("The check for vectorised loops is for x86-64 only.")
-        sys.exit()
-    loops = set(vectorised_loops(Path(sys.argv[1]), Path(sys.argv[2]).read_text("utf-8")))
+    width = sys.argv[3] if sys.argv[3:] else 64 if platform.machine() == "x86_64" else 16
+    loops = set(vectorised_loops(Path(sys.argv[1]), Path(sys.argv[2]).read_text("utf-8"), width))
     scalar = [
         f"{name}: {text}"
         for name, texts in HOT.items()
         for text in texts
         if not any(name == file and text in body for file, body in loops)
+        and not (int(width) == 16 and text in NOT_ON_ARM)
     ]
     if scalar:
         sys.exit("These loops are no longer vectorised:\n" + "\n".join(scalar))

@@ -9,7 +9,7 @@
 # The rule is the trapezoid in j, where log x = mode + step (j + 0.3 sinh(0.2 j)): even
 # around the peak and stretched in the tails. It is halved until its spectrum has decayed.
 
-from libc.math cimport M_PI, cos, cosh, fabs, sin, sinh, sqrt
+from libc.math cimport INFINITY, M_PI, cos, cosh, fabs, sin, sinh, sqrt
 from libc.stdint cimport uint64_t
 
 from vecmath cimport bits_of, from_bits, vexp, vlog, vlog1p
@@ -154,8 +154,9 @@ cdef inline void locate(const Shape* s, Problems* p, int count) noexcept nogil:
         for i in range(count):
             x = from_bits((bits_of(low[i]) + bits_of(high[i])) >> 1)
             rising = _rising(s, p, i, x)
-            low[i] = x if rising else low[i]
-            high[i] = high[i] if rising else x
+            # Without masked stores, as on Arm, only stores of a new value vectorise.
+            low[i] = max(low[i], x if rising else 0.0)
+            high[i] = min(high[i], INFINITY if rising else x)
     for i in range(count):
         x = 0.5 * (low[i] + high[i])
         total = p.base[i] + p.scale[i] * x
