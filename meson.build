@@ -46,6 +46,7 @@ kernels = {
   'scan': reordered_sums,
   'tilt': reordered_sums,
   'updating': [],
+  'newton': [],
 }
 foreach name, extra_args : kernels
   py.extension_module(

@@ -1,0 +1,574 @@
+"""Newton's method for logistic, Poisson, negative binomial and Cox regression.
+
+The data are x (columns, rows), and for each row an outcome y, a weight and an offset. A model is a
+list of x's columns. Log-likelihoods leave out whatever does not depend on the coefficients.
+"""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, exp, fabs, log, sqrt
+from libc.string cimport memcpy, memset
+
+from dispatch cimport dispatched, unaliased
+from terms cimport require, require_within
+from vecmath cimport vexp, vexpm1, vlog1p
+
+import numpy as np
+
+cdef enum:
+    _LOGIT, _LOG, _COX
+
+LOGIT, LOG, COX = _LOGIT, _LOG, _COX
+
+cdef enum:
+    LANES = 16      # partial sums of a dot product, so that it vectorises without reordering
+    CHUNK = 512     # rows whose columns stay in the cache
+    MOST_STEPS = 300
+    MOST_HALVINGS = 40
+
+# A pivot is raised to this share of its diagonal, so a flat direction gets a short step.
+cdef double LEAST_PIVOT = 1e-13
+
+
+cdef struct Problem:
+    int kind
+    Py_ssize_t n, k
+    double extra            # a count's variance is μ + extra μ²
+    const double* x
+    const double* y
+    const double* weight
+    const double* offset
+    const double* anchor    # log y for counts, and the times, which descend, for Cox
+    const int* columns
+    # A value for each row: η, and the log-likelihood with its derivative and its curvature in η.
+    double* eta
+    double* value
+    double* slope
+    double* curvature
+    double* spare
+    double* risk_sums
+    # The results of an evaluation. The information is the lower triangle of a k × k matrix.
+    double log_likelihood
+    double* gradient
+    double* information
+
+
+cdef inline double _dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef double sums[LANES]
+    cdef double total = 0.0
+    cdef Py_ssize_t i, lane, block
+    for lane in range(LANES):
+        sums[lane] = 0.0
+    for block in range(n // LANES):
+        for lane in range(LANES):
+            sums[lane] += a[block * LANES + lane] * b[block * LANES + lane]
+    for i in range(n - n % LANES, n):
+        total += a[i] * b[i]
+    for lane in range(4):
+        total += (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])
+    return total
+
+
+cdef inline void _add(unaliased out, double factor, const double* x, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] += factor * x[i]
+
+
+cdef inline void _times(unaliased out, const double* a, const double* b,
+                        Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = a[i] * b[i]
+
+
+cdef inline const double* _column(const Problem* p, Py_ssize_t j) noexcept nogil:
+    return p.x + p.columns[j] * p.n
+
+
+cdef inline void _logit_rows(const double* eta, const double* y, const double* weight,
+                             unaliased value, unaliased slope, unaliased curvature,
+                             Py_ssize_t n) noexcept nogil:
+    """y η - log(1 + e^η), from the side on which the exponential is small."""
+    cdef Py_ssize_t i
+    cdef double odds, likelier, miss
+    for i in range(n):
+        odds = vexp(-fabs(eta[i]))
+        likelier = 1.0 / (1.0 + odds)
+        miss = y[i] - (1.0 if eta[i] > 0.0 else 0.0)
+        value[i] = miss * eta[i] - vlog1p(odds)
+        slope[i] = weight[i] * (miss + (odds if eta[i] > 0.0 else -odds) * likelier)
+        curvature[i] = weight[i] * odds * likelier * likelier
+
+
+cdef inline void _count_rows(const double* eta, const double* y, const double* log_y,
+                             const double* weight, double a, unaliased value, unaliased slope,
+                             unaliased curvature, Py_ssize_t n) noexcept nogil:
+    """y log(μ / y) - (y + 1/a) log((1 + a μ) / (1 + a y)), which keeps its digits for huge y."""
+    cdef Py_ssize_t i
+    cdef double log_ratio, mean, gap, damping
+    for i in range(n):
+        log_ratio = min(eta[i] - log_y[i], 300.0)
+        mean = max(y[i], 1.0) * vexp(log_ratio)
+        gap = y[i] * vexpm1(log_ratio) + (0.0 if y[i] > 0.0 else mean)
+        damping = 1.0 / (1.0 + a * mean)
+        value[i] = y[i] * log_ratio - gap
+        slope[i] = -weight[i] * gap * damping
+        curvature[i] = weight[i] * mean * damping * (1.0 + a * y[i]) * damping
+    if a > 0.0:
+        for i in range(n):
+            log_ratio = min(eta[i] - log_y[i], 300.0)
+            mean = max(y[i], 1.0) * vexp(log_ratio)
+            # Whichever of the ratio and its inverse is above 1 goes into the logarithm.
+            gap = vlog1p(a * fabs(mean - y[i]) / (1.0 + a * min(mean, y[i])))
+            value[i] = y[i] * log_ratio - (y[i] + 1.0 / a) * (gap if mean > y[i] else -gap)
+
+
+cdef inline void _cox_rows(Problem* p, bint second) noexcept nogil:
+    """The partial likelihood, with Efron's rule for ties.
+
+    Of d tied deaths, the l-th has the denominator S - f D, with f = l / d, where S and D are the
+    sums of e^η over those at risk and over those deaths. With S₁ and D₁ the same sums of x e^η,
+    the information is Σ curvature x x' less the square of (S₁ - f D₁) / (S - f D) for each death.
+    Sums are in units of the largest e^η so far, so that none overflows or vanishes.
+    """
+    cdef Py_ssize_t i, j, m, death, start = 0, stop, k = p.k if second else 0
+    cdef double* at_risk = p.risk_sums
+    cdef double* dying = p.risk_sums + p.k
+    cdef double top = -INFINITY, total = 0.0, before, shrink, risk, deaths, dead, f, inverse
+    cdef double hazard, spared, mean_log, ss, sd, dd, cumulative
+    memset(at_risk, 0, k * sizeof(double))
+    while start < p.n:
+        stop, before = start, top
+        while stop < p.n and p.anchor[stop] == p.anchor[start]:
+            top = max(top, p.eta[stop])
+            stop += 1
+        if top > before:
+            shrink = exp(before - top)
+            total *= shrink
+            for j in range(k):
+                at_risk[j] *= shrink
+        deaths = dead = hazard = spared = mean_log = ss = sd = dd = 0.0
+        memset(dying, 0, k * sizeof(double))
+        for i in range(start, stop):
+            risk = p.weight[i] * vexp(p.eta[i] - top)
+            total += risk
+            deaths += p.y[i] * p.weight[i]
+            dead += p.y[i] * risk
+            for j in range(k):
+                at_risk[j] += risk * _column(p, j)[i]
+                dying[j] += p.y[i] * risk * _column(p, j)[i]
+        for death in range(<Py_ssize_t>deaths):
+            f = death / deaths
+            inverse = 1.0 / (total - f * dead)
+            mean_log -= log(inverse) / deaths
+            hazard += inverse
+            spared += f * inverse
+            ss += inverse * inverse
+            sd += f * inverse * inverse
+            dd += f * f * inverse * inverse
+        if deaths > 0.0:
+            for j in range(k):
+                for m in range(j + 1):
+                    p.information[j * k + m] -= (
+                        (ss * at_risk[j] - sd * dying[j]) * at_risk[m]
+                        + (dd * dying[j] - sd * at_risk[j]) * dying[m])
+        # The second pass finds each time's unit in `spare`, and its hazard in `slope`.
+        for i in range(start, stop):
+            p.value[i] = p.y[i] * (p.eta[i] - top - mean_log)
+            p.spare[i], p.slope[i], p.curvature[i] = top, 0.0, -p.y[i] * spared
+        p.slope[stop - 1] = hazard
+        start = stop
+    cumulative = 0.0
+    for i in range(p.n - 1, -1, -1):
+        if p.spare[i] < top:
+            cumulative *= exp(p.spare[i] - top)
+            top = p.spare[i]
+        cumulative += p.slope[i]
+        p.curvature[i] = p.weight[i] * vexp(p.eta[i] - top) * (cumulative + p.curvature[i])
+        p.slope[i] = p.weight[i] * p.y[i] - p.curvature[i]
+
+
+cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept nogil:
+    """The log-likelihood and its gradient, and if `second` the information."""
+    cdef Py_ssize_t j, m, chunk, start, size, n = p.n, k = p.k
+    memcpy(p.eta, p.offset, n * sizeof(double))
+    for j in range(k):
+        _add(p.eta, beta[j], _column(p, j), n)
+    if second:
+        memset(p.information, 0, k * k * sizeof(double))
+    if p.kind == _LOGIT:
+        _logit_rows(p.eta, p.y, p.weight, p.value, p.slope, p.curvature, n)
+    elif p.kind == _LOG:
+        _count_rows(p.eta, p.y, p.anchor, p.weight, p.extra, p.value, p.slope, p.curvature, n)
+    else:
+        _cox_rows(p, second)
+    p.log_likelihood = _dot(p.value, p.weight, n)
+    for j in range(k):
+        p.gradient[j] = _dot(p.slope, _column(p, j), n)
+    if not second:
+        return
+    for chunk in range((n + CHUNK - 1) // CHUNK):
+        start = chunk * CHUNK
+        size = min(<Py_ssize_t>CHUNK, n - start)
+        for j in range(k):
+            _times(p.spare, p.curvature + start, _column(p, j) + start, size)
+            for m in range(j + 1):
+                p.information[j * k + m] += _dot(p.spare, _column(p, m) + start, size)
+
+
+cdef dispatched _largest_move(Problem* p, const double* step, double* out) noexcept nogil:
+    """The most that a step changes any row's η."""
+    cdef Py_ssize_t i
+    cdef double most = 0.0
+    memset(p.spare, 0, p.n * sizeof(double))
+    for i in range(p.k):
+        _add(p.spare, step[i], _column(p, i), p.n)
+    for i in range(p.n):
+        most = max(most, fabs(p.spare[i]))
+    out[0] = most
+
+
+cdef inline bint _factorise(double* a, Py_ssize_t k) noexcept nogil:
+    """Cholesky's factor, in the lower triangle. Returns whether a pivot had to be raised."""
+    cdef Py_ssize_t i, j, m
+    cdef double left, least
+    cdef bint is_flat = False
+    for i in range(k):
+        least = LEAST_PIVOT * fabs(a[i * k + i]) + 1e-200
+        for j in range(i + 1):
+            left = a[i * k + j]
+            for m in range(j):
+                left -= a[i * k + m] * a[j * k + m]
+            a[i * k + j] = left / a[j * k + j] if j < i else sqrt(max(left, least))
+        is_flat |= left < least
+    return is_flat
+
+
+cdef inline double _solve(const double* lower, Py_ssize_t k, const double* b,
+                          double* out) noexcept nogil:
+    """out = (L L')⁻¹ b. Returns b'out."""
+    cdef Py_ssize_t i, m
+    cdef double left, square = 0.0
+    for i in range(k):
+        left = b[i]
+        for m in range(i):
+            left -= lower[i * k + m] * out[m]
+        out[i] = left / lower[i * k + i]
+        square += out[i] * out[i]
+    for i in range(k - 1, -1, -1):
+        out[i] /= lower[i * k + i]
+        for m in range(i):
+            out[m] -= lower[i * k + m] * out[i]
+    return square
+
+
+cdef inline void _penalise(Problem* p, const double* beta, const double* penalty,
+                           const double* pull) noexcept nogil:
+    """Add pull'β - β' penalty β / 2 to an evaluation."""
+    cdef Py_ssize_t j, k = p.k
+    cdef double force
+    for j in range(k):
+        force = _dot(penalty + j * k, beta, k)
+        p.log_likelihood += (pull[j] - 0.5 * force) * beta[j]
+        p.gradient[j] += pull[j] - force
+        _add(p.information + j * k, 1.0, penalty + j * k, j + 1)
+
+
+cdef int _maximise(Problem* p, double* beta, double* step, const double* penalty,
+                   const double* pull, double tolerance) except -1 nogil:
+    """Climb from beta, and leave the information's factor. Returns whether beta diverges.
+
+    It stops on the decrement, gradient' information⁻¹ gradient, which is twice what is left to
+    gain. That vanishes under separation too, where the steps do not.
+    """
+    cdef Py_ssize_t j, k = p.k
+    cdef int steps = 0, halvings = 0
+    cdef double best = -INFINITY, reach = 5.0, decrement, move, length = 0.0
+    cdef bint is_flat
+    while True:
+        if p.n * k * k > 10_000_000:
+            with gil:
+                PyErr_CheckSignals()
+        _evaluate(p, beta, True)
+        if penalty != NULL:
+            _penalise(p, beta, penalty, pull)
+        if not p.log_likelihood >= best - 1e-13 * fabs(best) and halvings < MOST_HALVINGS:
+            halvings += 1
+            length *= 0.5
+            for j in range(k):
+                beta[j] -= length * step[j]
+            continue
+        is_flat = _factorise(p.information, k)
+        decrement = _solve(p.information, k, p.gradient, step)
+        _largest_move(p, step, &move)
+        steps += 1
+        if decrement < tolerance:
+            p.log_likelihood += 0.5 * decrement
+            _add(beta, 1.0 if move < 0.1 else 0.0, step, k)
+        if decrement < tolerance or p.log_likelihood <= best or steps == MOST_STEPS:
+            return is_flat or move >= 0.1
+        # A long step could land where a row has no curvature left to bring it back.
+        best, halvings, length = p.log_likelihood, 0, min(1.0, reach / move)
+        reach += 0.5 * length * move
+        _add(beta, length, step, k)
+
+
+cdef class Fitter:
+    """The data and the working memory, for one thread and models of at most `widest` columns."""
+
+    cdef Problem p
+    cdef Py_ssize_t n_columns, widest
+    cdef object held
+    cdef double* step
+
+    def __init__(self, int kind, const double[:, ::1] x, const double[::1] y,
+                 const double[::1] weight, const double[::1] offset, const double[::1] anchor,
+                 double extra, Py_ssize_t widest):
+        cdef Py_ssize_t n = x.shape[1]
+        require(_LOGIT <= kind <= _COX, "kind must be LOGIT, LOG or COX")
+        require(0 < n == y.shape[0] == weight.shape[0] == offset.shape[0] == anchor.shape[0],
+                "y, weight, offset and anchor must have a value for each of x's rows")
+        require(widest >= 0 and extra >= 0, "widest and extra must not be negative")
+        cdef double[:, ::1] rows = np.empty((5, n))
+        cdef double[:, ::1] small = np.empty((widest + 4, widest + 1))
+        self.held, self.n_columns, self.widest = (
+            (x, y, weight, offset, anchor, rows, small), x.shape[0], widest)
+        self.p.kind, self.p.n, self.p.extra = kind, n, extra
+        self.p.x = &x[0, 0] if x.shape[0] else NULL
+        self.p.y, self.p.weight = &y[0], &weight[0]
+        self.p.offset, self.p.anchor = &offset[0], &anchor[0]
+        self.p.eta, self.p.value, self.p.slope = &rows[0, 0], &rows[1, 0], &rows[2, 0]
+        self.p.curvature, self.p.spare = &rows[3, 0], &rows[4, 0]
+        self.step, self.p.gradient = &small[0, 0], &small[1, 0]
+        self.p.risk_sums, self.p.information = &small[2, 0], &small[4, 0]
+
+    cdef int _choose(self, const int[::1] columns, Py_ssize_t k) except -1:
+        require(k == columns.shape[0] <= self.widest, "beta must match at most `widest` columns")
+        require_within(columns, self.n_columns, "columns")
+        self.p.k, self.p.columns = k, &columns[0] if k else NULL
+        return 0
+
+    cdef object _triangle(self):
+        cdef Py_ssize_t j, k = self.p.k
+        result = np.zeros((k, k))
+        cdef double[:, ::1] view = result
+        for j in range(k):
+            memcpy(&view[j, 0], self.p.information + j * k, (j + 1) * sizeof(double))
+        return result
+
+    def fit(self, const int[::1] columns, double[::1] beta, double tolerance,
+            const double[:, ::1] penalty=None, const double[::1] pull=None):
+        """Maximise the log-likelihood plus any pull'β - β' penalty β / 2, in place in beta.
+
+        Returns the maximum, the information's lower Cholesky factor, and whether beta diverges.
+        """
+        cdef Py_ssize_t k = beta.shape[0]
+        cdef const double* matrix = NULL
+        cdef const double* vector = NULL
+        cdef double* start = &beta[0] if k else NULL
+        cdef bint diverges
+        self._choose(columns, k)
+        if penalty is not None and k:
+            require(pull is not None and penalty.shape[0] == penalty.shape[1] == pull.shape[0] == k,
+                    "penalty and pull must match beta")
+            matrix, vector = &penalty[0, 0], &pull[0]
+        with nogil:
+            diverges = _maximise(&self.p, start, self.step, matrix, vector, tolerance)
+        return self.p.log_likelihood, self._triangle(), diverges
+
+    def evaluate(self, const int[::1] columns, const double[::1] beta):
+        """The log-likelihood, its gradient, the information, and each row's curvature."""
+        self._choose(columns, beta.shape[0])
+        cdef const double* at = &beta[0] if self.p.k else NULL
+        with nogil:
+            _evaluate(&self.p, at, True)
+        lower, (rows, small) = self._triangle(), map(np.array, self.held[5:])
+        return self.p.log_likelihood, small[1, :self.p.k], lower + np.tril(lower, -1).T, rows[3]
+
+    def fit_many(self, const int[:, ::1] models, const double[:, ::1] curvature,
+                 const double[::1] pull, double accepted, double tolerance):
+        """The maximum for each model, which is a row of columns padded with -1.
+
+        Each starts at the peak of the quadratic pull'β - β' curvature β / 2. If that curvature
+        gives a decrement below `accepted` there, one pass over the rows is all that it takes.
+        """
+        _require_models(models, self.n_columns, self.widest)
+        _require_quadratic(curvature, pull, self.n_columns)
+        result = np.empty(models.shape[0])
+        cdef double[::1] out = result, beta = np.empty(self.widest + 1)
+        cdef Problem* p = &self.p
+        cdef Py_ssize_t model
+        cdef double decrement
+        with nogil:
+            for model in range(models.shape[0]):
+                p.columns = &models[model, 0]
+                p.k = _length(p.columns, models.shape[1])
+                _peak(curvature, pull, p.columns, p.k, p.information, p.gradient, &beta[0])
+                _evaluate(p, &beta[0], False)
+                decrement = _solve(p.information, p.k, p.gradient, self.step)
+                if decrement < accepted:
+                    out[model] = p.log_likelihood + 0.5 * decrement
+                    continue
+                out[model] = p.log_likelihood
+                if not decrement < 1.0:
+                    # Far from the quadratic's centre, its peak can be a worse start than zero.
+                    memset(self.step, 0, p.k * sizeof(double))
+                    _evaluate(p, self.step, False)
+                    if not out[model] >= p.log_likelihood:
+                        memset(&beta[0], 0, p.k * sizeof(double))
+                _maximise(p, &beta[0], self.step, NULL, NULL, tolerance)
+                out[model] = p.log_likelihood
+        return result
+
+
+cdef inline Py_ssize_t _length(const int* columns, Py_ssize_t most) noexcept nogil:
+    cdef Py_ssize_t k = 0
+    while k < most and columns[k] >= 0:
+        k += 1
+    return k
+
+
+cdef int _require_models(const int[:, ::1] models, Py_ssize_t stop, Py_ssize_t widest) except -1:
+    cdef Py_ssize_t i, j
+    require(0 < models.shape[1] <= widest, "models must be from 1 to `widest` wide")
+    for i in range(models.shape[0]):
+        for j in range(models.shape[1]):
+            if models[i, j] >= stop:
+                raise ValueError(f"model {i} has the column {models[i, j]}, which does not exist")
+    return 0
+
+
+cdef int _require_quadratic(const double[:, ::1] curvature, const double[::1] pull,
+                            Py_ssize_t size) except -1:
+    return require(curvature.shape[0] == curvature.shape[1] == pull.shape[0] == size,
+                   "curvature and pull must match the columns")
+
+
+cdef inline double _peak(const double[:, ::1] curvature, const double[::1] pull, const int* columns,
+                         Py_ssize_t k, double* lower, double* own, double* beta) noexcept nogil:
+    """Put the peak of a quadratic over some columns in beta, and return its height."""
+    cdef Py_ssize_t j, m
+    for j in range(k):
+        own[j] = pull[columns[j]]
+        for m in range(j + 1):
+            lower[j * k + m] = curvature[columns[j], columns[m]]
+    _factorise(lower, k)
+    return 0.5 * _solve(lower, k, own, beta)
+
+
+def peaks(const int[:, ::1] models, const double[:, ::1] curvature, const double[::1] pull):
+    """For each model, the maximum of pull'β - β' curvature β / 2 over its columns."""
+    cdef Py_ssize_t model, width = models.shape[1]
+    _require_models(models, pull.shape[0], width)
+    _require_quadratic(curvature, pull, pull.shape[0])
+    result = np.empty(models.shape[0])
+    cdef double[::1] out = result
+    cdef double[:, ::1] work = np.empty((width + 2, width))
+    with nogil:
+        for model in range(models.shape[0]):
+            out[model] = _peak(curvature, pull, &models[model, 0],
+                               _length(&models[model, 0], width), &work[2, 0], &work[0, 0],
+                               &work[1, 0])
+    return result
+
+
+cdef dispatched _excess(const double* x, Py_ssize_t n, const int* columns, Py_ssize_t k,
+                        const double* skewness, const double* kurtosis, double* u, double* lower,
+                        double* work, double* out) noexcept nogil:
+    cdef Py_ssize_t a, b, c, i
+    cdef double* leverage = work
+    cdef double* single = work + n
+    cdef double* double_ = work + 2 * n
+    cdef double cubes = 0.0, total, entry, orderings
+    for a in range(k):
+        for b in range(a + 1):
+            lower[a * k + b] = _dot(x + columns[a] * n, x + columns[b] * n, n)
+    _factorise(lower, k)
+    # The rows of u are orthonormal, so that Z = u'u.
+    memset(leverage, 0, n * sizeof(double))
+    for a in range(k):
+        memset(u + a * n, 0, n * sizeof(double))
+        _add(u + a * n, 1.0 / lower[a * k + a], x + columns[a] * n, n)
+        for b in range(a):
+            _add(u + a * n, -lower[a * k + b] / lower[a * k + a], u + b * n, n)
+        for i in range(n):
+            leverage[i] += u[a * n + i] * u[a * n + i]
+    _times(single, kurtosis, leverage, n)
+    total = -0.25 * _dot(single, leverage, n)
+    _times(single, skewness, leverage, n)
+    for a in range(k):
+        entry = _dot(single, u + a * n, n)
+        total += 0.25 * entry * entry
+    # The sum of cubes costs n² k by pairs of rows, and n k³ / 6 by triples of columns.
+    if 6 * n < k * k:
+        for i in range(n):
+            memset(single, 0, n * sizeof(double))
+            for a in range(k):
+                _add(single, u[a * n + i], u + a * n, n)
+            for c in range(n):
+                single[c] = single[c] * single[c] * single[c]
+            cubes += skewness[i] * _dot(single, skewness, n)
+    else:
+        for a in range(k):
+            _times(single, skewness, u + a * n, n)
+            for b in range(a + 1):
+                _times(double_, single, u + b * n, n)
+                for c in range(b + 1):
+                    entry = _dot(double_, u + c * n, n)
+                    orderings = 1.0 if a == c else 3.0 if a == b or b == c else 6.0
+                    cubes += orderings * entry * entry
+    out[0] = total + cubes / 6.0
+
+
+def excess(const int[:, ::1] models, const double[:, ::1] x, const double[::1] skewness,
+           const double[::1] kurtosis):
+    """For each model, Cordeiro's (1983) term of order 1/n in the mean of twice its maximum:
+
+        ε = -1/4 Σ γ₂ᵢ Zᵢᵢ² + 1/6 Σ γ₁ᵢ γ₁ⱼ Zᵢⱼ³ + 1/4 Σ γ₁ᵢ Zᵢᵢ Zᵢⱼ Zⱼⱼ γ₁ⱼ
+
+    Each row of the data has been multiplied by its outcome's SD, Z projects on a model's columns,
+    and γ₁ and γ₂ are the outcomes' skewness and excess kurtosis.
+    """
+    cdef Py_ssize_t model, n = x.shape[1], width = models.shape[1]
+    _require_models(models, x.shape[0], width)
+    require(0 < n == skewness.shape[0] == kurtosis.shape[0] and x.shape[0] > 0,
+            "skewness and kurtosis must have a value for each of x's rows")
+    result = np.empty(models.shape[0])
+    cdef double[::1] out = result, lower = np.empty(width * width)
+    cdef double[:, ::1] work = np.empty((width + 3, n))
+    with nogil:
+        for model in range(models.shape[0]):
+            _excess(&x[0, 0], n, &models[model, 0], _length(&models[model, 0], width),
+                    &skewness[0], &kurtosis[0], &work[3, 0], &lower[0], &work[0, 0], &out[model])
+    return result
+
+
+cdef dispatched _power_sums(const double* x, const double* fitted, Py_ssize_t n, Py_ssize_t m,
+                            const double* by_row, unaliased sums) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double left, square, residual, second, third, fourth, bound
+    for i in range(n):
+        residual, second, third = by_row[5 * i], by_row[5 * i + 1], by_row[5 * i + 2]
+        fourth, bound = by_row[5 * i + 3], by_row[5 * i + 4]
+        for j in range(m):
+            left = x[i * m + j] - fitted[i * m + j]
+            square = left * left
+            sums[j] += residual * left
+            sums[m + j] += second * square
+            sums[2 * m + j] += third * square * left
+            sums[3 * m + j] += fourth * square * square
+            sums[4 * m + j] += bound * square * square
+            sums[5 * m + j] += 1.0 if x[i * m + j] != 0.0 else 0.0
+
+
+def power_sums(const double[:, ::1] x, const double[:, ::1] fitted, const double[:, ::1] by_row):
+    """For each column of x - fitted, the sums of its powers 1, 2, 3, 4 and 4, each weighted by a
+    column of `by_row`; and last the number of x's values that are not zero."""
+    cdef Py_ssize_t n = x.shape[0], m = x.shape[1]
+    require(0 < n == fitted.shape[0] == by_row.shape[0] and 0 < m == fitted.shape[1]
+            and by_row.shape[1] == 5, "fitted must match x, and by_row have 5 values for each row")
+    result = np.zeros((6, m))
+    cdef double[:, ::1] sums = result
+    with nogil:
+        _power_sums(&x[0, 0], &fitted[0, 0], n, m, &by_row[0, 0], &sums[0, 0])
+    return result

@@ -1,0 +1,1 @@
+"""Binary, count and survival outcomes: their likelihoods, and the evidence in a deviance."""

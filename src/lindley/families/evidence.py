@@ -1,0 +1,134 @@
+"""The test-based Bayes factor, which takes a drop in deviance z on q columns as the data:
+
+    BF10(g) = (1 + g)^(-q/2) exp(z/2 · g / (1 + g))
+
+That is the linear model's when its variance is known, or its rows are very many. So the same
+integrals and posterior serve, with the prior on g set by the number of events. An estimated
+dispersion has the real rows' degrees of freedom.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.families.dispersion import Dispersion
+from lindley.families.likelihood import Fit, Likelihood
+from lindley.marginal.integrals import log_bfs, one_log_bf
+from lindley.priors import BIC, MixingLaw, Numbers, Prior
+
+if TYPE_CHECKING:
+    from lindley.marginal.posterior import Posterior
+
+# With this many rows the linear Bayes factor's log is within z² / 4e15 of its limit.
+KNOWN_VARIANCE = 10**15
+
+
+@dataclass(frozen=True)
+class AtEvents(Prior):
+    """A prior on g whose sample size is a number of events."""
+
+    prior: Prior
+    events: float
+
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
+        law, offset, scale = self.prior.law(self.events, k)
+        # The robust prior would start below zero with fewer events than columns.
+        return law, np.maximum(offset, 0.0), scale
+
+
+class Evidence(NamedTuple):
+    """Turns deviances against a null of rank `k_null` into Bayes factors and posteriors."""
+
+    prior: AtEvents
+    n: int
+    k_null: int
+    scale: float
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, dispersion: Dispersion, prior: Prior) -> Evidence:
+        """Events count for less where they are overdispersed: Σ μ / (1 + a μ), or Σ y / φ."""
+        response = likelihood.response
+        events = response.events / dispersion.scale
+        if dispersion.extra:
+            mean = response.family.mean(likelihood.eta(likelihood.null))
+            events = float(response.weight @ (mean / (1 + dispersion.extra * mean)))
+        n = response.n if dispersion.name else KNOWN_VARIANCE
+        return cls(AtEvents(prior, events), n, likelihood.k_null, dispersion.scale)
+
+    def f2(self, z: Numbers, k: Numbers) -> Array:
+        return np.maximum(z, 0.0) / (self.scale * np.maximum(self.n - k, 1))
+
+    def log_bfs(self, z: Array, k: Numbers) -> Array:
+        """For deviances of models whose rank is k, or whose ranks are."""
+        if isinstance(self.prior.prior, BIC):
+            penalty = (k - self.k_null) * np.log(self.prior.events)
+            return (np.maximum(z, 0.0) / self.scale - penalty) / 2
+        if len(z) == 1 and not np.ndim(k):
+            f2 = float(self.f2(z[0], k))
+            return np.array([one_log_bf(self.prior, f2, self.n, float(k), self.k_null)])
+        return log_bfs(self.prior, self.f2(z, k), self.n, k, self.k_null)
+
+    def posterior(
+        self,
+        fits: Sequence[tuple[Fit, Array]],
+        n_flat: int,
+        z: Array,
+        weight: Array,
+        unit: float | Array,
+    ) -> Posterior:
+        """That of some quantities, given each fit and their coefficients on its columns.
+
+        With the information L L', a'β is estimated by (L⁻¹a)'(L'β), whose parts are independent.
+        Those beyond the null's are shrunk, as in a linear model.
+        """
+        from scipy.linalg import solve_triangular
+
+        from lindley.marginal.posterior import Estimates, Posterior
+
+        k = np.array([len(fit.beta) for fit, _ in fits]) - n_flat + self.k_null
+        f2 = self.f2(z, k)
+        # `Posterior` takes its variances from the null's residuals.
+        noise = self.scale * (1 + f2) * (self.n - k) / (self.n - self.k_null)
+        parts = np.zeros((4, len(fits), fits[0][1].shape[1]))
+        for place, (fit, wanted) in enumerate(fits):
+            if not len(wanted):
+                continue
+            along = fit.beta @ fit.lower
+            loadings = solve_triangular(fit.lower, wanted, lower=True, check_finite=False)
+            for row, span in ((0, slice(n_flat, None)), (2, slice(n_flat))):
+                parts[row, place] = along[span] @ loadings[span]
+                parts[row + 1, place] = np.square(loadings[span]).sum(axis=0) * noise[place]
+        ranks = int(k[0]) if len(k) == 1 else k
+        estimates = Estimates(*parts)
+        return Posterior(self.prior, self.n, ranks, self.k_null, weight, f2, estimates, unit)
+
+
+class DevianceTest:
+    """All of a likelihood's columns against its null's, under one dispersion.
+
+    The `deviance` is twice the log of the likelihood ratio, and z is that over `bartlett`.
+    """
+
+    def __init__(self, nominal: Likelihood, dispersion: Dispersion) -> None:
+        self.likelihood = own = nominal.with_extra(dispersion.extra)
+        self.dispersion, self._columns = dispersion, np.arange(len(own.x))
+        self.deviance = max(2 * (own.full.log_likelihood - own.null.log_likelihood), 0.0)
+        self.bartlett = float(nominal.bartlett(self._columns[None], np.array([own.k]))[0])
+        self.z = self.deviance / self.bartlett
+
+    def evidence(self, prior: Prior) -> Evidence:
+        return Evidence.of(self.likelihood, self.dispersion, prior)
+
+    def log_bf(self, prior: Prior) -> float:
+        return float(self.evidence(prior).log_bfs(np.array([self.z]), self.likelihood.k)[0])
+
+    @cached_property
+    def finite_fit(self) -> Fit:
+        full = self.likelihood.full
+        return self.likelihood.penalised(self._columns) if full.diverges else full

@@ -1,0 +1,73 @@
+"""An outcome that is not Gaussian, row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.families.records import Column, Family
+
+
+class Response(NamedTuple):
+    """Each row has `y` events per trial, occurs `counts` times, and has that `weight` in trials.
+
+    `event` says which of a factor's levels counts as 1.
+    """
+
+    family: Family
+    y: Array
+    counts: Array
+    weight: Array
+    offset: Array
+    time: Array | None = None
+    event: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        columns: Sequence[Column],
+        counts: Array | None = None,
+        offset: Array | None = None,
+        event: str = "",
+    ) -> Response:
+        """Check an outcome's columns, which have no missing values."""
+        y, trials, time = family.read(columns)
+        counts = np.ones(len(y)) if counts is None else counts
+        weight = counts if trials is None else counts * trials
+        offset = np.zeros(len(y)) if offset is None else offset
+        own = (np.array(part, np.float64) for part in (y, counts, weight, offset))
+        y, counts, weight, offset = own
+        response = cls(family, y, counts, weight, offset, time, event)
+        if response.events > 0:
+            return response
+        if family.is_survival:
+            raise ValueError(
+                f"{columns[1].name} has no events: every time is censored, so there is nothing "
+                "to explain"
+            )
+        name = columns[0].name
+        if not weight @ y:
+            raise ValueError(f"{name} has no events, so there is nothing to explain")
+        raise ValueError(f"{name} is an event in every trial, so there is nothing to explain")
+
+    @property
+    def n(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def events(self) -> float:
+        total = round(float(self.weight @ self.y))
+        return self.family.events(total, float(self.weight.sum()))
+
+    def take(self, rows: Array) -> Response:
+        return self._replace(
+            y=self.y[rows],
+            counts=self.counts[rows],
+            weight=self.weight[rows],
+            offset=self.offset[rows],
+            time=None if self.time is None else self.time[rows],
+        )
