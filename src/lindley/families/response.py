@@ -38,6 +38,8 @@ class Response(NamedTuple):
         y, trials, time = family.read(columns)
         counts = np.ones(len(y)) if counts is None else counts
         weight = counts if trials is None else counts * trials
+        # A row of no trials is no observation.
+        counts = np.where(weight > 0, counts, 0)
         offset = np.zeros(len(y)) if offset is None else offset
         own = (np.array(part, np.float64) for part in (y, counts, weight, offset))
         y, counts, weight, offset = own

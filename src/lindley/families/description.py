@@ -1,0 +1,28 @@
+"""What a result says about its family."""
+
+from __future__ import annotations
+
+from lindley.families.dispersion import Dispersion
+from lindley.families.response import Response
+from lindley.noise.request import PLAIN, Noise
+
+SEPARATED = (
+    "Some rows are predicted perfectly (separation), so a maximum-likelihood coefficient is "
+    "infinite. The Bayes factor rests on the deviance, which is finite. Coefficients and "
+    "predictions use a weak prior, and understate how large an effect could be: report its sign, "
+    "or pool the levels that have no events."
+)
+SATURATED = (
+    "The full model has a column for each row, so overdispersion cannot be measured, and this is "
+    "the Poisson Bayes factor. To allow for it, use fewer columns or more rows."
+)
+
+
+def family_fact(response: Response) -> tuple[str, str]:
+    family, total = response.family, round(float(response.weight @ response.y))
+    event = f" ({response.event})" if response.event else ""
+    return "family", f"{family.name}: {family.title}, with {total:,} events{event}"
+
+
+def noise_of(dispersion: Dispersion) -> Noise:
+    return Noise("overdispersed", str(dispersion)) if dispersion.name else PLAIN

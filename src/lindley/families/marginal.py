@@ -1,0 +1,75 @@
+"""The marginal likelihood of binary, count and survival models."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lindley.design import Design, Model
+from lindley.families.basis import Basis
+from lindley.families.dispersion import NOMINAL, Dispersion
+from lindley.families.evidence import DevianceTest
+from lindley.families.likelihood import Likelihood
+from lindley.linear.nested import NestedFit
+from lindley.marginal.g_prior import GPriorMarginal, other_priors
+from lindley.marginal.targets import Targets
+from lindley.priors import Prior
+
+if TYPE_CHECKING:
+    from lindley.marginal.interface import Marginal
+    from lindley.marginal.posterior import Posterior
+
+
+class FamilyMarginal:
+    """A `Marginal` that rests on each model's deviance against the base, under one dispersion."""
+
+    def __init__(self, design: Design, base: Model, prior: Prior) -> None:
+        self.design, self.base, self.prior, self.dispersion = design, base, prior, NOMINAL
+        # Least squares finds the ranks, and the orthogonal columns.
+        self._linear = GPriorMarginal(design, base, prior)
+        self._columns: dict[Model, tuple[Basis, Likelihood]] = {}
+        self._tests: dict[tuple[Model, Dispersion], DevianceTest] = {}
+
+    def under(self, dispersion: Dispersion, prior: Prior) -> FamilyMarginal:
+        """The same models, with which it shares its fits."""
+        other = copy.copy(self)
+        other.dispersion, other.prior = dispersion, prior
+        return other
+
+    def least_squares(self, model: Model) -> NestedFit:
+        return self._linear.least_squares(model)
+
+    def likelihood(self, model: Model) -> Likelihood:
+        if model not in self._columns:
+            fit = self.least_squares(model)
+            basis = Basis.of(self.design, fit.order[:-1], fit.triangle[:, :-1], len(fit.kept))
+            self._columns[model] = basis, basis.likelihood(self.design)
+        return self._columns[model][1]
+
+    def test(self, model: Model) -> DevianceTest:
+        key = model, self.dispersion
+        if key not in self._tests:
+            self._tests[key] = DevianceTest(self.likelihood(model), self.dispersion)
+        return self._tests[key]
+
+    def score(self, model: Model) -> float:
+        return 0.0 if model is self.base else self.test(model).log_bf(self.prior)
+
+    def error(self, model: Model) -> float:
+        return 0.0
+
+    def posterior(self, model: Model, targets: Targets) -> Posterior:
+        test, basis = self.test(model), self._columns[model][0]
+        fits = [(test.finite_fit, basis.wanted(self.design, targets))]
+        posterior = test.evidence(self.prior).posterior(
+            fits, basis.n_flat, np.array([test.z]), np.ones(1), targets.unit
+        )
+        return replace(posterior, exact=targets.are_coefficients)
+
+    def alternatives(self) -> dict[str, Marginal]:
+        return {
+            str(prior): self.under(self.dispersion, prior) for prior in other_priors(self.prior)
+        }

@@ -1,0 +1,1 @@
+"""Selection among binary, count and survival models."""
