@@ -24,5 +24,13 @@ def family_fact(response: Response) -> tuple[str, str]:
     return "family", f"{family.name}: {family.title}, with {total:,} events{event}"
 
 
+class _Overdispersed(Noise):
+    def facts(self) -> list[tuple[str, str]]:
+        return [("overdispersion", self.why)]
+
+    def in_words(self) -> str:
+        return "; allowing for overdispersion"
+
+
 def noise_of(dispersion: Dispersion) -> Noise:
-    return Noise("overdispersed", str(dispersion)) if dispersion.name else PLAIN
+    return _Overdispersed("unequal", str(dispersion)) if dispersion.name else PLAIN

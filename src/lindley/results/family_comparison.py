@@ -41,7 +41,7 @@ class FamilyComparison(Comparison):
         What that was divided by. It is 1 with five or more events for each column.
     log_bf10_by_dispersion : tuple of (str, float)
         The evidence under each account of overdispersion, if that was allowed for. `log_bf10` is
-        then the least of them, `noise` is "overdispersed", and `log_bf10_iid` ignores it.
+        then the least of them, `noise` is "unequal", and `log_bf10_iid` ignores it.
     """
 
     events: int
