@@ -16,6 +16,8 @@ MOST_MODELS = 2**22
 _NEGLECTED = 0.001
 # Up to this many models times rows, all are refitted.
 _CHEAP = 1e6
+# The fewest that are refitted otherwise.
+_FIRST = 256
 # The refits behind the evidence for a term that is all but certain, or all but ruled out.
 _WITNESSES = 16
 
@@ -41,7 +43,7 @@ def enumerate_models(space: Space, scores: Scores, top: int, progress: bool) -> 
 
     order = np.argsort(-rough)
     is_cheap = len(models) * len(scores.likelihood.response.y) <= _CHEAP
-    done = len(models) if is_cheap else min(max(2 * top, 256), len(models))
+    done = len(models) if is_cheap else min(max(2 * top, _FIRST), len(models))
     # What the models from each place in the order on hold, by the quadratic.
     log_rest = np.logaddexp.accumulate(rough[order[::-1]])[::-1]
     while True:

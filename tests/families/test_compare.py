@@ -1,0 +1,235 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+import lindley
+from lindley import arrays, compare, reference
+from lindley.cli import main
+
+RATES = "Claims ~ Age + C(District) + offset(np.log(Holders))"
+
+
+# The expected values are from a separate NumPy program, with a quadrature over g.
+@pytest.mark.parametrize(
+    ("table", "formula", "test", "events", "z", "log_bf10"),
+    [
+        ("pima", "type ~ .", "npreg + glu + bp + skin + bmi + ped + age", 177, 210.46577, 89.2418),
+        ("pima", "type ~ glu + bmi + ped", "ped", 177, 14.43345, 4.84158),
+        ("pima", "type ~ glu + bmi + bp", "bp", 177, 0.46750, -2.01479),
+        ("birthwt", "C(low) ~ lwt + smoke", "smoke", 59, 4.35002, 0.26382),
+        ("birthwt", "C(low) ~ lwt + C(race)", "C(race)", 59, 5.43158, -0.66548),
+        ("iris", "C(Species == 'setosa') ~ Petal_Length", "Petal_Length", 50, 190.95425, 91.325),
+        ("gehan", "Surv(time, cens) ~ treat", "treat", 30, 16.35169, 6.06442),
+    ],
+)
+def test_known_values(tables, table, formula, test, events, z, log_bf10):
+    found = compare(formula, tables[table], test=test)
+    assert (found.events, found.bartlett) == (events, 1)
+    assert_allclose([found.deviance, found.log_bf10], [z, log_bf10], rtol=0, atol=1e-5)
+    assert bool(found.cautions) == (table == "iris")
+    assert np.abs(found.coef).max() < 10
+
+
+@pytest.mark.parametrize(
+    ("table", "formula", "test", "values"),
+    [
+        ("Insurance", RATES, "C(District)", [-2.18545, -5.44721, -5.52199]),
+        ("quine", "Days ~ Eth", "Eth", [86.90905, 3.34774, 3.07484]),
+        ("quine", "Days ~ Eth + Sex", "Sex", [4.78139, -1.74855, -1.43095]),
+        ("warpbreaks", "breaks ~ tension + wool", "wool", [4.69068, -0.75697, -1.07150]),
+    ],
+)
+def test_known_values_for_counts(tables, table, formula, test, values):
+    pure = compare(formula, tables[table], test=test, family="poisson", noise="iid")
+    for family in ("counts", "poisson"):
+        found = compare(formula, tables[table], test=test, family=family)
+        both = [value for _, value in found.log_bf10_by_dispersion]
+        assert_allclose([pure.log_bf10, *both], values, rtol=0, atol=1e-5)
+        assert (found.log_bf10, found.log_bf10_iid) == (min(both), pure.log_bf10)
+
+
+def test_a_fixed_g_gives_the_value_of_bas(tables):
+    found = compare("type ~ .", "type ~ 1", tables["pima"], prior=lindley.GPrior(532))
+    assert found.log_bf10 == pytest.approx(83.06062, abs=1e-5)
+
+
+def test_few_events_get_bartletts_correction(tables):
+    cars = tables["mtcars"]
+    found = compare("am ~ wt + hp", cars, test="hp", family="binomial")
+    mean = smf.logit("am ~ wt", cars).fit(disp=0).predict()
+    w, columns = mean * (1 - mean), [np.ones(32), cars.wt, cars.hp]
+    full, null = (
+        reference.bartlett_excess(own, w, w * (1 - 2 * mean), w * (1 - 6 * w))
+        for own in (columns, columns[:2])
+    )
+    right = reference.log_bf_from_deviance(9.11697 / (1 + full - null), 13, 3, 2)
+    assert found.log_bf10 == pytest.approx(right, abs=1e-5)
+
+
+def test_coefficients_and_predictions_follow_the_maximum(tables):
+    data = tables["Insurance"]
+    ours = compare(RATES, data, test="Age", family="poisson", noise="iid")
+    theirs = smf.poisson("Claims ~ Age + C(District)", data, exposure=data.Holders).fit(disp=0)
+    assert_allclose(ours.ratio, np.exp(theirs.params[list(ours.tested)]), rtol=0.002)
+    assert_allclose(ours.coef_sd, theirs.bse[list(ours.tested)], rtol=0.005)
+    assert_allclose(ours.predict(data), theirs.predict(), rtol=0.006)
+    lower, upper = ours.predict_interval(data)
+    assert ((lower < theirs.predict()) & (theirs.predict() < upper)).all()
+
+
+def test_cox_with_ties_and_missing_values_matches_statsmodels(tables):
+    lung = tables["lung"].assign(time=lambda d: d.time // 60)
+    ours = compare("Surv(time, status) ~ age + sex + ph_ecog", "Surv(time, status) ~ 1", lung,
+                   prior="bic")  # fmt: skip
+    lung = lung.dropna(subset="ph_ecog")
+    model = sm.PHReg(lung.time, lung[["age", "sex", "ph_ecog"]], lung.status - 1, ties="efron")
+    theirs = model.fit()
+    assert ours.deviance == pytest.approx(2 * (theirs.llf - model.loglike(np.zeros(3))))
+    assert_allclose([ours.coef, ours.coef_sd], [theirs.params, theirs.bse], rtol=1e-4)
+    assert ours.n_dropped == 1
+
+
+def test_one_sided_evidence_is_the_integral_over_half_of_the_prior(tables):
+    found = compare("Surv(time, cens) ~ treat", tables["gehan"], test="treat")
+
+    def given(angle, sign):
+        g = 30 / (3 * np.sin(angle) ** 2)
+        z = found.deviance * g / (1 + g)
+        return 4 / np.pi * np.exp(z / 2) / np.sqrt(1 + g) * stats.norm.cdf(sign * np.sqrt(z))
+
+    right = [np.log(integrate.quad(given, 0, np.pi / 2, (sign,))[0]) for sign in (1, -1)]
+    assert_allclose([found.log_bf_positive, found.log_bf_negative], right, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("low ~ age * smoke", "binomial"),
+        ("low ~ bs(age, df=4) + smoke", "binomial"),
+        ("ftv ~ age + smoke", "counts"),
+        ("Surv(age, low) ~ lwt + smoke", None),
+        ("bwt ~ age * smoke", None),
+    ],
+)
+def test_counted_rows_equal_repeated_rows(tables, rng, formula, family):
+    data = tables["birthwt"].assign(times=rng.integers(0, 4, 189))
+    counted = compare(formula, data, test="smoke", family=family, counts="times")
+    rows = data.loc[rng.permutation(data.index.repeat(data.times))]
+    repeated = compare(formula, rows, test="smoke", family=family)
+    assert counted.n == repeated.n
+    assert_allclose([counted.log_bf10, *counted.coef], [repeated.log_bf10, *repeated.coef], 1e-7)
+
+
+def test_totals_equal_single_trials_and_arrays_equal_formulas(tables):
+    data = tables["birthwt"]
+    totals = data.groupby(["smoke", "ui"]).low.agg(yes="sum", n="size").reset_index()
+    pairs, times = np.c_[totals.yes, totals.n - totals.yes], np.arange(189) % 3
+    right = compare("low ~ ui + smoke", data, test="smoke", family="binomial").log_bf10
+    found = [
+        compare("cbind(yes, n - yes) ~ ui + smoke", totals, test="smoke"),
+        arrays.compare(pairs, totals.smoke, kept=totals.ui, family="binomial"),
+        arrays.compare(data.low.map({0: "no", 1: "yes"}), data.smoke, kept=data.ui),
+    ]
+    assert_allclose([own.log_bf10 for own in found], right, rtol=1e-8)
+    counted = arrays.compare(data.bwt, data.smoke, counts=times)
+    assert counted.log_bf10 == pytest.approx(
+        compare("bwt ~ smoke", data, test="smoke", counts=times).log_bf10
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-30, 365.25, 1e30])
+def test_the_units_of_exposure_change_nothing(tables, unit):
+    data = tables["Insurance"]
+    other = data.assign(Holders=data.Holders * unit)
+    one, two = (compare(RATES, own, test="Age", family="counts") for own in (data, other))
+    assert_allclose([one.log_bf10, *one.coef], [two.log_bf10, *two.coef], rtol=1e-7)
+    assert_allclose(one.predict(data), two.predict(other), rtol=1e-7)
+
+
+def test_overdispersed_counts_seldom_give_false_evidence(rng):
+    x, found = np.arange(40) % 2.0, []
+    for _ in range(150):
+        result = arrays.compare(rng.negative_binomial(2, 0.15, 40), x, family="poisson")
+        found.append([result.log_bf10, result.log_bf10_iid])
+    ours, as_poisson = (np.array(found) > np.log(10)).mean(axis=0)
+    assert ours <= 0.015 < 0.1 < as_poisson
+
+
+SMALL = pd.DataFrame(
+    {"x": [1.0, 3, 2, 5, 4, 7], "ill": [0, 1, 0, 1, 1, 0], "none": 0, "all": 1,
+     "debt": [1, -1, 0, 2, 3, 1], "half": [1, 0.5, 0, 2, 3, 1], "kind": list("abcabc"),
+     "years": [1, 2, 0, 1, 1, 3]}
+)  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("none ~ x", {"family": "binomial"}, "none has no events"),
+        ("none ~ x", {"family": "poisson"}, "none has no events"),
+        ("all ~ x", {"family": "binomial"}, "all is an event in every trial"),
+        ("debt ~ x", {"family": "counts"}, "debt is -1 at row 1.*negative"),
+        ("half ~ x", {"family": "poisson"}, "half is 0.5 at row 1.*whole"),
+        ("cbind(ill, debt) ~ x", {}, "debt is -1"),
+        ("kind ~ x", {}, "kind has 3 levels"),
+        ("years ~ x", {"family": "binomial"}, "years is 2 at row 1"),
+        ("ill ~ x + offset(np.log(years))", {"family": "poisson"}, r"years\) is infinite at row 2"),
+        ("Surv(years, none) ~ x", {}, "none has no events: every time is censored"),
+        ("Surv(debt, ill) ~ x", {}, "debt is -1"),
+        ("Surv(years, kind) ~ x", {}, "kind.*truth values"),
+        ("Surv(years, ill) ~ 0 + x", {}, "baseline hazard"),
+        ("Surv(years, ill) ~ x", {"family": "poisson"}, "is for family='cox'"),
+        ("ill ~ x", {"family": "cox"}, "write Surv"),
+        ("ill ~ x", {"family": "logit"}, "family"),
+        ("ill ~ x", {"counts": "half"}, "half is 0.5"),
+        ("ill ~ x + offset(years)", {}, "needs a family"),
+        ("ill ~ x + s(half)", {"family": "binomial"}, r"smooth terms such as s\(half\)"),
+        ("ill ~ x + (1 | kind)", {"family": "binomial"}, "random effects"),
+        ("ill ~ x", {"family": "binomial", "cluster": "kind"}, "cluster= is not supported"),
+        ("ill ~ x", {"family": "binomial", "time": "x"}, "time= is not supported"),
+        ("ill ~ x", {"family": "binomial", "noise": "unequal"}, "noise='unequal' is not"),
+        ("ill ~ x", {"family": "binomial", "weights": "x"}, "use counts="),
+    ],
+)
+def test_bad_input_is_named(formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        compare(formula, SMALL, test="x", **options)
+    with pytest.raises(ValueError, match=message):
+        lindley.select(formula, SMALL, **options)
+
+
+def test_summaries_are_refused():
+    summary = lindley.SufficientStatistics.of(SMALL[["x", "ill"]])
+    with pytest.raises(ValueError, match="family='binomial' does not work on"):
+        compare("ill ~ x", summary, test="x", family="binomial")
+
+
+def test_a_binary_outcome_fitted_as_gaussian_says_so():
+    for result in (compare("ill ~ x", SMALL, test="x"), lindley.select("ill ~ x", SMALL)):
+        assert "linear probability model" in repr(result)
+        assert 'family="binomial"' in repr(result)
+    assert "linear probability" not in repr(compare("years ~ x", SMALL, test="x"))
+
+
+def test_the_result_pickles_prints_and_plots(tables):
+    found = compare("type ~ glu + ped", tables["pima"], test="ped")
+    again = pickle.loads(pickle.dumps(found))
+    assert repr(again) == repr(found)
+    assert "odds ratio is" in again.report()
+    assert again.to_frame().odds_ratio[0] == pytest.approx(np.exp(found.coef[0]))
+    assert again.sensitivity().log_bf10[0] == found.log_bf10
+    assert again.plot().lines
+
+
+def test_the_command_line(tables, tmp_path, capsys):
+    path = str(tmp_path / "d.csv")
+    tables["Insurance"].to_csv(path, index=False)
+    assert not main(["compare", path, RATES, "--test=C(District)", "--family=counts", "--json"])
+    assert json.loads(capsys.readouterr().out)["log_bf10"] == pytest.approx(-5.52199, abs=1e-5)

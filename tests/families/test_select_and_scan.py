@@ -1,0 +1,104 @@
+import itertools
+import math
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.utils.estimator_checks import check_estimator
+
+import lindley
+from lindley import arrays
+from lindley.sklearn import BayesianModelAveragingClassifier
+
+
+def by_every_model(y, x, **options):
+    """Inclusion log odds under BetaBinomial(1, 1), from a comparison of each subset."""
+    p = x.shape[1]
+    inside = np.array(list(itertools.product([False, True], repeat=p)))
+    logs = np.array([-math.log(math.comb(p, size)) for size in inside.sum(axis=1)])
+    logs[1:] += [arrays.compare(y, x[:, own], **options).log_bf10 for own in inside[1:]]
+    total = np.logaddexp.reduce
+    return np.array([total(logs[own]) - total(logs[~own]) for own in inside.T])
+
+
+def test_known_inclusion_probabilities(tables):
+    found = lindley.select("type ~ .", tables["pima"])
+    right = [0.9713, 1.0, 0.3953, 0.3819, 0.9982, 0.9965, 0.6773]
+    assert_allclose(found.inclusion, right, atol=1e-4)
+    again = pickle.loads(pickle.dumps(found))
+    assert repr(again) == repr(found)
+    assert again.predict(tables["pima"]).mean() == pytest.approx(177 / 532, abs=0.005)
+    assert_allclose(again.prob_positive + again.prob_negative, found.inclusion)
+    assert_allclose(np.diag(again.joint_inclusion), found.inclusion)
+
+
+@pytest.mark.parametrize("case", ["regular", "separated", "rare", "poisson", "cox"])
+def test_refitting_only_the_probable_models_is_enough(rng, monkeypatch, case):
+    monkeypatch.setattr("lindley.families.search.enumeration._CHEAP", 0)
+    monkeypatch.setattr("lindley.families.search.enumeration._FIRST", 4)
+    n = 60 if case == "separated" else 500
+    x = rng.normal(size=(n, 8)) + rng.normal(size=(n, 1))
+    if case == "rare":
+        x = 1.0 * (rng.random((n, 8)) < 0.03)
+    eta = x[:, :3] @ [1.0, -0.6, 0.25]
+    y, family = eta > rng.logistic(size=n), "binomial"
+    if case in ("separated", "rare"):
+        y = eta > 0 if case == "separated" else 3 * eta - 3 > rng.logistic(size=n)
+    elif case == "poisson":
+        y, family = rng.poisson(np.exp(eta / 2)), case
+    elif case == "cox":
+        y, family = np.c_[rng.exponential(np.exp(-eta)).round(1), rng.random(n) < 0.6], case
+    found = arrays.select(y, x, family=family, noise="iid", top=2)
+    right = by_every_model(y, x, family=family, noise="iid")
+    assert_allclose(found.inclusion, 1 / (1 + np.exp(-right)), atol=0.002)
+    assert_allclose(found.log_bf_inclusion, right, atol=0.05, rtol=0.02)
+
+
+def test_sampling_agrees_with_enumeration_among_factors_and_interactions(tables):
+    formula = "low ~ age + lwt + C(race) * smoke + ht + ui"
+    exact, sampled = (
+        lindley.select(formula, tables["birthwt"], family="binomial", method=method, rng=1)
+        for method in ("enumerate", "sample")
+    )
+    assert_allclose(sampled.inclusion, exact.inclusion, atol=3 * 0.005)
+    assert sampled.models[0][:2] == pytest.approx(exact.models[0][:2])
+    best = "low ~ " + " + ".join(exact.models[1].terms or "1")
+    right = lindley.compare(best, "low ~ 1", tables["birthwt"], family="binomial").log_bf10
+    assert exact.models[1].log_bf10 == pytest.approx(right)
+
+
+def test_selection_among_counts_uses_the_negative_binomial(tables):
+    found = lindley.select("Days ~ Eth + Sex", tables["quine"], kept="Eth", family="counts")
+    assert found.log_bf_inclusion[0] == pytest.approx(-1.43095, abs=1e-5)
+    assert found.log_bf_inclusion_iid[0] == pytest.approx(4.78139, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "level"), [("binomial", -0.5), ("binomial", -4), ("binomial", -6), ("poisson", -1)]
+)
+def test_a_scan_is_close_to_full_fits(rng, family, level):
+    n, kept = 2000, rng.normal(size=(2000, 3))
+    x = rng.binomial(2, np.geomspace(0.001, 0.5, 120), (n, 120)).astype(np.int8)
+    eta = level + kept[:, 0] / 2 + x[:, [10, 40, 100]] @ [3, 1.2, 0.3]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else eta > rng.logistic(size=n)
+    x[:, 0], x[:50, 70], kept[7, 1] = 0, -1, np.nan
+    found = lindley.scan(y, x, kept=kept, family=family, missing=-1, noise="iid")
+    assert found.status[0] == "constant"
+    tested = np.flatnonzero(found.status == "ok")
+    assert len(tested) > 110
+    for j in tested:
+        column = np.where(x[:, j] < 0, np.nan, x[:, j])
+        right = arrays.compare(y, column, kept=kept, family=family, noise="iid", prior="intrinsic")
+        assert found.log_bf10[j] == pytest.approx(right.log_bf10, abs=0.04)
+        assert found.n[j] == right.n
+
+
+def test_a_scan_of_overdispersed_counts_is_the_comparison(rng):
+    x, y = rng.normal(size=(80, 4)), rng.negative_binomial(2, 0.2, 80)
+    right = [arrays.compare(y, column, family="counts").log_bf10 for column in x.T]
+    assert_allclose(lindley.scan(y, x, family="counts").log_bf10, right, atol=1e-6)
+
+
+def test_the_classifier_meets_the_conventions_of_scikit_learn():
+    check_estimator(BayesianModelAveragingClassifier(max_size=3), on_skip=None)
