@@ -14,7 +14,7 @@ from lindley.priors import NAMED
 
 def likelihood_of(name, columns, x, offset=None, extra=0.0):
     own = [Column("y", np.asarray(column, float), str) for column in columns]
-    return Likelihood(Response.of(FAMILIES[name], own, None, offset), x, name != "cox", extra)
+    return Likelihood(Response.of(FAMILIES[name], own, None, offset), x, int(name != "cox"), extra)
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_sampling_agrees_with_enumeration_among_factors_and_interactions(tables)
         for method in ("enumerate", "sample")
     )
     assert_allclose(sampled.inclusion, exact.inclusion, atol=3 * 0.005)
-    assert sampled.models[0][:2] == pytest.approx(exact.models[0][:2])
+    assert sampled.models[0].terms == exact.models[0].terms
     best = "low ~ " + " + ".join(exact.models[1].terms or "1")
     right = lindley.compare(best, "low ~ 1", tables["birthwt"], family="binomial").log_bf10
     assert exact.models[1].log_bf10 == pytest.approx(right)
@@ -100,5 +100,6 @@ def test_a_scan_of_overdispersed_counts_is_the_comparison(rng):
     assert_allclose(lindley.scan(y, x, family="counts").log_bf10, right, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:No features were selected")
 def test_the_classifier_meets_the_conventions_of_scikit_learn():
     check_estimator(BayesianModelAveragingClassifier(max_size=3), on_skip=None)

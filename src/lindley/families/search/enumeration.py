@@ -19,7 +19,7 @@ _CHEAP = 1e6
 # The fewest that are refitted otherwise.
 _FIRST = 256
 # The refits behind the evidence for a term that is all but certain, or all but ruled out.
-_WITNESSES = 16
+_WITNESSES = (16, 64, 256, 1024)
 
 
 def enumerate_models(space: Space, scores: Scores, top: int, progress: bool) -> Weighed:
@@ -64,16 +64,22 @@ def enumerate_models(space: Space, scores: Scores, top: int, progress: bool) -> 
     def log_side(term: int, is_in: bool) -> float:
         """The weight of the models with or without a term, however small it is."""
         places = order[inside[term] == is_in]
-        refit(places[:_WITNESSES])
-        known = is_exact[places]
-        exact, rest = places[known], places[~known]
-        total = log_sum_exp(log_weight[exact])
-        if not len(rest):
-            return float(total)
-        # The rest are taken to be as far from the quadratic as the refitted ones are.
-        shift = total - log_sum_exp(rough[exact])
-        return float(np.logaddexp(total, log_sum_exp(rough[rest]) + shift))
+        for count in _WITNESSES:
+            refit(places[:count])
+            known = is_exact[places]
+            exact, rest = places[known], places[~known]
+            total = float(log_sum_exp(log_weight[exact]))
+            if not len(rest):
+                return total
+            # The rest are taken to be as far from the quadratic as the refitted ones are.
+            log_others = log_sum_exp(rough[rest]) + total - log_sum_exp(rough[exact])
+            total = float(np.logaddexp(total, log_others))
+            error = np.std((log_weight - rough)[places[:count]]) * np.exp(log_others - total)
+            if error < 0.02 + 0.005 * (log_total - total):
+                break
+        return total
 
+    log_total = log_sum_exp(log_weight[fitted])
     log_odds = np.array([log_side(t, True) - log_side(t, False) for t in range(space.n_terms)])
     fitted = np.flatnonzero(is_exact)
     fitted = fitted[np.argsort(-log_weight[fitted], stable=True)]

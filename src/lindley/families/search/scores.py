@@ -67,7 +67,7 @@ class Scores:
             is_filled = np.arange(free.shape[1]) < totals[:, None]
             free[is_filled] = n_flat + shifts + np.arange(len(shifts))
         flat = np.broadcast_to(np.arange(n_flat, dtype=np.intc), (len(models), n_flat))
-        return np.hstack([flat, free], dtype=np.intc)
+        return np.ascontiguousarray(np.hstack([flat, free]), np.intc)
 
     def _ranks(self, models: Array, columns: Array) -> Array:
         own = self.likelihood
