@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -58,7 +58,8 @@ def select(
     Parameters
     ----------
     formula : str
-        The largest model. ``"y ~ ."`` takes every other column.
+        The largest model. ``"y ~ ."`` takes every other column. Random terms such as ``(1 | g)``
+        are in every model; each model then has its own integral, and there may be up to 4,096.
     data, noise, cluster, time, prior, smooth, weights, threads, progress
         As in `compare`.
     kept : str or sequence of str
@@ -96,7 +97,7 @@ def select(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
     request = NoiseRequest.of(noise, cluster, time)
-    reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request))
+    reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request, True))
     parsed = reader.parse(formula, "formula")
     for own in parsed.smooths:
         if own.by or len(own.inputs) > 1:
@@ -104,7 +105,9 @@ def select(
             raise ValueError(f"select takes no {kind}; test {own.name} with compare")
     # A smooth's line may be kept by itself.
     nameable = parsed._replace(written=(*parsed.written, *parsed.products))
-    named = nameable.find(() if kept is None else kept, "kept")
+    kept = () if kept is None else list(kept) if isinstance(kept, Iterator) else kept
+    named = nameable.find(kept, "kept")
+    parsed.find_bars(kept, "kept")
     curves = [own for own in parsed.smooths if own in named]
     forced = reader.with_margins(parsed, [*named, *(line for own in curves for line in own.lines)])
     design = reader.design([parsed], absorbable=forced)
@@ -118,6 +121,11 @@ def select(
             "without an intercept, a free factor would mean different things in different models; "
             "keep the intercept, or put the factors in kept="
         )
+    if design.is_mixed:
+        from lindley.jobs.select_mixed import select_mixed
+
+        base += [term for term in terms if term.random]
+        return select_mixed(design, Model(base), options, as_smooth_prior(smooth))
     return select_terms(design, Model(base), options, as_smooth_prior(smooth), diagnose=True)
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from lindley.search.mixed import MixedAverage
     from lindley.search.shape_fits import ShapeAverage
 
 _MOST_JOINT = 5000
@@ -91,10 +92,11 @@ class Selection(TableResult):
     _effort: str
     _searched: Searched
     _joint: Array | None
-    _averaged: Averaged | ShapeAverage
+    _averaged: Averaged | ShapeAverage | MixedAverage
     _noise: Noise
     # It gives the searched terms' posterior log odds under iid noise, and their prior ones.
     _as_iid: Callable[[], tuple[Array, Array]] | None
+    _random_terms: tuple[str, ...] = ()
 
     @cached_property
     def coef(self) -> Array:
@@ -244,7 +246,7 @@ class Selection(TableResult):
             ("priors", f"{self.prior} on g, and {self.model_prior} on models"),
             *self._noise.facts(),
             ("rows", rows_used(self.n, self.n_dropped)),
-            ("kept", shortened(list(self.kept_columns))),
+            ("kept", shortened([*self.kept_columns, *self._random_terms])),
             ("median model", shortened(self.median_model, 20) or "no free terms"),
             ("mean size", f"{mean_size:.2f} of {len(self.terms):,} free terms"),
             ("copies", "; ".join(map(shortened, self.duplicates[:5]))),
