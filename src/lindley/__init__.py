@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from lindley.results.comparison import Comparison, Sensitivity
     from lindley.results.means import Means, Pairwise
     from lindley.results.mixed_comparison import GroupEffects, MixedComparison, Variances
+    from lindley.results.family_comparison import FamilyComparison
+    from lindley.results.family_selection import FamilySelection
     from lindley.results.nonlinearity import Nonlinearity
     from lindley.results.path import EvidencePath
     from lindley.results.scan import Discoveries, Scan
@@ -49,6 +51,8 @@ _HOMES = {
     "Discoveries": "results.scan",
     "EvidencePath": "results.path",
     "GroupEffects": "results.mixed_comparison",
+    "FamilyComparison": "results.family_comparison",
+    "FamilySelection": "results.family_selection",
     "Hierarchical": "search.model_priors",
     "Means": "results.means",
     "MixedComparison": "results.mixed_comparison",
@@ -85,6 +89,8 @@ __all__ = [
     "Curve",
     "Discoveries",
     "EvidencePath",
+    "FamilyComparison",
+    "FamilySelection",
     "GPrior",
     "GroupEffects",
     "Hierarchical",

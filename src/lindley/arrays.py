@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from lindley.checks import Seed, entry_point
-from lindley.inputs.arrays import design_of_arrays, with_curve
+from lindley.families.request import FamilyRequest
+from lindley.inputs.arrays import with_curve
+from lindley.inputs.family_arrays import family_design
 from lindley.jobs.compare import compare_models
 from lindley.noise.request import NoiseRequest
 from lindley.priors import Prior, as_prior
@@ -34,6 +36,9 @@ def compare(
     noise: str = "auto",
     cluster: ArrayLike | None = None,
     time: ArrayLike | None = None,
+    family: str | None = None,
+    counts: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: ArrayLike | None = None,
@@ -45,7 +50,8 @@ def compare(
     Parameters
     ----------
     y : array_like, shape (n,)
-        The outcome. Rows with a NaN here or anywhere else are dropped.
+        The outcome. Rows with a NaN here or anywhere else are dropped. Two columns are successes
+        and failures for family="binomial", or a time and an event for "cox".
     tested : array_like, shape (n,) or (n, p), optional
         The columns that only the full model has.
     kept : array_like, shape (n,) or (n, p), optional
@@ -56,7 +62,9 @@ def compare(
         The range that the smooth term's basis spans.
     intercept : bool
         Whether both models have a constant.
-    noise, cluster, time, prior, smooth, weights, threads, progress
+    offset : array_like, shape (n,), optional
+        With a family, what is added to the linear predictor, such as the log of an exposure.
+    noise, cluster, time, family, counts, prior, smooth, weights, threads, progress
         As in `lindley.compare`.
 
     Examples
@@ -74,7 +82,8 @@ def compare(
         raise ValueError("domain is the range of a smooth term's inputs, so it needs curved=")
     blocks = {"kept": kept, "tested": tested, "curved": curved}
     request = NoiseRequest.of(noise, cluster, time)
-    design = design_of_arrays(y, blocks, intercept, weights, threads, progress, request)
+    outcome = FamilyRequest.of(family, counts, offset)
+    design = family_design(y, blocks, intercept, weights, threads, progress, request, outcome)
     if curved is not None:
         design, smooth = with_curve(design, domain), as_smooth_prior(smooth)
     return compare_models(design, law, smooth, diagnose=False)
@@ -91,6 +100,9 @@ def select(
     noise: str = "auto",
     cluster: ArrayLike | None = None,
     time: ArrayLike | None = None,
+    family: str | None = None,
+    counts: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     model_prior: str | ModelPrior = "auto",
@@ -125,8 +137,11 @@ def select(
     )
     blocks = {"kept": kept, "candidates": candidates}
     request = NoiseRequest.of(noise, cluster, time)
-    design = design_of_arrays(y, blocks, intercept, weights, threads, progress, request)
+    outcome = FamilyRequest.of(family, counts, offset)
+    design = family_design(y, blocks, intercept, weights, threads, progress, request, outcome)
     if curved is not False:
+        if design.response is not None:
+            raise ValueError(f"curved= is not supported with family={design.response.family.name!r}")
         from lindley.inputs.curved_columns import with_curves
 
         design = with_curves(design, curved, request)

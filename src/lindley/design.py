@@ -16,6 +16,7 @@ from lindley.linear.groups import LevelValues, WithinGroups
 from lindley.linear.root import CONSTANT, Columns, Root
 
 if TYPE_CHECKING:
+    from lindley.families.response import Response
     from lindley.smooth.terms import SmoothTerm
 
 # A product of variables, each with its power: x:g is {("x", 1), ("g", 1)}.
@@ -207,6 +208,7 @@ class NewData(NamedTuple):
     kept: Any = None
     curved: Any = None
     weights: Any = None
+    offset: Any = None
 
 
 class NewRows(NamedTuple):
@@ -219,6 +221,7 @@ class NewRows(NamedTuple):
     weights: Array | None
     groups: Array | None = None
     levels: Mapping[str, Array] | None = None
+    offset: Array | None = None
 
 
 class Encoder(Protocol):
@@ -286,6 +289,8 @@ class Design(NamedTuple):
     variance_function: Callable[[Array], Array] | None = None
     # The scale of an inverse gamma prior on the random terms' variances, if they are to have one.
     random_scale: float | None = None
+    # An outcome that is not Gaussian. The rows' own is then a stand-in, as the root gives only ranks.
+    response: Response | None = None
 
     @property
     def is_mixed(self) -> bool:

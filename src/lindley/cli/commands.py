@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import lindley
 from lindley.cli.output import as_json
 from lindley.display.canvas import pyplot
+from lindley.families.request import NAMES, FamilyRequest
 from lindley.noise.request import KINDS, NoiseRequest
 from lindley.priors import NAMED, as_prior
 from lindley.words import printable
@@ -67,6 +68,9 @@ def _parser() -> argparse.ArgumentParser:
     shapes.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a + b + C(g)'")
     select = command("select", "which terms belong in the model")
     select.add_argument("formula", metavar="FORMULA", help="the largest model, such as 'y ~ .'")
+    for job in (compare, select):
+        job.add_argument("--family", metavar="NAME", help=", ".join(NAMES))
+        job.add_argument("--counts", metavar="COLUMN", help="how many times each row occurs")
     select.add_argument("--kept", action="append", metavar="TERM", help="a term in every model")
     select.add_argument(
         "--model-prior", metavar="NAME", help="auto, hierarchical, beta-binomial or uniform"
@@ -117,6 +121,7 @@ def _run(options: dict[str, Any]) -> str:
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
     as_prior(options.get("prior", "intrinsic"))
+    FamilyRequest.of(options.get("family"))
     NoiseRequest.of(options["noise"], options.get("cluster"), options.get("time"))
     try:
         "".encode(reading["encoding"])
@@ -131,7 +136,7 @@ def _run(options: dict[str, Any]) -> str:
     if plot:
         pyplot().switch_backend("agg")
     formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
-    for role in ("weights", "cluster", "time", "subject"):
+    for role in ("weights", "counts", "cluster", "time", "subject"):
         if role in options:
             formulas += f" `{options[role]}`"
     factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}

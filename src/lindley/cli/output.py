@@ -14,7 +14,7 @@ import numpy as np
 _DERIVED = (
     *("bf10", "bf01", "f_statistic", "p_value", "log_bf_positive", "log_bf_negative"),
     *("coef", "coef_sd", "prob_positive", "prob_negative", "inclusion_iid", "log_bf_inclusion_iid"),
-    *("intercept", "kept_columns", "kept_coef"),
+    *("ratio", "intercept", "kept_columns", "kept_coef"),
     "log_bf_matched_iid",
 )
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from lindley.families.dispersion import Dispersion
-from lindley.families.response import Response
+from typing import TYPE_CHECKING
+
+from lindley.design import Design
 from lindley.noise.request import PLAIN, Noise
+
+if TYPE_CHECKING:
+    from lindley.families.dispersion import Dispersion
+    from lindley.families.response import Response
 
 SEPARATED = (
     "Some rows are predicted perfectly (separation), so a maximum-likelihood coefficient is "
@@ -16,6 +21,19 @@ SATURATED = (
     "The full model has a column for each row, so overdispersion cannot be measured, and this is "
     "the Poisson Bayes factor. To allow for it, use fewer columns or more rows."
 )
+
+
+def linear_probability(design: Design) -> tuple[str, ...]:
+    """A note for a Gaussian model of an outcome that is 0 or 1."""
+    if design.rows is None:
+        return ()
+    y = design.rows.outcome
+    if abs(y.item(0) - 0.5) > 0.5 or ((y != 0) & (y != 1) & (y == y)).any():
+        return ()
+    return (
+        f"{design.names[-1]} is 0 or 1, so this is a linear probability model; for logistic "
+        'regression, give family="binomial"',
+    )
 
 
 def family_fact(response: Response) -> tuple[str, str]:

@@ -200,6 +200,7 @@ class ArrayEncoder(NamedTuple):
     """The labels of the columns that were kept, that were tested or free, and that were curved."""
 
     labels: Sequence[Sequence[str]]
+    has_offset: bool = False
 
     def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
         given = {"kept": data.kept, "new": data.new, "curved": data.curved}
@@ -219,7 +220,22 @@ class ArrayEncoder(NamedTuple):
         if isinstance(weights, str):
             raise TypeError("after a fit to arrays, weights must be numbers and not a name")
         values = np.column_stack([np.ones(max(heights.values())), *blocks.values()])
-        return NewRows(values, None if weights is None else real_array(weights, "weights"))
+        if self.has_offset != (data.offset is not None):
+            raise ValueError(f"the fit had {'an' if self.has_offset else 'no'} offset, and offset= must match it")
+        return NewRows(
+            values,
+            None if weights is None else real_array(weights, "weights"),
+            offset=offset_vector(data.offset, len(values)) if self.has_offset else None,
+        )
+
+
+def offset_vector(given: Any, height: int) -> Array:
+    """An offset for each row, from one number or that many."""
+    offset = real_array(given, "offset")
+    if offset.shape not in ((), (height,)):
+        raise ValueError(f"offset has shape {offset.shape}, but there are {height} rows")
+    refuse(np.isinf(offset), "offset", offset, "it must be finite, and so an exposure above 0")
+    return np.broadcast_to(offset, height)
 
 
 def _new_block(columns: Any, name: str, fitted: Sequence[str]) -> Array:

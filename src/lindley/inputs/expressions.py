@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from types import CodeType
@@ -15,6 +15,7 @@ from lindley.checks import Array, precision_weights
 from lindley.inputs.code import Expression
 from lindley.inputs.columns import Table
 from lindley.inputs.programs import LAGS, MISSING_AWARE, NEARBY, Input, Outside, Program, Sample
+from lindley.inputs.responses import checked_counts, repeated
 from lindley.inputs.transforms import Operations, as_result, as_series
 from lindley.inputs.variables import Labels, Numbers, Variable, as_variable
 
@@ -29,10 +30,24 @@ class Evaluated(NamedTuple):
     n_dropped: int
     # The table's columns that the variables are made from.
     columns: set[str]
+    # How often each row occurs, unless that is once.
+    counts: Array | None = None
 
     @property
     def n(self) -> int:
         return (self.table.rows or 0) if self.places is None else len(self.places)
+
+    def row_name(self, row: int) -> str:
+        return self.table.row_name(row if self.places is None else int(self.places[row]))
+
+    def total(self, offsets: Iterable[Expression]) -> Array:
+        total = np.zeros(self.n)
+        for offset in offsets:
+            variable = self.variables[offset]
+            if self.n and (isinstance(variable, Labels) or variable.labels):
+                raise ValueError(f"the offset {offset.text} must be one column of numbers")
+            total += variable.values if isinstance(variable, Numbers) else 0.0
+        return total
 
     def base(self, name: str) -> Variable:
         """A column or an expression, by the name that `Program.powers` gives it."""
@@ -42,9 +57,12 @@ class Evaluated(NamedTuple):
 
 
 def complete_rows(
-    programs: Mapping[Expression, Program], table: Table, weights: Any = None
+    programs: Mapping[Expression, Program], table: Table, weights: Any = None, counts: Any = None, repeat: bool = True,
 ) -> Evaluated:
-    """Evaluate expressions, dropping each row that misses a value which any of them needs."""
+    """Evaluate expressions, dropping each row that misses a value which any of them needs.
+
+    Rows that have `counts` are taken that many times if `repeat`, and otherwise once.
+    """
     # Where an input may be missing, only the result can tell whether the row is needed.
     inputs = {
         expression: [_everywhere(program, table)] if program.optional else _inputs(program, table)
@@ -56,7 +74,16 @@ def complete_rows(
         weights = precision_weights(table.numbers(weights, "weights"), len(missing))
         missing = (missing | np.isnan(weights)) & (weights != 0)
         dropped = missing | (weights == 0)
+    if counts is not None:
+        name = counts if isinstance(counts, str) else "counts"
+        counts = checked_counts(table.numbers(counts, "counts"), name, len(missing), table.row_name)
+        missing = (missing | np.isnan(counts)) & (counts != 0)
+        dropped = dropped | missing | (counts == 0)
     places = np.flatnonzero(~dropped) if dropped.any() else None
+    if counts is not None and repeat:
+        places, counts = repeated(np.where(dropped, 0, counts), len(programs)), None
+    elif counts is not None:
+        counts = counts[~dropped]
 
     def row_name(row: int) -> str:
         return table.row_name(row if places is None else int(places[row]))
@@ -74,7 +101,8 @@ def complete_rows(
     if weights is not None and places is not None:
         weights = weights[places]
     columns = {name for program in programs.values() for name in program.columns()}
-    return Evaluated(table, variables, weights, places, int(np.count_nonzero(missing)), columns)
+    n_dropped = int(np.count_nonzero(missing))
+    return Evaluated(table, variables, weights, places, n_dropped, columns, counts)
 
 
 def _at(variable: Variable, places: Array | None) -> Variable:

@@ -16,6 +16,7 @@ from lindley.families.response import Response
 from lindley.inputs.arrays import (
     ArrayEncoder,
     design_of_arrays,
+    offset_vector,
     require_one_index,
     with_array_dependence,
 )
@@ -61,7 +62,7 @@ def family_design(
     require_supported(family, noise, weights)
     if blocks.get("curved") is not None:
         raise ValueError(f"curved= is not supported with family={family.name!r}")
-    offset = _offset(request.offset, height)
+    offset = offset_vector(0.0 if request.offset is None else request.offset, height)
     refuse(np.isinf(values), "y", values, _FINITE)
     is_missing = np.isnan(np.column_stack([values, offset, counts])).any(axis=1)
     outcome = np.where(is_missing, np.nan, stand_in(height))
@@ -79,16 +80,6 @@ def family_design(
         design = design._replace(rows=rows, root=root)
     encoder = ArrayEncoder(design.encoder.labels, request.offset is not None)
     return design._replace(response=response, noise=noise.kind, encoder=encoder)
-
-
-def _offset(given: Any, height: int) -> Array:
-    if given is None:
-        return np.zeros(height)
-    offset = real_array(given, "offset")
-    if offset.shape != (height,):
-        raise ValueError(f"offset has shape {offset.shape}, but y has {height} rows")
-    refuse(np.isinf(offset), "offset", offset, "it must be finite, and so an exposure above 0")
-    return offset
 
 
 def _repeated(

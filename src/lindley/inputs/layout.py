@@ -115,15 +115,16 @@ class Layout:
         )
 
     def encode(self, data: NewData, needed: Collection[int]) -> NewRows:
-        if data.kept is not None or data.curved is not None:
-            raise ValueError("kept= and curved= are for results of arrays; give one table")
+        if data.kept is not None or data.curved is not None or data.offset is not None:
+            raise ValueError("kept=, curved= and offset= are for results of arrays; give one table")
         programs = self.request.programs.values()
         numbered = {name for own in programs if ".cat." in own.text for name in own.columns()}
         table, wanted = NewTable(data.new, self.survey.kinds, numbered), set(needed)
         terms = {term: own for term, own in self.parts.items() if wanted.intersection(term.columns)}
         parts = [part for own in terms.values() for part in own]
         absorbed = self.absorbed if self._first_stand_in in wanted else None
-        used = [part.expression for part in (*parts, absorbed) if part is not None]
+        offsets = self.request.formulas[0].offsets
+        used = [part.expression for part in (*parts, absorbed) if part is not None] + [*offsets]
         if not used and table.names:
             table[table.names[0]]
         evaluated = complete_rows({part: self.request.programs[part] for part in used}, table)
@@ -143,7 +144,11 @@ class Layout:
         levels = {
             own.name: self._levels(own, table, len(values)) for own in self.groupings.values()
         }
-        return NewRows(values, weights, groups, levels)
+        offset = None
+        if offsets:
+            offset = np.full(len(values), np.nan)
+            offset[present] = evaluated.total(offsets)
+        return NewRows(values, weights, groups, levels, offset=offset)
 
     def uncentring(self, columns: Sequence[int]) -> Array | None:
         # An averaged variable's centre is part of the question, and stays.

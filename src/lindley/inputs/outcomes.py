@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from lindley.checks import real_array, refuse
-from lindley.design import Outcomes
+from lindley.checks import Array, real_array, refuse
+from lindley.design import Design, Outcomes
+from lindley.families.request import FamilyRequest
 from lindley.inputs.arrays import column_block, column_names, design_of_arrays, require_one_index
+from lindley.inputs.family_arrays import family_design
+from lindley.inputs.responses import array_outcome
+from lindley.noise.request import NoiseRequest
 
 _FINITE = "it must be finite, or NaN if it is missing"
 
 
-def outcome_groups(y: Any, kept: Any, candidates: Any) -> tuple[list[Outcomes], bool]:
-    """The sets of outcomes that miss the same rows, and whether y is one vector."""
+def outcome_groups(y: Any, kept: Any, candidates: Any) -> list[Outcomes]:
+    """The sets of outcomes that miss the same rows."""
     require_one_index({"y": y, "kept": kept, "candidates": candidates})
     values = real_array(y, "y", keep_single=True)
     if values.ndim not in (1, 2) or not values.size:
@@ -23,12 +27,7 @@ def outcome_groups(y: Any, kept: Any, candidates: Any) -> tuple[list[Outcomes], 
     refuse(np.isinf(values), "y", values, _FINITE)
     outcomes = values.reshape(len(values), -1)
     names = column_names(y, "y", outcomes.shape[1]) if values.ndim == 2 else ["y"]
-    if isinstance(kept, Mapping) or hasattr(kept, "columns") or hasattr(kept, "to_frame"):
-        from lindley.inputs.columns import Table
-
-        kept = Table(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept").matrix()
-    kept = column_block(kept, "kept", len(outcomes))[0]
-    refuse(np.isinf(kept), "kept", kept, _FINITE)
+    kept = _kept_matrix(kept, len(outcomes))
     used = ~np.isnan(outcomes.T) & ~np.isnan(kept).any(axis=1)
     places: dict[bytes, list[int]] = {}
     for place, rows in enumerate(used):
@@ -42,4 +41,32 @@ def outcome_groups(y: Any, kept: Any, candidates: Any) -> tuple[list[Outcomes], 
         design = design_of_arrays(outcomes[:, at[0]], {"kept": kept, "tested": None}, True, None)
         own = [names[place] for place in at]
         groups.append(Outcomes(design, outcomes[:, at], own, np.array(at), used[at[0]]))
-    return groups, values.ndim == 1
+    return groups
+
+
+def family_outcomes(
+    y: Any, kept: Any, candidates: Any, noise: NoiseRequest, request: FamilyRequest
+) -> list[Design]:
+    """The null's design for each outcome; or none, if the outcomes are Gaussian."""
+    family = array_outcome(y, request)[0]
+    if family is None and request.offset is None:
+        return []
+    if family is not None and family.is_survival:
+        raise ValueError("scan does not take family='cox'; test each candidate with compare")
+    require_one_index({"y": y, "kept": kept, "candidates": candidates})
+    shape = np.shape(y)
+    if len(shape) not in (1, 2) or not all(shape):
+        raise ValueError(f"y must be a vector, or a column for each outcome, not {shape}")
+    outcomes = [y] if len(shape) == 1 else list(real_array(y, "y").T)
+    blocks = {"kept": _kept_matrix(kept, shape[0]), "tested": None}
+    return [family_design(own, blocks, True, None, 1, False, noise, request) for own in outcomes]
+
+
+def _kept_matrix(kept: Any, rows: int) -> Array:
+    if isinstance(kept, Mapping) or hasattr(kept, "columns") or hasattr(kept, "to_frame"):
+        from lindley.inputs.columns import Table
+
+        kept = Table(kept.to_frame() if hasattr(kept, "to_frame") else kept, "kept").matrix()
+    matrix = column_block(kept, "kept", rows)[0]
+    refuse(np.isinf(matrix), "kept", matrix, _FINITE)
+    return matrix

@@ -32,7 +32,7 @@ NEARBY = LAGS | {"diff", "pct_change", "rolling"}
 _RUNNING = set("cumsum cumprod cummax cummin expanding ewm ffill bfill interpolate".split())
 # Beside NumPy's ufuncs, the calls whose value on a row depends on no other row.
 _ROW_BY_ROW = set("I C exp10 where clip round isin between astype lower upper strip".split())
-_ROW_BY_ROW |= MISSING_AWARE
+_ROW_BY_ROW |= MISSING_AWARE | {"cbind", "Surv"}
 _WINDOWS = {"groupby", "rolling", "expanding", "ewm"}
 # Calls whose later arguments are tables to look values up in, and have no value for each row.
 _LOOKUPS = set("map isin replace interp cut digitize searchsorted C bs cr cc cs".split())
@@ -308,7 +308,11 @@ class _Compiler(ast.NodeTransformer):
         for function in (FUNCTIONS.get(name), self.scope.get(name), getattr(builtins, name, None)):
             if callable(function):
                 return function
-        hints = {"factor": "use C()", "offset": "subtract it from the outcome, as in I(y - x)"}
+        hints = {
+            "factor": "use C()",
+            "offset": "an offset must be a term by itself",
+            "strata": "stratified Cox models are not supported, so put the factor in both models",
+        }
         hint = f"use np.{name}" if hasattr(np, name) else "define or import it first"
         raise ValueError(f"there is no function {name!r}; {hints.get(name, hint)}")
 

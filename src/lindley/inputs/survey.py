@@ -84,6 +84,8 @@ class Survey:
                 with np.errstate(over="ignore"):
                     summary = base.values.min(), base.values.max(), base.values.mean(dtype=float)
                 low, high, mean = map(float, summary)
+                if rows.counts is not None:
+                    mean = float(np.average(base.values, weights=rows.counts))
                 extents[name] = Extent(low, high, mean, len(base), base.is_boolean)
         return cls(
             {expression: variable.labels for expression, variable in numbers.items()},

@@ -7,6 +7,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lindley.design import Design, Model, Partitions, Powers, Rows, Term, Time, lower_powers
+from lindley.families.records import Family
+from lindley.families.request import FamilyRequest, require_supported
+from lindley.families.response import Response
 from lindley.inputs.code import Expression
 from lindley.inputs.columns import Table, unknown_column
 from lindley.inputs.dependence import visible_time, with_dependence
@@ -16,10 +19,11 @@ from lindley.inputs.layout import Layout, Request
 from lindley.inputs.operators import Product
 from lindley.inputs.programs import Program
 from lindley.inputs.random_terms import random_terms
+from lindley.inputs.responses import family_of, stand_in, table_response
 from lindley.inputs.smooths import smooth_terms
 from lindley.inputs.statistics import SufficientStatistics
 from lindley.inputs.survey import Survey
-from lindley.inputs.variables import Numbers
+from lindley.inputs.variables import Labels, Numbers
 from lindley.linear.nested import require_rows
 from lindley.linear.root import Root
 from lindley.noise.request import IID, NoiseRequest
@@ -38,6 +42,8 @@ class Source(NamedTuple):
     progress: bool = True
     noise: NoiseRequest = IID
     takes_random_terms: bool = False
+    # None for a job that takes only Gaussian outcomes.
+    family: FamilyRequest | None = None
 
 
 class TableReader:
@@ -57,7 +63,8 @@ class TableReader:
     def parse(self, text: object, role: str, others: Sequence[str] = ()) -> Formula:
         # A dot leaves out the columns that have another role.
         given = (*others, self.source.weights, self.source.noise.cluster, self.source.noise.time)
-        taken = [name for name in given if isinstance(name, str)]
+        counts = self.source.family and self.source.family.counts
+        taken = [name for name in (*given, counts) if isinstance(name, str)]
         formula = parse(text, role, [name for name in self.columns if name not in taken])
         for name in formula.named:
             if name not in self.columns:
@@ -69,7 +76,7 @@ class TableReader:
         """Give each of a formula's expressions a program."""
         random = [product for bar in formula.bars for product in (*bar.slopes, bar.group)]
         parts = dict.fromkeys(part for product in (*formula.products, *random) for part in product)
-        for part in (formula.outcome, *parts):
+        for part in (formula.outcome, *parts, *formula.offsets):
             if part not in self.programs:
                 self.programs[part] = Program.of(
                     part, self.columns, self.source.scope, self._height
@@ -137,6 +144,8 @@ class TableReader:
                 f"the models have different outcomes: {outcome.text} in the full model and "
                 f"{others[0]} in another. A Bayes factor compares two accounts of the same values"
             )
+        if any(set(formula.offsets) != set(formulas[0].offsets) for formula in formulas):
+            raise ValueError("the models have different offsets; give each the same offset(...)")
         if absorbable is None:
             absorbable = set(formulas[0].products).intersection(*(f.products for f in formulas))
         smooths = [smooth for formula in formulas for smooth in formula.smooths]
@@ -154,8 +163,11 @@ class TableReader:
             [*formulas, *slopes], self.programs, () if slopes else absorbable, averaged
         )
         random: list[list[Term]] = [[] for _ in formulas]
-        rows = partitions = None
-        if self.table is not None:
+        rows = partitions = response = None
+        family = self._family(formulas)
+        if family is not None:
+            (layout, root, rows, response), made = self._read_family(request, family), {}
+        elif self.table is not None:
             layout, root, rows, evaluated = self._read_table(request, self.table, smooths_all)
             made = smooth_terms(smooths, layout, evaluated, self.source.scope)
             if slopes:
@@ -179,9 +191,10 @@ class TableReader:
             _notes(layout),
             self.source.noise.kind,
             partitions,
+            response=response,
         )
 
-    def evaluate(self, formulas: Sequence[Formula], what: str = "") -> Evaluated:
+    def evaluate(self, formulas: Sequence[Formula], what: str = "", repeat: bool = True) -> Evaluated:
         """Every expression on the complete rows, for something that needs the rows themselves."""
         table = self._require_table(what)
         slopes = [own for formula in formulas for own in formula.slope_models]
@@ -193,7 +206,8 @@ class TableReader:
         for expression in self.programs:
             if expression.is_column and expression not in labels:
                 table.refuse_disguised(expression.text)
-        evaluated = complete_rows(self.programs, table, self.source.weights)
+        counts = self.source.family and self.source.family.counts
+        evaluated = complete_rows(self.programs, table, self.source.weights, counts, repeat)
         if not evaluated.n:
             for name in (name for program in self.programs.values() for name in program.columns()):
                 if evaluated.n_dropped and table[name].missing().all():
@@ -239,6 +253,67 @@ class TableReader:
                 f"{shortened(list(users))}; take that out, or "
                 "use its earlier value, as in lag(y)"
             )
+
+    def _family(self, formulas: Sequence[Formula]) -> Family | None:
+        """The outcome's family, once the rest of the request is known to suit it."""
+        outcome, asked, family = formulas[0].outcome, self.source.family, None
+        if asked is not None:
+            family = family_of(asked, outcome, self._holds_labels(outcome))
+            if self.table is None:
+                named = asked._replace(name=family and family.name)
+                named.require_plain("a dask DataFrame or SufficientStatistics")
+        if family is None:
+            if offsets := formulas[0].offsets:
+                raise ValueError(
+                    f"offset({offsets[0].text}) needs a family such as 'poisson', in compare or "
+                    "select; for a Gaussian outcome subtract it from the outcome, as in I(y - x)"
+                )
+            return None
+        require_supported(family, self.source.noise, self.source.weights)
+        for formula in formulas:
+            if formula.smooths or formula.bars:
+                kind = "smooth terms" if formula.smooths else "random effects"
+                remedy = "a spline basis such as bs(x, df=4)" if formula.smooths else "C(group)"
+                raise ValueError(
+                    f"{kind} such as {[*formula.smooths, *formula.bars][0].name} are not "
+                    f"supported with family={family.name!r}; use {remedy}"
+                )
+        return family
+
+    def _holds_labels(self, outcome: Expression) -> bool:
+        if self.table is None:
+            return False
+        if not outcome.is_column:
+            return outcome.text.startswith("C(")
+        if not isinstance(self.table[outcome.text], Labels):
+            return False
+        self.table.refuse_disguised(outcome.text)
+        return True
+
+    def _read_family(self, request: Request, family: Family) -> tuple[Layout, Root, Rows, Response]:
+        """Counted rows stay single, unless a column may rest on a summary of the rows."""
+        formula, programs = request.formulas[0], self.programs.values()
+        needs_repeats = any(program.unsure for program in programs)
+        evaluated = self.evaluate(request.formulas, repeat=needs_repeats)
+        response = table_response(
+            family,
+            formula.outcome,
+            evaluated.variables[formula.outcome],
+            evaluated.row_name,
+            evaluated.counts,
+            evaluated.total(formula.offsets),
+        )
+        evaluated = evaluated._replace(
+            variables=evaluated.variables | {formula.outcome: Numbers(stand_in(evaluated.n))},
+            weights=None if (response.counts == 1).all() else response.counts,
+            counts=None if (response.weight == 1).all() else response.weight,
+        )
+        layout = Layout(request._replace(absorbable=()), Survey.of(evaluated, request.multiplied()))
+        rows = layout.rows(evaluated)
+        root = rows.root(layout.names, self.source.threads, self.source.progress)
+        if evaluated.n_dropped:
+            root = replace(root, n_dropped=evaluated.n_dropped)
+        return layout, root, rows, response
 
     def _read_table(
         self, request: Request, table: Table, smooths_all: bool

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lindley.checks import Array
 from lindley.inputs.formulaic_adapter import TRANSFORMS, unwrapped
 from lindley.inputs.variables import Labels, Numbers, Variable, as_labels, as_variable, days
 
@@ -86,7 +87,29 @@ def exp10(x: Any) -> Any:
     return 10.0**x
 
 
+def _pair(usage: str, columns: tuple[Any, ...]) -> Array:
+    if len(columns) != 2:
+        raise ValueError(f"it takes two columns, as in {usage}")
+    if not all(pd.api.types.is_numeric_dtype(column) for column in columns):
+        raise ValueError(
+            f"{usage} takes numbers or truth values; for labels, write a test such as "
+            "status == 'dead'"
+        )
+    return np.column_stack(columns)
+
+
+def cbind(*columns: Any) -> Array:
+    """A binomial outcome, as successes and failures."""
+    return _pair("cbind(successes, failures)", columns)
+
+
+def survival(*columns: Any) -> Array:
+    """Surv(time, event): a time, and whether it ended in the event or was censored."""
+    return _pair("Surv(time, event)", columns)
+
+
 FUNCTIONS = {**TRANSFORMS, "C": factor, "lag": lag, "diff": diff, "exp10": exp10, "sqrt": np.sqrt}
+FUNCTIONS |= {"cbind": cbind, "Surv": survival}
 
 
 class Operations:

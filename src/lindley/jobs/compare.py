@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from lindley.checks import entry_point, one_of
 from lindley.design import Design, Model
+from lindley.families.description import linear_probability
+from lindley.families.request import FamilyRequest
 from lindley.linear.nested import NestedFit, fit_nested, redundant_columns
 from lindley.marginal import nesting
 from lindley.marginal.interface import marginal_of
@@ -40,6 +42,8 @@ def compare(
     noise: str = "auto",
     cluster: Any = None,
     time: Any = None,
+    family: str | None = None,
+    counts: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     random_prior: str = "half-cauchy",
@@ -69,6 +73,13 @@ def compare(
         A column, or a label for each row. Rows within a cluster may be dependent in any way.
     time : str or array_like, optional
         A column, or a number or date for each row, for a series whose order cannot be seen.
+    family : {"gaussian", "binomial", "poisson", "counts", "cox"}, optional
+        "counts" allows for overdispersion, as "poisson" does if the data show it. By default it is
+        Gaussian for numbers and booleans, binomial for two labels or ``cbind(successes,
+        failures)``, and Cox for ``Surv(time, event)``. Beyond the Gaussian the Bayes factor is an
+        approximation, and formulas may have an ``offset(np.log(exposure))``.
+    counts : str or array_like, optional
+        How many times each row occurs, or the name of that column.
     prior : str or Prior
         The prior on g, as in `log_bf`.
     smooth : SeriesPrior or SievePrior
@@ -104,14 +115,16 @@ def compare(
     models, data = given_models(full, null, base, data, test)
     request = NoiseRequest.of(noise, cluster, time)
     random_scale = RANDOM_SCALES[one_of(random_prior, "random_prior", RANDOM_SCALES)]
+    outcome = FamilyRequest.of(family, counts)
     if isinstance(full, str):
-        source = Source(data, weights, caller_scope(), threads, progress, request, True)
+        source = Source(data, weights, caller_scope(), threads, progress, request, True, outcome)
         design = read_models(models, test, source, absorb_tested=cluster is None)
         if design.is_mixed:
             design = design._replace(random_scale=random_scale)
     elif test is not None:
         raise TypeError("test= needs a formula; with fitted models, give the null model's fit")
     else:
+        outcome.require_plain("fitted models")
         design = design_of_fits(models, threads, request)
         if data is not None or weights is not None:
             raise ValueError(
@@ -172,7 +185,7 @@ def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypothes
         nesting.require_nested(design, null, base, ("null", "base"))
         if null.smooths and not given.smooths:
             raise ValueError("only the null model has smooth terms; swap the two, and read bf01")
-        if not marginal.least_squares(null).rss:
+        if not marginal.least_squares(null).rss and design.response is None:
             # This raises the error for a null that fits exactly.
             fit_nested(design.root, null.columns, [], design.outcome, design.names)
         is_nested = not given.smooths and nesting.is_nested(design, given, null)
@@ -191,6 +204,10 @@ def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypothes
 
 def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: bool) -> Comparison:
     """Compare a design's first model with its second, through its third if it has one."""
+    if design.response is not None:
+        from lindley.jobs.compare_families import compare_families
+
+        return compare_families(design, prior)
     hypotheses = hypotheses_of(design, prior, smooth)
     marginal, full, null = hypotheses[:3]
     fit = marginal.least_squares(full)
@@ -208,6 +225,8 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         case = diagnostics.Case.of_comparison(design, hypotheses, log_bf10)
         cautions += diagnostics.cautions(case)
         hypotheses = hypotheses._replace(notes=diagnostics.notes(design, prior))
+    elif notes := linear_probability(design):
+        hypotheses = hypotheses._replace(notes=notes)
     if chosen is not marginal:
         hypotheses = hypotheses._replace(marginal=chosen)
     result = Comparison(
@@ -221,8 +240,8 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         k_null=k_null,
         rss_ratio=rss_ratio,
         prior=prior,
-        tested=_tested_names(design, fit, hypotheses),
-        redundant=_redundant_names(design, fit),
+        tested=tested_names(design, fit, hypotheses),
+        redundant=redundant_names(design, fit),
         cautions=cautions,
         full=design.models[0].text,
         null=null.text,
@@ -241,7 +260,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
     return result
 
 
-def _tested_names(design: Design, fit: NestedFit, hypotheses: Hypotheses) -> tuple[str, ...]:
+def tested_names(design: Design, fit: NestedFit, hypotheses: Hypotheses) -> tuple[str, ...]:
     if fit.k - fit.k_null > len(fit.tested):
         return tuple(hypotheses.coefficients().names(design))
     # This refuses a coefficient that a float cannot hold.
@@ -250,7 +269,7 @@ def _tested_names(design: Design, fit: NestedFit, hypotheses: Hypotheses) -> tup
     return tuple([design.names[column] for column in fit.tested if column not in shared])
 
 
-def _redundant_names(design: Design, fit: NestedFit) -> tuple[str, ...]:
+def redundant_names(design: Design, fit: NestedFit) -> tuple[str, ...]:
     """The columns that add nothing to their own model, and the levels that have no rows."""
     names: list[str] = []
     full, null = design.models[:2]

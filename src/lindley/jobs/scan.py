@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, whole_number
+from lindley.families.request import FamilyRequest
+from lindley.families.scan import FamilyTester
 from lindley.inputs import blocks
 from lindley.inputs.arrays import own_names
-from lindley.inputs.outcomes import outcome_groups
+from lindley.inputs.outcomes import family_outcomes, outcome_groups
 from lindley.marginal.single_columns import STATUSES, Tester, Tests, Workspace
 from lindley.memory import require_memory
 from lindley.noise.request import NoiseRequest
@@ -32,6 +34,8 @@ def scan(
     candidates: Any,
     *,
     kept: Any = None,
+    family: str | None = None,
+    offset: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     noise: str = "auto",
     cluster: None = None,
@@ -54,6 +58,11 @@ def scan(
     kept : array_like or table, optional
         Columns that are in every model. A table may hold factors. A row that misses one of them
         is dropped for all.
+    family : {"gaussian", "binomial", "poisson", "counts"}, optional
+        As in `compare`. Beyond the Gaussian, `beta` is the log of an odds or rate ratio, and is NaN
+        under separation. A candidate that has missing values then takes a full fit.
+    offset : array_like, shape (n,), optional
+        With a family, what is added to the linear predictor.
     prior : str or Prior
         As in `log_bf`, except that "bic" is refused: its Bayes factors are not e-values.
     noise : {"auto", "iid", "unequal"}
@@ -79,20 +88,25 @@ def scan(
     >>> lindley.scan(trait, genotypes).discoveries().candidate
     array([42])
     """
-    NoiseRequest.of(noise, cluster, time).require_independent_rows("scan")
+    request = NoiseRequest.of(noise, cluster, time)
+    request.require_independent_rows("scan")
     law = as_prior(prior)
     if isinstance(law, BIC):
         raise ValueError(
             "scan does not take the prior 'bic', whose Bayes factors are not e-values, so that "
             "discoveries would have no guarantee; use 'intrinsic' or 'g'"
         )
-    groups, is_one_outcome = outcome_groups(y, kept, candidates)
-    matrix = blocks.as_matrix(candidates, len(groups[0].values))
-    n_outcomes = sum(len(group.names) for group in groups)
+    designs = family_outcomes(y, kept, candidates, request, FamilyRequest.of(family, None, offset))
+    groups = [] if designs else outcome_groups(y, kept, candidates)
+    is_one_outcome = np.ndim(y) == 1
+    matrix = blocks.as_matrix(candidates, np.shape(y)[0])
+    n_outcomes = len(designs) + sum(len(group.names) for group in groups)
     top = None if top is None else whole_number(top, "top", 1)
     on_dask = type(matrix).__module__.startswith("dask.")
     _require_space(matrix.shape[1] * n_outcomes, top, on_dask)
-    testers: list[tuple[Array, Tester, SecondLook | None]] = []
+    testers: list[tuple[Array, Tester | FamilyTester, SecondLook | None]] = [
+        (np.array([place]), FamilyTester(design, law), None) for place, design in enumerate(designs)
+    ]
     for group in groups:
         tester, second_look = Tester(group, law), None
         if noise != "iid":
@@ -110,7 +124,10 @@ def scan(
     )
     part = _on_dask(job, matrix) if on_dask else _in_threads(job, matrix, threads, progress)
     used = part.lowered.noise(noise == "unequal")
-    return Scan.of(part, law, used, matrix.shape[1], is_one_outcome, own_names(candidates))
+    result = Scan.of(part, law, used, matrix.shape[1], is_one_outcome, own_names(candidates))
+    if designs and (response := designs[0].response):
+        return replace(result, family=response.family.name)
+    return result
 
 
 def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
@@ -136,7 +153,7 @@ class _Job:
     """What any block of candidates is tested against. It pickles, to reach dask's workers."""
 
     # Each tester, after the columns of y that it serves, and before what revises its tests.
-    testers: list[tuple[Array, Tester, SecondLook | None]]
+    testers: list[tuple[Array, Tester | FamilyTester, SecondLook | None]]
     code: float
     look_for_codes: bool
     integers: bool

@@ -13,6 +13,8 @@ from scipy.special import expit
 
 from lindley.checks import Array, Seed, entry_point
 from lindley.design import INTERCEPT, Design, Model, Term
+from lindley.families.description import linear_probability
+from lindley.families.request import FamilyRequest
 from lindley.linear.nested import NestedFit, fit_nested
 from lindley.noise.request import PLAIN, Noise, NoiseRequest
 from lindley.noise.selection import selection_noise
@@ -37,6 +39,8 @@ def select(
     noise: str = "auto",
     cluster: Any = None,
     time: Any = None,
+    family: str | None = None,
+    counts: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     model_prior: str | ModelPrior = "auto",
@@ -60,7 +64,7 @@ def select(
     formula : str
         The largest model. ``"y ~ ."`` takes every other column. Random terms such as ``(1 | g)``
         are in every model; each model then has its own integral, and there may be up to 4,096.
-    data, noise, cluster, time, prior, smooth, weights, threads, progress
+    data, noise, cluster, time, family, counts, prior, smooth, weights, threads, progress
         As in `compare`.
     kept : str or sequence of str
         The formula's terms that are in every model. With the intercept they are the null.
@@ -97,7 +101,9 @@ def select(
         prior, model_prior, max_size, method, top, tolerance, max_steps, rng, threads, progress
     )
     request = NoiseRequest.of(noise, cluster, time)
-    reader = TableReader(Source(data, weights, caller_scope(), threads, progress, request, True))
+    outcome = FamilyRequest.of(family, counts)
+    source = Source(data, weights, caller_scope(), threads, progress, request, True, outcome)
+    reader = TableReader(source)
     parsed = reader.parse(formula, "formula")
     for own in parsed.smooths:
         if own.by or len(own.inputs) > 1:
@@ -133,6 +139,10 @@ def select_terms(
     design: Design, base: Model, options: Options, smooth: SmoothPrior, diagnose: bool
 ) -> Selection:
     """Weigh the models that lie between a base and the design's first model."""
+    if design.response is not None:
+        from lindley.jobs.select_families import select_families
+
+        return select_families(design, base, options)
     full, prior = design.models[0], as_prior(options.prior)
     chosen = FreeTerms.of(design, base, prior)
     searched, free, plain, terms = chosen.searched, chosen.terms, chosen.candidates, chosen.names
@@ -172,6 +182,7 @@ def select_terms(
         duplicates=tuple(tuple(names[group]) for group in weighed.copies),
         redundant=chosen.redundant,
         cautions=cautions,
+        _notes=linear_probability(design),
         _absorbed=chosen.why_absorbed,
         _searched=searched,
         _noise=noise,

@@ -57,6 +57,10 @@ def log_bf_between(marginal: Marginal, full: Model, null: Model) -> float:
 
 
 def marginal_of(design: Design, base: Model, prior: Prior, smooth: SmoothPrior) -> Marginal:
+    if design.response is not None:
+        from lindley.families.marginal import FamilyMarginal
+
+        return FamilyMarginal(design, base, prior)
     if design.is_mixed:
         from lindley.marginal.mixed.columns import Columns
         from lindley.marginal.mixed.marginal import MixedMarginal

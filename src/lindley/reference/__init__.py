@@ -12,6 +12,7 @@ from lindley.reference.distances import (
     kolmogorov_frequencies,
     kolmogorov_log_bound,
 )
+from lindley.reference.families import bartlett_excess, log_bf_from_deviance, newton
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.mixed import anova_log_bf, effective_sizes, mixed_log_bf
 from lindley.reference.noise import log_variance, noise_moments, sandwich, serial_log_bf
@@ -21,6 +22,9 @@ from lindley.reference.sequences import self_normalised
 from lindley.reference.smooth import smooth_log_bf
 
 __all__ = [
+    "bartlett_excess",
+    "log_bf_from_deviance",
+    "newton",
     "anova_log_bf",
     "coefficients",
     "compare",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from lindley.checks import Array, number
-from lindley.design import Model, NewData
+from lindley.design import Model, NewData, NewRows
 from lindley.display import evidence_plots
 from lindley.display.summary import (
     MOST_ROWS,
@@ -93,6 +93,8 @@ class Comparison(TableResult):
         An estimated bound on its numerical error, from any variances and series; otherwise 0.
     noise : str
         The model of the noise that it is under: "iid", "unequal", "clustered" or "serial".
+    family : str
+        The outcome's. Unless it is "gaussian", the result is a `FamilyComparison`.
     log_bf10_iid : float
         The papers' value, which is under iid normal noise.
     n, n_dropped : int
@@ -127,6 +129,7 @@ class Comparison(TableResult):
     full: str
     null: str
     base: str | None
+    family: str = "gaussian"
     _hypotheses: Hypotheses
     _noise: Noise
 
@@ -259,13 +262,13 @@ class Comparison(TableResult):
         """With one tested column, the evidence for a negative coefficient against the null."""
         return self._one_sided[1]
 
-    def predict(self, new: Any = None, *, kept: Any = None, curved: Any = None) -> Array:
+    def predict(self, new: Any = None, *, kept: Any = None, curved: Any = None, offset: Any = None) -> Array:
         """The full model's posterior mean at each new row, or NaN where an input is missing.
 
         A row that the data cannot estimate, such as one in an empty cell, gets NaN too.
-        `new` is a table; or, after `arrays.compare`, the tested columns, with `kept` and `curved`.
+        `new` is a table; or, after `arrays.compare`, the tested columns, with the rest by name.
         """
-        return self._predictions(NewData(new, kept, curved), None)[0]
+        return self._predictions(NewData(new, kept, curved, offset=offset), None)[0]
 
     def predict_interval(
         self,
@@ -275,6 +278,7 @@ class Comparison(TableResult):
         kept: Any = None,
         curved: Any = None,
         weights: Any = None,
+        offset: Any = None,
     ) -> tuple[Array, Array]:
         """The lower and upper ends of an equal-tailed interval for each new row's outcome.
 
@@ -282,7 +286,7 @@ class Comparison(TableResult):
         mean of the fitted ones.
         """
         lower, upper = self._predictions(
-            NewData(new, kept, curved, weights), number(level, "level", 0, 1)
+            NewData(new, kept, curved, weights, offset), number(level, "level", 0, 1)
         )
         return lower, upper
 
@@ -291,6 +295,10 @@ class Comparison(TableResult):
         needed = [*marginal.base.columns, *full.columns]
         rows = marginal.design.encode(data, needed)
         rows.values[~estimable(marginal.design.root, needed, rows.values)] = np.nan
+        return self._predicted(rows, level)
+
+    def _predicted(self, rows: NewRows, level: float | None) -> Array:
+        marginal, full, *_ = self._hypotheses
         posterior_of = partial(marginal.posterior, full)
         return predictions(marginal.design, rows, full.smooths, posterior_of, level)
 
@@ -328,7 +336,7 @@ class Comparison(TableResult):
         if not self.tested:
             return self.sensitivity().plot(ax)
         # An exact fit leaves no density to draw.
-        if len(self.tested) > 1 or not self.rss_ratio:
+        if len(self.tested) > 1 or self.rss_ratio == 0:
             return evidence_plots.coefficients(ax, self.tested, self.coef, *self.coef_interval())
         return evidence_plots.density(ax, self.tested[0], *self._posterior.density())
 
@@ -354,30 +362,36 @@ class Comparison(TableResult):
         )
         return {"column": self.tested[:count], **dict(zip(names, values))}
 
+    def _model_facts(self) -> list[tuple[str, str]]:
+        return self._noise.facts()
+
+    def _classical_facts(self) -> list[tuple[str, str]]:
+        if (test := self._f_test) is None:
+            return []
+        df = ", ".join(f"{df:.0f}" if df % 1 == 0 else f"{df:.1f}" for df in test[1:])
+        label = "classical" if self.noise == "iid" else "robust"
+        return [(label, f"F({df}) = {figure(test[0])}, p = {self.p_value:.3g}")]
+
     def _facts(self) -> list[tuple[str, str]]:
         side = "full" if self.log_bf10 > 0 else "null"
         verdict = f"{strength(self.log_bf10)} evidence for the {side} model"
         inverse = f" (BF01 {bayes_factor(-self.log_bf10)})" if self.log_bf10 < 0 else ""
-        as_iid = (
-            "" if self.noise == "iid" else f" (the papers' value, as iid: {self.log_bf10_iid:.4f})"
-        )
+        plain = "the papers' value, as iid" if self.family == "gaussian" else "not overdispersed"
+        as_iid = "" if self.noise == "iid" else f" ({plain}: {self.log_bf10_iid:.4f})"
         is_rough = self.log_bf10_error > 0.01 + 0.001 * abs(self.log_bf10)
         error = f" ± {self.log_bf10_error:.2g}" if is_rough else ""
         facts = [
             ("BF10", f"{bayes_factor(self.log_bf10)}{inverse}: "
                      f"{verdict if self.log_bf10 else 'no evidence either way'}"),
             ("log BF10", f"{self.log_bf10:.4f}{error}{as_iid}"),
-            *self._noise.facts(),
+            *self._model_facts(),
             ("prior", self._prior_in_words().replace(" prior", "", 1)),
             ("rows", rows_used(self.n, self.n_dropped)),
             ("rank", f"{self.k} against {self.k_null}"),
         ]  # fmt: skip
         if self.base:
             facts.append(("base", self.base))
-        if (test := self._f_test) is not None:
-            df = ", ".join(f"{df:.0f}" if df % 1 == 0 else f"{df:.1f}" for df in test[1:])
-            label = "classical" if self.noise == "iid" else "robust"
-            facts.append((label, f"F({df}) = {figure(test[0])}, p = {self.p_value:.3g}"))
+        facts += self._classical_facts()
         if self.log_bf_positive is not None:
             sides = f"{self.log_bf_positive:.4f} for > 0, {self.log_bf_negative:.4f} for < 0"
             facts.append(("one-sided", f"{self.tested[0]}: log BF {sides}"))

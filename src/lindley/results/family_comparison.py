@@ -119,10 +119,6 @@ class FamilyComparison(Comparison):
             f"the log of the {FAMILIES[self.family].ratio}"
         )
 
-    @property
-    def _has_density(self) -> bool:
-        return True
-
     def _predicted(self, rows: NewRows, level: float | None) -> Array:
         posterior_of = partial(self._marginal.posterior, self._hypotheses.full)
         family = FAMILIES[self.family]

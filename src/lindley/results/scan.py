@@ -116,6 +116,7 @@ class Scan(TableResult):
     _outcomes: int
     _lowered: Lowered
     _noise: Noise
+    family: str = "gaussian"
 
     @classmethod
     def of(
@@ -240,6 +241,7 @@ class Scan(TableResult):
         if self._places is not None:
             tests += f"; the best {self.n.size:,} kept"
         facts = [
+            *([] if self.family == "gaussian" else [("family", f"{self.family}, test-based approximation")]),
             ("prior", str(self.prior)),
             *self._noise.facts(),
             ("tests", tests),

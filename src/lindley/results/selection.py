@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from lindley.search.mixed import MixedAverage
+    from lindley.families.search.average import FamilyAverage
     from lindley.search.shape_fits import ShapeAverage
 
 _MOST_JOINT = 5000
@@ -87,12 +88,14 @@ class Selection(TableResult):
     duplicates: tuple[tuple[str, ...], ...]
     redundant: tuple[str, ...]
     cautions: tuple[str, ...]
+    family: str = "gaussian"
+    _notes: tuple[str, ...] = ()
     # In words, the free terms that the kept ones absorb, and the size of the search.
     _absorbed: str
     _effort: str
     _searched: Searched
     _joint: Array | None
-    _averaged: Averaged | ShapeAverage | MixedAverage
+    _averaged: Averaged | ShapeAverage | FamilyAverage | MixedAverage
     _noise: Noise
     # It gives the searched terms' posterior log odds under iid noise, and their prior ones.
     _as_iid: Callable[[], tuple[Array, Array]] | None
@@ -165,28 +168,33 @@ class Selection(TableResult):
                 f"{len(self.terms):,}; select again among the likeliest"
             )
         inclusion = self.inclusion[self._searched.terms]
-        assert isinstance(self._averaged, Averaged)
-        ensemble = self._averaged.ensemble
-        joint = joint_inclusion(ensemble.models, ensemble.weights, len(inclusion))
+        joint = joint_inclusion(*self._weighted_models(), len(inclusion))
         np.fill_diagonal(joint, inclusion)
         return np.minimum(joint, np.minimum.outer(inclusion, inclusion))
 
-    def predict(self, new: Any, *, kept: Any = None) -> Array:
+    def _weighted_models(self) -> tuple[Array, Array]:
+        assert isinstance(self._averaged, Averaged)
+        return self._averaged.ensemble.models, self._averaged.ensemble.weights
+
+    def _family_facts(self) -> list[tuple[str, str]]:
+        return [("note", note) for note in self._notes]
+
+    def predict(self, new: Any, *, kept: Any = None, offset: Any = None) -> Array:
         """The averaged prediction for each row of `new`, or NaN where an input is missing.
 
-        `new` is a table; or, after `arrays.select`, the candidates' columns, with `kept`.
+        `new` is a table; or, after `arrays.select`, the candidates' columns, with the rest by name.
         """
-        return self._averaged.predict(NewData(new, kept))
+        return self._averaged.predict(NewData(new, kept, offset=offset))
 
     def predict_interval(
-        self, new: Any, level: float = 0.95, *, kept: Any = None, weights: Any = None
+        self, new: Any, level: float = 0.95, *, kept: Any = None, weights: Any = None, offset: Any = None
     ) -> tuple[Array, Array]:
         """The lower and upper ends of an equal-tailed interval for each new row's outcome.
 
         `weights` are the new rows' precision weights, or their column's name; by default, the
         mean of the fitted ones.
         """
-        data = NewData(new, kept, weights=weights)
+        data = NewData(new, kept, weights=weights, offset=offset)
         lower, upper = self._averaged.predict_interval(data, number(level, "level", 0, 1))
         return lower, upper
 
@@ -244,6 +252,7 @@ class Selection(TableResult):
         facts = [
             ("search", self._effort),
             ("priors", f"{self.prior} on g, and {self.model_prior} on models"),
+            *self._family_facts(),
             *self._noise.facts(),
             ("rows", rows_used(self.n, self.n_dropped)),
             ("kept", shortened([*self.kept_columns, *self._random_terms])),
