@@ -50,6 +50,7 @@ kernels = {
   'tilt': reordered_sums,
   'updating': [],
   'newton': [],
+  'cumulants': [],
 }
 foreach name, extra_args : kernels
   py.extension_module(

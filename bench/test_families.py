@@ -52,7 +52,9 @@ def test_every_logistic_model(race, rng):
     logs = np.array([-math.log(math.comb(6, size)) for size in inside.sum(axis=1)])
     logs[1:] += [from_statsmodels(y, x[:, :6][:, own], x[:, :0]) for own in inside[1:]]
     right = np.exp(logs - np.logaddexp.reduce(logs)) @ inside
-    assert_allclose(lindley.arrays.select(y, x[:, :6], family="binomial").inclusion, right, atol=2e-3)
+    assert_allclose(
+        lindley.arrays.select(y, x[:, :6], family="binomial").inclusion, right, atol=2e-3
+    )
     some = rng.random((20, 15)) < 0.5
     peers = {"statsmodels Logit": (lambda: [maximum(y, x[:, own]) for own in some], len(some))}
     race("2¹⁵ logistic models, 2,000 rows, per model", ours, peers, per=2**15, ticks=4400)

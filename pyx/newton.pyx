@@ -5,7 +5,7 @@ list of x's columns. Log-likelihoods leave out whatever does not depend on the c
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, exp, fabs, log, sqrt
+from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
 from libc.string cimport memcpy, memset
 
 from dispatch cimport dispatched, unaliased
@@ -421,6 +421,112 @@ cdef class Fitter:
         return result
 
 
+cdef inline double _commonest(const double* x, Py_ssize_t n) noexcept nogil:
+    """The value that most of a sample of rows have, if any has, by Boyer and Moore's vote."""
+    cdef Py_ssize_t i, place, lead = 0
+    cdef double value = 0.0
+    for place in range(64):
+        i = place * n // 64
+        if x[i] == x[i]:
+            if lead == 0:
+                value = x[i]
+            lead += 1 if x[i] == value else -1
+    return value
+
+
+cdef inline void _gather(unaliased out, const double* x, const Py_ssize_t* rows,
+                         Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = x[rows[i]]
+
+
+def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double tolerance):
+    """Each candidate's deviance, coefficient and standard error, beside a null's columns Q.
+
+    The null's offset is its fit, where Q'WQ = I. A NaN drops its row. If under a share `rare` of
+    the rows differ from the commonest value, only those have their exact likelihood: moving the
+    null's coefficients by d costs the others d'(I - Q'WQ)d / 2 + d'Q'(y - μ), with the products
+    taken over the former. A coefficient that diverges is NaN, and so is a deviance in doubt.
+    """
+    cdef Problem* whole = &null.p
+    cdef Py_ssize_t i, j, m, at, count, n = whole.n, k = null.n_columns, held = 0
+    require(candidates.shape[1] == n and whole.kind != _COX and k > 0,
+            "the candidates must have the rows of a null that has columns, and is not Cox's")
+    store, result = np.empty((k + 5, n)), np.full((3, candidates.shape[0]), np.nan)
+    cdef Fitter part = Fitter(whole.kind, store[:k + 1], store[k + 1], store[k + 2], store[k + 3],
+                              store[k + 4], whole.extra, k + 1)
+    cdef Problem* p = &part.p
+    cdef double[:, ::1] data = store, out = result, penalty = np.zeros((k + 1, k + 1))
+    cdef double[::1] beta = np.empty(k + 1), pull = np.zeros(k + 1)
+    cdef double[::1] null_penalty = np.empty(k * k)
+    cdef Py_ssize_t[::1] rows = np.empty(n, np.intp)
+    cdef int[::1] columns = np.arange(k + 1, dtype=np.intc)
+    cdef const double* x
+    cdef double* own
+    cdef double usual, unit, at_null, deviance
+    cdef bint is_rare, has_gaps, diverges
+    p.columns = &columns[0]
+    with nogil:
+        for at in range(candidates.shape[0]):
+            x, count = &candidates[at, 0], 0
+            usual = _commonest(x, n)
+            for i in range(n):
+                rows[count] = i
+                count += x[i] != usual
+            is_rare = count < rare * n
+            if not is_rare:
+                count = n
+                for i in range(n):
+                    rows[i] = i
+            if is_rare or held != n:
+                for j in range(k):
+                    _gather(&data[0, 0] + j * count, whole.x + j * n, &rows[0], count)
+                _gather(&data[k + 1, 0], whole.y, &rows[0], count)
+                _gather(&data[k + 3, 0], whole.offset, &rows[0], count)
+                _gather(&data[k + 4, 0], whole.anchor, &rows[0], count)
+            _gather(&data[k + 2, 0], whole.weight, &rows[0], count)
+            p.n, p.k, held = count, k, count
+            memset(&beta[0], 0, (k + 1) * sizeof(double))
+            _evaluate(p, &beta[0], is_rare)
+            at_null = p.log_likelihood
+            for j in range(k if is_rare else 0):
+                pull[j] = -p.gradient[j]
+                for m in range(j + 1):
+                    penalty[j, m] = penalty[m, j] = (j == m) - p.information[j * k + m]
+                    null_penalty[j * k + m] = null_penalty[m * k + j] = penalty[j, m]
+            own, unit, has_gaps = &data[0, 0] + k * count, 0.0, False
+            for i in range(count):
+                own[i] = x[rows[i]] - usual
+                if own[i] != own[i]:
+                    own[i], data[k + 2, i], has_gaps = 0.0, 0.0, True
+                unit = max(unit, fabs(own[i]))
+            if not 1e-300 < unit < INFINITY:
+                continue
+            for i in range(count):
+                own[i] /= unit
+            if has_gaps:
+                if _maximise(p, &beta[0], part.step, &null_penalty[0] if is_rare else NULL,
+                             &pull[0], tolerance):
+                    continue
+                at_null = p.log_likelihood
+            p.k = k + 1
+            # A few rows are cheap to fit closely, and their standard error moves fast.
+            diverges = _maximise(p, &beta[0], part.step, &penalty[0, 0] if is_rare else NULL,
+                                 &pull[0], tolerance * (1e-3 if is_rare else 1.0))
+            deviance = 2.0 * (p.log_likelihood - at_null)
+            # The quadratic holds only while the others' fit hardly moves. A column that the null
+            # already has looks as if it diverged, but gains nothing.
+            if (is_rare and _dot(&beta[0], &beta[0], k) > 1.0) or (
+                    diverges and (deviance < 1e-4 or not is_rare)):
+                continue
+            out[0, at] = deviance
+            if not diverges:
+                out[1, at] = beta[k] / unit
+                out[2, at] = 1.0 / (unit * p.information[k * (k + 1) + k])
+    return result
+
+
 cdef inline Py_ssize_t _length(const int* columns, Py_ssize_t most) noexcept nogil:
     cdef Py_ssize_t k = 0
     while k < most and columns[k] >= 0:
@@ -473,8 +579,8 @@ def peaks(const int[:, ::1] models, const double[:, ::1] curvature, const double
 
 
 cdef dispatched _excess(const double* x, Py_ssize_t n, const int* columns, Py_ssize_t k,
-                        const double* skewness, const double* kurtosis, double* u, double* lower,
-                        double* work, double* out) noexcept nogil:
+                        Py_ssize_t shared, const double* skewness, const double* kurtosis,
+                        double* u, double* lower, double* work, double* out) noexcept nogil:
     cdef Py_ssize_t a, b, c, i
     cdef double* leverage = work
     cdef double* single = work + n
@@ -499,17 +605,20 @@ cdef dispatched _excess(const double* x, Py_ssize_t n, const int* columns, Py_ss
     for a in range(k):
         entry = _dot(single, u + a * n, n)
         total += 0.25 * entry * entry
-    # The sum of cubes costs n² k by pairs of rows, and n k³ / 6 by triples of columns.
-    if 6 * n < k * k:
+    # The cubes cost n² k by pairs of rows, and n (k³ - shared³) / 6 by triples of columns.
+    if 6 * n * k < k * k * k - shared * shared * shared:
         for i in range(n):
             memset(single, 0, n * sizeof(double))
-            for a in range(k):
-                _add(single, u[a * n + i], u + a * n, n)
-            for c in range(n):
-                single[c] = single[c] * single[c] * single[c]
-            cubes += skewness[i] * _dot(single, skewness, n)
+            for a in range(k + 1):
+                if a == shared or a == k:
+                    _times(double_, single, single, n)
+                    for c in range(n):
+                        double_[c] *= single[c]
+                    cubes += (1.0 if a == k else -1.0) * skewness[i] * _dot(double_, skewness, n)
+                if a < k:
+                    _add(single, u[a * n + i], u + a * n, n)
     else:
-        for a in range(k):
+        for a in range(shared, k):
             _times(single, skewness, u + a * n, n)
             for b in range(a + 1):
                 _times(double_, single, u + b * n, n)
@@ -520,17 +629,19 @@ cdef dispatched _excess(const double* x, Py_ssize_t n, const int* columns, Py_ss
     out[0] = total + cubes / 6.0
 
 
-def excess(const int[:, ::1] models, const double[:, ::1] x, const double[::1] skewness,
-           const double[::1] kurtosis):
+def excess(const int[:, ::1] models, Py_ssize_t shared, const double[:, ::1] x,
+           const double[::1] skewness, const double[::1] kurtosis):
     """For each model, Cordeiro's (1983) term of order 1/n in the mean of twice its maximum:
 
         ε = -1/4 Σ γ₂ᵢ Zᵢᵢ² + 1/6 Σ γ₁ᵢ γ₁ⱼ Zᵢⱼ³ + 1/4 Σ γ₁ᵢ Zᵢᵢ Zᵢⱼ Zⱼⱼ γ₁ⱼ
 
     Each row of the data has been multiplied by its outcome's SD, Z projects on a model's columns,
-    and γ₁ and γ₂ are the outcomes' skewness and excess kurtosis.
+    and γ₁ and γ₂ are the outcomes' skewness and excess kurtosis. The middle sum is taken less
+    that of the first `shared` columns, which cancels between models that all have them.
     """
     cdef Py_ssize_t model, n = x.shape[1], width = models.shape[1]
     _require_models(models, x.shape[0], width)
+    require(shared >= 0, "shared must not be negative")
     require(0 < n == skewness.shape[0] == kurtosis.shape[0] and x.shape[0] > 0,
             "skewness and kurtosis must have a value for each of x's rows")
     result = np.empty(models.shape[0])
@@ -538,37 +649,6 @@ def excess(const int[:, ::1] models, const double[:, ::1] x, const double[::1] s
     cdef double[:, ::1] work = np.empty((width + 3, n))
     with nogil:
         for model in range(models.shape[0]):
-            _excess(&x[0, 0], n, &models[model, 0], _length(&models[model, 0], width),
+            _excess(&x[0, 0], n, &models[model, 0], _length(&models[model, 0], width), shared,
                     &skewness[0], &kurtosis[0], &work[3, 0], &lower[0], &work[0, 0], &out[model])
-    return result
-
-
-cdef dispatched _power_sums(const double* x, const double* fitted, Py_ssize_t n, Py_ssize_t m,
-                            const double* by_row, unaliased sums) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef double left, square, residual, second, third, fourth, bound
-    for i in range(n):
-        residual, second, third = by_row[5 * i], by_row[5 * i + 1], by_row[5 * i + 2]
-        fourth, bound = by_row[5 * i + 3], by_row[5 * i + 4]
-        for j in range(m):
-            left = x[i * m + j] - fitted[i * m + j]
-            square = left * left
-            sums[j] += residual * left
-            sums[m + j] += second * square
-            sums[2 * m + j] += third * square * left
-            sums[3 * m + j] += fourth * square * square
-            sums[4 * m + j] += bound * square * square
-            sums[5 * m + j] += 1.0 if x[i * m + j] != 0.0 else 0.0
-
-
-def power_sums(const double[:, ::1] x, const double[:, ::1] fitted, const double[:, ::1] by_row):
-    """For each column of x - fitted, the sums of its powers 1, 2, 3, 4 and 4, each weighted by a
-    column of `by_row`; and last the number of x's values that are not zero."""
-    cdef Py_ssize_t n = x.shape[0], m = x.shape[1]
-    require(0 < n == fitted.shape[0] == by_row.shape[0] and 0 < m == fitted.shape[1]
-            and by_row.shape[1] == 5, "fitted must match x, and by_row have 5 values for each row")
-    result = np.zeros((6, m))
-    cdef double[:, ::1] sums = result
-    with nogil:
-        _power_sums(&x[0, 0], &fitted[0, 0], n, m, &by_row[0, 0], &sums[0, 0])
     return result

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from lindley.jobs.ttest import ttest
     from lindley.results.anova import Anova
     from lindley.results.comparison import Comparison, Sensitivity
-    from lindley.results.means import Means, Pairwise
-    from lindley.results.mixed_comparison import GroupEffects, MixedComparison, Variances
     from lindley.results.family_comparison import FamilyComparison
     from lindley.results.family_selection import FamilySelection
+    from lindley.results.means import Means, Pairwise
+    from lindley.results.mixed_comparison import GroupEffects, MixedComparison, Variances
     from lindley.results.nonlinearity import Nonlinearity
     from lindley.results.path import EvidencePath
     from lindley.results.scan import Discoveries, Scan

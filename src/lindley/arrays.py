@@ -141,7 +141,9 @@ def select(
     design = family_design(y, blocks, intercept, weights, threads, progress, request, outcome)
     if curved is not False:
         if design.response is not None:
-            raise ValueError(f"curved= is not supported with family={design.response.family.name!r}")
+            raise ValueError(
+                f"curved= is not supported with family={design.response.family.name!r}"
+            )
         from lindley.inputs.curved_columns import with_curves
 
         design = with_curves(design, curved, request)

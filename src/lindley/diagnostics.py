@@ -17,7 +17,6 @@ from scipy.special import fdtrc
 from lindley.checks import Array
 from lindley.design import INTERCEPT, Design, Groups, Model, Term
 from lindley.display.summary import bayes_factor
-from lindley.families.description import linear_probability
 from lindley.inputs.dependence import is_named_as_time
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal, log_bf_of

@@ -52,8 +52,10 @@ def test_separation_reaches_the_supremum(n):
 def test_bartletts_term_matches_its_twin(rng, k):
     x, (variance, third, fourth) = rng.normal(size=(k, 25)), rng.uniform(0.1, 1, (3, 25))
     standardised = x * variance**0.5, third / variance**1.5, fourth / variance**2
-    found = newton.excess(np.arange(k, dtype=np.intc)[None], *standardised)
-    assert found[0] == pytest.approx(reference.bartlett_excess(x.tolist(), variance, third, fourth))
+    models = np.array([range(k), [0, 1] + [-1] * (k - 2)], np.intc)
+    full, null = (reference.bartlett_excess(own, variance, third, fourth) for own in (x, x[:2]))
+    assert newton.excess(models, 0, *standardised) == pytest.approx([full, null])
+    assert np.diff(newton.excess(models, 2, *standardised)) == pytest.approx([null - full])
 
 
 @pytest.mark.parametrize("prior", NAMED)

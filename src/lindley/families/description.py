@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lindley.design import Design
@@ -10,6 +11,7 @@ from lindley.noise.request import PLAIN, Noise
 if TYPE_CHECKING:
     from lindley.families.dispersion import Dispersion
     from lindley.families.response import Response
+    from lindley.results.scan import Scan
 
 SEPARATED = (
     "Some rows are predicted perfectly (separation), so a maximum-likelihood coefficient is "
@@ -28,7 +30,9 @@ def linear_probability(design: Design) -> tuple[str, ...]:
     if design.rows is None:
         return ()
     y = design.rows.outcome
-    if abs(y.item(0) - 0.5) > 0.5 or ((y != 0) & (y != 1) & (y == y)).any():
+    # The first value settles it for most outcomes, and NaN passes both tests.
+    first = y.item(0)
+    if abs(first * (1 - first)) > 0 or ((y != 0) & (y != 1) & (y == y)).any():
         return ()
     return (
         f"{design.names[-1]} is 0 or 1, so this is a linear probability model; for logistic "
@@ -52,3 +56,14 @@ class _Overdispersed(Noise):
 
 def noise_of(dispersion: Dispersion) -> Noise:
     return _Overdispersed("unequal", str(dispersion)) if dispersion.name else PLAIN
+
+
+def described_scan(scan: Scan, design: Design) -> Scan:
+    """A scan that knows the family of its first outcome, whose null has this design."""
+    if design.response is None:
+        notes = tuple(("note", note) for note in linear_probability(design))
+        return replace(scan, _family_facts=notes) if notes else scan
+    family, revised = design.response.family, int(scan._lowered.counts.sum())
+    noise = _Overdispersed("unequal", f"allowed for in {revised:,} tests") if revised else PLAIN
+    facts = (("family", f"{family.name}: {family.title}; test-based approximation"),)
+    return replace(scan, family=family.name, _family_facts=facts, _noise=noise)

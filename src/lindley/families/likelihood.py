@@ -134,7 +134,9 @@ class Likelihood:
         if self.response.family.is_survival:
             models = np.insert(models, 0, len(self.x), axis=1)
         padded = np.pad(models, ((0, 0), (0, 1)), constant_values=-1)
-        return kernel.excess(np.ascontiguousarray(padded, np.intc), *self._standardised)
+        return kernel.excess(
+            np.ascontiguousarray(padded, np.intc), self.k_null, *self._standardised
+        )
 
     @cached_property
     def _null_excess(self) -> float:

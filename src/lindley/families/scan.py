@@ -6,23 +6,21 @@ Q'WQ = I, and for a candidate x let x̃ = x - QQ'Wx and κ = Σ w x̃². Then
     s = x̃'(y - μ) / √κ     ρ₃ = Σ κ₃ x̃³ / κ^1.5     ρ₄ = Σ κ₄ x̃⁴ / κ²     c = |Q'(κ₃ x̃²)|² / κ²
     deviance ≈ s² - ρ₃ s³ / 3 + (3 ρ₃² + 3 c - ρ₄) s⁴ / 12
 
-That series serves where its terms are small. A rare variant gets its carriers' exact likelihood
-beside the null's quadratic for everyone else. The rest, and the hits, are refitted in full.
+That series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
+likelihood beside the null's quadratic for everyone else. The rest, and the hits, are fitted in full.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from lindley._kernels import newton as kernel
+from lindley._kernels import cumulants, newton
 from lindley.checks import Array, refuse
 from lindley.design import Design
-from lindley.families.dispersion import NOMINAL, dispersions
-from lindley.families.evidence import DevianceTest, Evidence
-from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Fit, Likelihood
+from lindley.families.dispersion import NOMINAL, Dispersion, dispersions
+from lindley.families.evidence import AtEvents, DevianceTest, Evidence
+from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Likelihood
 from lindley.families.marginal import FamilyMarginal
 from lindley.marginal.single_columns import (
     COLLINEAR,
@@ -33,167 +31,191 @@ from lindley.marginal.single_columns import (
     Tests,
     Workspace,
 )
+from lindley.noise.scans import NONE_LOWERED, Lowered
 from lindley.parallel import spans
 from lindley.priors import Prior
 
 # The share of rows below which a variant is rare, and the deviance above which it is a hit.
 _RARE, _HIT = 0.05, 15.0
-# The most that |ρ₃ s| and |ρ₄| s² may be, and that the series' last term may be.
+# The most that |ρ₃ s|, |ρ₄| s² and a typical row's squared move may be; and the series' last term.
 _MOST_SKEW, _MOST_LAST_TERM = 0.4, 0.05
-# c is worked out only where it could add this much to a deviance.
-_NEGLIGIBLE = 0.004
+# Short of a hit, Newton's method stops at this decrement.
+_ROUGH_TOLERANCE = 1e-3
 # If Pearson's test of the null is this suspicious, each candidate gets its own.
 _SUSPICIOUS = 0.25
 # A coefficient with this standard error, on a column of values up to 1, is the one that diverges.
 _UNBOUNDED = 100.0
-_VALUES = 1 << 17
-
-
-class _Slope(NamedTuple):
-    deviance: float
-    beta: float
-    se: float
-
-    @classmethod
-    def of(cls, fit: Fit, deviance: float, unit: float, dispersion: float = 1.0) -> _Slope:
-        """That of a fit's last column, which was divided by `unit`. It has none if it diverges."""
-        se = np.sqrt(dispersion) / fit.lower[-1, -1]
-        if fit.diverges and se > _UNBOUNDED:
-            return cls(deviance, np.nan, np.nan)
-        return cls(deviance, fit.beta[-1] / unit, se / unit)
+# The candidates that the series reads at a time, and the values that are copied to be fitted.
+_SWEPT, _COPIED = 256, 1 << 19
 
 
 class FamilyTester:
-    """Tests candidates beside a design's columns, on the rows that the design uses."""
+    """Tests candidates beside a design's columns, for the outcome at `place` of `n_outcomes`."""
 
-    def __init__(self, design: Design, prior: Prior) -> None:
+    def __init__(self, design: Design, prior: Prior, place: int, n_outcomes: int) -> None:
         assert design.rows is not None
         base = design.models[1]
-        self.likelihood = own = FamilyMarginal(design, base, prior).likelihood(base)
-        self.prior, self.noise, self.rows = prior, design.noise, design.rows.places
-        self.evidence, response = Evidence.of(own, NOMINAL, prior), own.response
+        self.null = own = FamilyMarginal(design, base, prior).likelihood(base)
+        self.prior, self.noise, self.place, self.n_outcomes = prior, design.noise, place, n_outcomes
+        response, places = own.response, design.rows.places
+        self.rows = np.arange(len(response.y)) if places is None else places
         self.may_be_overdispersed = bool(dispersions(own, design.noise, _SUSPICIOUS))
-        self.is_regular = not (
-            self.may_be_overdispersed
-            or own.null.diverges
-            or response.events < FEWEST_EVENTS * (own.k + 1)
+        eta, (variance, third, fourth) = own.eta(own.null), own.null_cumulants
+        q = solve_triangular(own.null.lower, own.x, lower=True)
+        self.at_null = Likelihood(response._replace(offset=eta), q, len(q))
+        residual = response.weight * (response.y - response.family.mean(eta))
+        below, beside = (0, -len(eta) % cumulants.TILE), (0, -len(q) % cumulants.GROUP)
+        self.padded = (
+            np.pad(self.rows, below, "edge").astype(np.intc),
+            np.pad(-q.T, (below, beside)).copy(),
+            np.pad(q * variance, (beside, below)).copy(),
+            np.pad(q * third, (beside, below)).copy(),
+            np.pad(np.column_stack([residual, variance, third, fourth]), (below, (0, 0))),
         )
-        self.eta = own.eta(own.null)
-        variance, third, fourth = own.null_cumulants
-        self.q = solve_triangular(own.null.lower, own.x, lower=True)
-        self.q_weighted, self.q_skewed = self.q * variance, self.q * third
-        residual = response.weight * (response.y - response.family.mean(self.eta))
-        bound = third**2 / np.maximum(variance, 1e-300)
-        self.by_row = np.column_stack([residual, variance, third, fourth, bound])
 
     def test(
         self, block: Array, code: float, first: int, work: Workspace, out: Tests, whole: bool
     ) -> tuple[float, float]:
         """Fill `out` as `Tester.test` does, and return the range of 0 and some values."""
-        log_bf10, beta, se, n, status = own = Tests(*(field[:, 0] for field in out))
-        height, count = len(self.eta), block.shape[1]
-        slopes = np.full((3, count), np.nan)
-        width = min(max(_VALUES // height, 16), count)
-        buffers = np.empty((2, height * width))
-        for span in spans(count, width):
-            x, fitted = buffers[:, : height * (span.stop - span.start)].reshape(2, height, -1)
-            x[:] = block[:, span] if self.rows is None else block[self.rows, span]
-            if code == code:
-                x[x == code] = np.nan
-            if self.is_regular:
-                slopes[:, span] = self._by_shortcuts(x, fitted)
-        is_done = slopes[0] <= _HIT
-        beta[:], se[:], n[:], status[:] = slopes[1], slopes[2], height, OK
-        log_bf10[:] = self.evidence.log_bfs(np.where(is_done, slopes[0], 0), self.likelihood.k + 1)
-        for j in np.flatnonzero(~is_done).tolist():
-            x = (block[:, j] if self.rows is None else block[self.rows, j]).astype(np.float64)
-            x[x == code] = np.nan
+        tests = Tests(*(field[:, 0] for field in out))
+        response, count = self.null.response, block.shape[1]
+        tests.n[:], tests.status[:] = response.n, OK
+        # Each candidate's deviance, coefficient and standard error, which are NaN until known.
+        slopes, events = np.full((3, count), np.nan), np.full(count, response.events, float)
+        is_regular = not self.null.null.diverges
+        if is_regular:
+            for span in spans(count, _SWEPT):
+                slopes[:, span] = self._by_series(block[:, span], code)
+            few_events = response.events < FEWEST_EVENTS * (self.null.k + 1)
+            waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
+            for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
+                at = waiting[span]
+                x = self._values(block, at, code)
+                slopes[:, at], tests.n[at], events[at] = self._by_newton(x, slopes[:, at])
+        tests.beta[:], tests.se[:] = slopes[1:]
+        is_known, evidence = ~np.isnan(slopes[0]), Evidence.of(self.null, NOMINAL, self.prior)
+        for size in np.unique(events[is_known]).tolist():
+            same, own = is_known & (events == size), AtEvents(self.prior, size)
+            tests.log_bf10[same] = evidence._replace(prior=own).log_bfs(
+                slopes[0, same], self.null.k + 1
+            )
+        for j in np.flatnonzero(~is_known).tolist():
+            x = self._values(block, np.array([j]), code)[0]
             refuse(np.isinf(x), f"candidates[{first + j}]", x, "it must be finite, or NaN")
-            for field, value in zip(own, self._by_refitting(x)):
-                field[j] = value
+            tests.n[j] = response.counts @ ~np.isnan(x)
+            tests.status[j], alone, unit = self._alone(x)
+            found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
+            tests.log_bf10[j], tests.beta[j], tests.se[j] = found
         seen = block if whole else block[:: len(block) // 64 + 1]
         low, high = (extreme.reduce(seen, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
         return float(low), float(high)
 
+    def revise(self, block: Array, code: float, first: int, tests: Tests) -> Lowered:
+        """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
+        if not self.may_be_overdispersed:
+            return NONE_LOWERED
+        nominal, revised = tests.log_bf10[:, 0].copy(), []
+        for j in np.flatnonzero(tests.status[:, 0] == OK).tolist():
+            _, alone, unit = self._alone(self._values(block, np.array([j]), code)[0])
+            if alone is not None and (allowed := dispersions(alone, self.noise)):
+                least = min(self._tested(alone, dispersion, unit) for dispersion in allowed)
+                tests.log_bf10[j], tests.beta[j], tests.se[j] = least
+                revised.append(j)
+        at = np.array(revised, np.intp)
+        places = (first + at) * self.n_outcomes + self.place
+        return Lowered(places, nominal[at], np.array([len(at), 0]))
+
+    def _values(self, block: Array, columns: Array, code: float) -> Array:
+        """Some candidates as rows, with NaN for the code."""
+        values = block[:, columns]
+        x = np.array(
+            (values if len(self.rows) == len(block) else values[self.rows]).T, float, order="C"
+        )
+        if code == code:
+            x[x == code] = np.nan
+        return x
+
     @np.errstate(all="ignore")
-    def _by_shortcuts(self, x: Array, fitted: Array) -> Array:
-        """Each column's deviance, coefficient and standard error, or NaN if it needs a full fit."""
-        along = self.q_weighted @ x
-        np.matmul(self.q.T, along, out=fitted)
-        score, kappa, third, fourth, bound, carriers = kernel.power_sums(x, fitted, self.by_row)
+    def _by_series(self, x: Array, code: float) -> Array:
+        sums = cumulants.power_sums(x, code, *self.padded)
+        score, kappa, third, fourth, reach, explained, skewed = sums
         root = np.sqrt(kappa)
-        s, rho3, rho4 = score / root, third / root**3, fourth / kappa**2
-        is_sound = (kappa > 1e-8 * np.square(along).sum(axis=0)) & (kappa > 1e-100)
-        is_rare = carriers < _RARE * len(x)
-        # Bessel's inequality bounds c, which is taken at half of its bound where that is harmless.
-        c = bound / kappa**2 / 2
-        wanted = np.flatnonzero((c * s**4 / 4 > _NEGLIGIBLE) & ~is_rare)
-        squares = np.square(x[:, wanted] - fitted[:, wanted])
-        c[wanted] = np.square(self.q_skewed @ squares).sum(axis=0) / kappa[wanted] ** 2
-        last = (3 * rho3**2 + 3 * c - rho4) * s**4 / 12
-        holds = np.maximum(np.abs(rho3 * s), np.abs(rho4) * s**2) < _MOST_SKEW
-        holds &= (np.abs(last) < _MOST_LAST_TERM) & is_sound & ~is_rare & (kappa < 1e100)
-        beta = (s - rho3 * s**2 / 2 + (3 * rho3**2 + 3 * c - rho4) * s**3 / 6) / root
+        s, rho3, rho4, c = score / root, third / root**3, fourth / kappa**2, skewed / kappa**2
+        quartic = 3 * rho3**2 + 3 * c - rho4
+        last = quartic * s**4 / 12
+        sizes = np.abs([rho3 * s, rho4 * s**2, reach / kappa**2 * s**2])
+        holds = (sizes.max(axis=0) < _MOST_SKEW) & (np.abs(last) < _MOST_LAST_TERM)
+        holds &= (kappa > 1e-8 * explained) & (kappa > 1e-100) & (kappa < 1e100)
+        beta = (s - rho3 * s**2 / 2 + quartic * s**3 / 6) / root
         se = 1 / (root * np.sqrt(1 + rho3 * s + (rho4 - rho3**2 - 3 * c) * s**2 / 2))
-        slopes = np.where(holds, [s**2 - rho3 * s**3 / 3 + last, beta, se], np.nan)
-        for j in np.flatnonzero(is_rare & is_sound).tolist():
-            slopes[:, j] = self._by_carriers(x[:, j])
-        return slopes
+        return np.where(holds, [s**2 - rho3 * s**3 / 3 + last, beta, se], np.nan)
 
-    def _by_carriers(self, x: Array) -> _Slope:
-        """Moving the null's coefficients by Q d costs the others d'(I - Q'WQ)d / 2 + d'Q'(y - μ),
-        where the products are over the carriers."""
-        rows, k = np.flatnonzero(x), len(self.q)
-        q, unit = self.q[:, rows], np.abs(x[rows]).max()
-        response = self.likelihood.response.take(rows)._replace(offset=self.eta[rows])
-        fitter = Likelihood(response, np.vstack([q, x[rows] / unit]), k).fitter(k + 1)
-        penalty, pull, beta = np.zeros((k + 1, k + 1)), np.zeros(k + 1), np.zeros(k + 1)
-        penalty[:k, :k] = np.eye(k) - self.q_weighted[:, rows] @ q.T
-        pull[:k] = -q @ self.by_row[rows, 0]
-        columns = np.arange(k + 1, dtype=np.intc)
-        at_null = fitter.fit(columns[:0], beta[:0], TOLERANCE)[0]
-        value, lower, diverges = fitter.fit(columns, beta, TOLERANCE, penalty, pull)
-        # The quadratic holds only while the others' fit hardly moves.
-        if beta[:k] @ beta[:k] > 1:
-            return _Slope(np.nan, np.nan, np.nan)
-        return _Slope.of(Fit(value, beta, lower, diverges), 2 * (value - at_null), unit)
+    def _by_newton(self, x: Array, slopes: Array) -> tuple[Array, Array, Array]:
+        """Finish the slopes of the rows of x, and give each one's rows and events."""
+        own, k = self.at_null, self.null.k
+        fitter, unknown = own.fitter(k), np.isnan(slopes[0])
+        slopes[:, unknown] = newton.fit_beside(fitter, x[unknown], _RARE, _ROUGH_TOLERANCE)
+        again = np.flatnonzero(~(slopes[0] <= _HIT))
+        slopes[:, again] = newton.fit_beside(fitter, x[again], 0.0, TOLERANCE)
+        family, y, counts, weight, *_ = own.response
+        gaps = np.isnan(x)
+        has_gaps, by_row = gaps.any(axis=1), np.column_stack([counts, weight * y, weight])
+        totals = np.tile(by_row.sum(axis=0), (len(x), 1))
+        totals[has_gaps] -= gaps[has_gaps] @ by_row
+        events = np.array([family.events(*pair) for pair in totals[:, 1:].round().tolist()])
+        is_few = events < FEWEST_EVENTS * (k + 1)
+        # Bartlett's factor rests on the null's fit, which gaps would change.
+        slopes[0, is_few & has_gaps] = np.nan
+        few = np.flatnonzero(is_few & ~np.isnan(slopes[0]))
+        if len(few):
+            spread = np.ptp(x[few], axis=1, keepdims=True)
+            columns = np.vstack([self.null.x, (x[few] - x[few, :1]) / spread])
+            together = Likelihood(self.null.response, columns, k)
+            together.null = self.null.null
+            models = np.column_stack(
+                [np.tile(np.arange(k), (len(few), 1)), k + np.arange(len(few))]
+            )
+            slopes[0, few] /= together.bartlett(models, np.full(len(few), k + 1))
+        return slopes, totals[:, 0], events
 
-    def _by_refitting(self, x: Array) -> tuple[float, float, float, int, int]:
-        """One candidate's `Tests`, as `arrays.compare` would give them."""
-        shared, present = self.likelihood, ~np.isnan(x)
-        response, kept, n = shared.response, shared.x, int(present.sum())
-
-        def untested(status: int) -> tuple[float, float, float, int, int]:
-            return 0.0, np.nan, np.nan, n, status
-
-        if n <= len(kept):
-            return untested(TOO_FEW_ROWS)
+    def _alone(self, x: Array) -> tuple[int, Likelihood | None, float]:
+        """One candidate's status, its likelihood if that is OK, and its column's unit there."""
+        response, kept, present = self.null.response, self.null.x, ~np.isnan(x)
+        if response.counts @ present <= len(kept):
+            return TOO_FEW_ROWS, None, 0.0
         x = x[present]
         if x.min() == x.max():
-            return untested(IS_CONSTANT)
-        if n < len(present):
+            return IS_CONSTANT, None, 0.0
+        if not present.all():
             response = response.take(np.flatnonzero(present))
-            kept = _orthonormal(kept[:, present])
+            kept = _orthonormal(kept[:, present], response.counts)
             if not response.events:
-                return untested(EXPLAINED)
-        size = np.abs(x).max()
+                return EXPLAINED, None, 0.0
+        size, counts = np.abs(x).max(), response.counts
         centred = x / size - np.mean(x / size)
-        left = centred - (kept @ centred / np.square(kept).sum(axis=1)) @ kept
+        left = centred - (kept @ (counts * centred) / (np.square(kept) @ counts)) @ kept
         if left @ left < 1e-18 * (centred @ centred):
-            return untested(COLLINEAR)
+            return COLLINEAR, None, 0.0
         spread = np.abs(left).max()
         own = Likelihood(response, np.vstack([kept, left / spread]), len(kept))
-        if n == len(present):
-            own.null = shared.null
-        allowed = dispersions(own, self.noise) if self.may_be_overdispersed else []
-        tests = [DevianceTest(own, dispersion) for dispersion in allowed or [NOMINAL]]
-        log_bf10, test = min(((t.log_bf(self.prior), t) for t in tests), key=lambda pair: pair[0])
-        slope = _Slope.of(test.likelihood.full, test.z, size * spread, test.dispersion.scale)
-        return log_bf10, slope.beta, slope.se, n, OK
+        if present.all():
+            own.null = self.null.null
+        return OK, own, size * spread
+
+    def _tested(
+        self, alone: Likelihood, dispersion: Dispersion, unit: float
+    ) -> tuple[float, float, float]:
+        """The log Bayes factor, and the coefficient and its standard error unless they diverge."""
+        test = DevianceTest(alone, dispersion)
+        fit = test.likelihood.full
+        se = np.sqrt(dispersion.scale) / fit.lower[-1, -1]
+        if fit.diverges and se > _UNBOUNDED:
+            return test.log_bf(self.prior), np.nan, np.nan
+        return test.log_bf(self.prior), fit.beta[-1] / unit, se / unit
 
 
-def _orthonormal(columns: Array) -> Array:
+def _orthonormal(columns: Array, counts: Array) -> Array:
     """Rows that span the same as some that were orthonormal, before a few values were dropped."""
-    squares, vectors = np.linalg.eigh(columns @ columns.T)
+    squares, vectors = np.linalg.eigh(columns * counts @ columns.T)
     stays = squares > 1e-12 * squares.max()
     return (vectors[:, stays] / np.sqrt(squares[stays])).T @ columns

@@ -221,7 +221,9 @@ class ArrayEncoder(NamedTuple):
             raise TypeError("after a fit to arrays, weights must be numbers and not a name")
         values = np.column_stack([np.ones(max(heights.values())), *blocks.values()])
         if self.has_offset != (data.offset is not None):
-            raise ValueError(f"the fit had {'an' if self.has_offset else 'no'} offset, and offset= must match it")
+            raise ValueError(
+                f"the fit had {'an' if self.has_offset else 'no'} offset, and offset= must match it"
+            )
         return NewRows(
             values,
             None if weights is None else real_array(weights, "weights"),

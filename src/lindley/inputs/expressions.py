@@ -57,7 +57,11 @@ class Evaluated(NamedTuple):
 
 
 def complete_rows(
-    programs: Mapping[Expression, Program], table: Table, weights: Any = None, counts: Any = None, repeat: bool = True,
+    programs: Mapping[Expression, Program],
+    table: Table,
+    weights: Any = None,
+    counts: Any = None,
+    repeat: bool = True,
 ) -> Evaluated:
     """Evaluate expressions, dropping each row that misses a value which any of them needs.
 

@@ -49,7 +49,9 @@ def family_design(
         raise ValueError("offset= needs a family; for a Gaussian outcome, subtract it from y")
     if family is None and request.counts is None:
         return design_of_arrays(y, blocks, intercept, weights, threads, progress, noise)
-    index = require_one_index({"y": y, **blocks, "counts": request.counts, "offset": request.offset})
+    index = require_one_index(
+        {"y": y, **blocks, "counts": request.counts, "offset": request.offset}
+    )
     values = real_array(numbers, "y")
     if values.ndim not in (1, 2):
         raise ValueError(f"y must have one value per row, but its shape is {values.shape}")

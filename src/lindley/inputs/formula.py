@@ -126,7 +126,9 @@ class Formula(NamedTuple):
         right += [bar.name for bar in self.bars]
         right += [f"offset({_as_typed((own,))})" for own in self.offsets]
         text = f"{_as_typed((self.outcome,))} ~ {' + '.join(right) or '1'}"
-        return Formula(text, self.outcome, () in wanted, written, bars=self.bars, offsets=self.offsets)
+        return Formula(
+            text, self.outcome, () in wanted, written, bars=self.bars, offsets=self.offsets
+        )
 
 
 def _texts(given: str | Iterable[str], argument: str) -> list[str]:
@@ -182,14 +184,20 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     fixed, bars = take_bars(right)
     used |= {part.text for bar in bars for part in bar.group}
     for offset in filter(None, (_offset((t.variable,)) for t in fixed if t.variable and columns)):
-        used |= {offset.text} if offset.is_column else set(columns_in(syntax_tree(offset.text), set(columns)))
+        used |= (
+            {offset.text}
+            if offset.is_column
+            else set(columns_in(syntax_tree(offset.text), set(columns)))
+        )
     products = expand(fixed, [name for name in columns if name not in used])
     offsets = tuple(filter(None, map(_offset, products.values())))
     products = {key: product for key, product in products.items() if not _offset(product)}
     terms = {_key(term): term for term in map(_term, filter(None, products.values()))}
     named = tuple(t.variable.text for t in right if t.variable and t.variable.is_column)
     has_intercept, own = () in products.values(), tuple(terms.values())
-    return Formula(" ".join(text.split()), outcome, has_intercept, own, named, (), tuple(bars), offsets)
+    return Formula(
+        " ".join(text.split()), outcome, has_intercept, own, named, (), tuple(bars), offsets
+    )
 
 
 def _offset(product: Product) -> Expression | None:

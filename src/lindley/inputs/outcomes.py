@@ -49,16 +49,24 @@ def family_outcomes(
 ) -> list[Design]:
     """The null's design for each outcome; or none, if the outcomes are Gaussian."""
     family = array_outcome(y, request)[0]
-    if family is None and request.offset is None:
+    if family is None:
+        if request.offset is not None or request.counts is not None:
+            asked = "counts=" if request.offset is None else "offset="
+            raise ValueError(f"scan takes {asked} only with a family, such as family='binomial'")
         return []
-    if family is not None and family.is_survival:
+    if family.is_survival:
         raise ValueError("scan does not take family='cox'; test each candidate with compare")
     require_one_index({"y": y, "kept": kept, "candidates": candidates})
     shape = np.shape(y)
     if len(shape) not in (1, 2) or not all(shape):
         raise ValueError(f"y must be a vector, or a column for each outcome, not {shape}")
-    outcomes = [y] if len(shape) == 1 else list(real_array(y, "y").T)
     blocks = {"kept": _kept_matrix(kept, shape[0]), "tested": None}
+    outcomes = [y]
+    if len(shape) == 2:
+        import pandas as pd
+
+        named = zip(real_array(y, "y").T, column_names(y, "y", shape[1]))
+        outcomes = [pd.Series(values, name=name) for values, name in named]
     return [family_design(own, blocks, True, None, 1, False, noise, request) for own in outcomes]
 
 

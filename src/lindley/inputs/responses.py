@@ -78,7 +78,10 @@ def table_response(
     values, names = variable.values.astype(np.float64), [outcome.text]
     if variable.labels:
         tree = syntax_tree(outcome.text)
-        arguments = tree.args if isinstance(tree, ast.Call) else []
+        arguments = []
+        if isinstance(tree, ast.Call):
+            keywords = sorted(tree.keywords, key=lambda keyword: keyword.arg != "time")
+            arguments = [*tree.args, *(keyword.value for keyword in keywords)]
         names = [code_of(argument) for argument in arguments]
         if len(names) != len(variable.labels):
             names = [f"{outcome.text}[{label}]" for label in variable.labels]

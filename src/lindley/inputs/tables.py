@@ -194,7 +194,9 @@ class TableReader:
             response=response,
         )
 
-    def evaluate(self, formulas: Sequence[Formula], what: str = "", repeat: bool = True) -> Evaluated:
+    def evaluate(
+        self, formulas: Sequence[Formula], what: str = "", repeat: bool = True
+    ) -> Evaluated:
         """Every expression on the complete rows, for something that needs the rows themselves."""
         table = self._require_table(what)
         slopes = [own for formula in formulas for own in formula.slope_models]

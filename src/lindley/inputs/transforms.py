@@ -103,9 +103,14 @@ def cbind(*columns: Any) -> Array:
     return _pair("cbind(successes, failures)", columns)
 
 
-def survival(*columns: Any) -> Array:
+def survival(*columns: Any, time: Any = None, event: Any = None) -> Array:
     """Surv(time, event): a time, and whether it ended in the event or was censored."""
-    return _pair("Surv(time, event)", columns)
+    if len(columns) > 2:
+        raise ValueError(
+            "late entry and time-varying covariates are not supported; write Surv(time, event)"
+        )
+    given = (time, *columns, event)
+    return _pair("Surv(time, event)", tuple(own for own in given if own is not None))
 
 
 FUNCTIONS = {**TRANSFORMS, "C": factor, "lag": lag, "diff": diff, "exp10": exp10, "sqrt": np.sqrt}

@@ -225,8 +225,8 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         case = diagnostics.Case.of_comparison(design, hypotheses, log_bf10)
         cautions += diagnostics.cautions(case)
         hypotheses = hypotheses._replace(notes=diagnostics.notes(design, prior))
-    elif notes := linear_probability(design):
-        hypotheses = hypotheses._replace(notes=notes)
+    if notes := linear_probability(design):
+        hypotheses = hypotheses._replace(notes=(*hypotheses.notes, *notes))
     if chosen is not marginal:
         hypotheses = hypotheses._replace(marginal=chosen)
     result = Comparison(

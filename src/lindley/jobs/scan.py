@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, whole_number
+from lindley.families.description import described_scan
 from lindley.families.request import FamilyRequest
 from lindley.families.scan import FamilyTester
 from lindley.inputs import blocks
@@ -35,6 +36,7 @@ def scan(
     *,
     kept: Any = None,
     family: str | None = None,
+    counts: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     noise: str = "auto",
@@ -60,9 +62,9 @@ def scan(
         is dropped for all.
     family : {"gaussian", "binomial", "poisson", "counts"}, optional
         As in `compare`. Beyond the Gaussian, `beta` is the log of an odds or rate ratio, and is NaN
-        under separation. A candidate that has missing values then takes a full fit.
-    offset : array_like, shape (n,), optional
-        With a family, what is added to the linear predictor.
+        under separation.
+    counts, offset : array_like, shape (n,), optional
+        With a family, how many times each row occurs, and what is added to its linear predictor.
     prior : str or Prior
         As in `log_bf`, except that "bic" is refused: its Bayes factors are not e-values.
     noise : {"auto", "iid", "unequal"}
@@ -96,7 +98,9 @@ def scan(
             "scan does not take the prior 'bic', whose Bayes factors are not e-values, so that "
             "discoveries would have no guarantee; use 'intrinsic' or 'g'"
         )
-    designs = family_outcomes(y, kept, candidates, request, FamilyRequest.of(family, None, offset))
+    designs = family_outcomes(
+        y, kept, candidates, request, FamilyRequest.of(family, counts, offset)
+    )
     groups = [] if designs else outcome_groups(y, kept, candidates)
     is_one_outcome = np.ndim(y) == 1
     matrix = blocks.as_matrix(candidates, np.shape(y)[0])
@@ -104,9 +108,10 @@ def scan(
     top = None if top is None else whole_number(top, "top", 1)
     on_dask = type(matrix).__module__.startswith("dask.")
     _require_space(matrix.shape[1] * n_outcomes, top, on_dask)
-    testers: list[tuple[Array, Tester | FamilyTester, SecondLook | None]] = [
-        (np.array([place]), FamilyTester(design, law), None) for place, design in enumerate(designs)
-    ]
+    testers: list[tuple[Array, Tester | FamilyTester, SecondLook | FamilyTester | None]] = []
+    for place, design in enumerate(designs):
+        own = FamilyTester(design, law, place, n_outcomes)
+        testers.append((np.array([place]), own, own))
     for group in groups:
         tester, second_look = Tester(group, law), None
         if noise != "iid":
@@ -125,9 +130,7 @@ def scan(
     part = _on_dask(job, matrix) if on_dask else _in_threads(job, matrix, threads, progress)
     used = part.lowered.noise(noise == "unequal")
     result = Scan.of(part, law, used, matrix.shape[1], is_one_outcome, own_names(candidates))
-    if designs and (response := designs[0].response):
-        return replace(result, family=response.family.name)
-    return result
+    return described_scan(result, designs[0] if designs else groups[0].design)
 
 
 def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
@@ -153,7 +156,7 @@ class _Job:
     """What any block of candidates is tested against. It pickles, to reach dask's workers."""
 
     # Each tester, after the columns of y that it serves, and before what revises its tests.
-    testers: list[tuple[Array, Tester | FamilyTester, SecondLook | None]]
+    testers: list[tuple[Array, Tester | FamilyTester, SecondLook | FamilyTester | None]]
     code: float
     look_for_codes: bool
     integers: bool

@@ -22,10 +22,8 @@ from lindley.reference.sequences import self_normalised
 from lindley.reference.smooth import smooth_log_bf
 
 __all__ = [
-    "bartlett_excess",
-    "log_bf_from_deviance",
-    "newton",
     "anova_log_bf",
+    "bartlett_excess",
     "coefficients",
     "compare",
     "effective_sizes",
@@ -37,8 +35,10 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+    "log_bf_from_deviance",
     "log_variance",
     "mixed_log_bf",
+    "newton",
     "noise_moments",
     "robust_scan",
     "rss",

@@ -20,7 +20,11 @@ def _row_pieces(
         if family == "binomial":
             softplus = max(at, 0) + math.log1p(math.exp(-abs(at)))
             mean = math.exp(at - softplus)
-            value, slope, curve = outcome * at - softplus, outcome - mean, mean * math.exp(-softplus)
+            value, slope, curve = (
+                outcome * at - softplus,
+                outcome - mean,
+                mean * math.exp(-softplus),
+            )
         else:
             mean = math.exp(min(at, 300))
             cost = (outcome + 1 / extra) * math.log1p(extra * mean) if extra else mean
@@ -36,7 +40,9 @@ def _death_pieces(y: Vector, time: Vector, rows: Sequence[Vector], eta: Vector) 
         dying = [i for i in at_risk if y[i] and time[i] == moment]
         top, columns = max(eta[i] for i in at_risk), list(zip(*(rows[i] for i in at_risk)))
         for place, death in enumerate(dying):
-            risks = [math.exp(eta[i] - top) * (1 - (i in dying) * place / len(dying)) for i in at_risk]
+            risks = [
+                math.exp(eta[i] - top) * (1 - (i in dying) * place / len(dying)) for i in at_risk
+            ]
             total = math.fsum(risks)
             means = [dot(risks, column) / total for column in columns]
             centred = [[value - mean for value in own] for own, mean in zip(columns, means)]

@@ -262,7 +262,9 @@ class Comparison(TableResult):
         """With one tested column, the evidence for a negative coefficient against the null."""
         return self._one_sided[1]
 
-    def predict(self, new: Any = None, *, kept: Any = None, curved: Any = None, offset: Any = None) -> Array:
+    def predict(
+        self, new: Any = None, *, kept: Any = None, curved: Any = None, offset: Any = None
+    ) -> Array:
         """The full model's posterior mean at each new row, or NaN where an input is missing.
 
         A row that the data cannot estimate, such as one in an empty cell, gets NaN too.

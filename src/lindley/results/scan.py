@@ -117,6 +117,7 @@ class Scan(TableResult):
     _lowered: Lowered
     _noise: Noise
     family: str = "gaussian"
+    _family_facts: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(
@@ -241,7 +242,7 @@ class Scan(TableResult):
         if self._places is not None:
             tests += f"; the best {self.n.size:,} kept"
         facts = [
-            *([] if self.family == "gaussian" else [("family", f"{self.family}, test-based approximation")]),
+            *self._family_facts,
             ("prior", str(self.prior)),
             *self._noise.facts(),
             ("tests", tests),

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from lindley.search.mixed import MixedAverage
     from lindley.families.search.average import FamilyAverage
+    from lindley.search.mixed import MixedAverage
     from lindley.search.shape_fits import ShapeAverage
 
 _MOST_JOINT = 5000
@@ -187,7 +187,13 @@ class Selection(TableResult):
         return self._averaged.predict(NewData(new, kept, offset=offset))
 
     def predict_interval(
-        self, new: Any, level: float = 0.95, *, kept: Any = None, weights: Any = None, offset: Any = None
+        self,
+        new: Any,
+        level: float = 0.95,
+        *,
+        kept: Any = None,
+        weights: Any = None,
+        offset: Any = None,
     ) -> tuple[Array, Array]:
         """The lower and upper ends of an equal-tailed interval for each new row's outcome.
 

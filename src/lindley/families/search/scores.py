@@ -49,7 +49,9 @@ class Scores:
             centre = np.r_[own.null.beta, np.zeros(len(every) - own.n_flat)]
         else:
             variances = np.square(own.x) @ response.counts / response.n
-            centre = own.fit(every, penalty=np.diag(_RIDGE * variances * (every >= own.n_flat))).beta
+            centre = own.fit(
+                every, penalty=np.diag(_RIDGE * variances * (every >= own.n_flat))
+            ).beta
         value, gradient, self._curvature, _ = own.fitter(len(every)).evaluate(every, centre)
         self._pull = self._curvature @ centre + gradient
         self._at_zero = value - (gradient + self._pull) @ centre / 2
