@@ -20,6 +20,10 @@ endif
 reordered_sums = cc.get_supported_arguments('-fassociative-math', '-fno-signed-zeros')
 # Keeps a loop over eight lanes from being unrolled before it can become one vector operation.
 whole_lanes = cc.get_supported_arguments('--param=max-completely-peel-times=4')
+# Merged steps of an outer loop, or a memset, would push a product's partial sums out to memory.
+sums_in_registers = cc.get_supported_arguments(
+  '-fno-loop-unroll-and-jam', '-fno-tree-loop-distribute-patterns',
+)
 
 cython_args = ['-I', meson.project_source_root() / 'pyx']
 foreach directive : [
@@ -49,8 +53,8 @@ kernels = {
   'scan': reordered_sums,
   'tilt': reordered_sums,
   'updating': [],
-  'newton': [],
-  'cumulants': [],
+  'newton': sums_in_registers,
+  'cumulants': sums_in_registers,
 }
 foreach name, extra_args : kernels
   py.extension_module(

@@ -43,7 +43,7 @@ cdef inline void _add_product(unaliased out, const double* a, Py_ssize_t height,
     for _ in range(height // _GROUP):
         for row in range(_GROUP):
             for lane in range(PANEL):
-                sums[row][lane] = 0.0
+                sums[row][lane] = out[row * PANEL + lane]
         for t in range(depth):
             for lane in range(PANEL):
                 sums[0][lane] += a[t] * b[t * PANEL + lane]
@@ -52,7 +52,7 @@ cdef inline void _add_product(unaliased out, const double* a, Py_ssize_t height,
                 sums[3][lane] += a[3 * stride + t] * b[t * PANEL + lane]
         for row in range(_GROUP):
             for lane in range(PANEL):
-                out[row * PANEL + lane] += sums[row][lane]
+                out[row * PANEL + lane] = sums[row][lane]
         a += _GROUP * stride
         out += _GROUP * PANEL
 

@@ -289,7 +289,7 @@ class Design(NamedTuple):
     variance_function: Callable[[Array], Array] | None = None
     # The scale of an inverse gamma prior on the random terms' variances, if they are to have one.
     random_scale: float | None = None
-    # An outcome that is not Gaussian. The rows' own is then a stand-in, as the root gives only ranks.
+    # An outcome that is not Gaussian. The rows then have a stand-in, as the root gives only ranks.
     response: Response | None = None
 
     @property

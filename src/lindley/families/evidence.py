@@ -43,12 +43,17 @@ class AtEvents(Prior):
 
 
 class Evidence(NamedTuple):
-    """Turns deviances against a null of rank `k_null` into Bayes factors and posteriors."""
+    """Turns deviances against a null of rank `k_null` into Bayes factors and posteriors.
+
+    Under an estimated dispersion a deviance is a sum of squares that a model explains, out of the
+    null's `total`. If that is None, each model leaves as much as the dispersion says.
+    """
 
     prior: AtEvents
     n: int
     k_null: int
     scale: float
+    total: float | None = None
 
     @classmethod
     def of(cls, likelihood: Likelihood, dispersion: Dispersion, prior: Prior) -> Evidence:
@@ -61,8 +66,20 @@ class Evidence(NamedTuple):
         n = response.n if dispersion.name else KNOWN_VARIANCE
         return cls(AtEvents(prior, events), n, likelihood.k_null, dispersion.scale)
 
+    def within(self, z: float, k: int) -> Evidence:
+        """For the models inside the one that gave the dispersion, which has this z and rank."""
+        if self.n == KNOWN_VARIANCE:
+            return self
+        return self._replace(total=z + self.scale * max(self.n - k, 1))
+
+    def _unexplained(self, z: Numbers, k: Numbers) -> Array:
+        if self.total is None:
+            return self.scale * np.maximum(self.n - k, 1)
+        # Bartlett's factor can give a smaller model the larger z.
+        return np.maximum(self.total - z, self.scale)
+
     def f2(self, z: Numbers, k: Numbers) -> Array:
-        return np.maximum(z, 0.0) / (self.scale * np.maximum(self.n - k, 1))
+        return np.maximum(z, 0.0) / self._unexplained(z, k)
 
     def log_bfs(self, z: Array, k: Numbers) -> Array:
         """For deviances of models whose rank is k, or whose ranks are."""
@@ -94,7 +111,7 @@ class Evidence(NamedTuple):
         k = np.array([len(fit.beta) for fit, _ in fits]) - n_flat + self.k_null
         f2 = self.f2(z, k)
         # `Posterior` takes its variances from the null's residuals.
-        noise = self.scale * (1 + f2) * (self.n - k) / (self.n - self.k_null)
+        noise = (1 + f2) * self._unexplained(z, k) / (self.n - self.k_null)
         parts = np.zeros((4, len(fits), fits[0][1].shape[1]))
         for place, (fit, wanted) in enumerate(fits):
             if not len(wanted):
@@ -123,10 +140,11 @@ class DevianceTest:
         self.z = self.deviance / self.bartlett
 
     def evidence(self, prior: Prior) -> Evidence:
-        return Evidence.of(self.likelihood, self.dispersion, prior)
+        """That for its own model and those inside it."""
+        return Evidence.of(self.likelihood, self.dispersion, prior).within(self.z, self.likelihood.k)
 
-    def log_bf(self, prior: Prior) -> float:
-        return float(self.evidence(prior).log_bfs(np.array([self.z]), self.likelihood.k)[0])
+    def log_bf(self, evidence: Evidence) -> float:
+        return float(evidence.log_bfs(np.array([self.z]), self.likelihood.k)[0])
 
     @cached_property
     def finite_fit(self) -> Fit:

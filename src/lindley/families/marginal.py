@@ -11,7 +11,7 @@ import numpy as np
 from lindley.design import Design, Model
 from lindley.families.basis import Basis
 from lindley.families.dispersion import NOMINAL, Dispersion
-from lindley.families.evidence import DevianceTest
+from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import Likelihood
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal, other_priors
@@ -28,16 +28,21 @@ class FamilyMarginal:
 
     def __init__(self, design: Design, base: Model, prior: Prior) -> None:
         self.design, self.base, self.prior, self.dispersion = design, base, prior, NOMINAL
+        # The model that the dispersion was estimated from.
+        self._largest: Model | None = None
         # Least squares finds the ranks, and the orthogonal columns.
         self._linear = GPriorMarginal(design, base, prior)
         self._columns: dict[Model, tuple[Basis, Likelihood]] = {}
         self._tests: dict[tuple[Model, Dispersion], DevianceTest] = {}
 
-    def under(self, dispersion: Dispersion, prior: Prior) -> FamilyMarginal:
-        """The same models, with which it shares its fits."""
+    def allowing_for(self, dispersion: Dispersion, largest: Model) -> FamilyMarginal:
+        """The same under the dispersion of a model that holds all others. It shares the fits."""
         other = copy.copy(self)
-        other.dispersion, other.prior = dispersion, prior
+        other.dispersion, other._largest = dispersion, largest
         return other
+
+    def _evidence(self, model: Model) -> Evidence:
+        return self.test(self._largest or model).evidence(self.prior)
 
     def least_squares(self, model: Model) -> NestedFit:
         return self._linear.least_squares(model)
@@ -56,7 +61,7 @@ class FamilyMarginal:
         return self._tests[key]
 
     def score(self, model: Model) -> float:
-        return 0.0 if model is self.base else self.test(model).log_bf(self.prior)
+        return 0.0 if model is self.base else self.test(model).log_bf(self._evidence(model))
 
     def error(self, model: Model) -> float:
         return 0.0
@@ -64,12 +69,14 @@ class FamilyMarginal:
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         test, basis = self.test(model), self._columns[model][0]
         fits = [(test.finite_fit, basis.wanted(self.design, targets))]
-        posterior = test.evidence(self.prior).posterior(
+        posterior = self._evidence(model).posterior(
             fits, basis.n_flat, np.array([test.z]), np.ones(1), targets.unit
         )
         return replace(posterior, exact=targets.are_coefficients)
 
     def alternatives(self) -> dict[str, Marginal]:
-        return {
-            str(prior): self.under(self.dispersion, prior) for prior in other_priors(self.prior)
-        }
+        others: dict[str, Marginal] = {}
+        for prior in other_priors(self.prior):
+            others[str(prior)] = other = copy.copy(self)
+            other.prior = prior
+        return others

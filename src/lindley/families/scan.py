@@ -7,7 +7,7 @@ Q'WQ = I, and for a candidate x let x̃ = x - QQ'Wx and κ = Σ w x̃². Then
     deviance ≈ s² - ρ₃ s³ / 3 + (3 ρ₃² + 3 c - ρ₄) s⁴ / 12
 
 That series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
-likelihood beside the null's quadratic for everyone else. The rest, and the hits, are fitted in full.
+likelihood beside the null's quadratic for everyone else. The rest, and hits, are fitted in full.
 """
 
 from __future__ import annotations
@@ -107,7 +107,8 @@ class FamilyTester:
             found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
             tests.log_bf10[j], tests.beta[j], tests.se[j] = found
         seen = block if whole else block[:: len(block) // 64 + 1]
-        low, high = (extreme.reduce(seen, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
+        extremes = (np.fmin, np.fmax) if block.dtype.kind == "f" else (np.minimum, np.maximum)
+        low, high = (extreme.reduce(seen, axis=None, initial=0) for extreme in extremes)
         return float(low), float(high)
 
     def revise(self, block: Array, code: float, first: int, tests: Tests) -> Lowered:
@@ -207,11 +208,11 @@ class FamilyTester:
     ) -> tuple[float, float, float]:
         """The log Bayes factor, and the coefficient and its standard error unless they diverge."""
         test = DevianceTest(alone, dispersion)
-        fit = test.likelihood.full
+        fit, log_bf10 = test.likelihood.full, test.log_bf(test.evidence(self.prior))
         se = np.sqrt(dispersion.scale) / fit.lower[-1, -1]
         if fit.diverges and se > _UNBOUNDED:
-            return test.log_bf(self.prior), np.nan, np.nan
-        return test.log_bf(self.prior), fit.beta[-1] / unit, se / unit
+            return log_bf10, np.nan, np.nan
+        return log_bf10, fit.beta[-1] / unit, se / unit
 
 
 def _orthonormal(columns: Array, counts: Array) -> Array:

@@ -17,8 +17,9 @@ def compare_families(design: Design, prior: Prior) -> FamilyComparison:
     hypotheses = hypotheses_of(design, prior, DEFAULT)
     nominal, full, null = hypotheses[:3]
     assert isinstance(nominal, FamilyMarginal)
-    largest = nominal.likelihood(full if hypotheses.is_nested else full.after(null))
-    allowed = [nominal.under(own, prior) for own in dispersions(largest, design.noise)]
+    both = full if hypotheses.is_nested else full.after(null)
+    largest = nominal.likelihood(both)
+    allowed = [nominal.allowing_for(own, both) for own in dispersions(largest, design.noise)]
     log_bfs = {own: hypotheses.log_bf10(own) for own in (nominal, *allowed)}
     chosen = min(allowed or [nominal], key=log_bfs.__getitem__)
     test, fit, is_direct = chosen.test(full), nominal.least_squares(full), null is nominal.base

@@ -14,13 +14,14 @@ from lindley.design import Design, Model
 from lindley.families.basis import Basis
 from lindley.families.description import SEPARATED, noise_of
 from lindley.families.dispersion import NOMINAL, Dispersion, can_be_overdispersed, dispersions
+from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import Likelihood
 from lindley.families.search.average import FamilyAverage
 from lindley.families.search.enumeration import enumerate_models
 from lindley.families.search.sampling import sample_models
 from lindley.families.search.scores import Scores
 from lindley.families.search.weighed import Weighed
-from lindley.priors import as_prior
+from lindley.priors import Prior, as_prior
 from lindley.results.family_selection import FamilySelection
 from lindley.search import run
 from lindley.search.averages import size_law
@@ -41,7 +42,8 @@ def select_families(design: Design, base: Model, options: run.Options) -> Family
     options, names = searched.narrowed(options), chosen.names[searched.terms]
     basis = _basis(design, candidates, list(range(len(candidates.columns))))
     likelihood = basis.likelihood(design)
-    response, dispersion = likelihood.response, _dispersion(design, candidates)
+    response = likelihood.response
+    dispersion, evidence = _dispersion(design, candidates, likelihood, prior)
     # A known variance needs no residual degree of freedom, and each trial counts as a row.
     n = response.n if dispersion.name else int(response.weight.sum()) + 1
     counted = replace(candidates, n=n)
@@ -57,7 +59,7 @@ def select_families(design: Design, base: Model, options: run.Options) -> Family
     if dispersion.name:
         again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
         as_iid = partial(_log_odds_as_iid, likelihood, space, again, before)
-    scores, weighed = _search(likelihood, dispersion, space, options)
+    scores, weighed = _search(likelihood, dispersion, evidence, space, options)
     inclusion, noise = searched.by_term(expit(weighed.log_odds)), noise_of(dispersion)
     likeliest = scores.columns(weighed.ranked[:1])[0]
     is_separated = scores.likelihood.fit(likeliest[likeliest >= 0]).diverges
@@ -100,31 +102,38 @@ def _basis(design: Design, candidates: Candidates, places: list[int]) -> Basis:
     return Basis.of(design, columns, triangle, k)
 
 
-def _dispersion(design: Design, candidates: Candidates) -> Dispersion:
+def _dispersion(
+    design: Design, candidates: Candidates, likelihood: Likelihood, prior: Prior
+) -> tuple[Dispersion, Evidence]:
     """One for all models, from the largest; or from the null, if that has no residuals to spare.
 
     Of the two accounts of counts it is the negative binomial, which is a likelihood.
     """
-    response = design.response
-    assert response is not None
+    response, nominal = likelihood.response, (NOMINAL, Evidence.of(likelihood, NOMINAL, prior))
     if design.noise == "iid" or not can_be_overdispersed(response):
-        return NOMINAL
+        return nominal
     places: list[int] = []
     if candidates.k_null + candidates.rank(candidates.widths > 0) < response.n:
         independent = candidates.fit(np.arange(len(candidates.widths))[None]).columns[0]
         places = independent[independent >= 0].tolist()
     elif len(candidates.columns) < response.n and not response.family.is_overdispersed:
         # A saturated table, whose null would take every real effect for dispersion.
-        return NOMINAL
-    allowed = dispersions(_basis(design, candidates, places).likelihood(design), design.noise)
-    return allowed[-1] if allowed else NOMINAL
+        return nominal
+    source = _basis(design, candidates, places).likelihood(design)
+    if not (allowed := dispersions(source, design.noise)):
+        return nominal
+    evidence = DevianceTest(source, allowed[-1]).evidence(prior)
+    return allowed[-1], evidence if places else evidence._replace(total=None)
 
 
 def _search(
-    likelihood: Likelihood, dispersion: Dispersion, space: Space, options: run.Options
+    likelihood: Likelihood,
+    dispersion: Dispersion,
+    evidence: Evidence,
+    space: Space,
+    options: run.Options,
 ) -> tuple[Scores, Weighed]:
-    prior = as_prior(options.prior)
-    scores = Scores(likelihood, dispersion, space.candidates, prior, options.threads)
+    scores = Scores(likelihood, dispersion.extra, evidence, space.candidates, options.threads)
     if options.method == "sample":
         return scores, sample_models(space, scores, options)
     return scores, enumerate_models(space, scores, options.top, options.progress)
@@ -133,7 +142,8 @@ def _search(
 def _log_odds_as_iid(
     likelihood: Likelihood, space: Space, options: run.Options, before: Array
 ) -> tuple[Array, Array]:
-    return _search(likelihood, NOMINAL, space, options)[1].log_odds, before
+    evidence = Evidence.of(likelihood, NOMINAL, as_prior(options.prior))
+    return _search(likelihood, NOMINAL, evidence, space, options)[1].log_odds, before
 
 
 def _best(space: Space, scores: Scores, weighed: Weighed, names: Array) -> tuple[run.Model, ...]:

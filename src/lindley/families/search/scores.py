@@ -6,12 +6,10 @@ import numpy as np
 
 from lindley._kernels import newton as kernel
 from lindley.checks import Array
-from lindley.families.dispersion import Dispersion
 from lindley.families.evidence import Evidence
 from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Likelihood
 from lindley.marginal.integrals import TABLE_WORTHWHILE
 from lindley.parallel import in_order, spans
-from lindley.priors import Prior
 from lindley.search.candidates import Candidates
 
 # On regular data, a first pass whose decrement is below this has the maximum to about 0.0002.
@@ -31,15 +29,15 @@ class Scores:
     def __init__(
         self,
         nominal: Likelihood,
-        dispersion: Dispersion,
+        extra: float,
+        evidence: Evidence,
         candidates: Candidates,
-        prior: Prior,
         threads: int | None,
     ) -> None:
         self.nominal, self.candidates, self.threads = nominal, candidates, threads
-        self.likelihood = own = nominal.with_extra(dispersion.extra)
+        self.likelihood = own = nominal.with_extra(extra)
         self.has_dependences = candidates.dependent or not candidates.usable.all()
-        self.evidence = Evidence.of(own, dispersion, prior)
+        self.evidence = evidence
         response, every = own.response, np.arange(len(own.x), dtype=np.intc)
         is_regular = response.events >= FEWEST_EVENTS * own.k and not own.full.diverges
         self._accepted = _ACCEPTED if is_regular else 0.0
