@@ -62,7 +62,7 @@ def test_every_logistic_model(race, rng):
 
 def test_a_logistic_scan(race, rng):
     kept, y = logistic_data(rng, 5000, 10)
-    x = rng.binomial(2, rng.uniform(0.05, 0.5, 4000), (5000, 4000)).astype(np.int8)
+    x = rng.binomial(2, rng.uniform(0.05, 0.5, 10_000), (5000, 10_000)).astype(np.int8)
 
     def ours():
         return lindley.scan(y, x, kept=kept, family="binomial", threads=1).log_bf10

@@ -79,6 +79,17 @@ cdef inline void _add_powers(unaliased out, unaliased tile, const double* by_row
             out[i * PANEL + lane] += sums[i][lane]
 
 
+cdef inline void _widen(unaliased extremes, const double* tile) noexcept nogil:
+    """Each lane's least and greatest value so far, which NaN does not change."""
+    cdef Py_ssize_t i, lane
+    cdef double x
+    for i in range(_TILE):
+        for lane in range(PANEL):
+            x = tile[i * PANEL + lane]
+            extremes[lane] = x if x < extremes[lane] else extremes[lane]
+            extremes[PANEL + lane] = x if x > extremes[PANEL + lane] else extremes[PANEL + lane]
+
+
 cdef inline void _load(unaliased tile, const value* x, Py_ssize_t down, Py_ssize_t across,
                        const int* rows, Py_ssize_t width, double code) noexcept nogil:
     cdef Py_ssize_t i, lane
@@ -99,7 +110,8 @@ cdef inline void _load(unaliased tile, const value* x, Py_ssize_t down, Py_ssize
 
 
 cdef dispatched _sweep(const Null* null, const value* x, Py_ssize_t down, Py_ssize_t across,
-                       Py_ssize_t width, double code, double* tile, double* sums) noexcept nogil:
+                       Py_ssize_t width, double code, double* tile, double* extremes,
+                       double* sums) noexcept nogil:
     """For each panel, `sums` has the powers' sums, then Q'Wx, and then Q'(κ₃ x̃²)."""
     cdef Py_ssize_t step, panel, i, n = null.n, k = null.k, size = (POWERS + 2 * k) * PANEL
     cdef double* along
@@ -110,6 +122,7 @@ cdef dispatched _sweep(const Null* null, const value* x, Py_ssize_t down, Py_ssi
             _load(tile, x + panel * PANEL * across, down, across, null.rows + i,
                   min(<Py_ssize_t>PANEL, width - panel * PANEL), code)
             if step * _TILE < n:
+                _widen(extremes, tile)
                 _add_product(along, null.weighted + i, k, n, tile, _TILE)
             else:
                 _add_product(tile, null.minus_q + i * k, _TILE, k, along, k)
@@ -125,6 +138,7 @@ def power_sums(const value[:, :] x, double code, const int[::1] rows, const doub
         Σ (y - μ) x̃,  Σ w x̃²,  Σ κ₃ x̃³,  Σ κ₄ x̃⁴,  Σ w x̃⁴,  |Q'Wx|²,  |Q'(κ₃ x̃²)|²
 
     They are NaN if it holds NaN or the `code`. Pad the rows to TILE, and Q's columns to GROUP.
+    Also returns the least and the greatest of 0 and the other values.
     """
     cdef Py_ssize_t n = rows.shape[0], k = minus_q.shape[1], m = x.shape[1]
     require(0 < n == minus_q.shape[0] == weighted.shape[1] == skewed.shape[1] == by_row.shape[0]
@@ -135,12 +149,15 @@ def power_sums(const value[:, :] x, double code, const int[::1] rows, const doub
     cdef Null null = Null(n, k, &rows[0], &minus_q[0, 0], &weighted[0, 0], &skewed[0, 0],
                           &by_row[0, 0])
     cdef Py_ssize_t size = (m + PANEL - 1) // PANEL * (POWERS + 2 * k) * PANEL
-    memory = np.zeros(_TILE * PANEL + size + 8)
+    memory = np.zeros((_TILE + 2) * PANEL + size + 8)
     cdef double[::1] view = memory
     cdef double* tile = aligned(&view[0])
+    cdef double* extremes = tile + _TILE * PANEL
     with nogil:
         _sweep(&null, &x[0, 0], x.strides[0] // <Py_ssize_t>sizeof(value),
-               x.strides[1] // <Py_ssize_t>sizeof(value), m, code, tile, tile + _TILE * PANEL)
-    sums = memory[tile - &view[0] + _TILE * PANEL:][:size].reshape(-1, POWERS + 2 * k, PANEL)
-    sums = sums.transpose(1, 0, 2).reshape(POWERS + 2 * k, -1)[:, :m]
-    return np.vstack([sums[:POWERS], np.square(sums[POWERS:]).reshape(2, k, m).sum(axis=1)])
+               x.strides[1] // <Py_ssize_t>sizeof(value), m, code, tile, extremes,
+               extremes + 2 * PANEL)
+    seen, sums = np.split(memory[extremes - &view[0]:][:2 * PANEL + size], [2 * PANEL])
+    sums = np.hstack(sums.reshape(-1, POWERS + 2 * k, PANEL))[:, :m]
+    lengths = np.square(sums[POWERS:]).reshape(2, k, m).sum(axis=1)
+    return np.vstack([sums[:POWERS], lengths]), float(seen.min()), float(seen.max())

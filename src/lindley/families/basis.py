@@ -65,6 +65,7 @@ class Basis(NamedTuple):
         return self.matrix @ targets.linear[self.columns] * design.root.unit[-1]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def predicted_means(
     design: Design,
     family: Family,
@@ -73,6 +74,8 @@ def predicted_means(
     level: float | None,
 ) -> Array:
     """The posterior mean of each new row's expected outcome; or, given a `level`, its interval."""
+    if rows.weights is not None:
+        raise ValueError(f"weights= are precisions, which family={family.name!r} does not have")
     root = design.root
     offset = np.zeros(len(rows.values)) if rows.offset is None else rows.offset
     results = np.full((1 if level is None else 2, len(offset)), np.nan)
@@ -81,14 +84,13 @@ def predicted_means(
         some = known[span]
         linear = (rows.values[some] * root.unit[:-1]).T
         posterior = posterior_of(Targets(linear, 1 / root.unit[-1], {}))
-        with np.errstate(over="ignore"):
-            if level is not None:
-                results[:, some] = family.mean(np.array(posterior.interval(level)) + offset[some])
-                continue
-            _, weight, location, scale = posterior.components
-            centre, spread = location * posterior.unit + offset[some, None], scale * posterior.unit
-            results[0, some] = sum(
-                share * (family.mean(centre + node * spread) @ weight)
-                for node, share in zip(_NORMAL_NODES, _NORMAL_WEIGHTS / _NORMAL_WEIGHTS.sum())
-            )
+        if level is not None:
+            results[:, some] = family.mean(np.array(posterior.interval(level)) + offset[some])
+            continue
+        _, weight, location, scale = posterior.components
+        centre, spread = location * posterior.unit + offset[some, None], scale * posterior.unit
+        results[0, some] = sum(
+            share * (family.mean(centre + node * spread) @ weight)
+            for node, share in zip(_NORMAL_NODES, _NORMAL_WEIGHTS / _NORMAL_WEIGHTS.sum())
+        )
     return results

@@ -19,6 +19,7 @@ SEPARATED = (
     "predictions use a weak prior, and understate how large an effect could be: report its sign, "
     "or pool the levels that have no events."
 )
+NULL_SEPARATED = "both models predict some rows perfectly (separation), so those rows play no part"
 SATURATED = (
     "The full model has a column for each row, so overdispersion cannot be measured, and this is "
     "the Poisson Bayes factor. To allow for it, use fewer columns or more rows."

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # With this many rows the linear Bayes factor's log is within z² / 4e15 of its limit.
 KNOWN_VARIANCE = 10**15
+# Where Newton's method stops, a diverging direction of length 1 has less information than this.
+_NO_INFORMATION = 1e-7
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Evidence(NamedTuple):
             return np.array([one_log_bf(self.prior, f2, self.n, float(k), self.k_null)])
         return log_bfs(self.prior, self.f2(z, k), self.n, k, self.k_null)
 
+    @np.errstate(over="ignore")
     def posterior(
         self,
         fits: Sequence[tuple[Fit, Array]],
@@ -141,10 +144,21 @@ class DevianceTest:
 
     def evidence(self, prior: Prior) -> Evidence:
         """That for its own model and those inside it."""
-        return Evidence.of(self.likelihood, self.dispersion, prior).within(self.z, self.likelihood.k)
+        return Evidence.of(self.likelihood, self.dispersion, prior).within(
+            self.z, self.likelihood.k
+        )
 
     def log_bf(self, evidence: Evidence) -> float:
         return float(evidence.log_bfs(np.array([self.z]), self.likelihood.k)[0])
+
+    @cached_property
+    def is_separated(self) -> bool:
+        """Whether a tested coefficient diverges, and not just some of the null's."""
+        full, flat = self.likelihood.full, self.likelihood.n_flat
+        if not full.diverges:
+            return False
+        roots = np.linalg.svd(full.lower[flat:, flat:], compute_uv=False)
+        return bool((roots**2 < _NO_INFORMATION).any())
 
     @cached_property
     def finite_fit(self) -> Fit:

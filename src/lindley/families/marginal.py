@@ -68,7 +68,9 @@ class FamilyMarginal:
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         test, basis = self.test(model), self._columns[model][0]
-        fits = [(test.finite_fit, basis.wanted(self.design, targets))]
+        wanted = basis.wanted(self.design, targets)
+        is_finite = not (test.is_separated or wanted[: basis.n_flat].any())
+        fits = [(test.likelihood.full if is_finite else test.finite_fit, wanted)]
         posterior = self._evidence(model).posterior(
             fits, basis.n_flat, np.array([test.z]), np.ones(1), targets.unit
         )

@@ -75,8 +75,8 @@ def _read_binomial(columns: Sequence[Column]) -> Observed:
     y = columns[0].values
     columns[0].refuse(
         (y != 0) & (y != 1),
-        "a binomial outcome is 0 or 1, or has two levels; for totals, use "
-        "cbind(successes, failures)",
+        f"a binomial outcome is 0 or 1; for two other values write C({columns[0].name}), and for "
+        "totals cbind(successes, failures)",
     )
     return Observed(y)
 

@@ -10,6 +10,11 @@ import numpy as np
 from lindley.checks import Array
 from lindley.families.records import Column, Family
 
+# Offsets that differ by more than this are exposures without their log: e^200 is 1e87.
+_WIDEST_OFFSET = 200
+# Efron's rule has a term for each death.
+_MOST_DEATHS = 10**8
+
 
 class Response(NamedTuple):
     """Each row has `y` events per trial, occurs `counts` times, and has that `weight` in trials.
@@ -44,6 +49,16 @@ class Response(NamedTuple):
         own = (np.array(part, np.float64) for part in (y, counts, weight, offset))
         y, counts, weight, offset = own
         response = cls(family, y, counts, weight, offset, time, event)
+        if np.ptp(offset) > _WIDEST_OFFSET:
+            raise ValueError(
+                f"the offset runs from {offset.min():.6g} to {offset.max():.6g}, but it is added "
+                "to a log; for an exposure, give its log, as in offset(np.log(years))"
+            )
+        if family.is_survival and response.events > _MOST_DEATHS:
+            raise ValueError(
+                f"{columns[1].name} has {response.events:,} events, and Cox regression stops at "
+                f"{_MOST_DEATHS:,}; use a sample, or Poisson regression on periods of time"
+            )
         if response.events > 0:
             return response
         if family.is_survival:

@@ -46,7 +46,7 @@ _SUSPICIOUS = 0.25
 # A coefficient with this standard error, on a column of values up to 1, is the one that diverges.
 _UNBOUNDED = 100.0
 # The candidates that the series reads at a time, and the values that are copied to be fitted.
-_SWEPT, _COPIED = 256, 1 << 19
+_SWEPT, _COPIED = 128, 1 << 19
 
 
 class FamilyTester:
@@ -76,16 +76,18 @@ class FamilyTester:
     def test(
         self, block: Array, code: float, first: int, work: Workspace, out: Tests, whole: bool
     ) -> tuple[float, float]:
-        """Fill `out` as `Tester.test` does, and return the range of 0 and some values."""
+        """Fill `out` as `Tester.test` does, and return the range of 0 and the values."""
         tests = Tests(*(field[:, 0] for field in out))
         response, count = self.null.response, block.shape[1]
         tests.n[:], tests.status[:] = response.n, OK
+        sums, lows, highs = zip(
+            *(cumulants.power_sums(block[:, at], code, *self.padded) for at in spans(count, _SWEPT))
+        )
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
-        slopes, events = np.full((3, count), np.nan), np.full(count, response.events, float)
-        is_regular = not self.null.null.diverges
-        if is_regular:
-            for span in spans(count, _SWEPT):
-                slopes[:, span] = self._by_series(block[:, span], code)
+        slopes, events = _by_series(np.hstack(sums)), np.full(count, response.events, float)
+        if self.null.null.diverges:
+            slopes[:] = np.nan
+        else:
             few_events = response.events < FEWEST_EVENTS * (self.null.k + 1)
             waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
             for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
@@ -106,10 +108,7 @@ class FamilyTester:
             tests.status[j], alone, unit = self._alone(x)
             found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
             tests.log_bf10[j], tests.beta[j], tests.se[j] = found
-        seen = block if whole else block[:: len(block) // 64 + 1]
-        extremes = (np.fmin, np.fmax) if block.dtype.kind == "f" else (np.minimum, np.maximum)
-        low, high = (extreme.reduce(seen, axis=None, initial=0) for extreme in extremes)
-        return float(low), float(high)
+        return min(lows), max(highs)
 
     def revise(self, block: Array, code: float, first: int, tests: Tests) -> Lowered:
         """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
@@ -135,21 +134,6 @@ class FamilyTester:
         if code == code:
             x[x == code] = np.nan
         return x
-
-    @np.errstate(all="ignore")
-    def _by_series(self, x: Array, code: float) -> Array:
-        sums = cumulants.power_sums(x, code, *self.padded)
-        score, kappa, third, fourth, reach, explained, skewed = sums
-        root = np.sqrt(kappa)
-        s, rho3, rho4, c = score / root, third / root**3, fourth / kappa**2, skewed / kappa**2
-        quartic = 3 * rho3**2 + 3 * c - rho4
-        last = quartic * s**4 / 12
-        sizes = np.abs([rho3 * s, rho4 * s**2, reach / kappa**2 * s**2])
-        holds = (sizes.max(axis=0) < _MOST_SKEW) & (np.abs(last) < _MOST_LAST_TERM)
-        holds &= (kappa > 1e-8 * explained) & (kappa > 1e-100) & (kappa < 1e100)
-        beta = (s - rho3 * s**2 / 2 + quartic * s**3 / 6) / root
-        se = 1 / (root * np.sqrt(1 + rho3 * s + (rho4 - rho3**2 - 3 * c) * s**2 / 2))
-        return np.where(holds, [s**2 - rho3 * s**3 / 3 + last, beta, se], np.nan)
 
     def _by_newton(self, x: Array, slopes: Array) -> tuple[Array, Array, Array]:
         """Finish the slopes of the rows of x, and give each one's rows and events."""
@@ -213,6 +197,22 @@ class FamilyTester:
         if fit.diverges and se > _UNBOUNDED:
             return log_bf10, np.nan, np.nan
         return log_bf10, fit.beta[-1] / unit, se / unit
+
+
+@np.errstate(all="ignore")
+def _by_series(sums: Array) -> Array:
+    """Each candidate's deviance, coefficient and standard error, or NaN where the series fails."""
+    score, kappa, third, fourth, reach, explained, skewed = sums
+    root = np.sqrt(kappa)
+    s, rho3, rho4, c = score / root, third / root**3, fourth / kappa**2, skewed / kappa**2
+    quartic = 3 * rho3**2 + 3 * c - rho4
+    last = quartic * s**4 / 12
+    sizes = np.abs([rho3 * s, rho4 * s**2, reach / kappa**2 * s**2])
+    holds = (sizes.max(axis=0) < _MOST_SKEW) & (np.abs(last) < _MOST_LAST_TERM)
+    holds &= (kappa > 1e-8 * explained) & (kappa > 1e-100) & (kappa < 1e100)
+    beta = (s - rho3 * s**2 / 2 + quartic * s**3 / 6) / root
+    se = 1 / (root * np.sqrt(1 + rho3 * s + (rho4 - rho3**2 - 3 * c) * s**2 / 2))
+    return np.where(holds, [s**2 - rho3 * s**3 / 3 + last, beta, se], np.nan)
 
 
 def _orthonormal(columns: Array, counts: Array) -> Array:

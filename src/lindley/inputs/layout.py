@@ -71,7 +71,9 @@ class Layout:
         self.request, self.survey, self.outcome = request, survey, request.formulas[0].outcome
         if survey.labels.get(self.outcome) != ():
             raise ValueError(
-                f"the outcome {self.outcome.text} must be one column of numbers, dates or booleans"
+                f"the outcome {self.outcome.text} must be one column of numbers, dates or "
+                "booleans; compare and select also take a column of two labels, cbind and Surv, "
+                "from a table in memory"
             )
         self.levels = {part: own.with_count(True) for part, own in survey.factors.items()}
         used = {part for own in request.formulas for product in own.products for part in product}

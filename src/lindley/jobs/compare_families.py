@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lindley.design import Design
-from lindley.families.description import SATURATED, SEPARATED, noise_of
+from lindley.families.description import NULL_SEPARATED, SATURATED, SEPARATED, noise_of
 from lindley.families.dispersion import dispersions
 from lindley.families.marginal import FamilyMarginal
 from lindley.jobs.compare import hypotheses_of, redundant_names, tested_names
@@ -24,7 +24,11 @@ def compare_families(design: Design, prior: Prior) -> FamilyComparison:
     chosen = min(allowed or [nominal], key=log_bfs.__getitem__)
     test, fit, is_direct = chosen.test(full), nominal.least_squares(full), null is nominal.base
     response, noise = largest.response, noise_of(chosen.dispersion)
-    cautions = [SEPARATED] if test.likelihood.full.diverges else []
+    cautions, notes = [], design.notes
+    if test.is_separated:
+        cautions.append(SEPARATED)
+    elif test.likelihood.full.diverges:
+        notes += (NULL_SEPARATED,)
     if response.family.is_overdispersed and not allowed:
         cautions.append(SATURATED)
     return FamilyComparison(
@@ -49,6 +53,6 @@ def compare_families(design: Design, prior: Prior) -> FamilyComparison:
         deviance=nominal.test(full).deviance - (0.0 if is_direct else nominal.test(null).deviance),
         bartlett=test.bartlett,
         log_bf10_by_dispersion=tuple((str(own.dispersion), log_bfs[own]) for own in allowed),
-        _hypotheses=hypotheses._replace(marginal=chosen, notes=design.notes),
+        _hypotheses=hypotheses._replace(marginal=chosen, notes=notes),
         _noise=noise,
     )

@@ -131,7 +131,7 @@ def select(
         from lindley.jobs.select_mixed import select_mixed
 
         base += [term for term in terms if term.random]
-        return select_mixed(design, Model(base), options, as_smooth_prior(smooth))
+        return _noted(select_mixed(design, Model(base), options, as_smooth_prior(smooth)), design)
     return select_terms(design, Model(base), options, as_smooth_prior(smooth), diagnose=True)
 
 
@@ -153,7 +153,7 @@ def select_terms(
         ):
             from lindley.jobs.select_smooths import select_smooths
 
-            return select_smooths(design, base, chosen, options, smooth, diagnose)
+            return _noted(select_smooths(design, base, chosen, options, smooth, diagnose), design)
         # The lines fit exactly, which leaves nothing for a curve.
         base = Model([term for term in base.terms if term.smooth is None])
     search = partial(weigh_models, names=names.tolist(), margins=margins_of(free))
@@ -191,6 +191,11 @@ def select_terms(
         _joint=weighed.found.averages.joint,
         _averaged=averaged,
     )
+
+
+def _noted(result: Selection, design: Design) -> Selection:
+    notes = linear_probability(design)
+    return replace(result, _notes=notes) if notes else result
 
 
 def _search(

@@ -12,7 +12,7 @@ from scipy.special import expit
 from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.families.basis import Basis
-from lindley.families.description import SEPARATED, noise_of
+from lindley.families.description import SATURATED, SEPARATED, noise_of
 from lindley.families.dispersion import NOMINAL, Dispersion, can_be_overdispersed, dispersions
 from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import Likelihood
@@ -63,6 +63,9 @@ def select_families(design: Design, base: Model, options: run.Options) -> Family
     inclusion, noise = searched.by_term(expit(weighed.log_odds)), noise_of(dispersion)
     likeliest = scores.columns(weighed.ranked[:1])[0]
     is_separated = scores.likelihood.fit(likeliest[likeliest >= 0]).diverges
+    cautions = [*weighed.cautions, *rough, *([SEPARATED] if is_separated else [])]
+    if response.family.is_overdispersed and not dispersion.name:
+        cautions.append(SATURATED)
     return FamilySelection(
         terms=chosen.names,
         inclusion=inclusion,
@@ -81,7 +84,7 @@ def select_families(design: Design, base: Model, options: run.Options) -> Family
         method=method,
         duplicates=tuple(tuple(names[group]) for group in candidates.copies(candidates.twins())),
         redundant=chosen.redundant,
-        cautions=(*weighed.cautions, *rough, *([SEPARATED] if is_separated else [])),
+        cautions=tuple(cautions),
         family=response.family.name,
         _absorbed=chosen.why_absorbed,
         _searched=searched,
@@ -116,7 +119,7 @@ def _dispersion(
     if candidates.k_null + candidates.rank(candidates.widths > 0) < response.n:
         independent = candidates.fit(np.arange(len(candidates.widths))[None]).columns[0]
         places = independent[independent >= 0].tolist()
-    elif len(candidates.columns) < response.n and not response.family.is_overdispersed:
+    elif len(candidates.columns) < response.n:
         # A saturated table, whose null would take every real effect for dispersion.
         return nominal
     source = _basis(design, candidates, places).likelihood(design)

@@ -131,7 +131,7 @@ class FamilyComparison(Comparison):
         """The result as a sentence for a paper."""
         family = FAMILIES[self.family]
         sentence = f"In a {family.title}, t{super().report()[1:]}"
-        if len(self.tested) != 1 or self._test.likelihood.full.diverges:
+        if len(self.tested) != 1 or self._test.is_separated:
             return sentence
         ratio, lower, upper = (figure(ends[0]) for ends in (self.ratio, *self.ratio_interval()))
         return f"{sentence} The {family.ratio} is {ratio} (95% interval {lower} to {upper})."
