@@ -27,24 +27,38 @@ def outcome(rng, kind, eta):
             return rng.negative_binomial(mean / 3, 0.25), "poisson"
         case "lognormal mixing":
             return rng.poisson(mean * rng.lognormal(0, 0.8, len(eta))), "counts"
-        case "beta-binomial of 20":
-            chance = special.expit(eta)
-            successes = rng.binomial(20, rng.beta(8 * chance, 8 * (1 - chance)))
-            return np.c_[successes, 20 - successes], "binomial"
+        case "beta-binomial, unequal totals":
+            chance, trials = special.expit(eta), 1 + rng.lognormal(3, 1, len(eta)).astype(int)
+            successes = rng.binomial(trials, rng.beta(8 * chance, 8 * (1 - chance)))
+            return np.c_[successes, trials - successes], "binomial"
     time, end = rng.exponential(1 / mean), rng.exponential(size=len(eta))
     return np.c_[np.minimum(time, end), time < end], "cox"
 
 
 def rates():
-    counts = ("variance μ + μ²/2", "variance 4μ", "lognormal mixing", "beta-binomial of 20")
-    logistic = [(20, 2, 1), (20, 5, 3), (30, 9, 3), (100, 23, 3), (50, 5, 3), (200, 5, 3)]
+    counts = (
+        "variance μ + μ²/2",
+        "variance 4μ",
+        "lognormal mixing",
+        "beta-binomial, unequal totals",
+    )
+    logistic = [
+        (20, 2, 1),
+        (20, 5, 3),
+        (30, 9, 3),
+        (100, 23, 3),
+        (100, 40, 3),
+        (50, 5, 3),
+        (200, 5, 3),
+    ]
     cases = [
         *(("logistic", *sizes, 0) for sizes in logistic),
         ("logistic", 500, 5, 3, -4),
         ("Poisson", 20, 5, 3, 1),
         ("Poisson", 30, 5, 3, -1),
+        (counts[0], 8, 2, 1, 2),
         *((kind, n, 3, 1, 1) for kind in counts for n in (30, 200)),
-        *(("Cox", *sizes, 0) for sizes in [(20, 5, 3), (30, 9, 3), (60, 5, 3), (200, 5, 3)]),
+        *(("Cox", *sizes, 0) for sizes in [(20, 5, 3), (30, 9, 3), (40, 16, 15), (60, 5, 3)]),
     ]
     print("| outcome | rows | columns | tested | events a column | BF10 > 10 |")
     print("| --- | --- | --- | --- | --- | --- |")
@@ -58,7 +72,7 @@ def rates():
                 result = arrays.compare(y, x[:, :q], kept=kept, family=family)
                 found.append((result.log_bf10 > np.log(10), result.events / k))
         rate, events = np.mean(found, axis=0)
-        print(f"| {kind} | {n} | {k} | {q} | {events:.1f} | {rate:.2%} |", flush=True)
+        print(f"| {kind} | {n} | {k} | {q} | {events:.1f} | {rate:.1%} |", flush=True)
 
 
 def log_likelihood(family, y, eta):

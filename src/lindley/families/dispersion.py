@@ -10,12 +10,15 @@ from lindley._kernels.newton import LOG
 from lindley.families.likelihood import Fit, Likelihood
 from lindley.families.response import Response
 
-# Pearson's test of the family's own variance rejects at this level.
-LEVEL = 0.05
+# Pearson's test of the family's own variance rejects at this level. Below this many degrees of
+# freedom it would miss too much, and the level rises in proportion, up to a half.
+_LEVEL, _AMPLE_DF = 0.05, 40
+_CORRELATED = "beta-binomial variance"
 
 
 class Dispersion(NamedTuple):
-    """The variance is `scale` times the family's, or for a count μ + `extra` μ².
+    """The variance is `scale` times the family's, or grows by `extra`: to μ + extra μ² for a count,
+    and by a factor of 1 + extra (m - 1) for a total of m trials.
 
     One that has a `name` was estimated, and its tests are F tests.
     """
@@ -25,6 +28,8 @@ class Dispersion(NamedTuple):
     extra: float = 0.0
 
     def __str__(self) -> str:
+        if self.name == _CORRELATED:
+            return f"{self.name}, correlation {self.extra:.3g}"
         if self.extra:
             return f"{self.name}, variance μ + {self.extra:.3g} μ²"
         return f"{self.name}, dispersion {self.scale:.3g}"
@@ -47,8 +52,11 @@ def pearson(likelihood: Likelihood, fit: Fit) -> float:
     return float(weight @ (np.square(y - mean) / np.maximum(variance, 1e-300)))
 
 
-def dispersions(likelihood: Likelihood, noise: str, level: float = LEVEL) -> list[Dispersion]:
-    """Those to allow for, from the fit of every column; none if the family's variance stands."""
+def dispersions(likelihood: Likelihood, noise: str, leniency: float = 1.0) -> list[Dispersion]:
+    """Those to allow for, from the fit of every column; none if the family's variance stands.
+
+    The last has the variance that grows with a row's size. `leniency` multiplies the test's level.
+    """
     response = likelihood.response
     df = response.n - likelihood.k
     if noise == "iid" or df < 1 or not can_be_overdispersed(response):
@@ -56,17 +64,21 @@ def dispersions(likelihood: Likelihood, noise: str, level: float = LEVEL) -> lis
     from scipy.special import chdtrc
 
     statistic = pearson(likelihood, likelihood.full)
+    level = leniency * min(_LEVEL * max(_AMPLE_DF / df, 1), 0.5)
     if not response.family.is_overdispersed and chdtrc(df, statistic) > level:
         return []
     scale = max(1.0, statistic / df)
-    if response.family.likelihood != LOG:
-        return [Dispersion("quasi-binomial", scale)]
-    extra = _extra_variance(likelihood, df) if scale > 1 else 0.0
-    return [Dispersion("quasi-Poisson", scale), Dispersion("negative binomial", 1.0, extra)]
+    if response.family.likelihood == LOG:
+        extra = _extra_variance(likelihood, df, 30) if scale > 1 else 0.0
+        return [Dispersion("quasi-Poisson", scale), Dispersion("negative binomial", 1.0, extra)]
+    quasi = Dispersion("quasi-binomial", scale)
+    if scale == 1 or not np.ptp(response.weight / response.counts):
+        return [quasi]
+    return [quasi, Dispersion(_CORRELATED, 1.0, _extra_variance(likelihood, df, 0))]
 
 
-def _extra_variance(likelihood: Likelihood, df: int) -> float:
-    """The a at which the negative binomial fit has a Pearson statistic of df."""
+def _extra_variance(likelihood: Likelihood, df: int, log_most: float) -> float:
+    """The `extra`, up to exp(log_most), at which the fit has a Pearson statistic of df."""
     from scipy.optimize import brentq
 
     columns, start = np.arange(len(likelihood.x)), likelihood.full.beta
@@ -81,7 +93,7 @@ def _extra_variance(likelihood: Likelihood, df: int) -> float:
             return 0.0
         low, high = low - 3, low
     while surplus(high) > 0:
-        if high > 30:
+        if high >= log_most:
             return float(np.exp(high))
         low, high = high, high + 3
     return float(np.exp(brentq(surplus, low, high, xtol=1e-9)))

@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
         """Events count for less where they are overdispersed: Σ μ / (1 + a μ), or Σ y / φ."""
         response = likelihood.response
         events = response.events / dispersion.scale
-        if dispersion.extra:
+        if likelihood.extra:
             mean = response.family.mean(likelihood.eta(likelihood.null))
             events = float(response.weight @ (mean / (1 + dispersion.extra * mean)))
         n = response.n if dispersion.name else KNOWN_VARIANCE

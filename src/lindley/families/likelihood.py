@@ -47,9 +47,15 @@ class Likelihood:
         self.k = self.k_null + len(x) - n_flat
 
     def with_extra(self, extra: float) -> Likelihood:
-        if extra == self.extra:
+        """That of overdispersed rows. Totals of m trials that have the correlation `extra` count
+        for m / (1 + extra (m - 1)) of them (Williams, 1982)."""
+        if not extra:
             return self
-        return Likelihood(self.response, self.x, self.n_flat, extra)
+        response = self.response
+        if response.family.likelihood == kernel.LOG:
+            return Likelihood(response, self.x, self.n_flat, extra)
+        weight = response.weight / (1 + extra * (response.weight / response.counts - 1))
+        return Likelihood(response._replace(weight=weight), self.x, self.n_flat)
 
     def fitter(self, widest: int, offset: Array | None = None) -> kernel.Fitter:
         family, y, _, weight, own, time, _ = self.response
@@ -146,10 +152,16 @@ class Likelihood:
         """What to divide the deviances of some models by, which are rows of columns of ranks k.
 
         With few events for each column it is max(1, 1 + (ε - ε_null) / (k - k_null)), else 1.
+        That leaves out a baseline hazard, which frees the scale of η as an unknown variance would.
+        So for survival it is at least (1 - (p + p_null) / 2n)⁻², for p columns and n rows. This is
+        the square of the linear model's factor, and matches the mean deviance in simulations.
         """
         factors = np.ones(len(models))
         few = (self.response.events < FEWEST_EVENTS * k) & (k > self.k_null)
         if few.any():
             gain = self._excess(models[few]) - self._null_excess
             factors[few] += np.maximum(gain, 0) / (k[few] - self.k_null)
+            if self.response.family.is_survival:
+                share = (k[few] + self.k_null - 2) / (2 * self.response.n)
+                factors[few] = np.maximum(factors[few], (1 - share) ** -2.0)
         return factors

@@ -56,7 +56,7 @@ class Response(NamedTuple):
             )
         if family.is_survival and response.events > _MOST_DEATHS:
             raise ValueError(
-                f"{columns[1].name} has {response.events:,} events, and Cox regression stops at "
+                f"{columns[1].name} has {response.events:,.0f} events, and Cox regression stops at "
                 f"{_MOST_DEATHS:,}; use a sample, or Poisson regression on periods of time"
             )
         if response.events > 0:
@@ -77,7 +77,7 @@ class Response(NamedTuple):
 
     @property
     def events(self) -> float:
-        total = round(float(self.weight @ self.y))
+        total = round(float(self.weight @ self.y), 6)
         return self.family.events(total, float(self.weight.sum()))
 
     def take(self, rows: Array) -> Response:

@@ -41,8 +41,8 @@ _RARE, _HIT = 0.05, 15.0
 _MOST_SKEW, _MOST_LAST_TERM = 0.4, 0.05
 # Short of a hit, Newton's method stops at this decrement.
 _ROUGH_TOLERANCE = 1e-3
-# If Pearson's test of the null is this suspicious, each candidate gets its own.
-_SUSPICIOUS = 0.25
+# If Pearson's test of the null is within this factor of rejecting, each candidate gets its own.
+_SUSPICIOUS = 5
 # A coefficient with this standard error, on a column of values up to 1, is the one that diverges.
 _UNBOUNDED = 100.0
 # The candidates that the series reads at a time, and the values that are copied to be fitted.

@@ -49,7 +49,7 @@ def compare_families(design: Design, prior: Prior) -> FamilyComparison:
         null=null.text,
         base=None if is_direct else nominal.base.text,
         family=response.family.name,
-        events=int(response.events),
+        events=round(response.events),
         deviance=nominal.test(full).deviance - (0.0 if is_direct else nominal.test(null).deviance),
         bartlett=test.bartlett,
         log_bf10_by_dispersion=tuple((str(own.dispersion), log_bfs[own]) for own in allowed),

@@ -110,7 +110,7 @@ def _dispersion(
 ) -> tuple[Dispersion, Evidence]:
     """One for all models, from the largest; or from the null, if that has no residuals to spare.
 
-    Of the two accounts of counts it is the negative binomial, which is a likelihood.
+    Of two accounts it is the one whose variance grows with a row's size: the negative binomial.
     """
     response, nominal = likelihood.response, (NOMINAL, Evidence.of(likelihood, NOMINAL, prior))
     if design.noise == "iid" or not can_be_overdispersed(response):

@@ -147,7 +147,7 @@ class FamilyComparison(Comparison):
         }
 
     def _model_facts(self) -> list[tuple[str, str]]:
-        facts = [family_fact(self._test.likelihood.response)]
+        facts = [family_fact(self._marginal.likelihood(self._hypotheses.full).response)]
         for place, (name, value) in enumerate(self.log_bf10_by_dispersion):
             facts.append(("" if place else "overdispersion", f"{name}: log BF10 {value:.4f}"))
         return facts

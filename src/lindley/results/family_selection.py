@@ -45,5 +45,5 @@ class FamilySelection(Selection):
         return self._average.models, self._average.weights
 
     def _family_facts(self) -> list[tuple[str, str]]:
-        label, text = family_fact(self._average.scores.likelihood.response)
+        label, text = family_fact(self._average.scores.nominal.response)
         return [(label, f"{text}; test-based approximation")]
