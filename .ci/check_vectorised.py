@@ -32,6 +32,14 @@ HOT = {
     "tilt.pyx": ["first += a[i] * b[i]", "present[i] = 1.0", "u[i] *= unit", "left = e[i] - along"],
     "distances.pyx": ["vexpm1("],
     "mixed.pyx": ["total[row][lane] +=", "total[lane] += a[", "vlog(spread[i])"],
+    "newton.pyx": [
+        "odds = vexp(-fabs(eta[i]))",
+        "log_ratio = min(eta[i]",
+        "sums[lane] += a[block",
+        "sums[0][lane] += a[i]",
+        "out[i] += ((factors[j]",
+    ],
+    "cumulants.pyx": ["sums[0][lane] += a[t]", "left = tile[", "extremes[lane] = x if"],
     "variances.pyx": ["grown[i] = vlog1p("],
 }
 

@@ -6,11 +6,12 @@ list of x's columns. Log-likelihoods leave out whatever does not depend on the c
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from dispatch cimport dispatched, unaliased
+from dispatch cimport aligned, dispatched, unaliased
 from terms cimport require, require_within
-from vecmath cimport vexp, vexpm1, vlog1p
+from vecmath cimport bits_of, from_bits, vexp, vexpm1, vlog1p
 
 import numpy as np
 
@@ -52,6 +53,14 @@ cdef struct Problem:
     double* information
 
 
+cdef inline double _total(const double* sums) noexcept nogil:
+    cdef double halves[4]
+    cdef Py_ssize_t lane
+    for lane in range(4):
+        halves[lane] = (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])
+    return (halves[0] + halves[2]) + (halves[1] + halves[3])
+
+
 cdef inline double _dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     cdef double sums[LANES]
     cdef double total = 0.0
@@ -63,9 +72,53 @@ cdef inline double _dot(const double* a, const double* b, Py_ssize_t n) noexcept
             sums[lane] += a[block * LANES + lane] * b[block * LANES + lane]
     for i in range(n - n % LANES, n):
         total += a[i] * b[i]
-    for lane in range(4):
-        total += (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])
-    return total
+    return total + _total(sums)
+
+
+cdef inline void _add_four_dots(double* out, const double* a, const Problem* p, Py_ssize_t first,
+                                Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Add a's products with four columns, from the row `start` on, reading a only once."""
+    cdef double sums[4][LANES]
+    cdef const double* b[4]
+    cdef Py_ssize_t i, j, lane, block
+    for j in range(4):
+        b[j] = _column(p, first + j) + start
+        for lane in range(LANES):
+            sums[j][lane] = 0.0
+    for block in range(n // LANES):
+        for lane in range(LANES):
+            i = block * LANES + lane
+            sums[0][lane] += a[i] * b[0][i]
+            sums[1][lane] += a[i] * b[1][i]
+            sums[2][lane] += a[i] * b[2][i]
+            sums[3][lane] += a[i] * b[3][i]
+    for j in range(4):
+        out[j] += _total(sums[j])
+        for i in range(n - n % LANES, n):
+            out[j] += a[i] * b[j][i]
+
+
+cdef inline void _add_dots(double* out, const double* a, const Problem* p, Py_ssize_t count,
+                           Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Add a's products with the first `count` columns."""
+    cdef Py_ssize_t j
+    for j in range(count // 4):
+        _add_four_dots(out + 4 * j, a, p, 4 * j, start, n)
+    for j in range(count - count % 4, count):
+        out[j] += _dot(a, _column(p, j) + start, n)
+
+
+cdef inline void _add_columns(unaliased out, const double* factors, const Problem* p) noexcept nogil:
+    """Add the columns times some factors, four at a time."""
+    cdef Py_ssize_t i, j, group
+    for group in range(p.k // 4):
+        j = 4 * group
+        for i in range(p.n):
+            out[i] += ((factors[j] * _column(p, j)[i] + factors[j + 1] * _column(p, j + 1)[i])
+                       + (factors[j + 2] * _column(p, j + 2)[i]
+                          + factors[j + 3] * _column(p, j + 3)[i]))
+    for j in range(p.k - p.k % 4, p.k):
+        _add(out, factors[j], _column(p, j), p.n)
 
 
 cdef inline void _add(unaliased out, double factor, const double* x, Py_ssize_t n) noexcept nogil:
@@ -190,10 +243,9 @@ cdef inline void _cox_rows(Problem* p, bint second) noexcept nogil:
 
 cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept nogil:
     """The log-likelihood and its gradient, and if `second` the information."""
-    cdef Py_ssize_t j, m, chunk, start, size, n = p.n, k = p.k
+    cdef Py_ssize_t j, chunk, start, size, n = p.n, k = p.k
     memcpy(p.eta, p.offset, n * sizeof(double))
-    for j in range(k):
-        _add(p.eta, beta[j], _column(p, j), n)
+    _add_columns(p.eta, beta, p)
     if second:
         memset(p.information, 0, k * k * sizeof(double))
     if p.kind == _LOGIT:
@@ -203,8 +255,8 @@ cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept 
     else:
         _cox_rows(p, second)
     p.log_likelihood = _dot(p.value, p.weight, n)
-    for j in range(k):
-        p.gradient[j] = _dot(p.slope, _column(p, j), n)
+    memset(p.gradient, 0, k * sizeof(double))
+    _add_dots(p.gradient, p.slope, p, k, 0, n)
     if not second:
         return
     for chunk in range((n + CHUNK - 1) // CHUNK):
@@ -212,20 +264,19 @@ cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept 
         size = min(<Py_ssize_t>CHUNK, n - start)
         for j in range(k):
             _times(p.spare, p.curvature + start, _column(p, j) + start, size)
-            for m in range(j + 1):
-                p.information[j * k + m] += _dot(p.spare, _column(p, m) + start, size)
+            _add_dots(p.information + j * k, p.spare, p, j + 1, start, size)
 
 
 cdef dispatched _largest_move(Problem* p, const double* step, double* out) noexcept nogil:
     """The most that a step changes any row's η."""
     cdef Py_ssize_t i
-    cdef double most = 0.0
+    # Positive floats have the order of their bits, whose maximum vectorises.
+    cdef uint64_t most = 0
     memset(p.spare, 0, p.n * sizeof(double))
-    for i in range(p.k):
-        _add(p.spare, step[i], _column(p, i), p.n)
+    _add_columns(p.spare, step, p)
     for i in range(p.n):
-        most = max(most, fabs(p.spare[i]))
-    out[0] = most
+        most = max(most, bits_of(fabs(p.spare[i])))
+    out[0] = from_bits(most)
 
 
 cdef inline bint _factorise(double* a, Py_ssize_t k) noexcept nogil:
@@ -313,6 +364,13 @@ cdef int _maximise(Problem* p, double* beta, double* step, const double* penalty
         _add(beta, length, step, k)
 
 
+cdef object _copied(const double* values, Py_ssize_t n):
+    result = np.empty(n + 1)
+    cdef double[::1] view = result
+    memcpy(&view[0], values, n * sizeof(double))
+    return result[:n]
+
+
 cdef class Fitter:
     """The data and the working memory, for one thread and models of at most `widest` columns."""
 
@@ -329,7 +387,7 @@ cdef class Fitter:
         require(0 < n == y.shape[0] == weight.shape[0] == offset.shape[0] == anchor.shape[0],
                 "y, weight, offset and anchor must have a value for each of x's rows")
         require(widest >= 0 and extra >= 0, "widest and extra must not be negative")
-        cdef double[:, ::1] rows = np.empty((5, n))
+        cdef double[:, ::1] rows = np.empty((5, n + 15 & ~7))
         cdef double[:, ::1] small = np.empty((widest + 4, widest + 1))
         self.held, self.n_columns, self.widest = (
             (x, y, weight, offset, anchor, rows, small), x.shape[0], widest)
@@ -337,8 +395,9 @@ cdef class Fitter:
         self.p.x = &x[0, 0] if x.shape[0] else NULL
         self.p.y, self.p.weight = &y[0], &weight[0]
         self.p.offset, self.p.anchor = &offset[0], &anchor[0]
-        self.p.eta, self.p.value, self.p.slope = &rows[0, 0], &rows[1, 0], &rows[2, 0]
-        self.p.curvature, self.p.spare = &rows[3, 0], &rows[4, 0]
+        self.p.eta, self.p.value = aligned(&rows[0, 0]), aligned(&rows[1, 0])
+        self.p.slope, self.p.curvature = aligned(&rows[2, 0]), aligned(&rows[3, 0])
+        self.p.spare = aligned(&rows[4, 0])
         self.step, self.p.gradient = &small[0, 0], &small[1, 0]
         self.p.risk_sums, self.p.information = &small[2, 0], &small[4, 0]
 
@@ -382,8 +441,9 @@ cdef class Fitter:
         cdef const double* at = &beta[0] if self.p.k else NULL
         with nogil:
             _evaluate(&self.p, at, True)
-        lower, (rows, small) = self._triangle(), map(np.array, self.held[5:])
-        return self.p.log_likelihood, small[1, :self.p.k], lower + np.tril(lower, -1).T, rows[3]
+        lower = self._triangle()
+        return (self.p.log_likelihood, _copied(self.p.gradient, self.p.k),
+                lower + np.tril(lower, -1).T, _copied(self.p.curvature, self.p.n))
 
     def fit_many(self, const int[:, ::1] models, const double[:, ::1] curvature,
                  const double[::1] pull, double accepted, double tolerance):

@@ -50,8 +50,10 @@ class Basis(NamedTuple):
         assert response is not None
         size = 24 * len(design.names) * len(response.y)
         require_memory(size, f"the columns of a {response.family.title}", "use fewer of them")
-        units = design.root.unit[self.columns, None]
-        x = self.matrix @ (design.values(slice(None))[self.columns] * units)
+        values, matrix = design.values(slice(None)), np.zeros((len(self.matrix), len(design.names)))
+        values *= design.root.unit[:, None]
+        matrix[:, self.columns] = self.matrix
+        x = matrix @ values
         if not response.counts.all():
             rows = np.flatnonzero(response.counts)
             response, x = response.take(rows), x[:, rows]

@@ -66,11 +66,7 @@ class Formula(NamedTuple):
     @property
     def products(self) -> list[Product]:
         """The linear terms, with each smooth's lines in its place."""
-        products: dict[frozenset[Expression], Product] = {}
-        for term in self.written:
-            for product in term.lines if isinstance(term, Smooth) else [term]:
-                products.setdefault(frozenset(product), product)
-        return list(products.values())
+        return list(_products(self.written))
 
     @property
     def slope_models(self) -> list[Formula]:
@@ -129,6 +125,15 @@ class Formula(NamedTuple):
         return Formula(
             text, self.outcome, () in wanted, written, bars=self.bars, offsets=self.offsets
         )
+
+
+@lru_cache(maxsize=64)
+def _products(written: tuple[Product | Smooth, ...]) -> tuple[Product, ...]:
+    products: dict[frozenset[Expression], Product] = {}
+    for term in written:
+        for product in term.lines if isinstance(term, Smooth) else [term]:
+            products.setdefault(frozenset(product), product)
+    return tuple(products.values())
 
 
 def _texts(given: str | Iterable[str], argument: str) -> list[str]:
