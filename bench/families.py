@@ -54,6 +54,7 @@ def rates():
     cases = [
         *(("logistic", *sizes, 0) for sizes in logistic),
         ("logistic", 500, 5, 3, -4),
+        ("logistic", 200, 25, 3, -2.2),
         ("Poisson", 20, 5, 3, 1),
         ("Poisson", 30, 5, 3, -1),
         (counts[0], 8, 2, 1, 2),

@@ -22,7 +22,7 @@ LOGIT, LOG, COX = _LOGIT, _LOG, _COX
 
 cdef enum:
     LANES = 16      # partial sums of a dot product, so that it vectorises without reordering
-    CHUNK = 512     # rows whose columns stay in the cache
+    CHUNK = 256     # rows whose columns stay in the cache
     MOST_STEPS = 300
     MOST_HALVINGS = 40
 
@@ -33,6 +33,7 @@ cdef double LEAST_PIVOT = 1e-13
 cdef struct Problem:
     int kind
     Py_ssize_t n, k
+    Py_ssize_t stride       # from one column of x to the next
     double extra            # a count's variance is μ + extra μ²
     const double* x
     const double* y
@@ -135,7 +136,7 @@ cdef inline void _times(unaliased out, const double* a, const double* b,
 
 
 cdef inline const double* _column(const Problem* p, Py_ssize_t j) noexcept nogil:
-    return p.x + p.columns[j] * p.n
+    return p.x + p.columns[j] * p.stride
 
 
 cdef inline void _logit_rows(const double* eta, const double* y, const double* weight,
@@ -379,19 +380,22 @@ cdef class Fitter:
     cdef object held
     cdef double* step
 
-    def __init__(self, int kind, const double[:, ::1] x, const double[::1] y,
+    def __init__(self, int kind, const double[:, :] x, const double[::1] y,
                  const double[::1] weight, const double[::1] offset, const double[::1] anchor,
                  double extra, Py_ssize_t widest):
         cdef Py_ssize_t n = x.shape[1]
         require(_LOGIT <= kind <= _COX, "kind must be LOGIT, LOG or COX")
         require(0 < n == y.shape[0] == weight.shape[0] == offset.shape[0] == anchor.shape[0],
                 "y, weight, offset and anchor must have a value for each of x's rows")
+        require(n == 1 or not x.shape[0] or x.strides[1] == sizeof(double),
+                "each of x's columns must be contiguous")
         require(widest >= 0 and extra >= 0, "widest and extra must not be negative")
         cdef double[:, ::1] rows = np.empty((5, n + 15 & ~7))
         cdef double[:, ::1] small = np.empty((widest + 4, widest + 1))
         self.held, self.n_columns, self.widest = (
             (x, y, weight, offset, anchor, rows, small), x.shape[0], widest)
         self.p.kind, self.p.n, self.p.extra = kind, n, extra
+        self.p.stride = x.strides[0] // <Py_ssize_t>sizeof(double)
         self.p.x = &x[0, 0] if x.shape[0] else NULL
         self.p.y, self.p.weight = &y[0], &weight[0]
         self.p.offset, self.p.anchor = &offset[0], &anchor[0]
@@ -513,11 +517,13 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
     cdef Py_ssize_t i, j, m, at, count, n = whole.n, k = null.n_columns, held = 0
     require(candidates.shape[1] == n and whole.kind != _COX and k > 0,
             "the candidates must have the rows of a null that has columns, and is not Cox's")
-    store, result = np.empty((k + 5, n)), np.full((3, candidates.shape[0]), np.nan)
+    memory, result = np.empty((k + 5, n + 15 & ~7)), np.full((3, candidates.shape[0]), np.nan)
+    store = memory[:, -memory.ctypes.data % 64 // 8:][:, :n]
     cdef Fitter part = Fitter(whole.kind, store[:k + 1], store[k + 1], store[k + 2], store[k + 3],
                               store[k + 4], whole.extra, k + 1)
     cdef Problem* p = &part.p
-    cdef double[:, ::1] data = store, out = result, penalty = np.zeros((k + 1, k + 1))
+    cdef double[:, :] data = store
+    cdef double[:, ::1] out = result, penalty = np.zeros((k + 1, k + 1))
     cdef double[::1] beta = np.empty(k + 1), pull = np.zeros(k + 1)
     cdef double[::1] null_penalty = np.empty(k * k)
     cdef Py_ssize_t[::1] rows = np.empty(n, np.intp)
@@ -541,7 +547,7 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
                     rows[i] = i
             if is_rare or held != n:
                 for j in range(k):
-                    _gather(&data[0, 0] + j * count, whole.x + j * n, &rows[0], count)
+                    _gather(&data[j, 0], whole.x + j * whole.stride, &rows[0], count)
                 _gather(&data[k + 1, 0], whole.y, &rows[0], count)
                 _gather(&data[k + 3, 0], whole.offset, &rows[0], count)
                 _gather(&data[k + 4, 0], whole.anchor, &rows[0], count)
@@ -555,7 +561,7 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
                 for m in range(j + 1):
                     penalty[j, m] = penalty[m, j] = (j == m) - p.information[j * k + m]
                     null_penalty[j * k + m] = null_penalty[m * k + j] = penalty[j, m]
-            own, unit, has_gaps = &data[0, 0] + k * count, 0.0, False
+            own, unit, has_gaps = &data[k, 0], 0.0, False
             for i in range(count):
                 own[i] = x[rows[i]] - usual
                 if own[i] != own[i]:

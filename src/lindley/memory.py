@@ -48,3 +48,11 @@ def _available() -> float:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(path).read_text()))
     return min(sizes)
+
+
+def aligned_zeros(rows: int, width: int) -> Array:
+    """A matrix, padded so that each of its rows starts a cache line."""
+    width = width + 7 & ~7
+    memory = np.zeros(rows * width + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + rows * width].reshape(rows, width)

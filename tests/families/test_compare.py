@@ -186,6 +186,9 @@ SMALL = pd.DataFrame(
         ("Surv(years, kind) ~ x", {}, "kind.*truth values"),
         ("Surv(years, ill) ~ 0 + x", {}, "baseline hazard"),
         ("Surv(years, ill) ~ x", {"family": "poisson"}, "is for family='cox'"),
+        ("Surv(all, years, ill) ~ x", {}, "late entry"),
+        ("Surv(event=none, time=years) ~ x", {}, "none has no events"),
+        ("ill ~ x + offset(I(years * 365))", {"family": "poisson"}, "give its log"),
         ("ill ~ x", {"family": "cox"}, "write Surv"),
         ("ill ~ x", {"family": "logit"}, "family"),
         ("ill ~ x", {"counts": "half"}, "half is 0.5"),
@@ -212,7 +215,13 @@ def test_summaries_are_refused():
 
 
 def test_a_binary_outcome_fitted_as_gaussian_says_so():
-    for result in (compare("ill ~ x", SMALL, test="x"), lindley.select("ill ~ x", SMALL)):
+    for result in (
+        compare("ill ~ x", SMALL, test="x"),
+        arrays.compare(SMALL.ill > 0, SMALL.x),
+        lindley.select("ill ~ x", SMALL),
+        lindley.select("ill ~ s(x)", SMALL),
+        lindley.scan(SMALL.ill, SMALL.x),
+    ):
         assert "linear probability model" in repr(result)
         assert 'family="binomial"' in repr(result)
     assert "linear probability" not in repr(compare("years ~ x", SMALL, test="x"))
@@ -233,3 +242,62 @@ def test_the_command_line(tables, tmp_path, capsys):
     tables["Insurance"].to_csv(path, index=False)
     assert not main(["compare", path, RATES, "--test=C(District)", "--family=counts", "--json"])
     assert json.loads(capsys.readouterr().out)["log_bf10"] == pytest.approx(-5.52199, abs=1e-5)
+
+
+def crowded_logistic(rng):
+    x = rng.normal(size=(50, 22))
+    return arrays.compare(np.arange(50) % 2, x[:, :3], kept=x[:, 3:], family="binomial")
+
+
+def crowded_cox(rng):
+    y = np.c_[rng.random(40), np.arange(40) % 2]
+    return arrays.compare(y, rng.normal(size=(40, 15)), family="cox")
+
+
+def unequal_totals(rng):
+    trials = 1 + rng.lognormal(3, 1.5, 40).astype(int)
+    events = rng.binomial(trials, rng.beta(3, 7, 40))
+    return arrays.compare(np.c_[events, trials - events], rng.normal(size=40), family="binomial")
+
+
+def six_counts(rng):
+    return arrays.compare(rng.negative_binomial(8, 0.3, 6), np.arange(6) % 2, family="poisson")
+
+
+@pytest.mark.parametrize("null", [crowded_logistic, crowded_cox, unequal_totals, six_counts])
+def test_hard_nulls_seldom_give_false_evidence(rng, null):
+    assert np.mean([null(rng).log_bf10 > np.log(10) for _ in range(300)]) <= 0.03
+
+
+def test_unequal_totals_get_williams_weights(r_data):
+    herds = r_data("lme4", "cbpp")
+    found = compare("cbind(incidence, size - incidence) ~ C(period)", herds, test="C(period)")
+    name, _ = found.log_bf10_by_dispersion[1]
+    weights = herds["size"] / (1 + float(name.split()[-1]) * (herds["size"] - 1))
+    x = pd.get_dummies(herds.period, dtype=float)
+    fit = sm.GLM(herds.incidence / herds["size"], x, sm.families.Binomial(), var_weights=weights)
+    assert fit.fit().pearson_chi2 == pytest.approx(56 - 4, rel=0.005)
+
+
+def test_separation_in_the_null_alone_leaves_the_tested_coefficient_as_it_was(tables):
+    data = tables["birthwt"]
+    more = pd.concat([data, data.head(1).assign(race=9)], ignore_index=True)
+    plain, found = (
+        compare("low ~ C(race) + smoke", own, test="smoke", family="binomial", prior="g")
+        for own in (data, more)
+    )
+    assert not found.cautions
+    assert "separation" in repr(found)
+    assert_allclose([found.log_bf10, *found.coef], [plain.log_bf10, *plain.coef], atol=1e-5)
+    assert found.predict(more.tail(1))[0] < 0.3
+
+
+def test_a_table_of_two_rows_is_enough():
+    rates = {"arm": ["A", "B"], "cases": [41, 15], "years": [28010, 19017]}
+    formula, seen = "cases ~ arm + offset(np.log(years))", np.array([41, 15])
+    z = 2 * seen @ np.log(seen / 56 * 47027 / rates["years"])
+    right = reference.log_bf_from_deviance(z, 56, 2, 1)
+    found = compare(formula, rates, test="arm", family="counts")
+    chosen = lindley.select(formula, rates, family="counts")
+    assert_allclose([found.log_bf10, *chosen.log_bf_inclusion], right, atol=1e-4)
+    assert found.cautions == chosen.cautions != ()

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from lindley import reference
-from lindley._kernels import newton
+from lindley._kernels import cumulants, newton
 from lindley.families.dispersion import NOMINAL
 from lindley.families.evidence import DevianceTest
 from lindley.families.likelihood import Likelihood
@@ -66,6 +66,20 @@ def test_the_integral_matches_its_twin(rng, prior, z):
     found = test.evidence(NAMED[prior]).log_bfs(np.array([z]), 3)[0]
     right = reference.log_bf_from_deviance(z, 30, 3, 1, prior)
     assert found == pytest.approx(right, rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_the_sums_of_a_scan_match_their_twin(rng, kind, order):
+    whole, rows = rng.integers(-3, 6, (150, 35)), np.arange(5, 133, dtype=np.intc)
+    q, by_row = rng.normal(size=(4, 128)), rng.random((128, 4))
+    whole[9, 34] = 7
+    null = (-q.T.copy(), q * by_row[:, 1], q * by_row[:, 2], by_row)
+    found, low, high = cumulants.power_sums(np.array(whole, kind, order=order), 7, rows, *null)
+    right = [reference.cumulant_sums(x[rows], q, by_row[:, 0], by_row.T[1:]) for x in whole.T[:34]]
+    assert_allclose(found.T[:34], right, rtol=1e-10)
+    assert np.isnan(found[:, 34]).all()
+    assert (low, high) == (-3, 5)
 
 
 def test_the_kernel_checks_its_shapes():

@@ -96,8 +96,53 @@ def test_a_scan_is_close_to_full_fits(rng, family, level):
 
 def test_a_scan_of_overdispersed_counts_is_the_comparison(rng):
     x, y = rng.normal(size=(80, 4)), rng.negative_binomial(2, 0.2, 80)
-    right = [arrays.compare(y, column, family="counts").log_bf10 for column in x.T]
-    assert_allclose(lindley.scan(y, x, family="counts").log_bf10, right, atol=1e-6)
+    right = [arrays.compare(y, column, family="counts") for column in x.T]
+    found = lindley.scan(y, x, family="counts")
+    assert found.noise == "unequal"
+    assert_allclose(found.log_bf10, [own.log_bf10 for own in right], atol=1e-6)
+    assert_allclose(found.log_bf10_iid, [own.log_bf10_iid for own in right], atol=0.04)
+
+
+@pytest.mark.parametrize("level", [-1, -4])
+def test_a_scan_with_gaps_and_counted_rows_is_close_to_full_fits(rng, level):
+    kept, times = rng.normal(size=(900, 3)), rng.integers(0, 3, 900)
+    x = rng.binomial(2, [0.003, 0.01, 0.3, 0.99] * 6, (900, 24)).astype(np.float32)
+    y = level + kept[:, 0] + x[:, 1] > rng.logistic(size=900)
+    x[:, :12][rng.random((900, 12)) < 0.01] = np.nan
+    x[y & (kept[:, 1] > 0), :4] = np.nan
+    kept[:, 2] = np.nan_to_num(x[:, 5])
+    found = lindley.scan(y, np.asfortranarray(x), kept=kept, family="binomial", counts=times)
+    assert found.status[5] == "collinear"
+    rows = np.repeat(np.arange(900), times)
+    for j in np.delete(np.arange(24), 5):
+        right = arrays.compare(y[rows], x[rows, j], kept=kept[rows], family="binomial")
+        assert (found.n[j], np.isnan(found.beta[j])) == (right.n, bool(right.cautions))
+        assert found.log_bf10[j] == pytest.approx(right.log_bf10, abs=0.04)
+
+
+def test_a_case_control_scan_refuses_an_undeclared_code(rng):
+    x = rng.binomial(2, 0.3, (200, 40)).astype(np.int8)
+    x[150, 37] = -127
+    with pytest.raises(ValueError, match=r"candidates\[37\] holds -127"):
+        lindley.scan(np.arange(200) % 2, x, family="binomial")
+
+
+def test_a_strong_term_does_not_hide_another_under_overdispersion(rng):
+    x = rng.normal(size=(150, 2))
+    y = rng.negative_binomial(20, 20 / (20 + np.exp(3 + x @ [1.5, 0.15])))
+    alone = arrays.compare(y, x[:, 1], kept=x[:, 0], family="counts").log_bf10_by_dispersion[1][1]
+    assert alone > 10
+    assert arrays.select(y, x, family="counts").log_bf_inclusion[1] == pytest.approx(alone, abs=2)
+
+
+def test_sampling_weighs_correlated_terms_as_enumeration_does(rng):
+    x = rng.normal(size=(150, 12)) + 2 * rng.normal(size=(150, 3)).repeat(4, axis=1)
+    y = x[:, 0] - x[:, 5] / 2 > rng.logistic(size=150)
+    exact = arrays.select(y, x, family="binomial")
+    sampled, again = (arrays.select(y, x, family="binomial", method="sample", rng=1) for _ in "ab")
+    assert_allclose(sampled.inclusion, exact.inclusion, atol=3 * 0.005)
+    assert_allclose(sampled.log_bf_inclusion, exact.log_bf_inclusion, atol=0.1, rtol=0.1)
+    assert (sampled.inclusion == again.inclusion).all()
 
 
 @pytest.mark.filterwarnings("ignore:No features were selected")

@@ -48,7 +48,7 @@ class Basis(NamedTuple):
     def likelihood(self, design: Design) -> Likelihood:
         response = design.response
         assert response is not None
-        size = 24 * len(design.names) * len(response.y)
+        size = 32 * len(design.names) * len(response.y)
         require_memory(size, f"the columns of a {response.family.title}", "use fewer of them")
         values, matrix = design.values(slice(None)), np.zeros((len(self.matrix), len(design.names)))
         values *= design.root.unit[:, None]

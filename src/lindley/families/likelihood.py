@@ -10,6 +10,7 @@ import numpy as np
 from lindley._kernels import newton as kernel
 from lindley.checks import Array
 from lindley.families.response import Response
+from lindley.memory import aligned_zeros
 
 # Newton's method stops at this decrement, which is about the error of a deviance.
 TOLERANCE = 1e-9
@@ -41,7 +42,8 @@ class Likelihood:
         if response.time is not None:
             order = np.argsort(-response.time, kind="stable")
             response, x = response.take(order), x[:, order]
-        self.response, self.x = response, np.ascontiguousarray(x)
+        self.response, self.x = response, aligned_zeros(*x.shape)[:, : x.shape[1]]
+        self.x[:] = x
         self.n_flat, self.extra = n_flat, extra
         self.k_null = n_flat + response.family.is_survival
         self.k = self.k_null + len(x) - n_flat
@@ -152,16 +154,14 @@ class Likelihood:
         """What to divide the deviances of some models by, which are rows of columns of ranks k.
 
         With few events for each column it is max(1, 1 + (ε - ε_null) / (k - k_null)), else 1.
-        That leaves out a baseline hazard, which frees the scale of η as an unknown variance would.
-        So for survival it is at least (1 - (p + p_null) / 2n)⁻², for p columns and n rows. This is
-        the square of the linear model's factor, and matches the mean deviance in simulations.
+        That is a first-order term, so it is raised to the family's `least_inflation`.
         """
         factors = np.ones(len(models))
         few = (self.response.events < FEWEST_EVENTS * k) & (k > self.k_null)
         if few.any():
             gain = self._excess(models[few]) - self._null_excess
             factors[few] += np.maximum(gain, 0) / (k[few] - self.k_null)
-            if self.response.family.is_survival:
-                share = (k[few] + self.k_null - 2) / (2 * self.response.n)
-                factors[few] = np.maximum(factors[few], (1 - share) ** -2.0)
+            sizes = self.response.events, float(self.response.weight.sum())
+            least = self.response.family.least_inflation(k[few], self.k_null, *sizes)
+            factors[few] = np.maximum(factors[few], least)
         return factors

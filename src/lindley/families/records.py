@@ -47,6 +47,8 @@ class Family(NamedTuple):
     `read` checks the outcome's columns. `events` gives the sample size that the prior on g sees,
     from the sum of y and the number of trials. `mean` is the inverse of `link`, and `cumulants`
     gives one trial's second, third and fourth from η. exp(coefficient) is called a `ratio`.
+    With few events a deviance is divided by at least `least_inflation`, of the two models' ranks,
+    the events and the trials.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Family(NamedTuple):
     link: Callable[[Array], Array]
     mean: Callable[[Array], Array]
     cumulants: Callable[[Array], tuple[Array, Array, Array]]
+    least_inflation: Callable[[Array, int, float, float], Array]
     # Whether overdispersion is allowed for without being tested.
     is_overdispersed: bool = False
 
@@ -115,6 +118,24 @@ def _total(total: float, trials: float) -> float:
     return total
 
 
+def _near_separation(k: Array, k_null: int, events: float, trials: float) -> Array:
+    """Noise separates an outcome of b bits once the rank is about b / 2. From a rank of b / 3, the
+    mean deviance outruns Bartlett's factor, and in simulations is (1 - (k + k_null) / b)^-2/3."""
+    shares = np.array([events, trials - events]) / trials
+    bits = -trials * shares @ np.log2(shares)
+    return np.where(k > 0.34 * bits, np.maximum(1 - (k + k_null) / bits, 0.02) ** (-2 / 3), 1.0)
+
+
+def _no_inflation(k: Array, k_null: int, events: float, trials: float) -> Array:
+    return np.ones(len(k))
+
+
+def _free_baseline(k: Array, k_null: int, events: float, trials: float) -> Array:
+    """A baseline hazard frees the scale of η, as an unknown variance would. In simulations the mean
+    deviance follows the square of the linear model's factor."""
+    return (1 - (k + k_null - 2) / (2 * trials)) ** -2.0
+
+
 def _logit(mean: Array) -> Array:
     return np.log(mean) - np.log1p(-mean)
 
@@ -144,6 +165,7 @@ BINOMIAL = Family(
     link=_logit,
     mean=_expit,
     cumulants=_bernoulli_cumulants,
+    least_inflation=_near_separation,
 )
 POISSON = Family(
     name="poisson",
@@ -155,9 +177,15 @@ POISSON = Family(
     link=np.log,
     mean=np.exp,
     cumulants=_poisson_cumulants,
+    least_inflation=_no_inflation,
 )
 COUNTS = POISSON._replace(name="counts", title="log-linear regression", is_overdispersed=True)
 SURVIVAL = POISSON._replace(
-    name="cox", title="Cox regression", ratio="hazard ratio", likelihood=COX, read=_read_survival
+    name="cox",
+    title="Cox regression",
+    ratio="hazard ratio",
+    likelihood=COX,
+    read=_read_survival,
+    least_inflation=_free_baseline,
 )
 FAMILIES = {family.name: family for family in (BINOMIAL, POISSON, COUNTS, SURVIVAL)}

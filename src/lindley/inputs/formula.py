@@ -182,18 +182,12 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     if len(left) != 1 or left[0].variable is None:
         raise SyntaxError("there must be one outcome to the left of ~")
     outcome = left[0].variable
-    used = {outcome.text}
-    if not outcome.is_column:
-        used = set(columns_in(syntax_tree(outcome.text), set(columns)))
+    used = _columns_of(outcome, columns)
     right = tokens[words.index("~") + 1 :]
     fixed, bars = take_bars(right)
     used |= {part.text for bar in bars for part in bar.group}
     for offset in filter(None, (_offset((t.variable,)) for t in fixed if t.variable and columns)):
-        used |= (
-            {offset.text}
-            if offset.is_column
-            else set(columns_in(syntax_tree(offset.text), set(columns)))
-        )
+        used |= _columns_of(offset, columns)
     products = expand(fixed, [name for name in columns if name not in used])
     offsets = tuple(filter(None, map(_offset, products.values())))
     products = {key: product for key, product in products.items() if not _offset(product)}
@@ -203,6 +197,10 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     return Formula(
         " ".join(text.split()), outcome, has_intercept, own, named, (), tuple(bars), offsets
     )
+
+
+def _columns_of(part: Expression, columns: Sequence[str]) -> set[str]:
+    return {part.text} if part.is_column else set(columns_in(syntax_tree(part.text), set(columns)))
 
 
 def _offset(product: Product) -> Expression | None:

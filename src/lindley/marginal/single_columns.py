@@ -15,6 +15,7 @@ from lindley.design import Outcomes
 from lindley.linear.nested import fit_nested
 from lindley.linear.root import CONSTANT, Root
 from lindley.marginal.integrals import log_bfs, tables
+from lindley.memory import aligned_zeros
 from lindley.parallel import spans
 from lindley.priors import Prior
 
@@ -85,12 +86,12 @@ class Tester:
             name = outcome_names[too_long.argmax()]
             raise ValueError(f"{name} is so large that its sum of squares overflows; rescale it")
         self.norms, self.width = lengths * sizes, self.k_null + count
-        self.by_row = _aligned_zeros(len(used) + 1, self.width)
+        self.by_row = aligned_zeros(len(used) + 1, self.width)
         self.by_row[np.flatnonzero(used), : self.width] = np.hstack([basis, left / lengths])
         groups = -(-self.width // kernel.TARGET_GROUP)
         swept = self.width <= _MOST_SWEPT
         # BLAS reads `by_row`, and the kernel then needs only the constant.
-        self.targets = _aligned_zeros(groups * kernel.TARGET_GROUP if swept else 1, len(used))
+        self.targets = aligned_zeros(groups * kernel.TARGET_GROUP if swept else 1, len(used))
         filled = self.width if swept else 1
         self.targets[:filled, : len(used)] = self.by_row[:-1, :filled].T
 
@@ -220,11 +221,3 @@ def _centred(columns: Array) -> tuple[Array, Array, Array]:
     lengths = np.linalg.norm(scaled, axis=0)
     scaled -= scaled.mean(axis=0)
     return scaled, sizes, lengths
-
-
-def _aligned_zeros(rows: int, width: int) -> Array:
-    """A matrix, padded so that each of its rows starts a cache line."""
-    width = width + 7 & ~7
-    memory = np.zeros(rows * width + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + rows * width].reshape(rows, width)

@@ -129,3 +129,16 @@ def log_bf_from_deviance(
         return given(fixed_g(law, events))
     g_at = mixing_law(law, events, k)
     return log_integral(lambda t: given(g_at(t)[0]) + g_at(t)[1], -128, 256, 2)
+
+
+def cumulant_sums(
+    x: Vector, q: Sequence[Vector], residual: Vector, cumulants: tuple[Vector, Vector, Vector]
+) -> list[float]:
+    """The sums behind the series for a deviance, where x̃ = x - QQ'Wx and Q has the columns q."""
+    variance, third, fourth = cumulants
+    along = [dot(column, [w * value for w, value in zip(variance, x)]) for column in q]
+    left = [value - dot(along, row) for value, row in zip(x, zip(*q))]
+    skewed = [dot(column, [k * value**2 for k, value in zip(third, left)]) for column in q]
+    powers = zip((residual, variance, third, fourth, variance), (1, 2, 3, 4, 4))
+    sums = [dot(weights, [value**power for value in left]) for weights, power in powers]
+    return [*sums, dot(along, along), dot(skewed, skewed)]

@@ -158,7 +158,7 @@ class FamilyComparison(Comparison):
             chi_square = f"χ²({self.k - self.k_null}) = {figure(self._z)}"
             facts.append(("classical", f"{chi_square}, p = {self.p_value:.3g}"))
         if self.bartlett > 1:
-            correction = f"the deviance was divided by Bartlett's factor, {self.bartlett:.3g}"
+            correction = f"the deviance was divided by {self.bartlett:.3g} (a Bartlett correction)"
             facts.append(("few events", correction))
         return facts
 
