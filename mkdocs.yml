@@ -10,6 +10,7 @@ nav:
       - Compare two models: compare.md
       - Noise, clusters and time: noise.md
       - Experiments and mixed models: experiments.md
+      - Binary, count and survival outcomes: families.md
       - Is it a straight line?: smooth.md
       - Choose and average models: selection.md
       - Pipelines: pipelines.md
