@@ -530,7 +530,7 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
     cdef int[::1] columns = np.arange(k + 1, dtype=np.intc)
     cdef const double* x
     cdef double* own
-    cdef double usual, unit, at_null, deviance
+    cdef double usual, unit, at_null, deviance, pivot
     cdef bint is_rare, has_gaps, diverges
     p.columns = &columns[0]
     with nogil:
@@ -581,15 +581,17 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
             diverges = _maximise(p, &beta[0], part.step, &penalty[0, 0] if is_rare else NULL,
                                  &pull[0], tolerance * (1e-3 if is_rare else 1.0))
             deviance = 2.0 * (p.log_likelihood - at_null)
-            # The quadratic holds only while the others' fit hardly moves. A column that the null
-            # already has looks as if it diverged, but gains nothing.
-            if (is_rare and _dot(&beta[0], &beta[0], k) > 1.0) or (
-                    diverges and (deviance < 1e-4 or not is_rare)):
+            pivot = p.information[k * (k + 1) + k]
+            # The quadratic holds only while the others' fit hardly moves.
+            if _dot(&beta[0], &beta[0], k) > 1.0 if is_rare else diverges:
+                continue
+            # This may be a column that the null already has.
+            if deviance < 1e-4 and (diverges or pivot < 1e-4):
                 continue
             out[0, at] = deviance
             if not diverges:
                 out[1, at] = beta[k] / unit
-                out[2, at] = 1.0 / (unit * p.information[k * (k + 1) + k])
+                out[2, at] = 1.0 / (unit * pivot)
     return result
 
 

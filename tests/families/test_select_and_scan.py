@@ -120,6 +120,14 @@ def test_a_scan_with_gaps_and_counted_rows_is_close_to_full_fits(rng, level):
         assert found.log_bf10[j] == pytest.approx(right.log_bf10, abs=0.04)
 
 
+def test_a_scan_does_not_depend_on_the_origin_or_the_unit_of_a_candidate(rng):
+    kept, x = rng.normal(size=(2, 400))
+    y = kept + x / 4 > rng.logistic(size=400)
+    same = np.c_[x + 3e3, x + 1e9, x * 1e-200, x * 1e200, x + 3e3 * kept]
+    right = arrays.compare(y, x, kept=kept, family="binomial").log_bf10
+    assert_allclose(lindley.scan(y, same, kept=kept, family="binomial").log_bf10, right, atol=0.01)
+
+
 def test_a_case_control_scan_refuses_an_undeclared_code(rng):
     x = rng.binomial(2, 0.3, (200, 40)).astype(np.int8)
     x[150, 37] = -127

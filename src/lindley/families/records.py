@@ -120,10 +120,11 @@ def _total(total: float, trials: float) -> float:
 
 def _near_separation(k: Array, k_null: int, events: float, trials: float) -> Array:
     """Noise separates an outcome of b bits once the rank is about b / 2. From a rank of b / 3, the
-    mean deviance outruns Bartlett's factor, and in simulations is (1 - (k + k_null) / b)^-2/3."""
+    deviance outruns Bartlett's factor. In simulations its mean grows as (1 - (k + k_null) / b) to
+    the power -2/3, and its upper tail needs -3/4."""
     shares = np.array([events, trials - events]) / trials
     bits = -trials * shares @ np.log2(shares)
-    return np.where(k > 0.34 * bits, np.maximum(1 - (k + k_null) / bits, 0.02) ** (-2 / 3), 1.0)
+    return np.where(k > 0.34 * bits, np.maximum(1 - (k + k_null) / bits, 0.02) ** -0.75, 1.0)
 
 
 def _no_inflation(k: Array, k_null: int, events: float, trials: float) -> Array:

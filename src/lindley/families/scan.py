@@ -61,7 +61,11 @@ class FamilyTester:
         self.rows = np.arange(len(response.y)) if places is None else places
         self.may_be_overdispersed = bool(dispersions(own, design.noise, _SUSPICIOUS))
         eta, (variance, third, fourth) = own.eta(own.null), own.null_cumulants
-        q = solve_triangular(own.null.lower, own.x, lower=True)
+        # The fit's own factor is from before its last step, and would leave Q'WQ short of I.
+        lower = (
+            own.null.lower if own.null.diverges else np.linalg.cholesky(own.x * variance @ own.x.T)
+        )
+        q = solve_triangular(lower, own.x, lower=True)
         self.at_null = Likelihood(response._replace(offset=eta), q, len(q))
         residual = response.weight * (response.y - response.family.mean(eta))
         below, beside = (0, -len(eta) % cumulants.TILE), (0, -len(q) % cumulants.GROUP)
@@ -80,9 +84,9 @@ class FamilyTester:
         tests = Tests(*(field[:, 0] for field in out))
         response, count = self.null.response, block.shape[1]
         tests.n[:], tests.status[:] = response.n, OK
-        sums, lows, highs = zip(
-            *(cumulants.power_sums(block[:, at], code, *self.padded) for at in spans(count, _SWEPT))
-        )
+        with np.errstate(over="ignore"):
+            parts = (block[:, span] for span in spans(count, _SWEPT))
+            sums, lows, highs = zip(*(cumulants.power_sums(x, code, *self.padded) for x in parts))
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
         slopes, events = _by_series(np.hstack(sums)), np.full(count, response.events, float)
         if self.null.null.diverges:
