@@ -5,7 +5,7 @@ list of x's columns. Log-likelihoods leave out whatever does not depend on the c
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
+from libc.math cimport INFINITY, exp, fabs, log, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
@@ -109,7 +109,8 @@ cdef inline void _add_dots(double* out, const double* a, const Problem* p, Py_ss
         out[j] += _dot(a, _column(p, j) + start, n)
 
 
-cdef inline void _add_columns(unaliased out, const double* factors, const Problem* p) noexcept nogil:
+cdef inline void _add_columns(unaliased out, const double* factors,
+                              const Problem* p) noexcept nogil:
     """Add the columns times some factors, four at a time."""
     cdef Py_ssize_t i, j, group
     for group in range(p.k // 4):

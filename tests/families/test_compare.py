@@ -208,6 +208,12 @@ def test_bad_input_is_named(formula, options, message):
         lindley.select(formula, SMALL, **options)
 
 
+@pytest.mark.parametrize("job", [lindley.anova, lindley.nonlinearity])
+def test_other_jobs_do_not_drop_an_offset(job):
+    with pytest.raises(ValueError, match="needs a family"):
+        job("x ~ kind + half + offset(years)", SMALL)
+
+
 def test_summaries_are_refused():
     summary = lindley.SufficientStatistics.of(SMALL[["x", "ill"]])
     with pytest.raises(ValueError, match="family='binomial' does not work on"):

@@ -193,7 +193,7 @@ def test_coefficients_of_powers_are_on_the_datas_own_scale(data, full, null):
         ("I(0 * y) ~ a", "I(0 * y) ~ 1", None, "constant"),
         ("y ~ a + third", "y ~ third", None, "null model fits y exactly"),
         ("y ~ np.log(t)", "y ~ 1", None, r"np.log\(t\) is infinite at row 0"),
-        ("g ~ a", "g ~ 1", None, "outcome g must be"),
+        ("g ~ a", "g ~ 1", None, "outcome g has 3 levels"),
     ],
 )
 def test_models_that_cannot_be_compared_are_explained(data, full, null, base, message):

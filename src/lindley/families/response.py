@@ -10,8 +10,8 @@ import numpy as np
 from lindley.checks import Array
 from lindley.families.records import Column, Family
 
-# Offsets that differ by more than this are exposures without their log: e^200 is 1e87.
-_WIDEST_OFFSET = 200
+# Offsets that differ by more than this are exposures without their log: e^60 is 1e26.
+_WIDEST_OFFSET = 60
 # Efron's rule has a term for each death.
 _MOST_DEATHS = 10**8
 

@@ -71,7 +71,6 @@ def family_design(
     occurring = None if request.counts is None else counts
     design = design_of_arrays(outcome, blocks, intercept, occurring, threads, progress).complete()
     assert design.rows is not None
-    assert isinstance(design.encoder, ArrayEncoder)
     rows = design.rows._replace(labels=index)
     used = slice(None) if rows.places is None else rows.places
     columns = array_columns(y, values[used], rows.name)
@@ -80,7 +79,8 @@ def family_design(
         rows = rows._replace(weights=response.counts)
         root = replace(rows.root(design.names), n_dropped=design.root.n_dropped)
         design = design._replace(rows=rows, root=root)
-    encoder = ArrayEncoder(design.encoder.labels, request.offset is not None)
+    assert isinstance(design.encoder, ArrayEncoder)
+    encoder = design.encoder._replace(has_offset=request.offset is not None)
     return design._replace(response=response, noise=noise.kind, encoder=encoder)
 
 

@@ -69,6 +69,8 @@ class TableReader:
         for name in formula.named:
             if name not in self.columns:
                 raise unknown_column(name, list(self.columns))
+        if self.source.family is None:
+            _refuse_offsets([formula])
         self.compile(formula)
         return formula
 
@@ -144,8 +146,6 @@ class TableReader:
                 f"the models have different outcomes: {outcome.text} in the full model and "
                 f"{others[0]} in another. A Bayes factor compares two accounts of the same values"
             )
-        if any(set(formula.offsets) != set(formulas[0].offsets) for formula in formulas):
-            raise ValueError("the models have different offsets; give each the same offset(...)")
         if absorbable is None:
             absorbable = set(formulas[0].products).intersection(*(f.products for f in formulas))
         smooths = [smooth for formula in formulas for smooth in formula.smooths]
@@ -265,20 +265,21 @@ class TableReader:
                 named = asked._replace(name=family and family.name)
                 named.require_plain("a dask DataFrame or SufficientStatistics")
         if family is None:
-            if offsets := formulas[0].offsets:
-                raise ValueError(
-                    f"offset({offsets[0].text}) needs a family such as 'poisson', in compare or "
-                    "select; for a Gaussian outcome subtract it from the outcome, as in I(y - x)"
-                )
+            _refuse_offsets(formulas)
             return None
+        if any(set(formula.offsets) != set(formulas[0].offsets) for formula in formulas):
+            raise ValueError("the models have different offsets; give each the same offset(...)")
         require_supported(family, self.source.noise, self.source.weights)
         for formula in formulas:
-            if formula.smooths or formula.bars:
-                kind = "smooth terms" if formula.smooths else "random effects"
-                remedy = "a spline basis such as bs(x, df=4)" if formula.smooths else "C(group)"
+            if formula.smooths:
                 raise ValueError(
-                    f"{kind} such as {[*formula.smooths, *formula.bars][0].name} are not "
-                    f"supported with family={family.name!r}; use {remedy}"
+                    f"smooth terms such as {formula.smooths[0].name} are not supported with "
+                    f"family={family.name!r}; use a spline basis such as bs(x, df=4)"
+                )
+            if formula.bars:
+                raise ValueError(
+                    f"random effects such as {formula.bars[0].name} are not supported with "
+                    f"family={family.name!r}; analyse one total for each group"
                 )
         return family
 
@@ -387,6 +388,14 @@ class TableReader:
                     )
         layout = Layout(request, Survey(dict.fromkeys(self.programs, ())))
         return layout, data.root_of(layout.names[1:]), None
+
+
+def _refuse_offsets(formulas: Sequence[Formula]) -> None:
+    if offsets := [offset for formula in formulas for offset in formula.offsets]:
+        raise ValueError(
+            f"offset({offsets[0].text}) needs a family such as 'poisson', in compare or select; "
+            "for a Gaussian outcome subtract it from the outcome, as in I(y - x)"
+        )
 
 
 def _notes(layout: Layout) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ _MOST_STEPS, _MOST_ROWS = 4_000_000, 4e8
 # Below this probability, a term's rarer side is weighed through neighbouring models.
 _RARE, _LEAST_CHANCE = 0.001, 1e-300
 _UNSETTLED = (
-    "Sampling stopped with a standard error of {:.2g}, which is above the tolerance. Raise "
+    "Sampling stopped before it had met the tolerance, with a standard error of {:.2g}. Raise "
     "max_steps, or set max_size."
 )
 
@@ -166,7 +166,8 @@ def sample_models(space: Space, scores: Scores, options: Options) -> Weighed:
         worth = np.array([own.worth for own in kept]) / sum(own.worth for own in kept)
         by_chain = np.tensordot(worth, [own.by_chain for own in kept], 1)
         chances = by_chain.mean(axis=0).clip(0, 1)
-        error = by_chain.std(axis=0, ddof=1) / _CHAINS**0.5
+        # Chains that all agree may still have missed what they would visit once or twice.
+        error = np.hypot(by_chain.std(axis=0, ddof=1) / _CHAINS**0.5, 2 / steps)
         is_settled = len(rounds) > 3 and error.max() < options.tolerance
         rows = len(met.numbers) * len(scores.likelihood.response.y)
         is_spent = steps + _CHAINS > limit or (options.max_steps is None and rows > _MOST_ROWS)
@@ -229,7 +230,7 @@ def _log_odds(met: _Models, draws: Array, chances: Array, log_total: float) -> A
         if chances[term] > 0.5:
             flipped &= ~np.array([term in own for own in margins])
         else:
-            flipped[:, list(margins[term])] = True
+            flipped[:, list(margins[int(term)])] = True
         logs = met.weigh(flipped)
         if logs.max() == -np.inf:
             continue
