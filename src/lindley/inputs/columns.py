@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from lindley.linear.root import MOST_COLUMNS
 from lindley.words import nearest, shortened
 
 _ISO_DATE = re.compile(r"\d{4}(-[01]\d(-[0-3]\d|$)|Q[1-4]$)")
+# Once this many columns have been asked for, a frame of up to this many values is read whole.
+_READ_SINGLY, _SMALL = 4, 1 << 16
 
 
 class Table:
@@ -54,8 +57,24 @@ class Table:
 
     def __getitem__(self, name: str) -> Variable:
         if name not in self._converted:
-            self._converted[name] = _converted(self._native(name), f"column {name!r}")
+            floats = self._floats.get(name) if len(self._converted) >= _READ_SINGLY else None
+            if floats is None:
+                self._converted[name] = _converted(self._native(name), f"column {name!r}")
+            else:
+                self._converted[name] = Numbers(floats)
         return self._converted[name]
+
+    @cached_property
+    def _floats(self) -> dict[str, Array]:
+        """The float64 columns of a small DataFrame of numbers, without a Series for each."""
+        data = self._data
+        if not isinstance(data, pd.DataFrame) or self._copies or data.size > _SMALL:
+            return {}
+        types = data.dtypes.tolist()
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in types):
+            return {}
+        columns = zip(self.names, types, data.to_numpy(np.float64).T)
+        return {name: values for name, dtype, values in columns if dtype == np.float64}
 
     def with_accessors(self, name: str) -> pd.Series:
         """A column on which pandas' .dt, .str or .cat work."""

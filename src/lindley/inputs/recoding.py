@@ -34,11 +34,20 @@ NUMBERS = Kind(Numbers(np.empty(0)))
 
 def kinds_of(table: Table, names: Collection[str]) -> dict[str, Kind]:
     """The kinds of those of some columns that have any value to tell by."""
-    return {
-        name: Kind(table[name].take(np.arange(0)), _has_own_clocks(table, name))
-        for name in names
-        if _has_values(table[name])
-    }
+    return {name: _kind_of(table, name) for name in names if _has_values(table[name])}
+
+
+def _kind_of(table: Table, name: str) -> Kind:
+    own = table[name]
+    if isinstance(own, Numbers) and not (
+        own.integers is not None
+        or own.values.ndim > 1
+        or own.is_date
+        or own.is_boolean
+        or own.single
+    ):
+        return NUMBERS
+    return Kind(own.take(np.arange(0)), _has_own_clocks(table, name))
 
 
 class NewTable(Table):
