@@ -129,6 +129,6 @@ def test_a_small_frame_of_numbers_is_read_as_its_columns_are(rng):
     columns |= {"flag": columns["a"] > 0, "code": 2**53 + np.arange(60) % 3}
     columns["f"][7] = np.nan
     formula = "y ~ a + b + c + d + e + flag + C(code) + f"
-    frame, plain = (lindley.compare(formula, d, test="f") for d in (pd.DataFrame(columns), columns))
+    frame, plain = (compare(formula, d, test="f") for d in (pd.DataFrame(columns), columns))
     assert (frame.k, frame.n) == (10, 59)
     assert frame.log_bf10 == pytest.approx(plain.log_bf10, abs=1e-12)
