@@ -44,6 +44,14 @@ HOT = {
     "kolmogorov.pyx": ["out[i] = _log_bound(t[i]"],
     "distances.pyx": ["vexpm1("],
     "mixed.pyx": ["total[row][lane] +=", "total[lane] += a[", "vlog(spread[i])"],
+    "newton.pyx": [
+        "odds = vexp(-fabs(eta[i]))",
+        "log_ratio = min(eta[i]",
+        "sums[lane] += a[block",
+        "sums[0][lane] += a[i]",
+        "out[i] += ((factors[j]",
+    ],
+    "cumulants.pyx": ["sums[0][lane] += a[t]", "left = tile[", "extremes[lane] = x if"],
     "variances.pyx": ["grown[i] = vlog1p("],
 }
 # NEON cannot multiply 64-bit integers.

@@ -116,6 +116,8 @@ class Scan(TableResult):
     _outcomes: int
     _lowered: Lowered
     _noise: Noise
+    family: str = "gaussian"
+    _family_facts: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(
@@ -240,6 +242,7 @@ class Scan(TableResult):
         if self._places is not None:
             tests += f"; the best {self.n.size:,} kept"
         facts = [
+            *self._family_facts,
             ("prior", str(self.prior)),
             *self._noise.facts(),
             ("tests", tests),
