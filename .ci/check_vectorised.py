@@ -51,7 +51,12 @@ HOT = {
         "sums[0][lane] += a[i]",
         "out[i] += ((factors[j]",
     ],
-    "cumulants.pyx": ["sums[0][lane] += a[t]", "left = tile[", "extremes[lane] = x if"],
+    "cumulants.pyx": [
+        "sums[0][lane] += a[t]",
+        "square = tile[",
+        "left, move = tile[",
+        "low[lane] = x if",
+    ],
     "variances.pyx": ["grown[i] = vlog1p("],
 }
 # NEON cannot multiply 64-bit integers.

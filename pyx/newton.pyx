@@ -9,6 +9,7 @@ from libc.math cimport INFINITY, exp, fabs, log, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
+from cholesky cimport factorise, solve
 from dispatch cimport aligned, dispatched, unaliased
 from terms cimport require, require_within
 from vecmath cimport bits_of, from_bits, vexp, vexpm1, vlog1p
@@ -25,9 +26,6 @@ cdef enum:
     CHUNK = 256     # rows whose columns stay in the cache
     MOST_STEPS = 300
     MOST_HALVINGS = 40
-
-# A pivot is raised to this share of its diagonal, so a flat direction gets a short step.
-cdef double LEAST_PIVOT = 1e-13
 
 
 cdef struct Problem:
@@ -281,40 +279,6 @@ cdef dispatched _largest_move(Problem* p, const double* step, double* out) noexc
     out[0] = from_bits(most)
 
 
-cdef inline bint _factorise(double* a, Py_ssize_t k) noexcept nogil:
-    """Cholesky's factor, in the lower triangle. Returns whether a pivot had to be raised."""
-    cdef Py_ssize_t i, j, m
-    cdef double left, least
-    cdef bint is_flat = False
-    for i in range(k):
-        least = LEAST_PIVOT * fabs(a[i * k + i]) + 1e-200
-        for j in range(i + 1):
-            left = a[i * k + j]
-            for m in range(j):
-                left -= a[i * k + m] * a[j * k + m]
-            a[i * k + j] = left / a[j * k + j] if j < i else sqrt(max(left, least))
-        is_flat |= left < least
-    return is_flat
-
-
-cdef inline double _solve(const double* lower, Py_ssize_t k, const double* b,
-                          double* out) noexcept nogil:
-    """out = (L L')⁻¹ b. Returns b'out."""
-    cdef Py_ssize_t i, m
-    cdef double left, square = 0.0
-    for i in range(k):
-        left = b[i]
-        for m in range(i):
-            left -= lower[i * k + m] * out[m]
-        out[i] = left / lower[i * k + i]
-        square += out[i] * out[i]
-    for i in range(k - 1, -1, -1):
-        out[i] /= lower[i * k + i]
-        for m in range(i):
-            out[m] -= lower[i * k + m] * out[i]
-    return square
-
-
 cdef inline void _penalise(Problem* p, const double* beta, const double* penalty,
                            const double* pull) noexcept nogil:
     """Add pull'β - β' penalty β / 2 to an evaluation."""
@@ -351,8 +315,8 @@ cdef int _maximise(Problem* p, double* beta, double* step, const double* penalty
             for j in range(k):
                 beta[j] -= length * step[j]
             continue
-        is_flat = _factorise(p.information, k)
-        decrement = _solve(p.information, k, p.gradient, step)
+        is_flat = factorise(p.information, k)
+        decrement = solve(p.information, k, p.gradient, step)
         _largest_move(p, step, &move)
         steps += 1
         if decrement < tolerance:
@@ -470,7 +434,7 @@ cdef class Fitter:
                 p.k = _length(p.columns, models.shape[1])
                 _peak(curvature, pull, p.columns, p.k, p.information, p.gradient, &beta[0])
                 _evaluate(p, &beta[0], False)
-                decrement = _solve(p.information, p.k, p.gradient, self.step)
+                decrement = solve(p.information, p.k, p.gradient, self.step)
                 if decrement < accepted:
                     out[model] = p.log_likelihood + 0.5 * decrement
                     continue
@@ -627,8 +591,8 @@ cdef inline double _peak(const double[:, ::1] curvature, const double[::1] pull,
         own[j] = pull[columns[j]]
         for m in range(j + 1):
             lower[j * k + m] = curvature[columns[j], columns[m]]
-    _factorise(lower, k)
-    return 0.5 * _solve(lower, k, own, beta)
+    factorise(lower, k)
+    return 0.5 * solve(lower, k, own, beta)
 
 
 def peaks(const int[:, ::1] models, const double[:, ::1] curvature, const double[::1] pull):
@@ -658,7 +622,7 @@ cdef dispatched _excess(const double* x, Py_ssize_t n, const int* columns, Py_ss
     for a in range(k):
         for b in range(a + 1):
             lower[a * k + b] = _dot(x + columns[a] * n, x + columns[b] * n, n)
-    _factorise(lower, k)
+    factorise(lower, k)
     # The rows of u are orthonormal, so that Z = u'u.
     memset(leverage, 0, n * sizeof(double))
     for a in range(k):

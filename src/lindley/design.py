@@ -386,7 +386,8 @@ class Design(NamedTuple):
         """The same models on the rows at some places."""
         assert self.rows is not None
         part = self.rows.take(rows)
-        return self._replace(rows=part, root=part.root(self.names))
+        response = None if self.response is None else self.response.take(rows)
+        return self._replace(rows=part, root=part.root(self.names), response=response)
 
     def complete(self) -> Design:
         """The same design, whose rows are only those that its root counts."""

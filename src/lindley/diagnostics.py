@@ -97,6 +97,8 @@ def cautions(case: Case) -> tuple[str, ...]:
     """Each thing that undermines a job's answer, with its remedy."""
     if case.design.is_mixed:
         return (*_lookalike_levels(case), *_lost_products(case))
+    if case.design.response is not None:
+        return (*_identifiers(case), *_lookalike_levels(case), *_lost_products(case))
     checks = [_reach, _lookalike_levels, _lost_products, _other_prior, _time_on_workers]
     if case.has_residuals and case.fit.k:
         checks[1:1] = [_one_row, _identifiers]
@@ -131,12 +133,20 @@ def _reach(case: Case) -> Iterator[str]:
         )
 
 
+def disagree(a: float, b: float) -> bool:
+    """Whether one Bayes factor is below 3 and the other above 10, and they differ 30-fold."""
+    return changes_verdict(a, b) and abs(a - b) > math.log(30)
+
+
+def one_row_decides(row: str, subject: str, whole: float, without: float) -> str:
+    return (
+        f"One row decides the verdict: without {row}, the Bayes factor for {subject} is "
+        f"{bayes_factor(without)} and not {bayes_factor(whole)}. Check that row's values, and "
+        "report both answers if they are right."
+    )
+
+
 def _one_row(case: Case) -> Iterator[str]:
-    """Whether a row alone takes a Bayes factor between below 3 and above 10, by a factor of 30."""
-
-    def disagree(a: float, b: float) -> bool:
-        return changes_verdict(a, b) and abs(a - b) > math.log(30)
-
     design, rows = case.design, case.design.rows
     assert rows is not None
     for subject, fit in case.verdicts:
@@ -157,11 +167,7 @@ def _one_row(case: Case) -> Iterator[str]:
             rest = design.take(np.delete(np.arange(fit.n), row))
             whole, without = (_evidence(own, fit, case.prior) for own in (design, rest))
             if disagree(whole, without):
-                yield (
-                    f"One row decides the verdict: without {rows.name(row)}, the Bayes factor for "
-                    f"{subject} is {bayes_factor(without)} and not {bayes_factor(whole)}. Check "
-                    "that row's values, and report both answers if they are right."
-                )
+                yield one_row_decides(rows.name(row), subject, whole, without)
                 return
             without = _evidence(rest._replace(noise="iid"), fit, case.prior)
             if disagree(as_iid, without):
@@ -303,7 +309,7 @@ def _jumps_between(groups: Array, counts: Array, case: Case) -> bool:
     The first is an F test at 0.01%, and the second von Neumann's ratio, which a curve keeps low.
     """
     residuals, spare = case.residuals, len(groups) - len(counts) - case.fit.k
-    if len(counts) < 6 or spare < 1 or case.has_curves:
+    if len(counts) < 6 or spare < 1 or case.has_curves or case.design.response is not None:
         return False
     z = np.bincount(groups, residuals) / np.sqrt(counts)
     between, within = z @ z, max(residuals @ residuals - z @ z, 1e-300)

@@ -72,13 +72,19 @@ def test_the_integral_matches_its_twin(rng, prior, z):
 @pytest.mark.parametrize("order", "CF")
 def test_the_sums_of_a_scan_match_their_twin(rng, kind, order):
     whole, rows = rng.integers(-3, 6, (150, 35)), np.arange(5, 133, dtype=np.intc)
-    q, by_row = rng.normal(size=(4, 128)), rng.random((128, 4))
-    whole[9, 34] = 7
+    by_row = rng.random((128, 7))
+    root = np.sqrt(by_row[:, 1:2])
+    q = (np.linalg.qr(root * rng.normal(size=(128, 8)))[0] / root).T.copy()
+    by_row[:, 0] -= by_row[:, 1] * (q @ by_row[:, 0] @ q)
+    whole[[2, 5, 68, 69, 132], 3] = whole[9, 34] = whole[:128, 33] = 7
     null = (-q.T.copy(), q * by_row[:, 1], q * by_row[:, 2], by_row)
     found, low, high = cumulants.power_sums(np.array(whole, kind, order=order), 7, rows, *null)
-    right = [reference.cumulant_sums(x[rows], q, by_row[:, 0], by_row.T[1:]) for x in whole.T[:34]]
-    assert_allclose(found.T[:34], right, rtol=1e-10)
-    assert np.isnan(found[:, 34]).all()
+    assert_allclose(found[8:11].T, (whole[rows] == 7).T @ by_row[:, 4:])
+    assert np.isnan(found[11, 33])
+    for j in np.delete(np.arange(35), 33):
+        x = np.where(whole[rows, j] == 7, np.nan, whole[rows, j])
+        right = reference.cumulant_sums(x, q, by_row[:, 0], by_row.T[1:4])
+        assert_allclose(np.delete(found[:, j], [8, 9, 10]), right, rtol=1e-9, atol=1e-10)
     assert (low, high) == (-3, 5)
 
 

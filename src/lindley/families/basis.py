@@ -45,7 +45,8 @@ class Basis(NamedTuple):
             )
         return cls(columns, matrix[1:], n_flat - 1)
 
-    def likelihood(self, design: Design) -> Likelihood:
+    def values(self, design: Design) -> Array:
+        """The fitted columns, as rows."""
         response = design.response
         assert response is not None
         size = 32 * len(design.names) * len(response.y)
@@ -53,7 +54,11 @@ class Basis(NamedTuple):
         values, matrix = design.values(slice(None)), np.zeros((len(self.matrix), len(design.names)))
         values *= design.root.unit[:, None]
         matrix[:, self.columns] = self.matrix
-        x = matrix @ values
+        return matrix @ values
+
+    def likelihood(self, design: Design) -> Likelihood:
+        response, x = design.response, self.values(design)
+        assert response is not None
         if not response.counts.all():
             rows = np.flatnonzero(response.counts)
             response, x = response.take(rows), x[:, rows]

@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lindley.design import Design
+from lindley.display.summary import bayes_factor
+from lindley.noise.choose import changes_verdict
 from lindley.noise.request import PLAIN, Noise
 
 if TYPE_CHECKING:
@@ -24,6 +26,20 @@ SATURATED = (
     "The full model has a column for each row, so overdispersion cannot be measured, and this is "
     "the Poisson Bayes factor. To allow for it, use fewer columns or more rows."
 )
+# With fewer degrees of freedom than this, allowing for overdispersion costs most of the evidence.
+_FEWEST_DF = 5
+
+
+def unmeasured(df: int, log_bf10: float, as_iid: float) -> list[str]:
+    """A caution for a small table, whose verdict rests on how much overdispersion there may be."""
+    if df >= _FEWEST_DF or not changes_verdict(log_bf10, as_iid):
+        return []
+    return [
+        f"These rows may be overdispersed, and there {'is' if df == 1 else 'are'} only {df} "
+        f"{'degree' if df == 1 else 'degrees'} of freedom to say how much. If the events are "
+        f"independent, as in a randomised test, give noise='iid': BF10 is then "
+        f"{bayes_factor(as_iid)}."
+    ]
 
 
 def linear_probability(design: Design) -> tuple[str, ...]:
@@ -66,5 +82,6 @@ def described_scan(scan: Scan, design: Design) -> Scan:
         return replace(scan, _family_facts=notes) if notes else scan
     family, revised = design.response.family, int(scan._lowered.counts.sum())
     noise = _Overdispersed("unequal", f"allowed for in {revised:,} tests") if revised else PLAIN
-    facts = (("family", f"{family.name}: {family.title}; test-based approximation"),)
+    event = f" of {design.response.event}" if design.response.event else ""
+    facts = (("family", f"{family.name}: {family.title}{event}; test-based approximation"),)
     return replace(scan, family=family.name, _family_facts=facts, _noise=noise)

@@ -11,7 +11,8 @@ from lindley.families.likelihood import Fit, Likelihood
 from lindley.families.response import Response
 
 # Pearson's test of the family's own variance rejects at this level. Below this many degrees of
-# freedom it would miss too much, and the level rises in proportion, up to a half.
+# freedom it would miss too much, and the level rises in proportion. It never rejects a
+# statistic that is below its mean.
 _LEVEL, _AMPLE_DF = 0.05, 40
 _CORRELATED = "beta-binomial variance"
 
@@ -64,7 +65,7 @@ def dispersions(likelihood: Likelihood, noise: str, leniency: float = 1.0) -> li
     from scipy.special import chdtrc
 
     statistic = pearson(likelihood, likelihood.full)
-    level = leniency * min(_LEVEL * max(_AMPLE_DF / df, 1), 0.5)
+    level = leniency * min(_LEVEL * max(_AMPLE_DF / df, 1), chdtrc(df, df))
     if not response.family.is_overdispersed and chdtrc(df, statistic) > level:
         return []
     scale = max(1.0, statistic / df)

@@ -60,7 +60,7 @@ class Likelihood:
         return Likelihood(response._replace(weight=weight), self.x, self.n_flat)
 
     def fitter(self, widest: int, offset: Array | None = None) -> kernel.Fitter:
-        family, y, _, weight, own, time, _ = self.response
+        family, y, _, weight, own, time, *_ = self.response
         anchor = np.log(np.maximum(y, 1)) if time is None else time
         offset = own if offset is None else offset
         return kernel.Fitter(
@@ -153,15 +153,17 @@ class Likelihood:
     def bartlett(self, models: Array, k: Array) -> Array:
         """What to divide the deviances of some models by, which are rows of columns of ranks k.
 
-        With few events for each column it is max(1, 1 + (ε - ε_null) / (k - k_null)), else 1.
-        That is a first-order term, so it is raised to the family's `least_inflation`.
+        With few events for each column it is max(1, 1 + (ε - ε_null) / (k - k_null)). That is a
+        first-order term, so it is raised to the family's `least_inflation`. It is phased in from
+        FEWEST_EVENTS to half as many, as a step would count against the column that crosses it.
         """
         factors = np.ones(len(models))
-        few = (self.response.events < FEWEST_EVENTS * k) & (k > self.k_null)
+        share = np.minimum(FEWEST_EVENTS * k / self.response.events - 1, 1)
+        few = (share > 0) & (k > self.k_null)
         if few.any():
             gain = self._excess(models[few]) - self._null_excess
-            factors[few] += np.maximum(gain, 0) / (k[few] - self.k_null)
+            first_order = 1 + np.maximum(gain, 0) / (k[few] - self.k_null)
             sizes = self.response.events, float(self.response.weight.sum())
             least = self.response.family.least_inflation(k[few], self.k_null, *sizes)
-            factors[few] = np.maximum(factors[few], least)
+            factors[few] += share[few] * (np.maximum(first_order, least) - 1)
         return factors

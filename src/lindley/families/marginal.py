@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
     from lindley.marginal.posterior import Posterior
 
+_GREAT_LEVERAGE = 0.1
+
 
 class FamilyMarginal:
     """A `Marginal` that rests on each model's deviance against the base, under one dispersion."""
@@ -53,6 +55,20 @@ class FamilyMarginal:
             basis = Basis.of(self.design, fit.order[:-1], fit.triangle[:, :-1], len(fit.kept))
             self._columns[model] = basis, basis.likelihood(self.design)
         return self._columns[model][1]
+
+    def outlying_row(self, model: Model) -> int | None:
+        """The single trial with the most leverage on the tested columns, if it has a great deal."""
+        own, response = self.likelihood(model), self.design.response
+        assert response is not None
+        tested = own.x[own.n_flat :]
+        # The columns are orthogonal, and have one length.
+        length = np.square(tested[0]) @ own.response.counts
+        least = length * max(_GREAT_LEVERAGE, 5 * len(tested) / own.response.n)
+        if np.einsum("ji,ji->i", tested, tested).max() < least:
+            return None
+        values = self._columns[model][0].values(self.design)[own.n_flat :]
+        squares = np.square(values).sum(axis=0) * (response.weight == 1)
+        return int(squares.argmax()) if squares.max() >= least else None
 
     def test(self, model: Model) -> DevianceTest:
         key = model, self.dispersion

@@ -9,6 +9,7 @@ import numpy as np
 
 from lindley._kernels.newton import COX, LOG, LOGIT
 from lindley.checks import Array
+from lindley.priors import Numbers
 
 
 class Column(NamedTuple):
@@ -56,7 +57,7 @@ class Family(NamedTuple):
     ratio: str
     likelihood: int
     read: Callable[[Sequence[Column]], Observed]
-    events: Callable[[float, float], float]
+    events: Callable[[Numbers, Numbers], Numbers]
     link: Callable[[Array], Array]
     mean: Callable[[Array], Array]
     cumulants: Callable[[Array], tuple[Array, Array, Array]]
@@ -110,11 +111,11 @@ def _read_survival(columns: Sequence[Column]) -> Observed:
     return Observed(y, None, time.values)
 
 
-def _rarer(total: float, trials: float) -> float:
-    return min(total, trials - total)
+def _rarer(total: Numbers, trials: Numbers) -> Numbers:
+    return np.minimum(total, trials - total)
 
 
-def _total(total: float, trials: float) -> float:
+def _total(total: Numbers, trials: Numbers) -> Numbers:
     return total
 
 

@@ -19,7 +19,8 @@ _MOST_DEATHS = 10**8
 class Response(NamedTuple):
     """Each row has `y` events per trial, occurs `counts` times, and has that `weight` in trials.
 
-    `event` says which of a factor's levels counts as 1.
+    `event` says which of a factor's levels counts as 1. `n_idle` rows were censored before the first
+    event, so that they are in no risk set, and have been given a count of 0.
     """
 
     family: Family
@@ -29,6 +30,7 @@ class Response(NamedTuple):
     offset: Array
     time: Array | None = None
     event: str = ""
+    n_idle: int = 0
 
     @classmethod
     def of(
@@ -60,7 +62,7 @@ class Response(NamedTuple):
                 f"{_MOST_DEATHS:,}; use a sample, or Poisson regression on periods of time"
             )
         if response.events > 0:
-            return response
+            return response._at_risk()
         if family.is_survival:
             raise ValueError(
                 f"{columns[1].name} has no events: every time is censored, so there is nothing "
@@ -71,6 +73,14 @@ class Response(NamedTuple):
             raise ValueError(f"{name} has no events, so there is nothing to explain")
         raise ValueError(f"{name} is an event in every trial, so there is nothing to explain")
 
+    def _at_risk(self) -> Response:
+        """Rows that are in no risk set must not add to a model's rank."""
+        if self.time is None:
+            return self
+        is_at_risk = self.time >= self.time[self.y * self.weight > 0].min()
+        counts, idle = self.counts * is_at_risk, int(self.counts @ ~is_at_risk)
+        return self._replace(counts=counts, weight=counts, n_idle=idle)
+
     @property
     def n(self) -> int:
         return int(self.counts.sum())
@@ -78,7 +88,7 @@ class Response(NamedTuple):
     @property
     def events(self) -> float:
         total = round(float(self.weight @ self.y), 6)
-        return self.family.events(total, float(self.weight.sum()))
+        return float(self.family.events(total, float(self.weight.sum())))
 
     def take(self, rows: Array) -> Response:
         return self._replace(

@@ -6,7 +6,10 @@ Q'WQ = I, and for a candidate x let x̃ = x - QQ'Wx and κ = Σ w x̃². Then
     s = x̃'(y - μ) / √κ     ρ₃ = Σ κ₃ x̃³ / κ^1.5     ρ₄ = Σ κ₄ x̃⁴ / κ²     c = |Q'(κ₃ x̃²)|² / κ²
     deviance ≈ s² - ρ₃ s³ / 3 + (3 ρ₃² + 3 c - ρ₄) s⁴ / 12
 
-That series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
+A candidate's gaps are left out of these sums, and move the null's η by δ. That takes Σ κ₃ x̃ δ² / 2
+from the score, and adds Σ κ₃ x̃² δ to κ.
+
+The series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
 likelihood beside the null's quadratic for everyone else. The rest, and hits, are fitted in full.
 """
 
@@ -39,6 +42,8 @@ from lindley.priors import Prior
 _RARE, _HIT = 0.05, 15.0
 # The most that |ρ₃ s|, |ρ₄| s² and a typical row's squared move may be; and the series' last term.
 _MOST_SKEW, _MOST_LAST_TERM = 0.4, 0.05
+# The most that the terms left out for a candidate's gaps could add to its deviance.
+_MOST_LEFT_OUT = 0.1
 # Short of a hit, Newton's method stops at this decrement.
 _ROUGH_TOLERANCE = 1e-3
 # If Pearson's test of the null is within this factor of rejecting, each candidate gets its own.
@@ -68,13 +73,16 @@ class FamilyTester:
         q = solve_triangular(lower, own.x, lower=True)
         self.at_null = Likelihood(response._replace(offset=eta), q, len(q))
         residual = response.weight * (response.y - response.family.mean(eta))
+        # What each row adds to the number of rows, of events and of trials.
+        sizes = np.column_stack([response.counts, response.weight * response.y, response.weight])
+        self.totals = sizes.sum(axis=0)
         below, beside = (0, -len(eta) % cumulants.TILE), (0, -len(q) % cumulants.GROUP)
         self.padded = (
             np.pad(self.rows, below, "edge").astype(np.intc),
             np.pad(-q.T, (below, beside)).copy(),
             np.pad(q * variance, (beside, below)).copy(),
             np.pad(q * third, (beside, below)).copy(),
-            np.pad(np.column_stack([residual, variance, third, fourth]), (below, (0, 0))),
+            np.pad(np.column_stack([residual, variance, third, fourth, sizes]), (below, (0, 0))),
         )
 
     def test(
@@ -83,21 +91,23 @@ class FamilyTester:
         """Fill `out` as `Tester.test` does, and return the range of 0 and the values."""
         tests = Tests(*(field[:, 0] for field in out))
         response, count = self.null.response, block.shape[1]
-        tests.n[:], tests.status[:] = response.n, OK
         with np.errstate(over="ignore"):
             parts = (block[:, span] for span in spans(count, _SWEPT))
             sums, lows, highs = zip(*(cumulants.power_sums(x, code, *self.padded) for x in parts))
+        powers, in_gaps, lengths = np.split(np.hstack(sums), [8, 11])
+        tests.n[:], total, trials = (self.totals[:, None] - in_gaps).round()
+        tests.status[:], events = OK, response.family.events(total, trials)
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
-        slopes, events = _by_series(np.hstack(sums)), np.full(count, response.events, float)
+        slopes = _by_series(powers, *lengths)
         if self.null.null.diverges:
             slopes[:] = np.nan
         else:
-            few_events = response.events < FEWEST_EVENTS * (self.null.k + 1)
+            few_events = events < FEWEST_EVENTS * (self.null.k + 1)
             waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
             for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
                 at = waiting[span]
                 x = self._values(block, at, code)
-                slopes[:, at], tests.n[at], events[at] = self._by_newton(x, slopes[:, at])
+                slopes[:, at] = self._by_newton(x, slopes[:, at], few_events[at])
         tests.beta[:], tests.se[:] = slopes[1:]
         is_known, evidence = ~np.isnan(slopes[0]), Evidence.of(self.null, NOMINAL, self.prior)
         for size in np.unique(events[is_known]).tolist():
@@ -108,7 +118,6 @@ class FamilyTester:
         for j in np.flatnonzero(~is_known).tolist():
             x = self._values(block, np.array([j]), code)[0]
             refuse(np.isinf(x), f"candidates[{first + j}]", x, "it must be finite, or NaN")
-            tests.n[j] = response.counts @ ~np.isnan(x)
             tests.status[j], alone, unit = self._alone(x)
             found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
             tests.log_bf10[j], tests.beta[j], tests.se[j] = found
@@ -139,22 +148,15 @@ class FamilyTester:
             x[x == code] = np.nan
         return x
 
-    def _by_newton(self, x: Array, slopes: Array) -> tuple[Array, Array, Array]:
-        """Finish the slopes of the rows of x, and give each one's rows and events."""
+    def _by_newton(self, x: Array, slopes: Array, is_few: Array) -> Array:
+        """Finish the slopes of the rows of x, some of which have few events."""
         own, k = self.at_null, self.null.k
         fitter, unknown = own.fitter(k), np.isnan(slopes[0])
         slopes[:, unknown] = newton.fit_beside(fitter, x[unknown], _RARE, _ROUGH_TOLERANCE)
         again = np.flatnonzero(~(slopes[0] <= _HIT))
         slopes[:, again] = newton.fit_beside(fitter, x[again], 0.0, TOLERANCE)
-        family, y, counts, weight, *_ = own.response
-        gaps = np.isnan(x)
-        has_gaps, by_row = gaps.any(axis=1), np.column_stack([counts, weight * y, weight])
-        totals = np.tile(by_row.sum(axis=0), (len(x), 1))
-        totals[has_gaps] -= gaps[has_gaps] @ by_row
-        events = np.array([family.events(*pair) for pair in totals[:, 1:].round().tolist()])
-        is_few = events < FEWEST_EVENTS * (k + 1)
         # Bartlett's factor rests on the null's fit, which gaps would change.
-        slopes[0, is_few & has_gaps] = np.nan
+        slopes[0, is_few & np.isnan(x).any(axis=1)] = np.nan
         few = np.flatnonzero(is_few & ~np.isnan(slopes[0]))
         if len(few):
             spread = np.ptp(x[few], axis=1, keepdims=True)
@@ -165,7 +167,7 @@ class FamilyTester:
                 [np.tile(np.arange(k), (len(few), 1)), k + np.arange(len(few))]
             )
             slopes[0, few] /= together.bartlett(models, np.full(len(few), k + 1))
-        return slopes, totals[:, 0], events
+        return slopes
 
     def _alone(self, x: Array) -> tuple[int, Likelihood | None, float]:
         """One candidate's status, its likelihood if that is OK, and its column's unit there."""
@@ -204,15 +206,19 @@ class FamilyTester:
 
 
 @np.errstate(all="ignore")
-def _by_series(sums: Array) -> Array:
+def _by_series(powers: Array, explained: Array, skewed: Array) -> Array:
     """Each candidate's deviance, coefficient and standard error, or NaN where the series fails."""
-    score, kappa, third, fourth, reach, explained, skewed = sums
+    score, kappa, third, fourth, reach, bend, stretch, moved = powers
+    score, kappa = score - bend / 2, kappa + stretch
     root = np.sqrt(kappa)
     s, rho3, rho4, c = score / root, third / root**3, fourth / kappa**2, skewed / kappa**2
     quartic = 3 * rho3**2 + 3 * c - rho4
     last = quartic * s**4 / 12
     sizes = np.abs([rho3 * s, rho4 * s**2, reach / kappa**2 * s**2])
     holds = (sizes.max(axis=0) < _MOST_SKEW) & (np.abs(last) < _MOST_LAST_TERM)
+    # By Hölder's inequality, this bounds the fourth-order terms in δ, which are left out.
+    a, b = np.abs(s) * reach**0.25 / root, moved**0.25
+    holds &= (a * b * (a**2 / 3 + a * b / 2 + b**2 / 3) < _MOST_LEFT_OUT) & (b < _MOST_SKEW)
     holds &= (kappa > 1e-8 * explained) & (kappa > 1e-100) & (kappa < 1e100)
     beta = (s - rho3 * s**2 / 2 + quartic * s**3 / 6) / root
     se = 1 / (root * np.sqrt(1 + rho3 * s + (rho4 - rho3**2 - 3 * c) * s**2 / 2))

@@ -207,7 +207,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
     if design.response is not None:
         from lindley.jobs.compare_families import compare_families
 
-        return compare_families(design, prior)
+        return compare_families(design, prior, diagnose)
     hypotheses = hypotheses_of(design, prior, smooth)
     marginal, full, null = hypotheses[:3]
     fit = marginal.least_squares(full)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from lindley.design import Design
-from lindley.families.description import NULL_SEPARATED, SATURATED, SEPARATED, noise_of
+from collections.abc import Iterator
+
+import numpy as np
+
+from lindley.design import Design, Model
+from lindley.families.description import NULL_SEPARATED, SATURATED, SEPARATED, noise_of, unmeasured
 from lindley.families.dispersion import dispersions
 from lindley.families.marginal import FamilyMarginal
 from lindley.jobs.compare import hypotheses_of, redundant_names, tested_names
@@ -12,7 +16,7 @@ from lindley.results.family_comparison import FamilyComparison
 from lindley.smooth.priors import DEFAULT
 
 
-def compare_families(design: Design, prior: Prior) -> FamilyComparison:
+def compare_families(design: Design, prior: Prior, diagnose: bool) -> FamilyComparison:
     """Where there are several accounts of overdispersion, the least evidence is reported."""
     hypotheses = hypotheses_of(design, prior, DEFAULT)
     nominal, full, null = hypotheses[:3]
@@ -31,12 +35,16 @@ def compare_families(design: Design, prior: Prior) -> FamilyComparison:
         notes += (NULL_SEPARATED,)
     if response.family.is_overdispersed and not allowed:
         cautions.append(SATURATED)
+    elif allowed and not response.family.is_overdispersed:
+        cautions += unmeasured(response.n - largest.k, log_bfs[chosen], log_bfs[nominal])
+    if diagnose:
+        cautions += _diagnosed(nominal, full, log_bfs[chosen])
     return FamilyComparison(
         log_bf10=log_bfs[chosen],
         log_bf10_error=0.0,
         log_bf10_iid=log_bfs[nominal],
         noise=noise.kind,
-        n=response.n,
+        n=response.n + response.n_idle,
         n_dropped=design.root.n_dropped,
         k=fit.k,
         k_null=nominal.least_squares(null).k,
@@ -56,3 +64,24 @@ def compare_families(design: Design, prior: Prior) -> FamilyComparison:
         _hypotheses=hypotheses._replace(marginal=chosen, notes=notes),
         _noise=noise,
     )
+
+
+def _diagnosed(marginal: FamilyMarginal, full: Model, log_bf10: float) -> Iterator[str]:
+    from lindley import diagnostics
+
+    design, fit = marginal.design, marginal.least_squares(full)
+    assert design.rows is not None
+    yield from diagnostics.cautions(diagnostics.Case(design, marginal.prior, fit))
+    if not fit.tested or (row := marginal.outlying_row(full)) is None:
+        return
+    rest = design.take(np.delete(np.arange(len(design.rows.outcome)), row))
+    if rest.response is None or not rest.response.events:
+        return
+    try:
+        without = compare_families(rest, marginal.prior, False).log_bf10
+    except ValueError:
+        # The models differ in that row alone, so the others are no evidence at all.
+        without = 0.0
+    if diagnostics.disagree(log_bf10, without):
+        name = design.rows.name(row)
+        yield diagnostics.one_row_decides(name, "the full model", log_bf10, without)

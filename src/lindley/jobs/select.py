@@ -142,7 +142,7 @@ def select_terms(
     if design.response is not None:
         from lindley.jobs.select_families import select_families
 
-        return select_families(design, base, options)
+        return select_families(design, base, options, diagnose)
     full, prior = design.models[0], as_prior(options.prior)
     chosen = FreeTerms.of(design, base, prior)
     searched, free, plain, terms = chosen.searched, chosen.terms, chosen.candidates, chosen.names

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from lindley import diagnostics
 from lindley.checks import Array
 from lindley.design import Design, Model
 from lindley.families.basis import Basis
@@ -21,6 +22,7 @@ from lindley.families.search.enumeration import enumerate_models
 from lindley.families.search.sampling import sample_models
 from lindley.families.search.scores import Scores
 from lindley.families.search.weighed import Weighed
+from lindley.linear.nested import fit_nested
 from lindley.priors import Prior, as_prior
 from lindley.results.family_selection import FamilySelection
 from lindley.search import run
@@ -34,7 +36,9 @@ from lindley.search.space import Space
 _MOST_AUTO = 2**18
 
 
-def select_families(design: Design, base: Model, options: run.Options) -> FamilySelection:
+def select_families(
+    design: Design, base: Model, options: run.Options, diagnose: bool
+) -> FamilySelection:
     """Weigh the models that lie between a base and the design's first model."""
     prior = as_prior(options.prior)
     chosen = FreeTerms.of(design, base, prior)
@@ -61,11 +65,13 @@ def select_families(design: Design, base: Model, options: run.Options) -> Family
         as_iid = partial(_log_odds_as_iid, likelihood, space, again, before)
     scores, weighed = _search(likelihood, dispersion, evidence, space, options)
     inclusion, noise = searched.by_term(expit(weighed.log_odds)), noise_of(dispersion)
-    likeliest = scores.columns(weighed.ranked[:1])[0]
-    is_separated = scores.likelihood.fit(likeliest[likeliest >= 0]).diverges
+    is_separated = scores.likelihood.fit(scores.independent_columns(weighed.ranked[0])).diverges
     cautions = [*weighed.cautions, *rough, *([SEPARATED] if is_separated else [])]
     if response.family.is_overdispersed and not dispersion.name:
         cautions.append(SATURATED)
+    if diagnose:
+        fit = fit_nested(design.root, [], base.columns, design.outcome, design.names)
+        cautions += diagnostics.cautions(diagnostics.Case(design, prior, fit))
     return FamilySelection(
         terms=chosen.names,
         inclusion=inclusion,
@@ -77,7 +83,7 @@ def select_families(design: Design, base: Model, options: run.Options) -> Family
         models=_best(space, scores, weighed, names),
         median_model=tuple(chosen.names[inclusion >= 0.5]),
         size_posterior=size_law(weighed.models, weighed.weights, len(chosen.names)),
-        n=response.n,
+        n=response.n + response.n_idle,
         n_dropped=design.root.n_dropped,
         prior=prior,
         model_prior=model_prior,

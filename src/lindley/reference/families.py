@@ -134,11 +134,31 @@ def log_bf_from_deviance(
 def cumulant_sums(
     x: Vector, q: Sequence[Vector], residual: Vector, cumulants: tuple[Vector, Vector, Vector]
 ) -> list[float]:
-    """The sums behind the series for a deviance, where x̃ = x - QQ'Wx and Q has the columns q."""
-    variance, third, fourth = cumulants
-    along = [dot(column, [w * value for w, value in zip(variance, x)]) for column in q]
+    """The sums behind the series for a deviance, over the rows where x is not NaN.
+
+    On those rows x̃ = x - Qb is what weighted least squares leaves, where Q has the columns q, and
+    δ is the Newton step in η of the model that has only Q.
+    """
+    present = [i for i, value in enumerate(x) if not math.isnan(value)]
+    x, residual, variance, third, fourth, *q = (
+        [own[i] for i in present] for own in (x, residual, *cumulants, *q)
+    )
+
+    def total(*factors: Vector) -> float:
+        return math.fsum(map(math.prod, zip(*factors)))
+
+    information = [[total(variance, a, b) for b in q] for a in q]
+    along = _solve(information, [total(variance, x, column) for column in q])
+    step = _solve(information, [total(residual, column) for column in q])
     left = [value - dot(along, row) for value, row in zip(x, zip(*q))]
-    skewed = [dot(column, [k * value**2 for k, value in zip(third, left)]) for column in q]
+    move = [dot(step, row) for row in zip(*q)]
+    skewed = [total(third, left, left, column) for column in q]
     powers = zip((residual, variance, third, fourth, variance), (1, 2, 3, 4, 4))
-    sums = [dot(weights, [value**power for value in left]) for weights, power in powers]
-    return [*sums, dot(along, along), dot(skewed, skewed)]
+    return [
+        *(total(weights, *[left] * power) for weights, power in powers),
+        total(third, left, move, move),
+        total(third, left, left, move),
+        total(variance, *[move] * 4),
+        dot(along, along),
+        dot(skewed, skewed),
+    ]

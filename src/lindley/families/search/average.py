@@ -40,11 +40,7 @@ class FamilyAverage:
         """A model's independent columns, a finite fit of them, and its corrected deviance."""
         if place not in self._fits:
             scores, own = self.scores, self.scores.likelihood
-            columns = scores.columns(self.models[place : place + 1])[0]
-            if scores.has_dependences:
-                free = scores.candidates.fit(self.models[place : place + 1]).columns[0]
-                columns = np.r_[columns[: own.n_flat], own.n_flat + free[free >= 0]]
-            columns = columns[columns >= 0]
+            columns = scores.independent_columns(self.models[place])
             fit = own.fit(columns)
             k = np.array([own.k_null + len(columns) - own.n_flat])
             z = 2 * (fit.log_likelihood - own.null.log_likelihood)

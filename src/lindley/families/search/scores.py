@@ -69,6 +69,14 @@ class Scores:
         flat = np.broadcast_to(np.arange(n_flat, dtype=np.intc), (len(models), n_flat))
         return np.ascontiguousarray(np.hstack([flat, free]), np.intc)
 
+    def independent_columns(self, model: Array) -> Array:
+        """One model's fitted columns, less those that the others span."""
+        columns, n_flat = self.columns(model[None])[0], self.likelihood.n_flat
+        if self.has_dependences:
+            free = self.candidates.fit(model[None]).columns[0]
+            columns = np.r_[columns[:n_flat], n_flat + free[free >= 0]]
+        return columns[columns >= 0]
+
     def _ranks(self, models: Array, columns: Array) -> Array:
         own = self.likelihood
         if self.has_dependences:
