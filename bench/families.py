@@ -19,6 +19,8 @@ def outcome(rng, kind, eta):
     match kind:
         case "logistic":
             return eta > rng.logistic(size=len(eta)), "binomial"
+        case "logistic, with a strong null":
+            return 10 * eta > rng.logistic(size=len(eta)), "binomial"
         case "Poisson":
             return rng.poisson(mean), "poisson"
         case "variance μ + μ²/2":
@@ -55,8 +57,10 @@ def rates():
         *(("logistic", *sizes, 0) for sizes in logistic),
         ("logistic", 500, 5, 3, -4),
         ("logistic", 200, 25, 3, -2.2),
+        ("logistic, with a strong null", 60, 6, 1, 0),
         ("Poisson", 20, 5, 3, 1),
         ("Poisson", 30, 5, 3, -1),
+        (counts[0], 4, 2, 1, 2),
         (counts[0], 8, 2, 1, 2),
         *((kind, n, 3, 1, 1) for kind in counts for n in (30, 200)),
         *(("Cox", *sizes, 0) for sizes in [(20, 5, 3), (30, 9, 3), (40, 16, 15), (60, 5, 3)]),

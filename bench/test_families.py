@@ -71,3 +71,20 @@ def test_a_logistic_scan(race, rng):
     assert_allclose(ours()[:30], right, atol=0.04)
     peers = {"statsmodels Logit": (lambda: maximum(y, np.c_[kept, x[:, 0]]), len(y))}
     race("logistic scan, 5,000 rows, 10 kept, per element", ours, peers, per=x.size, ticks=2)
+
+
+def test_a_logistic_scan_with_missing_genotypes(race, rng):
+    kept, y = logistic_data(rng, 5000, 10)
+    x = rng.binomial(2, rng.uniform(0.05, 0.5, 10_000), (5000, 10_000)).astype(np.int8)
+    x[rng.random(x.shape, np.float32) < 0.02] = -1
+
+    def ours():
+        return lindley.scan(y, x, kept=kept, family="binomial", missing=-1, threads=1).log_bf10
+
+    def theirs(column):
+        known = column >= 0
+        return from_statsmodels(y[known], np.c_[kept, column][known], kept[known])
+
+    assert_allclose(ours()[:30], [theirs(column) for column in x.T[:30]], atol=0.04)
+    peers = {"statsmodels Logit": (lambda: theirs(x[:, 0]), len(y))}
+    race("logistic scan, 2% missing, per element", ours, peers, per=x.size, ticks=4)

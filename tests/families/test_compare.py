@@ -69,6 +69,7 @@ def test_few_events_get_bartletts_correction(tables):
         reference.bartlett_excess(own, w, w * (1 - 2 * mean), w * (1 - 6 * w))
         for own in (columns, columns[:2])
     )
+    # The null leaves 13.8 bits, which count as 6.9 events, so the whole correction applies.
     right = reference.log_bf_from_deviance(9.11697 / (1 + full - null), 13, 3, 2)
     assert found.log_bf10 == pytest.approx(right, abs=1e-5)
 
@@ -255,6 +256,12 @@ def crowded_logistic(rng):
     return arrays.compare(np.arange(50) % 2, x[:, :3], kept=x[:, 3:], family="binomial")
 
 
+def strong_null(rng):
+    x = rng.normal(size=(60, 5))
+    y = 7 * x[:, 1] > rng.logistic(size=60)
+    return arrays.compare(y, x[:, 0], kept=x[:, 1:], family="binomial")
+
+
 def crowded_cox(rng):
     y = np.c_[rng.random(40), np.arange(40) % 2]
     return arrays.compare(y, rng.normal(size=(40, 15)), family="cox")
@@ -270,7 +277,9 @@ def six_counts(rng):
     return arrays.compare(rng.negative_binomial(8, 0.3, 6), np.arange(6) % 2, family="poisson")
 
 
-@pytest.mark.parametrize("null", [crowded_logistic, crowded_cox, unequal_totals, six_counts])
+@pytest.mark.parametrize(
+    "null", [crowded_logistic, strong_null, crowded_cox, unequal_totals, six_counts]
+)
 def test_hard_nulls_seldom_give_false_evidence(rng, null):
     assert np.mean([null(rng).log_bf10 > np.log(10) for _ in range(300)]) <= 0.03
 
@@ -307,3 +316,60 @@ def test_a_table_of_two_rows_is_enough():
     chosen = lindley.select(formula, rates, family="counts")
     assert_allclose([found.log_bf10, *chosen.log_bf_inclusion], right, atol=1e-4)
     assert found.cautions == chosen.cautions != ()
+
+
+def test_bartletts_factor_has_no_step_as_columns_are_added(rng):
+    x, y = rng.normal(size=(100, 22)), np.arange(100) % 2
+    factors = [arrays.compare(y, x[:, :p], family="binomial").bartlett for p in range(1, 23)]
+    assert factors[8] == 1 < factors[9] < 1.02
+    assert np.diff(factors).max() < 0.04
+    assert factors[-1] > 1.1
+
+
+def test_rows_censored_before_the_first_event_change_nothing(tables):
+    data = tables["gehan"]
+    more = pd.concat([data, data.head(3).assign(time=0.5, cens=0, treat="other")])
+    plain, found = (compare("Surv(time, cens) ~ treat", own, test="treat") for own in (data, more))
+    assert (found.n, found.k, found.cautions) == (45, 2, ())
+    assert found.log_bf10 == pytest.approx(plain.log_bf10)
+    columns = np.c_[more.treat == "control", more.treat == "other"]
+    by_arrays = arrays.compare(more[["time", "cens"]], columns, family="cox")
+    assert (by_arrays.n, by_arrays.log_bf10) == (45, pytest.approx(plain.log_bf10))
+    assert lindley.select("Surv(time, cens) ~ treat", more).log_bf_inclusion[0] == pytest.approx(
+        plain.log_bf10, abs=1e-3
+    )
+    with pytest.raises(ValueError, match="at risk at the first event"):
+        compare("Surv(time, cens) ~ early", more.assign(early=more.time < 1), test="early")
+
+
+@pytest.mark.parametrize("outcome", ["type", "Surv(age, type == 'Yes')"])
+def test_a_miscoded_row_that_decides_the_verdict_is_named(tables, outcome):
+    data = tables["pima"].copy()
+    assert not compare(f"{outcome} ~ glu", data, test="glu").cautions
+    row = data.age.where(data.type == "No").idxmax()
+    data.loc[row, "glu"] = 9999
+    (caution,) = compare(f"{outcome} ~ glu", data, test="glu").cautions
+    assert f"without row {row}," in caution
+
+
+def test_identifiers_and_lookalike_levels_get_their_cautions(tables):
+    data = tables["pima"].assign(
+        id=np.arange(532) // 4, town=["Bern", "bern", "Chur", "Chur"] * 133
+    )
+    formula = "type ~ glu + id + town"
+    for found in (compare(formula, data, test="glu"), lindley.select(formula, data)):
+        first, second = found.cautions
+        assert "write C(id)" in first
+        assert "spell them alike" in second
+
+
+def test_a_small_table_is_overdispersed_only_if_it_varies_too_much():
+    def tested(bought, **options):
+        table = {"page": list("AABB"), "phone": [0, 1, 0, 1], "bought": bought}
+        formula = "cbind(bought, 1000 - bought) ~ page + phone"
+        return compare(formula, table, test="page", **options)
+
+    # Pearson's statistic is 0.7 in the first table and 3.4 in the second, on 1 degree of freedom.
+    assert tested([100, 200, 170, 290]).noise == "iid"
+    (caution,) = tested([100, 200, 185, 280]).cautions
+    assert "noise='iid'" in caution

@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import lindley
 from lindley import arrays
+from lindley.families.scan import FamilyTester
 from lindley.sklearn import BayesianModelAveragingClassifier
 
 
@@ -156,3 +157,31 @@ def test_sampling_weighs_correlated_terms_as_enumeration_does(rng):
 @pytest.mark.filterwarnings("ignore:No features were selected")
 def test_the_classifier_meets_the_conventions_of_scikit_learn():
     check_estimator(BayesianModelAveragingClassifier(max_size=3), on_skip=None)
+
+
+@pytest.mark.parametrize(("family", "level"), [("binomial", 0), ("binomial", -3), ("poisson", -1)])
+def test_common_variants_with_gaps_seldom_need_fits(rng, monkeypatch, family, level):
+    kept, x = rng.normal(size=(2000, 5)), rng.binomial(2, 0.3, (2000, 40)).astype(float)
+    eta = level + kept[:, 0] / 2
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else eta > rng.logistic(size=2000)
+    x[rng.random(x.shape) < np.where(y > 0, 0.03, 0.02)[:, None]] = np.nan
+    fitted, by_newton = [], FamilyTester._by_newton
+    monkeypatch.setattr(
+        FamilyTester, "_by_newton", lambda *given: fitted.extend(given[1]) or by_newton(*given)
+    )
+    found = lindley.scan(y, x, kept=kept, family=family, noise="iid")
+    right = [arrays.compare(y, column, kept=kept, family=family, noise="iid") for column in x.T]
+    assert_allclose(found.log_bf10, [own.log_bf10 for own in right], atol=0.01)
+    assert len(fitted) < 8
+    assert found.n.tolist() == [own.n for own in right]
+
+
+def test_a_scan_says_which_label_is_the_event(tables):
+    assert "type = Yes" in repr(lindley.scan(tables["pima"].type, tables["pima"][["glu", "bp"]]))
+
+
+def test_a_column_given_twice_is_not_taken_for_separation(tables):
+    data = tables["pima"].assign(again=lambda d: d.glu, third=lambda d: 2 * d.glu)
+    found = lindley.select("type ~ glu + again + third", data)
+    assert len(found.models[0].terms) == 3
+    assert not found.cautions

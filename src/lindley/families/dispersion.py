@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from lindley.families.likelihood import Fit, Likelihood
 from lindley.families.response import Response
 
 # Pearson's test of the family's own variance rejects at this level. Below this many degrees of
-# freedom it would miss too much, and the level rises in proportion. It never rejects a
-# statistic that is below its mean.
+# freedom it would miss too much, and the level rises in proportion. For counts it stops at a
+# half. Trials are often independent by design, so totals must at least vary more than expected.
 _LEVEL, _AMPLE_DF = 0.05, 40
 _CORRELATED = "beta-binomial variance"
 
@@ -65,7 +66,8 @@ def dispersions(likelihood: Likelihood, noise: str, leniency: float = 1.0) -> li
     from scipy.special import chdtrc
 
     statistic = pearson(likelihood, likelihood.full)
-    level = leniency * min(_LEVEL * max(_AMPLE_DF / df, 1), chdtrc(df, df))
+    most = 0.5 if response.family.likelihood == LOG else chdtrc(df, df)
+    level = leniency * min(_LEVEL * max(_AMPLE_DF / df, 1), most)
     if not response.family.is_overdispersed and chdtrc(df, statistic) > level:
         return []
     scale = max(1.0, statistic / df)
@@ -84,9 +86,13 @@ def _extra_variance(likelihood: Likelihood, df: int, log_most: float) -> float:
 
     columns, start = np.arange(len(likelihood.x)), likelihood.full.beta
 
+    @cache
     def surplus(log_extra: float) -> float:
+        nonlocal start
         own = likelihood.with_extra(float(np.exp(log_extra)))
-        return float(np.log(pearson(own, own.fit(columns, start)) / df))
+        fit = own.fit(columns, start)
+        start = start if fit.diverges else fit.beta
+        return float(np.log(pearson(own, fit) / df))
 
     low = high = 0.0
     while surplus(low) < 0:

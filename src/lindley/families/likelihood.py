@@ -150,6 +150,15 @@ class Likelihood:
     def _null_excess(self) -> float:
         return float(self._excess(np.arange(self.n_flat)[None])[0])
 
+    @cached_property
+    def open_events(self) -> float:
+        """The events, or fewer if the null predicts most of them: an event of a fair coin stands
+        for two trials, and so for two bits of what the null leaves unexplained."""
+        if self.response.family.likelihood != kernel.LOGIT:
+            return self.response.events
+        bits = -self.null.log_likelihood / np.log(2)
+        return min(self.response.events, max(round(bits / 2, 6), 1.0))
+
     def bartlett(self, models: Array, k: Array) -> Array:
         """What to divide the deviances of some models by, which are rows of columns of ranks k.
 
@@ -158,7 +167,7 @@ class Likelihood:
         FEWEST_EVENTS to half as many, as a step would count against the column that crosses it.
         """
         factors = np.ones(len(models))
-        share = np.minimum(FEWEST_EVENTS * k / self.response.events - 1, 1)
+        share = np.minimum(FEWEST_EVENTS * k / self.open_events - 1, 1)
         few = (share > 0) & (k > self.k_null)
         if few.any():
             gain = self._excess(models[few]) - self._null_excess

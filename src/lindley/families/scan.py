@@ -102,7 +102,9 @@ class FamilyTester:
         if self.null.null.diverges:
             slopes[:] = np.nan
         else:
-            few_events = events < FEWEST_EVENTS * (self.null.k + 1)
+            few_events = np.minimum(events, self.null.open_events) < FEWEST_EVENTS * (
+                self.null.k + 1
+            )
             waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
             for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
                 at = waiting[span]

@@ -126,7 +126,10 @@ def refuse_empty_test(design: Design, full: Model, null: Model) -> NoReturn:
                     f"nothing is left to test: {term.name} spans the intercept, as a factor has a "
                     "column for every level in a model without one"
                 )
-    raise ValueError(f"nothing is left to test: {why_redundant(design, null.columns, added)}")
+    why = why_redundant(design, null.columns, added)
+    if design.response is not None and design.response.n_idle:
+        why += ", among the rows that are still at risk at the first event"
+    raise ValueError(f"nothing is left to test: {why}")
 
 
 def _spreads(root: Root) -> Array:

@@ -38,7 +38,8 @@ class FamilyComparison(Comparison):
     deviance : float
         Twice the log of the likelihood ratio, with no allowance for overdispersion.
     bartlett : float
-        What that was divided by. It is 1 with five or more events for each column.
+        What that was divided by. It is 1 with five or more events for each column, unless the
+        null predicts most of them.
     log_bf10_by_dispersion : tuple of (str, float)
         The evidence under each account of overdispersion, if that was allowed for. `log_bf10` is
         then the least of them, `noise` is "unequal", and `log_bf10_iid` ignores it.
