@@ -35,6 +35,7 @@ kernels = {
   'root': reordered_sums,
   'residuals': reordered_sums,
   'groups': [],
+  'grouped': reordered_sums,
   'kalman': [],
   'series': [],
   'splines': [],

@@ -5,28 +5,20 @@ part of that in the tested columns is its tested leverage.
 """
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+cimport check
+from check cimport (BEYOND_Q, GAP, HEAVY_DEVIATE, LOW_POWER_DF, MOMENTS, NO_SLACK, NULL_LEVERAGE,
+                    PAIRED_ROWS, TESTED_LEVERAGE, WORK, add_moments)
 from dispatch cimport aligned, dispatched, unaliased
 from householder cimport dot, subtract
 from reader cimport Column, block_height, columns_of, load, per_row
 
 import numpy as np
 
-# A row whose leverage is within this of 1 has no residual.
-cdef double _LEAST_SLACK = 1e-6
-LEAST_SLACK = _LEAST_SLACK
-
-cdef enum:
-    # After its k columns of Q, a block has these, and one column to work in.
-    RESIDUAL, NULL_LEVERAGE, TESTED_LEVERAGE, GAP, WORK, BEYOND_Q
-
-cdef enum:
-    # The sums of `moments`: 12 of their own, and then 3 for each of 3 features.
-    MOMENTS = 21
-
+LEAST_SLACK, HEAVY, FEW_DF, ROWS_FOR_PAIRS = NO_SLACK, HEAVY_DEVIATE, LOW_POWER_DF, PAIRED_ROWS
 N_MOMENTS = MOMENTS
 
 
@@ -198,49 +190,6 @@ cdef dispatched _extremes(const Fit* fit, double* block, Py_ssize_t stride, doub
         first += count
 
 
-cdef inline void _add_moments(const double* own, Py_ssize_t stride, Py_ssize_t count,
-                              const double* typical, unaliased share, double* sums) noexcept nogil:
-    """Add a block to the sums of `moments`, and leave each row's D in `share`."""
-    cdef double spread = 0, pooled = 0, alone = 0, self_pairs = 0, rows = 0, r1 = 0, r2 = 0, r4 = 0
-    cdef double a1 = 0, a2 = 0, ar = 0, b1 = 0, b2 = 0, br = 0, c1 = 0, c2 = 0, cr = 0
-    cdef double fourths = 0, signs = 0, cubes = 0, gap_cubes = 0
-    cdef double tested, h, has_residual, inverse, d, square, size, gap, a, b, c
-    cdef double sigma = typical[0], usual_gap = typical[1], usual_tested = typical[2]
-    cdef double usual_leverage = typical[3], least = _LEAST_SLACK
-    cdef Py_ssize_t i
-    for i in range(count):
-        tested = own[TESTED_LEVERAGE * stride + i]
-        h = own[NULL_LEVERAGE * stride + i] + tested
-        has_residual = 1.0 if 1.0 - h > least else 0.0
-        inverse = has_residual / max(1.0 - h, least)
-        share[i] = d = tested * inverse
-        square = own[i] * own[i] * inverse * (1.0 / (sigma * sigma))
-        size, gap = sqrt(square), own[GAP * stride + i]
-        spread += tested * square
-        pooled += tested * (1.0 - has_residual)
-        alone += d * d * (1.0 - 2.0 * h)
-        self_pairs += d * d * h * h
-        rows += has_residual
-        r1 += size
-        r2 += square
-        r4 += square * square
-        fourths += tested * d * square * square
-        signs += (1.0 if own[i] > 0.0 else 0.0) - (1.0 if own[i] < 0.0 else 0.0)
-        cubes += own[i] * own[i] * own[i]
-        gap_cubes += gap * gap * gap
-        a = has_residual * gap / (fabs(gap) + usual_gap)
-        b = has_residual * tested / (tested + usual_tested)
-        c = has_residual * h / (h + usual_leverage)
-        a1, a2, ar = a1 + a, a2 + a * a, ar + a * size
-        b1, b2, br = b1 + b, b2 + b * b, br + b * size
-        c1, c2, cr = c1 + c, c2 + c * c, cr + c * size
-    cdef double[MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
-                                  fourths, signs, cubes, gap_cubes,
-                                  a1, a2, ar, b1, b2, br, c1, c2, cr]
-    for i in range(MOMENTS):
-        sums[i] += added[i]
-
-
 cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const double* typical,
                          double* sums, double* pairs, double* by_level) noexcept nogil:
     cdef double* own = block + fit.k * stride
@@ -251,7 +200,7 @@ cdef dispatched _moments(const Fit* fit, double* block, Py_ssize_t stride, const
     while first < fit.height:
         count = min(stride, fit.height - first)
         _fill(fit, first, count, block, stride)
-        _add_moments(own, stride, count, typical, share, sums)
+        add_moments(own, stride, count, typical, share, sums)
         if by_level != NULL:
             for i in range(count):
                 by_level[fit.groups[first + i]] += share[i] * _weight(fit, first + i)
@@ -413,3 +362,25 @@ def add_by_group(const double[:, ::1] left, const double[:, ::1] right,
     with nogil:
         _scatter(&left[0, 0], left.shape[0], &right[0, 0], right.shape[0], count, &groups[0],
                  &row[0], &out[0, 0, 0])
+
+
+def fault(const double[::1] sums, double pairs, double q, double df, double f2):
+    """What the N_MOMENTS sums of a fit show: 0 for nothing, or else the number of a fault."""
+    if sums.shape[0] != MOMENTS:
+        raise ValueError(f"there must be {<int>MOMENTS} sums")
+    return <int>check.fault(&sums[0], pairs, q, df, f2)
+
+
+def ratio_variance(double squares, double q, double df, double pooled=0.0):
+    """The variance of the variance ratio under iid noise."""
+    return check.ratio_variance(squares, q, df, pooled)
+
+
+def chi_square_deviate(double ratio, double variance):
+    """The normal deviate of a scaled χ² of mean 1."""
+    return check.chi_square_deviate(ratio, variance)
+
+
+def kurtosis_deviate(double kurtosis, double n):
+    """The normal deviate of a sample's kurtosis."""
+    return check.kurtosis_deviate(kurtosis, n)

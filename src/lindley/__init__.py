@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lindley.results.comparison import Comparison, Sensitivity
     from lindley.results.family_comparison import FamilyComparison
     from lindley.results.family_selection import FamilySelection
+    from lindley.results.groups import GroupComparisons, GroupDiscoveries
     from lindley.results.means import Means, Pairwise
     from lindley.results.mixed_comparison import GroupEffects, MixedComparison, Variances
     from lindley.results.nonlinearity import Nonlinearity
@@ -50,6 +51,8 @@ _HOMES = {
     "Curve": "results.smooth_comparison",
     "Discoveries": "results.scan",
     "EvidencePath": "results.path",
+    "GroupComparisons": "results.groups",
+    "GroupDiscoveries": "results.groups",
     "GroupEffects": "results.mixed_comparison",
     "FamilyComparison": "results.family_comparison",
     "FamilySelection": "results.family_selection",
@@ -92,6 +95,8 @@ __all__ = [
     "FamilyComparison",
     "FamilySelection",
     "GPrior",
+    "GroupComparisons",
+    "GroupDiscoveries",
     "GroupEffects",
     "Hierarchical",
     "HyperG",

@@ -18,6 +18,7 @@ from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from lindley.results.groups import GroupComparisons
     from lindley.results.selection import Selection
     from lindley.search.model_priors import ModelPrior
 
@@ -39,12 +40,13 @@ def compare(
     family: str | None = None,
     counts: ArrayLike | None = None,
     offset: ArrayLike | None = None,
+    by: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: ArrayLike | None = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Comparison:
+) -> Comparison | GroupComparisons:
     """Compare two nested models that are given as arrays. Float input is not copied.
 
     Parameters
@@ -64,6 +66,8 @@ def compare(
         Whether both models have a constant.
     offset : array_like, shape (n,), optional
         With a family, what is added to the linear predictor, such as the log of an exposure.
+    by : array_like, shape (n,) or (n, g), optional
+        A label for each row, or several. Each group is compared alone.
     noise, cluster, time, family, counts, prior, smooth, weights, threads, progress
         As in `lindley.compare`.
 
@@ -83,6 +87,11 @@ def compare(
     blocks = {"kept": kept, "tested": tested, "curved": curved}
     request = NoiseRequest.of(noise, cluster, time)
     outcome = FamilyRequest.of(family, counts, offset)
+    if by is not None:
+        from lindley.jobs.compare_groups import Arrays, of_arrays
+
+        given = Arrays(y, blocks, intercept, weights, request, outcome, domain)
+        return of_arrays(given, by, law, as_smooth_prior(smooth), threads, progress)
     design = family_design(y, blocks, intercept, weights, threads, progress, request, outcome)
     if curved is not None:
         design, smooth = with_curve(design, domain), as_smooth_prior(smooth)

@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("null", nargs="?", metavar="NULL", help="a smaller one, such as 'y ~ a'")
     compare.add_argument("--test", action="append", metavar="TERM", help="leave it out for NULL")
     compare.add_argument("--base", metavar="FORMULA", help="a model nested in both")
+    compare.add_argument("--by", action="append", metavar="COLUMN", help="compare within groups")
     compare.add_argument("--random-prior", metavar="NAME", help="half-cauchy or inverse-gamma")
     anova = command("anova", "the evidence for each term of a factorial design")
     anova.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a * C(b)'")
@@ -139,6 +140,7 @@ def _run(options: dict[str, Any]) -> str:
     for role in ("weights", "counts", "cluster", "time", "subject"):
         if role in options:
             formulas += f" `{options[role]}`"
+    formulas += "".join(f" `{name}`" for name in options.get("by", ()))
     factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}
     result = _answer(command, data=read_table(path, formulas, **reading), **options)
     tables: dict[str, Any] = {

@@ -79,18 +79,20 @@ def path(ax: Axes | None, n: Array, log_bf10: Array, log_bf10_iid: Array | None 
 
 
 def by_position(
-    ax: Axes | None, places: Array, log_bf10: Array, threshold: float, fdr: float
+    ax: Axes | None, places: Array, log_bf10: Array, found: Array, threshold: float, fdr: float
 ) -> Axes:
+    """Evidence by position, with the discoveries `found` marked, and a line at their threshold."""
     ax = axes(ax, (8.0, 3.6))
     finite = log_bf10[np.isfinite(log_bf10)]
-    heights = np.minimum(log_bf10, finite.max(initial=threshold) * 1.05)
-    found = log_bf10 >= threshold
+    heights = np.minimum(log_bf10, finite.max(initial=threshold if threshold < np.inf else 1) * 1.05)
     # One point to each cell of a fine grid looks the same as all of them.
     cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
     shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]
     ax.plot(places[shown], heights[shown], ".", color=GREY, markersize=3, rasterized=True)
-    ax.plot(places[found], heights[found], "o", color=ORANGE, markersize=4)
-    ax.axhline(threshold, color=BLUE, linewidth=0.8, label=f"false discovery rate {fdr:g}")
+    label = f"discoveries at a false discovery rate of {fdr:g}"
+    ax.plot(places[found], heights[found], "o", color=ORANGE, markersize=4, label=label)
+    if threshold < np.inf:
+        ax.axhline(threshold, color=BLUE, linewidth=0.8)
     ax.set(xlabel="candidate", ylabel=EVIDENCE)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
     return ax

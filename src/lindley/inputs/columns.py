@@ -93,8 +93,11 @@ class Table:
             raise ValueError(f"{argument}=: {unknown_column(given, self.names)}")
         return given, self[given]
 
-    def sorted_dates(self) -> Iterator[tuple[str, Array]]:
-        """The columns of dates, or of text such as 2024-01-31, that start in order; as days."""
+    def sorted_dates(self, any_start: bool = False) -> Iterator[tuple[str, Array]]:
+        """The columns of dates, or of text such as 2024-01-31, that start in order; as days.
+
+        With `any_start`, it is enough that one of a column's first cells is a date.
+        """
         if isinstance(self._data, pd.DataFrame):
             types = zip(map(str, self._data.columns.tolist()), self._data.dtypes.tolist())
             names = [name for name, dtype in types if dtype.kind in "MOU"]
@@ -107,7 +110,8 @@ class Table:
             names = [name for name, dtype in types if str(dtype).startswith(("Date", "String"))]
         for name in (name for name in names if self._copies.get(name, 1) == 1):
             column = self._data[self._keys[name]]
-            if starts_as_dates(getattr(column, "array", column)[:3]):
+            cells = getattr(column, "array", column)
+            if _has_date(cells[:50]) if any_start else starts_as_dates(cells[:3]):
                 moments = pd.Series(_from_foreign(column))
                 if kind_of(moments) != "M":
                     moments = pd.to_datetime(moments, errors="coerce", utc=True, format="ISO8601")
@@ -186,6 +190,10 @@ def starts_as_dates(cells: Iterable[object]) -> bool:
     """Whether a column's first cells are distinct dates, or are written like them."""
     texts = [str(cell) for cell in cells]
     return len(set(texts)) == len(texts) > 1 and all(map(_ISO_DATE.match, texts))
+
+
+def _has_date(cells: Iterable[object]) -> bool:
+    return any(_ISO_DATE.match(str(cell)) for cell in cells)
 
 
 def _is_column(values: Any, rows: int | None) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from lindley.noise.request import NoiseRequest
 from lindley.words import words_in
 
 if TYPE_CHECKING:
+    from lindley.inputs.by import Grouping
     from lindley.inputs.variables import Variable
 
 # A series may have this share of its dates repeated or missing.
 _MOST_FLAWED = 0.05
+_FIRST_YEAR, _LAST_YEAR = 1500, 2200
 _TIME_WORDS = set(
     "time t date year yr quarter qtr month week day hour minute second period trend epoch "
     "timestamp years quarters months weeks days hours minutes seconds".split()
@@ -99,7 +101,7 @@ def visible_time(
     index: Any,
     places: Array | None,
     inputs: Mapping[str, tuple[Array, bool, bool]],
-    dates: Iterator[tuple[str, Array]],
+    dates: Iterable[tuple[str, Array]],
 ) -> Time | None:
     """The order in time that some rows plainly have, if any.
 
@@ -107,7 +109,7 @@ def visible_time(
     them. `dates` are the table's date columns. Only they and the `index` have all of its rows.
     """
     used = slice(None) if places is None else places
-    if getattr(getattr(index, "dtype", None), "kind", "") == "M" or hasattr(index, "to_timestamp"):
+    if _holds_dates(index):
         from lindley.inputs.variables import as_variable
 
         values = _mended(identities(as_variable(index, "the index"))[used])
@@ -128,6 +130,36 @@ def visible_time(
     return None
 
 
+def groups_in_time(
+    index: Any,
+    places: Array | None,
+    inputs: Mapping[str, tuple[Array, bool, bool]],
+    dates: Iterable[tuple[str, Array]],
+    grouping: Grouping,
+) -> Array:
+    """Which groups of the rows at `places` have a `visible_time` of their own."""
+    dates, in_time = list(dates), np.zeros(grouping.count, bool)
+    could_be = np.full(grouping.count, bool(dates) or _holds_dates(index))
+    for name, (values, is_date, _) in inputs.items():
+        if is_date or is_named_as_time(name):
+            could_be[:] = True
+        elif values.max() >= _FIRST_YEAR and values.min() <= _LAST_YEAR:
+            is_no_year = (values < _FIRST_YEAR) | (values > _LAST_YEAR)
+            could_be |= np.bincount(grouping.codes[is_no_year], minlength=grouping.count) == 0
+    for group in np.flatnonzero(could_be & (grouping.sizes > 2)).tolist():
+        rows = grouping.rows_of(group)
+        own = {name: (x[rows], is_date, False) for name, (x, is_date, _) in inputs.items()}
+        used = rows if places is None else places[rows]
+        seen = visible_time(index[used] if _holds_dates(index) else None, None, own, ())
+        in_time[group] = bool(seen or visible_time(None, used, {}, dates))
+    return in_time
+
+
+def _holds_dates(index: Any) -> bool:
+    kind = getattr(getattr(index, "dtype", None), "kind", "")
+    return kind == "M" or hasattr(index, "to_timestamp")
+
+
 def _mended(dates: Array) -> Array:
     """Dates in which a few that are missing are put between their neighbours in the table."""
     missing = np.isnan(dates)
@@ -142,11 +174,10 @@ def is_named_as_time(name: str) -> bool:
 
 def _are_years(values: Array) -> bool:
     """Whether they could be calendar years, with a row for each year or for parts of one."""
-    if not 1500 <= values[0] <= 2200:
+    if not _FIRST_YEAR <= values[0] <= _LAST_YEAR:
         return False
-    return bool(
-        values.min() >= 1500 and values.max() <= min(2200, values.min() + 1.5 * len(values))
-    )
+    first = values.min()
+    return bool(first >= _FIRST_YEAR and values.max() <= min(_LAST_YEAR, first + 1.5 * len(values)))
 
 
 def _are_distinct(values: Array) -> bool:

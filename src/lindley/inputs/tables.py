@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lindley.design import Design, Model, Partitions, Powers, Rows, Term, Time, lower_powers
+from lindley.checks import Array
+from lindley.design import Design, Model, Partitions, Powers, Rows, Term, lower_powers
 from lindley.families.records import Family
 from lindley.families.request import FamilyRequest, require_supported
 from lindley.families.response import Response
@@ -44,6 +45,8 @@ class Source(NamedTuple):
     takes_random_terms: bool = False
     # None for a job that takes only Gaussian outcomes.
     family: FamilyRequest | None = None
+    # The columns whose groups are each compared alone.
+    by: tuple[str, ...] = ()
 
 
 class TableReader:
@@ -64,7 +67,7 @@ class TableReader:
         # A dot leaves out the columns that have another role.
         given = (*others, self.source.weights, self.source.noise.cluster, self.source.noise.time)
         counts = self.source.family and self.source.family.counts
-        taken = [name for name in (*given, counts) if isinstance(name, str)]
+        taken = [name for name in (*given, counts, *self.source.by) if isinstance(name, str)]
         formula = parse(text, role, [name for name in self.columns if name not in taken])
         for name in formula.named:
             if name not in self.columns:
@@ -157,7 +160,7 @@ class TableReader:
                     f"random terms such as {bar.name} work only in compare, anova and select; use "
                     "one of those, or analyse each group's mean"
                 )
-            self._require_table(bar.name)
+            self.require_table(bar.name)
             self.source.noise.require_plain_residuals()
         request = Request(
             [*formulas, *slopes], self.programs, () if slopes else absorbable, averaged
@@ -174,7 +177,7 @@ class TableReader:
                 random = random_terms(formulas, layout, evaluated)
         else:
             if smooths:
-                self._require_table(smooths[0].name)
+                self.require_table(smooths[0].name)
             (layout, root, partitions), made = self._read_summary(request), {}
             require_rows(root.n, root.n_dropped)
         models = [
@@ -198,7 +201,7 @@ class TableReader:
         self, formulas: Sequence[Formula], what: str = "", repeat: bool = True
     ) -> Evaluated:
         """Every expression on the complete rows, for something that needs the rows themselves."""
-        table = self._require_table(what)
+        table = self.require_table(what)
         slopes = [own for formula in formulas for own in formula.slope_models]
         used = {
             part for own in (*formulas, *slopes) for product in own.products for part in product
@@ -217,7 +220,7 @@ class TableReader:
             require_rows(0, evaluated.n_dropped)
         return evaluated
 
-    def _require_table(self, what: str) -> Table:
+    def require_table(self, what: str) -> Table:
         if self.table is None:
             raise ValueError(
                 f"{what} needs the rows themselves, so it does not work on a dask DataFrame or "
@@ -324,7 +327,8 @@ class TableReader:
         survey, noise = Survey.of(evaluated, request.multiplied()), self.source.noise
         seen = None
         if noise.looks_for_time and not any(formula.bars for formula in request.formulas):
-            seen = self._visible_time(request, evaluated, smooths_all)
+            inputs = self.numeric_inputs(request.formulas, evaluated, smooths_all)
+            seen = visible_time(table.index, evaluated.places, inputs, table.sorted_dates())
         if seen is not None or noise.is_in_time:
             # Serial noise whitens each dummy, so a factor is absorbed only if those are too many.
             many = [(p,) for p, f in survey.factors.items() if len(f.counts) > _MOST_WHITENED]
@@ -342,10 +346,11 @@ class TableReader:
             root = replace(root, n_dropped=evaluated.n_dropped)
         return layout, root, rows, evaluated
 
-    def _visible_time(
-        self, request: Request, evaluated: Evaluated, smooths_all: bool
-    ) -> Time | None:
-        formulas, table, inputs = request.formulas, evaluated.table, {}
+    def numeric_inputs(
+        self, formulas: Sequence[Formula], evaluated: Evaluated, smooths_all: bool = False
+    ) -> dict[str, tuple[Array, bool, bool]]:
+        """The predictors that could be time, as `visible_time` takes them."""
+        table, inputs = evaluated.table, {}
         smoothed = {p for f in formulas for s in f.smooths if len(s.inputs) == 1 for p in s.inputs}
         for part, program in self.programs.items():
             if part == formulas[0].outcome:
@@ -361,7 +366,7 @@ class TableReader:
                     )
                     if is_smoothed or name not in inputs:
                         inputs[name] = (own.values, own.is_date, is_smoothed)
-        return visible_time(table.index, evaluated.places, inputs, table.sorted_dates())
+        return inputs
 
     def _read_summary(self, request: Request) -> tuple[Layout, Root, Partitions | None]:
         data, weights, noise = self.source.data, self.source.weights, self.source.noise

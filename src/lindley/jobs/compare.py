@@ -19,7 +19,9 @@ from lindley.results.comparison import Comparison, Hypotheses
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
 if TYPE_CHECKING:
-    from lindley.inputs.tables import Source
+    from lindley.inputs.formula import Formula
+    from lindley.inputs.tables import Source, TableReader
+    from lindley.results.groups import GroupComparisons
 
 RANDOM_SCALES = {"half-cauchy": None, "inverse-gamma": 1.0}
 SATURATED = (
@@ -44,6 +46,7 @@ def compare(
     time: Any = None,
     family: str | None = None,
     counts: Any = None,
+    by: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     random_prior: str = "half-cauchy",
@@ -51,7 +54,7 @@ def compare(
     base: Any = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Comparison:
+) -> Comparison | GroupComparisons:
     """How strongly the data favour one regression model over another that is nested in it.
 
     Parameters
@@ -80,6 +83,9 @@ def compare(
         approximation, and formulas may have an ``offset(np.log(exposure))``.
     counts : str or array_like, optional
         How many times each row occurs, or the name of that column.
+    by : str, sequence of str or array_like, optional
+        Columns, or a label for each row. Each group is compared alone, and the result is a
+        `GroupComparisons`. Rows that have no label are dropped.
     prior : str or Prior
         The prior on g, as in `log_bf`.
     smooth : SeriesPrior or SievePrior
@@ -118,11 +124,17 @@ def compare(
     outcome = FamilyRequest.of(family, counts)
     if isinstance(full, str):
         source = Source(data, weights, caller_scope(), threads, progress, request, True, outcome)
+        if by is not None:
+            from lindley.jobs.compare_groups import of_table
+
+            return of_table(models, test, source, by, law, series, random_scale)
         design = read_models(models, test, source, absorb_tested=cluster is None)
         if design.is_mixed:
             design = design._replace(random_scale=random_scale)
     elif test is not None:
         raise TypeError("test= needs a formula; with fitted models, give the null model's fit")
+    elif by is not None:
+        raise TypeError("by= needs formulas and a table, as fitted models have pooled the groups")
     else:
         outcome.require_plain("fitted models")
         design = design_of_fits(models, threads, request)
@@ -162,15 +174,23 @@ def read_models(
     from lindley.inputs.tables import TableReader
 
     reader = TableReader(source)
+    formulas, averaged = read_formulas(reader, texts, test)
+    # Beside a smooth, a tested factor's every dummy has to be whitened.
+    if absorb_tested and not any(formula.smooths for formula in formulas):
+        return reader.design(formulas, [p for f in formulas for p in f.products], averaged)
+    return reader.design(formulas, None, averaged)
+
+
+def read_formulas(
+    reader: TableReader, texts: Mapping[str, object], test: str | Iterable[str] | None
+) -> tuple[list[Formula], list[str]]:
+    """The formulas, with the null that `test` makes; and the variables that it averages over."""
     averaged: list[str] = []
     formulas = [reader.parse(text, role) for role, text in texts.items()]
     if test is not None:
         null, averaged = reader.without(formulas[0], test)
         formulas.insert(1, null)
-    # Beside a smooth, a tested factor's every dummy has to be whitened.
-    if absorb_tested and not any(formula.smooths for formula in formulas):
-        return reader.design(formulas, [p for f in formulas for p in f.products], averaged)
-    return reader.design(formulas, None, averaged)
+    return formulas, averaged
 
 
 def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypotheses:

@@ -70,7 +70,9 @@ def log_bfs(
     return out
 
 
-def with_moments(prior: Prior, f2: Array, n: int, k: Numbers, k_null: int) -> tuple[Array, ...]:
+def with_moments(
+    prior: Prior, f2: Array, n: Numbers, k: Numbers, k_null: Numbers
+) -> tuple[Array, ...]:
     """Log Bayes factors, and the posterior mean and mean square of u = 1 / (1 + g)."""
     law, m, q, offset, scale = _problems(prior, len(f2), n, k, k_null)
     out, moments = np.empty(len(f2)), np.empty((2, len(f2)))

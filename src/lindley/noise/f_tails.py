@@ -7,6 +7,9 @@ import math
 import numpy as np
 from scipy import special
 
+from lindley.checks import Array
+from lindley.priors import Numbers
+
 _LAGUERRE = np.polynomial.laguerre.laggauss(24)
 _LARGEST_LOG_F2 = 700.0
 
@@ -55,3 +58,29 @@ def f2_at(log_p: float, df_num: float, df_den: float) -> float:
         if abs(t - before) < 1e-13 * t:
             break
     return math.expm1(t)
+
+
+def log_tails(f2: Numbers, df_num: Numbers, df_den: Numbers, wanted: bool | Array = True) -> Numbers:
+    """`log_tail` for one test or a vector of them; NaN where it is not `wanted`."""
+    if not np.ndim(f2):
+        return log_tail(float(f2), float(df_num), float(df_den)) if wanted else math.nan
+    *arguments, wanted = np.broadcast_arrays(f2, df_num, df_den, wanted)
+    own, num, den = (values[wanted] for values in arguments)
+    tails, logs = special.fdtrc(num, den, own * den / num), np.full(len(wanted), np.nan)
+    is_plain = (tails > 1e-200) & (tails < 0.999)
+    found = np.log(tails, out=np.empty(len(tails)), where=is_plain)
+    found[~is_plain] = list(map(log_tail, *(v[~is_plain].tolist() for v in (own, num, den))))
+    logs[wanted] = found
+    return logs
+
+
+def f2s_at(log_p: Numbers, df_num: Numbers, df_den: Numbers) -> Numbers:
+    """`f2_at` for one test or a vector of them."""
+    if not np.ndim(log_p):
+        return f2_at(float(log_p), float(df_num), float(df_den))
+    arguments = log_p, num, den = np.broadcast_arrays(log_p, df_num, df_den)
+    shares = special.betainccinv(num / 2, den / 2, np.exp(np.maximum(log_p, -400)))
+    is_plain = (log_p > -400) & (log_p < -1e-3) & (shares < 0.999)
+    f2 = np.divide(shares, 1 - shares, out=np.empty(len(shares)), where=is_plain)
+    f2[~is_plain] = list(map(f2_at, *(values[~is_plain].tolist() for values in arguments)))
+    return f2

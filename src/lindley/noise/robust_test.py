@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from lindley.checks import Array
 from lindley.design import Design
 from lindley.linear.nested import NestedFit
 from lindley.noise import f_tails
 from lindley.noise.clusters import cluster_spread
 from lindley.noise.residuals import Residuals
 from lindley.noise.rows import Spread, row_spread
+from lindley.priors import Numbers
 
 # The normal deviate at which more residuals of one sign show that they are skewed.
 _SKEWED = 1.645
@@ -37,28 +41,94 @@ class RobustTest(NamedTuple):
         spread = cluster_spread(residuals) if design.n_clusters else row_spread(residuals)
         pooled = fit.rss / df
         spread = _with_floor(design, spread, q, pooled)
-        f, df_num, df_den = _hotelling(design, fit, spread) or _box(fit, spread, pooled)
-        df_den, classical = min(df_den, df), fit.f2 * df / q
-        inflation, log_p = (
-            spread.trace / (q * pooled),
-            f_tails.log_tail(f * df_num / df_den, df_num, df_den),
+        wald, rank = _wald(design, fit, spread)
+        sandwich = Sandwich(
+            *(fit.n, q, df, fit.f2, fit.rss, wald, rank),
+            *(spread.trace, spread.trace_of_square, spread.eta, min(spread.nu, spread.nu_observed)),
         )
-        if f > max(classical, 1) and log_p < f_tails.log_tail(fit.f2, q, df):
-            # The test has found less variance than the pooled one, which skewed noise can fake.
+        f, df_num, df_den, log_p, widening = map(float, sandwich.f_test(residuals.cubes))
+        if widening != 1 and spread.covariance is not None:
+            spread = spread._replace(covariance=spread.covariance * widening)
+        f2 = f_tails.f2_at(log_p, q, df)
+        return cls(spread, f, df_num, df_den, f2, spread.trace / (q * pooled))
+
+
+class Sandwich(NamedTuple):
+    """What decides one robust test, or with vectors many: the fit's sizes and sums, and its S.
+
+    `wald` is y'U S⁻¹ U'y, for `rank` directions; or NaN if S is too rough to invert. The rest is
+    as in `NestedFit` and `Spread`.
+    """
+
+    n: Numbers
+    q: Numbers
+    df: Numbers
+    f2: Numbers
+    rss: Numbers
+    wald: Numbers
+    rank: Numbers
+    trace: Numbers
+    trace_of_square: Numbers
+    eta: Numbers
+    nu: Numbers
+
+    def f_test(self, cubes: Callable[[], Sequence[Numbers]]) -> tuple[Numbers, ...]:
+        """F, its degrees of freedom and log p; and the factor by which skew widened S.
+
+        `cubes` gives what `Residuals.cubes` does, and is called only if that is needed.
+        """
+        has_inverse = ~np.isnan(self.wald)
+        f, df_num, df_den = np.where(has_inverse, self._hotelling(), self._box())
+        df_den, classical = np.minimum(df_den, self.df), self.f2 * self.df / self.q
+        log_p = f_tails.log_tails(f * df_num / df_den, df_num, df_den)
+        is_larger = (f > classical) & (f > 1)
+        is_sharper = log_p < f_tails.log_tails(self.f2, self.q, self.df, is_larger)
+        if not np.any(is_sharper):
+            return f, df_num, df_den, log_p, 1.0
+        # The test has found less variance than the pooled one, which skewed noise can fake.
+        with np.errstate(divide="ignore", invalid="ignore"):
             found = classical / f
-            widening = min(found + _hidden_by_skew(residuals) / pooled, 1) / found
-            f, log_p = (
-                f / widening,
-                f_tails.log_tail(f / widening * df_num / df_den, df_num, df_den),
-            )
-            if spread.covariance is not None:
-                spread = spread._replace(covariance=spread.covariance * widening)
-        return cls(spread, f, df_num, df_den, f_tails.f2_at(log_p, q, df), inflation)
+            widened = np.minimum(found + self._hidden_by_skew(*cubes()), 1) / found
+        widening = np.where(is_sharper, widened, 1.0)
+        f, is_wider = f / widening, widening != 1
+        wider = f_tails.log_tails(f * df_num / df_den, df_num, df_den, is_wider)
+        return f, df_num, df_den, np.where(is_wider, wider, log_p), widening
+
+    def _hotelling(self) -> tuple[Numbers, Numbers, Numbers]:
+        """F and its degrees of freedom from y'U S⁻¹ U'y."""
+        eta = np.minimum(self.eta, 1e15)
+        return self.wald * (eta - self.rank + 1) / (eta * self.rank), self.rank, eta - self.rank + 1
+
+    def _box(self) -> tuple[Numbers, Numbers, Numbers]:
+        """F and its degrees of freedom from y'UU'y / tr S."""
+        directions = self.trace**2 / (self.trace_of_square + 1e-300)
+        f = self.f2 * self.rss / (self.trace + 1e-12 * self.rss / self.df)
+        return f, np.minimum(np.maximum(directions, 1), self.q), np.minimum(self.nu, 1e15)
+
+    def _hidden_by_skew(self, signs: Numbers, cubes: Numbers, gap_cubes: Numbers) -> Numbers:
+        """The share of the pooled variance that the tested direction would lack by a chance effect.
+
+        Under skewed noise a sample's variance moves with its mean, by E e³ / E e² for each unit. So
+        a group that has missed the rare large values looks both different and precise.
+        """
+        # Heavy tails alone give cubes that add up to much by chance, and their signs do not.
+        is_skewed = signs**2 >= _SKEWED**2 * self.n
+        hidden = abs(cubes / self.rss * gap_cubes / (self.f2 * self.rss))
+        return is_skewed * hidden * self.df / self.rss
+
+
+def least_variance(q: Numbers, nu: Numbers, pooled: Numbers) -> Numbers:
+    """Tied rows make no direction surer than if half a row had the pooled variance."""
+    return pooled * np.minimum(np.maximum(q / (2 * nu), 1e-12), 0.1)
+
+
+def is_too_rough(q: Numbers, eta: Numbers) -> bool | Array:
+    """Whether S has too few degrees of freedom to be inverted."""
+    return (eta < 2 * q) & (q > 1)
 
 
 def _with_floor(design: Design, spread: Spread, q: int, pooled: float) -> Spread:
-    """Tied rows make no direction surer than if half a row had the pooled variance."""
-    least = pooled * min(max(q / (2 * spread.nu), 1e-12), 0.1)
+    least = least_variance(q, spread.nu, pooled)
     if spread.by_level is not None and design.root.absorbed is not None:
         return spread._replace(
             by_level=np.maximum(spread.by_level, least / design.root.absorbed.mass)
@@ -70,22 +140,17 @@ def _with_floor(design: Design, spread: Spread, q: int, pooled: float) -> Spread
     return spread._replace(covariance=vectors * np.maximum(variances, least) @ vectors.T)
 
 
-def _hotelling(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, float, float] | None:
-    """F and its degrees of freedom from y'U S⁻¹ U'y; or None if S is too rough to invert."""
-    q, eta = fit.k - fit.k_null, min(spread.eta, 1e15)
-    if eta < 2 * q and q > 1:
-        return None
-    if spread.covariance is not None:
-        along = fit.triangle[len(fit.kept) :, -1]
-        if q == 1:
-            wald = along.item() ** 2 / spread.covariance.item()
-        else:
-            wald = float(along @ np.linalg.solve(spread.covariance, along))
-    elif (welch := _welch(design, fit, spread)) is not None:
-        wald, q = welch
-    else:
-        return None
-    return wald * (eta - q + 1) / (eta * q), float(q), eta - q + 1
+def _wald(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, int]:
+    """y'U S⁻¹ U'y, or NaN if S cannot be inverted; and the number of directions that it tests."""
+    q = fit.k - fit.k_null
+    if is_too_rough(q, spread.eta):
+        return math.nan, q
+    if spread.covariance is None:
+        return _welch(design, fit, spread) or (math.nan, q)
+    along = fit.triangle[len(fit.kept) :, -1]
+    if q == 1:
+        return along.item() ** 2 / spread.covariance.item(), q
+    return float(along @ np.linalg.solve(spread.covariance, along)), q
 
 
 def _welch(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, int] | None:
@@ -101,23 +166,3 @@ def _welch(design: Design, fit: NestedFit, spread: Spread) -> tuple[float, int] 
     means /= np.sqrt(spread.by_level)[:, None]
     slopes, _, rank, _ = np.linalg.lstsq(means[:, :-1], means[:, -1], 1e-12)
     return float(np.square(means[:, -1] - means[:, :-1] @ slopes).sum()), len(means) - int(rank)
-
-
-def _box(fit: NestedFit, spread: Spread, pooled: float) -> tuple[float, float, float]:
-    """F and its degrees of freedom from y'UU'y / tr S."""
-    df_num = min(max(spread.trace**2 / (spread.trace_of_square + 1e-300), 1), fit.k - fit.k_null)
-    f = fit.f2 * fit.rss / (spread.trace + 1e-12 * pooled)
-    return f, df_num, min(spread.nu, spread.nu_observed, 1e15)
-
-
-def _hidden_by_skew(residuals: Residuals) -> float:
-    """The variance that the tested direction would lack, were its effect a chance one.
-
-    Under skewed noise a sample's variance moves with its mean, by E e³ / E e² for each unit. So a
-    group that has missed the rare large values looks both different and precise.
-    """
-    fit, (signs, cubes, gap_cubes) = residuals.fit, residuals.cubes()
-    # Heavy tails alone give cubes that add up to much by chance, and their signs do not.
-    if signs**2 < _SKEWED**2 * fit.n:
-        return 0.0
-    return abs(cubes / fit.rss * gap_cubes / (fit.f2 * fit.rss))

@@ -19,6 +19,7 @@ from lindley.checks import Array
 from lindley.design import Rows, Sums
 from lindley.noise.projection import Projected, Projector
 from lindley.noise.residuals import Residuals
+from lindley.priors import Numbers
 
 # Past this much arithmetic, a_i'a_j is replaced by its bound |a_i| |a_j|. That is exact for
 # factors, and otherwise lowers the degrees of freedom by a share of about k / n.
@@ -95,16 +96,22 @@ def row_spread(residuals: Residuals) -> Spread:
     return _allowing_for_noise(spread, fourths)
 
 
-def _allowing_for_noise(spread: Spread, fourth_powers: Array | float) -> Spread:
-    """Correct Box's degrees of freedom, given Σ |a|⁴ e⁴ / (1 - h), by E z⁴ = 3 (E z²)².
+def _allowing_for_noise(spread: Spread, fourth_powers: Numbers) -> Spread:
+    squares, nu = box_sums(spread.trace, spread.trace_of_square, spread.nu, fourth_powers)
+    return spread._replace(trace_of_square=float(squares), nu_observed=float(nu))
+
+
+def box_sums(
+    trace: Numbers, trace_of_square: Numbers, nu: Numbers, fourth_powers: Numbers
+) -> tuple[Numbers, Numbers]:
+    """Correct tr S² and ν for Box's test, given Σ |a|⁴ e⁴ / (1 - h), by E z⁴ = 3 (E z²)².
 
     Two thirds of that sum is noise in tr S². One third is half the variance of tr S, which exceeds
     that under iid noise if a few rows are very noisy.
     """
-    third = max(float(fourth_powers) / 3, 1e-300)
-    covariance, trace, squares, eta, nu, by_level, _ = spread
-    squares, observed = max(squares - 2 * third, squares / 3), min(nu, max(trace**2 / third, 1.0))
-    return Spread(covariance, trace, squares, eta, nu, by_level, observed)
+    third = np.maximum(fourth_powers / 3, 1e-300)
+    observed = np.minimum(nu, np.maximum(trace**2 / third, 1.0))
+    return np.maximum(trace_of_square - 2 * third, trace_of_square / 3), observed
 
 
 def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array, Array]:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # Below this many degrees of freedom a few rows of high leverage may be weighted down, if that
 # raises the number by half. The cap is twice the tenth largest tested leverage.
-_FEW_DF, _WORTHWHILE, _UNCAPPED = 15, 1.5, 10
+CAPPING_DF, WORTHWHILE, UNCAPPED = 15, 1.5, 10
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ class SandwichMarginal:
                 plain, _through_base(design, plain, full, null), plain.prior, design.n_clusters
             )
         test = RobustTest.of(residuals)
-        if not design.n_clusters and fit.n > 2 * _UNCAPPED and test.spread.eta < _FEW_DF:
+        if not design.n_clusters and fit.n > 2 * UNCAPPED and test.spread.eta < CAPPING_DF:
             capped = _with_capped_leverage(design, residuals.projector)
             weighted = GPriorMarginal(capped, plain.base, plain.prior)
             refit = weighted.least_squares(full)
             if refit.k == fit.k and refit.rss:
                 retest = RobustTest.of(Residuals(capped, refit))
-                if retest.spread.eta > _WORTHWHILE * test.spread.eta:
+                if retest.spread.eta > WORTHWHILE * test.spread.eta:
                     plain, test = weighted, retest
         return cls(plain, {full: test}, plain.prior, design.n_clusters)
 
@@ -172,12 +172,12 @@ def _through_base(
 def _with_capped_leverage(design: Design, projector: Projector) -> Design:
     """The weights depend on the predictors alone, so the test stays valid."""
     largest = np.sort(np.concatenate(design.gather(partial(_largest_leverages, projector))))
-    cap = max(2 * largest[-_UNCAPPED], 1e-8 * largest[-1])
+    cap = max(2 * largest[-UNCAPPED], 1e-8 * largest[-1])
     return design.reweighted(partial(_capping_weights, projector, cap))
 
 
 def _largest_leverages(projector: Projector, rows: Rows) -> Array:
-    tops = [np.sort(part.tested)[-_UNCAPPED:] for part in projector.chunks(rows)]
+    tops = [np.sort(part.tested)[-UNCAPPED:] for part in projector.chunks(rows)]
     return np.concatenate([np.empty(0), *tops])
 
 

@@ -13,6 +13,7 @@ from lindley.reference.distances import (
     kolmogorov_log_bound,
 )
 from lindley.reference.families import bartlett_excess, log_bf_from_deviance, newton
+from lindley.reference.groups import compare_groups
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.mixed import anova_log_bf, effective_sizes, mixed_log_bf
 from lindley.reference.noise import log_variance, noise_moments, sandwich, serial_log_bf
@@ -26,6 +27,7 @@ __all__ = [
     "bartlett_excess",
     "coefficients",
     "compare",
+    "compare_groups",
     "effective_sizes",
     "hellinger",
     "hellinger_bounds",

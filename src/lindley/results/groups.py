@@ -1,0 +1,191 @@
+"""The result of comparing two models within each of many groups."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.display import evidence_plots
+from lindley.display.summary import MOST_ROWS, Columns, Summary, TableResult, rows_used
+from lindley.marginal.by_group import Fits
+from lindley.marginal.integrals import with_moments
+from lindley.priors import BIC, Prior
+from lindley.results.discoveries import Reported, step_up
+from lindley.words import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Alone(NamedTuple):
+    """The groups at `places`, which had a comparison of their own, and what that gave."""
+
+    places: Array
+    p_value: Array
+    coef: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupDiscoveries(Reported):
+    """The `groups` that a rule reports, best first. It has a length, and columns by name."""
+
+    groups: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupComparisons(TableResult):
+    """A comparison for each group, in the order of their labels. Each array has a value for each.
+
+    Attributes
+    ----------
+    groups : ndarray
+        The labels, which are tuples if `by` has several columns.
+    log_bf10, log_bf10_iid, n, noise : ndarray
+        As `compare` gives them for the group alone.
+    status : ndarray of str
+        "ok" or "exact fit"; or else why the group has no test, and so a log_bf10 of 0: "too few
+        rows", "constant" or "collinear" (the tested columns), "constant outcome", "outcome
+        explained" (by the null), or "refused: " and the error that `compare` gives for it.
+    n_dropped : int
+        The rows that are in no group's test, for a missing value or label.
+    """
+
+    by: tuple[str, ...]
+    groups: Array
+    log_bf10: Array
+    log_bf10_iid: Array
+    n: Array
+    status: Array
+    noise: Array
+    n_dropped: int
+    prior: Prior
+    full: str
+    null: str
+    _labels: Mapping[str, Array]
+    _fits: Fits
+    _alone: Alone
+    _tests_one_column: bool
+
+    @cached_property
+    def p_value(self) -> Array:
+        """That of each group's F test, robust where its noise is unequal.
+
+        It is 1 for a group that has no test, and NaN under a model that has no F test.
+        """
+        from scipy.special import fdtrc
+
+        fits, values = self._fits, np.ones(len(self.n))
+        at = np.flatnonzero(fits.f2)
+        q, df = (fits.k - fits.k_null)[at], (fits.n - fits.k)[at]
+        values[at] = fdtrc(q, df, fits.f2[at] * df / q)
+        values[self._alone.places] = self._alone.p_value
+        return values
+
+    @cached_property
+    def coef(self) -> Array:
+        """The tested coefficient's posterior mean, if there is just one; and otherwise NaN."""
+        fits, values = self._fits, np.full(len(self.n), np.nan)
+        if self._tests_one_column:
+            at = np.flatnonzero(~np.isnan(fits.slope))
+            sizes = fits.n[at], fits.k[at], fits.k_null[at]
+            values[at] = fits.slope[at] * (1 - with_moments(self.prior, fits.f2[at], *sizes)[1])
+        values[self._alone.places] = self._alone.coef
+        return values
+
+    @property
+    def cautions(self) -> tuple[str, ...]:  # type: ignore[override]
+        """What undermines this answer, each with its remedy."""
+        exact = self.groups[self.status == "exact fit"]
+        if not len(exact):
+            return ()
+        return (
+            f"The full model fits exactly in {len(exact):,} of the groups ({shortened(exact[:9])}), "
+            "whose evidence is the limit as the residuals vanish. Few rows with tied values can do "
+            "that by chance; leave such groups out, or for a binary outcome give family='binomial'.",
+        )
+
+    def discoveries(self, fdr: float = 0.05, method: str = "by") -> GroupDiscoveries:
+        """The groups to report, with an expected share of false ones of at most `fdr`.
+
+        The methods are those of `Scan.discoveries`. A group that has no p-value counts as if it
+        had 1 / BF10.
+        """
+        lacks_p = np.isnan(self.p_value)
+        if isinstance(self.prior, BIC) and (method == "e-bh" or lacks_p.any()):
+            raise ValueError(
+                "under the prior 'bic' Bayes factors are not e-values, so that these discoveries "
+                "would have no guarantee; use the prior 'intrinsic' or 'g'"
+            )
+        p_values = np.where(lacks_p, np.exp(-np.maximum(self.log_bf10, 0)), self.p_value)
+        every = np.arange(len(p_values)), p_values
+        found, threshold = step_up(fdr, method, len(p_values), self.log_bf10, lambda _: every)
+        names = ("groups", "log_bf10", "log_bf10_iid", "p_value", "n")
+        return GroupDiscoveries(
+            **{name: getattr(self, name)[found] for name in names},
+            fdr=fdr,
+            method=method,
+            threshold=threshold,
+            n_tests=len(p_values),
+            cautions=self.cautions if "exact fit" in self.status[found] else (),
+            _table=self._rows(found),
+        )
+
+    def plot(self, ax: Axes | None = None, fdr: float = 0.05, method: str = "by") -> Axes:
+        """Each group's evidence: by its label if they are few, or else with the discoveries."""
+        if len(self.n) <= 2 * MOST_ROWS:
+            return evidence_plots.sensitivity(ax, list(self.groups), self.log_bf10)
+        places, found = np.arange(len(self.n)), self.discoveries(fdr, method)
+        reported = set(found.groups.tolist())
+        marked = np.array([group in reported for group in self.groups.tolist()])
+        ax = evidence_plots.by_position(ax, places, self.log_bf10, marked, found.threshold, fdr)
+        ax.set_xlabel("group")
+        return ax
+
+    def _rows(self, chosen: Array | slice) -> dict[str, Array]:
+        names = ["log_bf10", "log_bf10_iid", "coef", "p_value", "n", "noise", "status"]
+        if (self.noise == "iid").all():
+            names = [name for name in names if name not in ("log_bf10_iid", "noise")]
+        if np.isnan(self.coef).all():
+            names.remove("coef")
+        # A grouping column may have the name of one of the result's own.
+        table = {f"{by}_" if by in names else by: own[chosen] for by, own in self._labels.items()}
+        return table | {name: getattr(self, name)[chosen] for name in names}
+
+    def _columns(self) -> Columns:
+        return self._rows(slice(None))
+
+    def _summary(self) -> Summary:
+        facts = [
+            ("prior", str(self.prior)),
+            ("groups", _counted([status.partition(":")[0] for status in self.status])),
+            ("rows", rows_used(int(self.n.sum()), self.n_dropped)),
+        ]
+        if (self.noise != "iid").any():
+            facts.append(("noise", _counted(self.noise.tolist())))
+        if not isinstance(self.prior, BIC):
+            count = len(self.discoveries())
+            facts.append(("discoveries", f"{count:,} at a false discovery rate of 0.05"))
+        if refusals := [at for at, status in enumerate(self.status) if ":" in status]:
+            reason = self.status[refusals[0]].partition(": ")[2]
+            facts.append(("refused", f"in {self.groups[refusals[0]]}, for one: {reason}"))
+        shown: Array | slice = slice(None)
+        if len(self.n) > MOST_ROWS:
+            shown = np.argsort(-self.log_bf10, kind="stable")[:5]
+            facts.append(("shown", "the five that have the most evidence"))
+        table = self._rows(shown)
+        if (table["status"] == "ok").all():
+            del table["status"]
+        else:
+            table["status"] = np.array([own.partition(":")[0] for own in table["status"]], object)
+        title = f"Bayes factors for {self.full} against {self.null}, by {', '.join(self.by)}"
+        return Summary(title, facts, [table])
+
+
+def _counted(names: list[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(names).most_common())
