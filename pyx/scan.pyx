@@ -1,8 +1,10 @@
 """One regression for each column of a matrix, in one pass over it.
 
 The `targets` are orthonormal columns: the constant, the kept ones, and then the outcomes with
-those projected out. All are 0 on rows that are left out. A candidate is summarised by its products
-with them and its sum of squares, once its first value is subtracted and its gaps are set to 0.
+those projected out. All are 0 on rows that are left out, and with weights each row is multiplied by
+the root of its weight, so that the first target is in proportion to the weights. A candidate is
+summarised by its products with them and its sum of squares, once its first value is subtracted and
+its gaps are set to 0.
 
 So `sums` has a row for each candidate: `width` products, and then SQUARES, GAPS and SHIFT.
 """
@@ -345,7 +347,7 @@ def sweep(const stored[:, :] x, bint careful, double code, const double[:, ::1] 
     """Fill sums for x, of shape (rows, candidates), and widen `seen` to hold its values.
 
     `targets` has a row for each product, padded with zeros to a multiple of TARGET_GROUP.
-    Unless `careful`, every row must be in use, and a NaN makes its candidate's sums NaN.
+    Unless `careful`, every row must have weight 1, and a NaN makes its candidate's sums NaN.
     """
     cdef Sweep b = _describe(x, careful, code, targets, sums, seen)
     if b.width != targets.shape[0] or b.width % GROUP:
@@ -437,23 +439,58 @@ cdef dispatched _mark(const stored* x, Py_ssize_t rows, Py_ssize_t count, Py_ssi
                 marks[(i >> 6) * count + j] |= 0 if _present(run[j], code) else bit
 
 
-def mark(const stored[:, :] x, double code):
-    """The missing values as bits, with a row for each 64 rows of x."""
+def list_gaps(const stored[:, :] x, double code, const uint64_t[::1] used):
+    """The rows on which each candidate is missing, among those that have a bit in `used`.
+
+    Returns where each candidate's begin and the last one's end, and then those rows.
+    """
     _check_layout(x)
-    result = np.zeros(((x.shape[0] + 63) >> 6, x.shape[1]), np.uint64)
-    cdef uint64_t[:, ::1] marks = result
-    cdef Py_ssize_t size = sizeof(stored)
+    cdef Py_ssize_t j, word, at, size = sizeof(stored), count = x.shape[1]
+    cdef uint64_t bits
+    if used.shape[0] != (x.shape[0] + 63) >> 6:
+        raise ValueError("used must have a word for each 64 rows")
+    found = np.zeros((used.shape[0], count), np.uint64)
+    cdef uint64_t[:, ::1] marks = found
     with nogil:
-        _mark(&x[0, 0], x.shape[0], x.shape[1], x.strides[0] // size, x.strides[1] // size, code,
+        _mark(&x[0, 0], x.shape[0], count, x.strides[0] // size, x.strides[1] // size, code,
               &marks[0, 0])
-    return result
+    found &= np.asarray(used)[:, None]
+    starts = np.append(0, np.bitwise_count(found).sum(axis=0, dtype=np.intp).cumsum())
+    result = np.empty(starts[count], np.intp)
+    cdef Py_ssize_t[::1] rows = result
+    with nogil:
+        at = 0
+        for j in range(count):
+            for word in range(marks.shape[0]):
+                bits = marks[word, j]
+                while bits:
+                    # The lowest bit that is set, located by its exponent as a float.
+                    rows[at] = 64 * word + (bits_of(<double>(bits & (~bits + 1))) >> 52) - 1023
+                    bits &= bits - 1
+                    at += 1
+    return starts, result
 
 
 cdef struct Null:
-    const double* by_row        # the targets, with a row for each of the data's and a last of zeros
     const double* norms         # of the outcomes' residuals
-    Py_ssize_t rows, stride, kept, outcomes
+    Py_ssize_t kept, outcomes, width
     double n, least_share, rounding
+
+
+cdef struct Gaps:
+    const Py_ssize_t* starts    # NULL if there are none
+    const Py_ssize_t* rows
+    const double* by_row        # the orthonormal columns, with a last row of zeros
+    Py_ssize_t height, stride
+    double* gram
+
+
+# A row for each candidate and a column for each outcome; and whether each candidate was tested.
+cdef struct Results:
+    double* f2
+    double* beta
+    double* se
+    char* done
 
 
 cdef inline void _take_four(const double* a, const double* b, const double* c, const double* d,
@@ -466,35 +503,30 @@ cdef inline void _take_four(const double* a, const double* b, const double* c, c
         gram[kept * stride + j] -= (a[j] * a[j] + b[j] * b[j]) + (c[j] * c[j] + d[j] * d[j])
 
 
-cdef inline bint _without_gaps(const Null* d, const uint64_t* marks, Py_ssize_t step,
-                               Py_ssize_t* places, double* gram, double* products) noexcept nogil:
+cdef inline bint _without_gaps(const Null* d, const Gaps* gaps, Py_ssize_t candidate,
+                               double* products) noexcept nogil:
     """Project on the kept columns as they are without a candidate's missing rows.
 
     This is a Cholesky factorisation of their Gram matrix, carried through the outcomes and the
     candidate's products. Row `kept` of gram ends up with the outcomes' residual sums of squares.
     """
-    cdef Py_ssize_t i, j, word, count = 0, kept = d.kept, stride = d.stride
-    cdef uint64_t bits
+    cdef Py_ssize_t i, j, kept = d.kept, stride = gaps.stride
+    cdef Py_ssize_t at = gaps.starts[candidate], end = gaps.starts[candidate + 1]
+    cdef const double* four[4]
     cdef double inverse
     cdef double* row
-    for word in range((d.rows + 63) >> 6):
-        bits = marks[word * step]
-        while bits:
-            # The lowest bit that is set, located by its exponent as a float.
-            places[count] = 64 * word + (bits_of(<double>(bits & (~bits + 1))) >> 52) - 1023
-            bits &= bits - 1
-            count += 1
-    # Rows are taken out four at a time, and the last row of by_row is there to pad them.
-    places[count] = places[count + 1] = places[count + 2] = d.rows
+    cdef double* gram = gaps.gram
     for j in range(stride):
         gram[kept * stride + j] = 1.0
     for i in range(kept):
         memset(gram + i * stride, 0, stride * sizeof(double))
         gram[i * stride + i] = 1.0
-    for i in range((count + 3) >> 2):
-        _take_four(d.by_row + places[4 * i] * stride, d.by_row + places[4 * i + 1] * stride,
-                   d.by_row + places[4 * i + 2] * stride, d.by_row + places[4 * i + 3] * stride,
-                   kept, stride, gram)
+    # Rows are taken out four at a time, and the last row of by_row is there to pad them.
+    while at < end:
+        for i in range(4):
+            four[i] = gaps.by_row + (gaps.rows[at + i] if at + i < end else gaps.height) * stride
+        _take_four(four[0], four[1], four[2], four[3], kept, stride, gram)
+        at += 4
     for i in range(kept):
         row = gram + i * stride
         # Little of this kept column is left, so dividing by it would cost too many digits.
@@ -512,86 +544,133 @@ cdef inline bint _without_gaps(const Null* d, const uint64_t* marks, Py_ssize_t 
     return True
 
 
-cdef inline bint _test(const Null* d, const double* products, const double* totals,
-                       double squares, double df, unaliased f2, unaliased beta,
-                       unaliased se) noexcept nogil:
-    """Regress each outcome's residual, whose sum of squares is totals[j], on the candidate's.
+cdef inline double _residual_squares(const Null* d, const double* sums, double root) noexcept nogil:
+    """A candidate's sum of squares beside the kept columns, or NaN if it must go the slow and sure
+    way, as anything does that is close to a difference of nearly equal numbers. `root` is √n."""
+    cdef double whole = sums[d.width + SQUARES] * root, shift = sums[d.width + SHIFT]
+    cdef double squares = whole
+    cdef Py_ssize_t i = 0
+    while i < d.kept:
+        squares -= sums[i] * sums[i]
+        i += 1
+    if 1e-250 < whole < 1e250 and squares > d.least_share * whole + d.rounding * d.n * shift * shift:
+        return squares
+    return NAN
 
-    It explains products[j]^2 / squares. Returns False if too little of some outcome is left.
-    """
-    cdef double explained, left, inverse = 1.0 / squares, spread = inverse / df
-    cdef Py_ssize_t j, close = 0
+
+cdef inline double _regress(double product, double total, double inverse, double per_df,
+                            double norm, double* f2, double* beta, double* se) noexcept nogil:
+    """Regress an outcome's residual, whose sum of squares is `total`, on a candidate's, whose sum
+    of squares has this `inverse`. That explains product² inverse; returns what is left."""
+    cdef double explained = product * product * inverse, left = total - explained
+    f2[0], beta[0] = explained / left, product * inverse * norm
+    se[0] = sqrt(left * inverse * per_df) * norm
+    return left
+
+
+cdef inline bint _test(const Null* d, const double* products, const double* totals, double squares,
+                       double df, unaliased f2, unaliased beta, unaliased se) noexcept nogil:
+    """One candidate against each outcome. Returns False if too little of one of them is left."""
+    cdef double inverse = 1.0 / squares, per_df = 1.0 / df, least = d.least_share
+    cdef const double* norms = d.norms
+    cdef Py_ssize_t j, sound = 0
     for j in range(d.outcomes):
-        explained = products[j] * products[j] * inverse
-        left = totals[j] - explained
-        close += left < d.least_share
-        f2[j] = explained / left
-        beta[j] = products[j] * inverse * d.norms[j]
-        se[j] = sqrt(left * spread) * d.norms[j]
-    return close == 0
+        sound += _regress(products[j], totals[j], inverse, per_df, norms[j], f2 + j, beta + j,
+                          se + j) >= least
+    return sound == d.outcomes
 
 
-cdef dispatched _finish(const Null* d, double* sums, Py_ssize_t count, Py_ssize_t width,
-                        const uint64_t* marks, Py_ssize_t* places, double* gram, const double* ones,
-                        double* f2, double* beta, double* se, int* gaps, char* done) noexcept nogil:
-    cdef double* own
-    cdef double whole, squares, shift, root = sqrt(d.n)
-    cdef Py_ssize_t i, j, at
+cdef inline void _test_many(const Null* d, const double* sums, Py_ssize_t count, unaliased f2,
+                            unaliased beta, unaliased se, char* done) noexcept nogil:
+    """At most TILE candidates without gaps against one outcome, with a candidate in each lane."""
+    cdef double products[TILE]
+    cdef double squares[TILE]
+    cdef double root = sqrt(d.n), per_df = 1.0 / (d.n - d.kept - 1), norm = d.norms[0]
+    cdef double least = d.least_share
+    cdef Py_ssize_t j
     for j in range(count):
-        own, at = sums + j * (width + EXTRAS), j * d.outcomes
-        whole, shift = own[width + SQUARES] * root, own[width + SHIFT]
-        gaps[j] = <int>(own[width + GAPS] * root + 0.5)
-        done[j] = (1e-250 < whole < 1e250) and d.n - gaps[j] > d.kept + 1
-        if done[j] and gaps[j]:
-            done[j] = marks != NULL and _without_gaps(d, marks + j, count, places, gram, own)
-        squares = whole
-        for i in range(d.kept):
-            squares -= own[i] * own[i]
-        # Anything close to a difference of nearly equal numbers goes the slow and sure way.
-        done[j] = done[j] and squares > d.least_share * whole + d.rounding * d.n * shift * shift
-        done[j] = done[j] and _test(d, own + d.kept, gram + d.kept * d.stride + d.kept if gaps[j]
-                                    else ones, squares, d.n - gaps[j] - d.kept - 1, f2 + at,
-                                    beta + at, se + at)
-        if not done[j]:
-            for i in range(d.outcomes):
-                f2[at + i], beta[at + i], se[at + i] = 0.0, NAN, NAN
+        products[j] = sums[j * (d.width + EXTRAS) + d.kept]
+        squares[j] = _residual_squares(d, sums + j * (d.width + EXTRAS), root)
+    for j in range(count):
+        squares[j] = _regress(products[j], 1.0, 1.0 / squares[j], per_df, norm, f2 + j, beta + j,
+                              se + j)
+    for j in range(count):
+        done[j] = squares[j] >= least
 
 
-def finish(double[:, ::1] sums, const uint64_t[:, ::1] marks, const double[:, ::1] by_row,
-           Py_ssize_t kept, const double[::1] norms, double n, double least_share,
-           double rounding, double[:, ::1] f2, double[:, ::1] beta, double[:, ::1] se):
-    """Fill in each candidate's tests. Returns its missing rows, and whether it could be tested.
+cdef dispatched _finish(const Null* d, const Gaps* gaps, double* sums, Py_ssize_t count,
+                        const double* ones, Results out) noexcept nogil:
+    cdef double* own
+    cdef const double* totals
+    cdef double df, root = sqrt(d.n)
+    cdef Py_ssize_t j, at, missing
+    if d.outcomes == 1 and gaps.starts == NULL and d.n > d.kept + 1:
+        at = 0
+        while at < count:
+            _test_many(d, sums + at * (d.width + EXTRAS), min(<Py_ssize_t>TILE, count - at),
+                       out.f2 + at, out.beta + at, out.se + at, out.done + at)
+            at += TILE
+        return
+    for j in range(count):
+        own, at = sums + j * (d.width + EXTRAS), j * d.outcomes
+        missing = 0 if gaps.starts == NULL else gaps.starts[j + 1] - gaps.starts[j]
+        df, totals = d.n - missing - d.kept - 1, ones
+        out.done[j] = df > 0
+        if out.done[j] and missing:
+            out.done[j] = _without_gaps(d, gaps, j, own)
+            totals = gaps.gram + d.kept * gaps.stride + d.kept
+        if out.done[j]:
+            out.done[j] = _test(d, own + d.kept, totals, _residual_squares(d, own, root), df,
+                                out.f2 + at, out.beta + at, out.se + at)
+
+
+cdef int _describe_gaps(Gaps* gaps, const Py_ssize_t[::1] starts, const Py_ssize_t[::1] rows,
+                        const double[:, ::1] by_row, Py_ssize_t count, Py_ssize_t width) except -1:
+    cdef Py_ssize_t j
+    if starts.shape[0] != count + 1 or starts[0] != 0 or not 0 < starts[count] == rows.shape[0]:
+        raise ValueError("starts must cut some rows into a part for each candidate")
+    if by_row.shape[1] < width:
+        raise ValueError("by_row must have a column for each kept column and outcome")
+    for j in range(count):
+        if starts[j + 1] < starts[j]:
+            raise ValueError("starts must not fall")
+    for j in range(rows.shape[0]):
+        if not 0 <= rows[j] < by_row.shape[0] - 1:
+            raise ValueError("a gap lies beyond the last row")
+    gaps[0] = Gaps(&starts[0], &rows[0], &by_row[0, 0], by_row.shape[0] - 1, by_row.shape[1], NULL)
+    return 0
+
+
+def finish(double[:, ::1] sums, Py_ssize_t kept, const double[::1] norms, double n,
+           double least_share, double rounding, double[:, ::1] f2, double[:, ::1] beta,
+           double[:, ::1] se, const Py_ssize_t[::1] starts=None, const Py_ssize_t[::1] rows=None,
+           const double[:, ::1] by_row=None):
+    """Fill in each candidate's tests, and return whether it could be tested.
 
     It could not if a residual is below `least_share` of its whole sum of squares, or below
-    `rounding` of the uncentred one. `marks` is from `mark`, or None if nothing is missing. The
-    first `kept` targets are the null's, n rows are in use, and f2, beta and se have shape
-    (candidates, outcomes).
+    `rounding` of the uncentred one. The first `kept` targets are the null's, n rows are in use, and
+    f2, beta and se have shape (candidates, outcomes). Any gaps come as `list_gaps` gives them, and
+    `by_row` then has the orthonormal columns, above a row of zeros.
     """
-    cdef Py_ssize_t j, count = sums.shape[0], rows = by_row.shape[0] - 1, outcomes = norms.shape[0]
-    if min(count, rows, kept, outcomes) < 1:
-        raise ValueError("there must be some candidates, rows, kept columns and outcomes")
-    if kept > min(by_row.shape[1], sums.shape[1] - EXTRAS) - outcomes:
-        raise ValueError("by_row and sums must have a column for each kept column and outcome")
+    cdef Py_ssize_t count = sums.shape[0], outcomes = norms.shape[0]
+    if min(count, kept, outcomes) < 1:
+        raise ValueError("there must be some candidates, kept columns and outcomes")
+    if kept + outcomes > sums.shape[1] - EXTRAS:
+        raise ValueError("sums must have a column for each kept column and outcome")
     if not (count == f2.shape[0] == beta.shape[0] == se.shape[0]
             and outcomes == f2.shape[1] == beta.shape[1] == se.shape[1]):
         raise ValueError("f2, beta and se must have shape (candidates, outcomes)")
-    if marks is not None:
-        if marks.shape[0] != (rows + 63) >> 6 or marks.shape[1] != count:
-            raise ValueError("marks must have a row for each 64 rows, and a column a candidate")
-        for j in range(count):
-            if marks[marks.shape[0] - 1, j] >> ((rows - 1) & 63) > 1:
-                raise ValueError("marks has a bit beyond the last row")
-    cdef Null d = Null(&by_row[0, 0], &norms[0], rows, by_row.shape[1], kept, outcomes, n,
-                       least_share, rounding)
-    results = np.empty(count, np.intc), np.empty(count, np.int8)
-    cdef int[::1] gaps = results[0]
-    cdef int8_t[::1] done = results[1]
-    cdef const uint64_t* bits = NULL if marks is None else <uint64_t*>&marks[0, 0]
-    cdef Py_ssize_t[::1] places = np.empty(1 if marks is None else d.rows + 3, np.intp)
-    cdef double[::1] gram = np.empty((kept + 1) * d.stride + 8), ones = np.ones(d.outcomes)
+    cdef Gaps gaps = Gaps(NULL, NULL, NULL, 0, 0, NULL)
+    if starts is not None:
+        if rows is None or by_row is None:
+            raise ValueError("starts, rows and by_row go together")
+        _describe_gaps(&gaps, starts, rows, by_row, count, kept + outcomes)
+    cdef Null d = Null(&norms[0], kept, outcomes, sums.shape[1] - EXTRAS, n, least_share, rounding)
+    result = np.empty(count, np.int8)
+    cdef int8_t[::1] done = result
+    cdef double[::1] gram = np.empty((kept + 1) * gaps.stride + 8), ones = np.ones(outcomes)
+    gaps.gram = aligned(&gram[0])
     with nogil:
-        _finish(&d, &sums[0, 0], count, sums.shape[1] - EXTRAS, bits, &places[0], aligned(&gram[0]),
-                &ones[0], &f2[0, 0], &beta[0, 0], &se[0, 0], &gaps[0], <char*>&done[0])
-    if marks is None and results[0].any():
-        raise ValueError("sums counts missing rows, so marks is needed")
-    return results[0], results[1].view(bool)
+        _finish(&d, &gaps, &sums[0, 0], count, &ones[0],
+                Results(&f2[0, 0], &beta[0, 0], &se[0, 0], <char*>&done[0]))
+    return result.view(bool)

@@ -3,19 +3,22 @@
 `columns` has a row for each of the null's orthonormal columns q, and then for each outcome's
 residual e at unit length. A candidate's direction u is its own residual at unit length. Where it
 has gaps, the q are first made orthonormal again on the rows that it has.
+
+A sparse candidate with few entries among many rows is `listed`: only those rows are read. Its u is
+tiny on the rest, which are taken to share one value and one leverage. That is exact for a null of
+the constant alone without weights, and otherwise off by a share of about k / n.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int8_t
 from libc.string cimport memset
 
+from check cimport NO_SLACK, chi_square_deviate, ratio_variance
 from dispatch cimport dispatched, unaliased
 from householder cimport subtract
 from vecmath cimport bits_of
 
 import numpy as np
-
-from lindley._kernels import residuals
 
 ctypedef fused stored:
     double
@@ -34,11 +37,20 @@ cdef enum:
 cdef enum:
     BATCH = 8
 
-# What is found for each test. `second_look` says what they are.
+# What is found for each test. `Looks` says what they are.
 cdef enum:
-    RANK, EXPLAINED, RSS, SPREAD, POOLED, PAIRS, SKEW, TILTED, FINDINGS
+    RANK, EXPLAINED, RSS, SPREAD, PAIRS, TILTED, FINDINGS
 
-cdef double LEAST_SLACK = residuals.LEAST_SLACK
+# A candidate is listed only beyond this many rows, and with this many for each of its entries.
+cdef enum:
+    LISTED_FROM = 4096
+    ROWS_PER_ENTRY = 32
+
+# The most of u's sum of squares that the rows which are not listed may have.
+cdef double MOST_UNLISTED = 0.05
+# A variance ratio's normal deviate exceeds its standard score by less than this.
+cdef double MARGIN = 0.5
+DEVIATE_MARGIN = MARGIN
 
 # A row for each octave of the nodes t > 0, which is twice the row before.
 OCTAVES = np.outer(2.0 ** np.arange(-REACH, REACH), 1 + np.arange(0, 1, 0.5 ** NODE_BITS))
@@ -49,8 +61,14 @@ cdef struct Null:
     Py_ssize_t n, kept
     const double* columns
     const double* leverage
+    const double* roots         # of the weights; NULL if there are none
     const double* nodes         # 0, and then OCTAVES
-    double least_score
+    double highest_deviate
+
+
+# The rows that are not listed: their number, and each one's u, leverage and share.
+cdef struct Rest:
+    double count, u, leverage, share
 
 
 cdef struct Candidate:
@@ -63,6 +81,11 @@ cdef struct Candidate:
     const double* basis         # the null's, or its own
     const double* leverage
     Py_ssize_t rows, rank
+    Py_ssize_t size             # the length of those vectors, which is n unless it is listed
+    Py_ssize_t* listed          # the places of its entries among the n rows
+    double* entries             # their values, in the units of u
+    double* outcome             # e on its rows
+    Rest rest
     double pooled, fourth       # Σ u² over the rows with h = 1, and Σ u⁴ over the others
     double pairs, skew          # 0 until they are needed
     Py_ssize_t n_bins           # likewise
@@ -158,73 +181,146 @@ cdef inline void _restrict_null(const Null* d, Candidate* c) noexcept nogil:
             c.own_leverage[i] += q[i] * q[i]
 
 
-cdef dispatched _prepare(const Null* d, Candidate* c, double code) noexcept nogil:
-    """Turn the values just read into a direction, with the sums that every outcome shares."""
+cdef inline void _take_shares(Candidate* c, double unit) noexcept nogil:
+    """Bring u to unit length, and take the sums that every outcome shares."""
     cdef unaliased u = c.u, shares = c.shares
-    cdef double square, slack, unit, pooled = 0.0, fourth = 0.0, least = LEAST_SLACK
-    cdef Py_ssize_t i
-    _clean(c, code, d.n)
-    c.basis, c.leverage, c.rank = d.columns, d.leverage, d.kept
-    if c.rows < d.n:
-        _restrict_null(d, c)
-    _project_out(u, c.basis, d.kept, d.n)
-    unit = 1.0 / sqrt(_dot(u, u, d.n))
     cdef const double* leverage = c.leverage
-    for i in range(d.n):
+    cdef double square, slack, pooled = 0.0, fourth = 0.0
+    cdef Py_ssize_t i
+    for i in range(c.size):
         u[i] *= unit
         square = u[i] * u[i]
         slack = 1.0 - leverage[i] - square
-        shares[i] = square / slack if slack > least else 0.0
-        pooled += 0.0 if slack > least else square
-        fourth += square * square if slack > least else 0.0
+        shares[i] = square / slack if slack > NO_SLACK else 0.0
+        pooled += 0.0 if slack > NO_SLACK else square
+        fourth += square * square if slack > NO_SLACK else 0.0
     c.pooled, c.fourth, c.pairs, c.n_bins = pooled, fourth, 0.0, 0
 
 
+cdef dispatched _prepare(const Null* d, Candidate* c, double code) noexcept nogil:
+    """Turn the values just read into a direction."""
+    cdef Py_ssize_t i
+    _clean(c, code, d.n)
+    if d.roots != NULL:
+        for i in range(d.n):
+            c.u[i] *= d.roots[i]
+    c.basis, c.leverage, c.rank, c.size = d.columns, d.leverage, d.kept, d.n
+    c.rest = Rest(0.0, 0.0, 0.0, 0.0)
+    if c.rows < d.n:
+        _restrict_null(d, c)
+    _project_out(c.u, c.basis, d.kept, d.n)
+    _take_shares(c, 1.0 / sqrt(_dot(c.u, c.u, d.n)))
+
+
+cdef inline void _pick(const Candidate* c, const double* values, unaliased out) noexcept nogil:
+    """A column's values on a candidate's listed rows."""
+    cdef Py_ssize_t i
+    for i in range(c.size):
+        out[i] = values[c.listed[i]]
+
+
+cdef bint _prepare_listed(const Null* d, Candidate* c, double code) noexcept nogil:
+    """The same for `size` entries that were just listed. Returns whether the rest can be pooled."""
+    cdef Py_ssize_t i, j, size = c.size
+    cdef double along, level = 0.0, leverage = d.kept
+    if d.n < max(<Py_ssize_t>LISTED_FROM, ROWS_PER_ENTRY * size):
+        return False
+    for i in range(size):
+        if c.entries[i] != c.entries[i] or c.entries[i] == code:
+            return False
+        if d.roots != NULL:
+            c.entries[i] *= d.roots[c.listed[i]]
+        c.u[i], c.present[i], c.own_leverage[i] = c.entries[i], 1.0, d.leverage[c.listed[i]]
+        leverage -= c.own_leverage[i]
+    cdef double whole = _dot(c.entries, c.entries, size), squares = whole
+    for j in range(d.kept):
+        _pick(c, d.columns + j * d.n, c.own_basis + j * size)
+        along = _dot(c.entries, c.own_basis + j * size, size)
+        subtract(c.u, along, c.own_basis + j * size, size)
+        squares -= along * along
+        if j == 0:
+            level = along
+    cdef double unlisted = 1.0 - _dot(c.u, c.u, size) / squares, count = d.n - size
+    if not (1e-200 < whole < 1e200 and squares > 0.5 * whole and unlisted < MOST_UNLISTED):
+        return False
+    c.basis, c.leverage, c.rank, c.rows = c.own_basis, c.own_leverage, d.kept, d.n
+    _take_shares(c, 1.0 / sqrt(squares))
+    _scale(c.entries, 1.0 / sqrt(squares), size)
+    cdef double square = max(unlisted, 0.0) / count
+    c.rest = Rest(count, -sqrt(square) if level > 0 else sqrt(square), leverage / count,
+                  square / (1.0 - leverage / count - square))
+    c.fourth += count * square * square
+    return True
+
+
 cdef inline double _pairs(const Null* d, Candidate* c) noexcept nogil:
-    """Σ s_i s_j M_ij² = Σ s² (1 - 2h) + |Σ s q q'|², for the shares s. Here u is the last q."""
-    cdef Py_ssize_t i, a, b, n = d.n
-    cdef double product, total = 0.0
+    """Σ s_i s_j M_ij² = Σ s² (1 - 2h) + |Σ s q q'|², for the shares s. Here u is the last q.
+
+    Over all rows Σ q q' is I, so the rest's share s₀ enters as s₀ I + Σ (s - s₀) q q'.
+    """
+    cdef Py_ssize_t i, a, b, n = c.size
+    cdef Rest rest = c.rest
+    cdef const double* q
+    cdef double product, total = rest.count * rest.share * rest.share
+    total *= 1.0 - 2.0 * (rest.leverage + rest.u * rest.u)
     for i in range(n):
         total += c.shares[i] * c.shares[i] * (1.0 - 2.0 * (c.leverage[i] + c.u[i] * c.u[i]))
     for a in range(d.kept + 1):
-        _multiply(c.shares, c.basis + a * n if a < d.kept else c.u, n, c.scratch)
-        for b in range(a + 1):
-            product = _dot(c.scratch, c.basis + b * n if b < d.kept else c.u, n)
-            total += product * product * (1.0 if a == b else 2.0)
+        q = c.basis + a * n if a < d.kept else c.u
+        for i in range(n):
+            c.scratch[i] = (c.shares[i] - rest.share) * q[i]
+        for b in range(a):
+            product = _dot(c.scratch, c.basis + b * n, n)
+            total += 2.0 * product * product
+        product = _dot(c.scratch, q, n) + rest.share
+        total += product * product
     return max(total, 1e-300)
 
 
-cdef inline double _skew(const Null* d, const Candidate* c) noexcept nogil:
+cdef inline double _skew(const Candidate* c) noexcept nogil:
     """Σ w³ / (Σ w²)², for the shares less their mean."""
-    cdef double w, squares = 1e-150, cubes = 0.0, mean = _dot(c.shares, c.present, d.n) / c.rows
+    cdef double mean = (_dot(c.shares, c.present, c.size) + c.rest.count * c.rest.share) / c.rows
+    cdef double w = c.rest.share - mean
+    cdef double squares = 1e-150 + c.rest.count * w * w, cubes = c.rest.count * w * w * w
     cdef Py_ssize_t i
-    for i in range(d.n):
+    for i in range(c.size):
         w = (c.shares[i] - mean) * c.present[i]
         squares += w * w
         cubes += w * w * w
     return cubes / (squares * squares)
 
 
+cdef inline bint _is_too_high(const Null* d, Candidate* c, double ratio, double df) noexcept nogil:
+    """Whether the variance ratio contradicts iid noise. If so, the candidate has its `pairs`."""
+    # Σ u⁴ is at most the sum over pairs, so this understates the ratio's own variance.
+    cdef double variance = ratio_variance(c.fourth, 1.0, df, c.pooled)
+    if not ratio - 1.0 > (d.highest_deviate - MARGIN) * sqrt(max(variance, 1e-12)):
+        return False
+    if c.pairs == 0.0:
+        c.pairs, c.skew = _pairs(d, c), max(_skew(c), 1.0)
+    # So far out in the tail, the χ² must be shifted to match the skewness too (Pearson, 1959).
+    variance = ratio_variance(c.pairs, 1.0, df, c.pooled) * c.skew * c.skew
+    return chi_square_deviate(max(1.0 + c.skew * (ratio - 1.0), 0.0), variance) > d.highest_deviate
+
+
 cdef inline void _sandwich(const Null* d, Candidate* c, const double* e, double along,
                            double* out) noexcept nogil:
-    cdef double left, rss = 0.0, spread = 0.0, df = c.rows - c.rank - 1
+    cdef double left, unlisted, rss = 0.0, spread = 0.0, df = c.rows - c.rank - 1
     cdef Py_ssize_t i
     if c.rows < d.n:
         _multiply(e, c.present, d.n, c.scratch)
         _project_out(c.scratch, c.basis, d.kept, d.n)
         e = c.scratch
-    for i in range(d.n):
+    for i in range(c.size):
         left = e[i] - along * c.u[i]
         rss += left * left
         spread += c.shares[i] * left * left
+    if c.rest.count:
+        unlisted = max(1.0 - along * along - rss, 0.0)
+        rss, spread = rss + unlisted, spread + c.rest.share * unlisted
     spread += c.pooled * rss / df
-    out[RSS], out[SPREAD], out[POOLED], out[PAIRS], out[SKEW] = rss, spread, c.pooled, 0.0, 0.0
-    # Σ u⁴ is at most the sum over pairs, so this understates the variance ratio's own variance.
-    cdef double variance = 2.0 * (c.fourth - (1.0 - c.pooled) ** 2 / df) * df / (df + 2.0)
-    if spread * df / rss - 1.0 > d.least_score * sqrt(max(variance, 1e-12)):
-        if c.pairs == 0.0:
-            c.pairs, c.skew = _pairs(d, c), _skew(d, c)
-        out[PAIRS], out[SKEW] = c.pairs, c.skew
+    out[RSS], out[SPREAD] = rss, spread
+    out[PAIRS] = c.pairs if _is_too_high(d, c, spread * df / rss, df) else 0.0
 
 
 cdef inline Py_ssize_t _cell(double size, int bits) noexcept nogil:
@@ -240,7 +336,7 @@ cdef inline void _bin(const Null* d, Candidate* c) noexcept nogil:
     cdef double u, root = sqrt(<double>d.n)
     cdef Py_ssize_t* places = <Py_ssize_t*>c.scratch
     cdef const double* values = c.u
-    cdef Py_ssize_t i, at, n = d.n
+    cdef Py_ssize_t i, at, n = c.size
     memset(sums, 0, sizeof(sums))
     for i in range(n):
         places[i] = 4 * _cell(fabs(values[i]) * root, BIN_BITS) + (2 if values[i] < 0.0 else 0)
@@ -248,6 +344,10 @@ cdef inline void _bin(const Null* d, Candidate* c) noexcept nogil:
         u, at = values[i], places[i]
         sums[at] += u * u
         sums[at + 1] += u * u * u
+    u = c.rest.u
+    at = 4 * _cell(fabs(u) * root, BIN_BITS) + (2 if u < 0.0 else 0)
+    sums[at] += c.rest.count * u * u
+    sums[at + 1] += c.rest.count * u * u * u
     for at in range(0, 4 * BINS, 2):
         if sums[at] > 1e-30:
             u = sums[at + 1] / sums[at]
@@ -296,24 +396,30 @@ cdef inline double _tilted(const Null* d, const Candidate* c, const double* tabl
 
 
 cdef inline double _two_valued_ratio(const Null* d, const Candidate* c, const double* e,
-                                     double step) noexcept nogil:
-    """Σ u² p (1 - p) over the mean of e², for an outcome whose two values are `step` apart."""
-    cdef double total = 0.0
+                                     const double* two_values) noexcept nogil:
+    """Σ u² p (1 - p) over the mean of e², given the outcome's step and its Σ p (1 - p)."""
+    cdef double variance, total = 0.0, step = two_values[0], unlisted = two_values[1]
     cdef Py_ssize_t i
-    for i in range(d.n):
-        total += c.u[i] * c.u[i] * max(fabs(e[i]) * (step - fabs(e[i])), 0.0)
-    return total * d.n
+    for i in range(c.size):
+        variance = max(fabs(e[i]) * (step - fabs(e[i])), 0.0)
+        total += c.u[i] * c.u[i] * variance
+        unlisted -= variance
+    return (total + c.rest.u * c.rest.u * unlisted) * d.n
 
 
 cdef dispatched _look(const Null* d, Candidate* c, Py_ssize_t outcome, const double* table,
-                      double step, double* out) noexcept nogil:
+                      const double* two_values, double* out) noexcept nogil:
     cdef const double* e = d.columns + (d.kept + outcome) * d.n
-    cdef double along = _dot(c.u, e, d.n), score = along * sqrt(<double>(d.n - d.kept))
+    if c.rest.count:
+        _pick(c, e, c.outcome)
+        e = c.outcome
+    cdef double along = _dot(c.entries if c.rest.count else c.u, e, c.size)
+    cdef double score = along * sqrt(<double>(d.n - d.kept))
     out[RANK], out[EXPLAINED], out[TILTED] = c.rank, along * along, INFINITY
     _sandwich(d, c, e, along, out)
     if table != NULL:
-        if step > 0.0:
-            score /= sqrt(max(_two_valued_ratio(d, c, e, step), 1.0))
+        if two_values[0] > 0.0:
+            score /= sqrt(max(_two_valued_ratio(d, c, e, two_values), 1.0))
         if c.n_bins == 0:
             _bin(d, c)
         out[TILTED] = _tilted(d, c, table, score)
@@ -332,57 +438,123 @@ cdef Py_ssize_t _next_candidates(const Py_ssize_t[:, ::1] tests, Py_ssize_t firs
     return count
 
 
-def second_look(const stored[:, :] x, double code, const Py_ssize_t[::1] rows,
-                const double[:, ::1] columns, const double[::1] leverage, const double[::1] steps,
-                const double[:, :, :, ::1] tables, const Py_ssize_t[:, ::1] tests,
-                double least_score):
-    """Eight vectors of findings for some tests, each a candidate, an outcome and a table or -1.
+cdef class Looks:
+    """Some tests, each a candidate, an outcome and a table or -1, and what is found for them.
 
-    `rows` are those of x that are in use. `steps` has the gap between each outcome's two values,
-    in the units of e, or 0 if it has more. A table has K and K' at 0 and at OCTAVES, for √n e and
-    then for -√n e. A candidate is read once if its tests are consecutive. The findings are:
+    `roots` are those of the weights, or None. For each outcome `two_values` has the gap between its
+    two values in the units of e, or 0 if it has more; and Σ p (1 - p) in those units. A table has K
+    and K' at 0 and at OCTAVES, for √n e and then for -√n e. A candidate is read once if its tests
+    are consecutive. The findings are six vectors:
 
     - the null's rank on the candidate's rows;
     - (u'e)², and the full model's residual sum of squares;
-    - S, the HC2 variance of u'e, and Σ u² over the rows that got the pooled variance in it;
-    - 1 / S's degrees of freedom, and the variance ratio's skewness over that of a scaled χ² with
-      its variance. Both are left at 0 where the ratio is surely less than `least_score` standard
-      deviations above 1;
+    - S, the HC2 variance of u'e;
+    - 1 / S's degrees of freedom; or 0, unless the variance ratio is above `highest_deviate`;
     - the tilted z², or infinity without a table.
     """
-    cdef Py_ssize_t i, n = rows.shape[0], kept = columns.shape[0] - steps.shape[0]
-    if min(n, kept) < 1 or not n == columns.shape[1] == leverage.shape[0]:
-        raise ValueError("columns must hold the null's and the outcomes', as long as rows")
-    if (tables.shape[1], tables.shape[2], tables.shape[3], tests.shape[1]) != (2, NODES, 2, 3):
-        raise ValueError(f"a table must have shape (2, {<int>NODES}, 2), and a test three numbers")
-    cdef bint is_every_row = True
-    for i in range(n):
-        if not 0 <= rows[i] < x.shape[0]:
-            raise ValueError("rows must lie within x")
-        is_every_row &= rows[i] == i
-    for i in range(tests.shape[0]):
-        if not (0 <= tests[i, 0] < x.shape[1] and 0 <= tests[i, 1] < steps.shape[0]
-                and -1 <= tests[i, 2] < tables.shape[0]):
-            raise ValueError("a test names a candidate, an outcome or a table that is not there")
-    result = np.empty((tests.shape[0], FINDINGS))
-    cdef Py_ssize_t batch = 1 if x.strides[0] == sizeof(stored) else BATCH
-    cdef double[:, ::1] out = result, work = np.empty((4 + kept + batch, n))
-    cdef Null d = Null(n, kept, &columns[0, 0], &leverage[0], &_NODES[0], least_score)
+
+    cdef Null null
     cdef Candidate c
-    cdef Py_ssize_t[BATCH] waiting
-    cdef Py_ssize_t count = 0, taken = 0
-    c.present, c.shares, c.scratch = &work[0, 0], &work[1, 0], &work[2, 0]
-    c.own_leverage, c.own_basis = &work[3, 0], &work[4, 0]
-    with nogil:
+    cdef const double[:, ::1] two_values
+    cdef const double[:, :, :, ::1] tables
+    cdef const Py_ssize_t[:, ::1] tests
+    cdef double[:, ::1] out
+    cdef tuple held
+
+    def __cinit__(self, const double[:, ::1] columns, const double[::1] leverage,
+                  const double[::1] roots, const double[:, ::1] two_values,
+                  const double[:, :, :, ::1] tables, const Py_ssize_t[:, ::1] tests,
+                  double highest_deviate):
+        cdef Py_ssize_t i, n = columns.shape[1], kept = columns.shape[0] - two_values.shape[0]
+        if min(n, kept) < 1 or n != leverage.shape[0] or roots is not None and n != roots.shape[0]:
+            raise ValueError("columns must hold the null's and the outcomes', on the same rows")
+        if (tables.shape[1], tables.shape[2], tables.shape[3]) != (2, NODES, 2):
+            raise ValueError(f"a table must have shape (2, {<int>NODES}, 2)")
+        if tests.shape[1] != 3 or two_values.shape[1] != 2:
+            raise ValueError("a test must have three numbers, and two_values two columns")
         for i in range(tests.shape[0]):
-            if i == 0 or tests[i, 0] != tests[i - 1, 0]:
-                if taken == count:
-                    count, taken = _next_candidates(tests, i, batch, waiting), 0
-                    _read(x, waiting, count, NULL if is_every_row else &rows[0], n,
-                          &work[4 + kept, 0])
-                c.u = &work[4 + kept + taken, 0]
-                taken += 1
-                _prepare(&d, &c, code)
-            _look(&d, &c, tests[i, 1], &tables[tests[i, 2], 0, 0, 0] if tests[i, 2] >= 0 else NULL,
-                  steps[tests[i, 1]], &out[i, 0])
-    return result.T
+            if not (0 <= tests[i, 1] < two_values.shape[0] and -1 <= tests[i, 2] < tables.shape[0]):
+                raise ValueError("a test names an outcome or a table that is not there")
+        self.null = Null(n, kept, &columns[0, 0], &leverage[0], NULL, &_NODES[0], highest_deviate)
+        if roots is not None:
+            self.null.roots = &roots[0]
+        self.two_values, self.tables, self.tests = two_values, tables, tests
+        self.out = np.empty((tests.shape[0], FINDINGS))
+        cdef double[:, ::1] work = np.empty((4 + kept, n))
+        self.c.present, self.c.shares, self.c.scratch = &work[0, 0], &work[1, 0], &work[2, 0]
+        self.c.own_leverage, self.c.own_basis = &work[3, 0], &work[4, 0]
+        self.held = (columns, leverage, roots, work)
+
+    cdef int _require_candidates(self, Py_ssize_t count) except -1:
+        cdef Py_ssize_t i
+        for i in range(self.tests.shape[0]):
+            if not 0 <= self.tests[i, 0] < count:
+                raise ValueError("a test names a candidate that is not there")
+        return 0
+
+    cdef inline bint _is_new(self, Py_ssize_t i) noexcept nogil:
+        return i == 0 or self.tests[i, 0] != self.tests[i - 1, 0]
+
+    cdef inline void _look_at(self, Py_ssize_t i) noexcept nogil:
+        cdef Py_ssize_t outcome = self.tests[i, 1], table = self.tests[i, 2]
+        _look(&self.null, &self.c, outcome, &self.tables[table, 0, 0, 0] if table >= 0 else NULL,
+              &self.two_values[outcome, 0], &self.out[i, 0])
+
+    def at_dense(self, const stored[:, :] x, double code, const Py_ssize_t[::1] rows):
+        """The findings for the columns of x, whose `rows` are in use."""
+        cdef Py_ssize_t i, n = self.null.n, count = 0, taken = 0
+        cdef bint is_every_row = True
+        if rows.shape[0] != n:
+            raise ValueError("there must be as many rows as the columns have")
+        for i in range(n):
+            if not 0 <= rows[i] < x.shape[0]:
+                raise ValueError("rows must lie within x")
+            is_every_row &= rows[i] == i
+        self._require_candidates(x.shape[1])
+        cdef Py_ssize_t batch = 1 if x.strides[0] == sizeof(stored) else BATCH
+        cdef double[:, ::1] values = np.empty((batch, n))
+        cdef Py_ssize_t[BATCH] waiting
+        with nogil:
+            for i in range(self.tests.shape[0]):
+                if self._is_new(i):
+                    if taken == count:
+                        count, taken = _next_candidates(self.tests, i, batch, waiting), 0
+                        _read(x, waiting, count, NULL if is_every_row else &rows[0], n,
+                              &values[0, 0])
+                    self.c.u = &values[taken, 0]
+                    taken += 1
+                    _prepare(&self.null, &self.c, code)
+                self._look_at(i)
+        return np.asarray(self.out).T
+
+    def at_sparse(self, const double[::1] values, const Py_ssize_t[::1] rows,
+                  const Py_ssize_t[::1] starts, double code):
+        """The same for compressed columns, whose `rows` are places among those in use, or -1."""
+        cdef Py_ssize_t i, at, first, last, n = self.null.n
+        cdef Candidate* c = &self.c
+        self._require_candidates(starts.shape[0] - 1)
+        for i in range(starts.shape[0] - 1):
+            if not 0 <= starts[i] <= starts[i + 1] <= min(values.shape[0], rows.shape[0]):
+                raise ValueError("starts must lie within the values and their rows")
+        for i in range(rows.shape[0]):
+            if not -1 <= rows[i] < n:
+                raise ValueError("rows must lie within those in use")
+        cdef double[:, ::1] work = np.empty((3, n))
+        cdef Py_ssize_t[::1] listed = np.empty(n, np.intp)
+        c.u, c.entries, c.outcome, c.listed = &work[0, 0], &work[1, 0], &work[2, 0], &listed[0]
+        with nogil:
+            for i in range(self.tests.shape[0]):
+                if self._is_new(i):
+                    first, last, c.size = starts[self.tests[i, 0]], starts[self.tests[i, 0] + 1], 0
+                    for at in range(first, last):
+                        if rows[at] >= 0 and c.size < n:
+                            c.listed[c.size], c.entries[c.size] = rows[at], values[at]
+                            c.size += 1
+                    if not _prepare_listed(&self.null, c, code):
+                        memset(c.u, 0, n * sizeof(double))
+                        for at in range(first, last):
+                            if rows[at] >= 0:
+                                c.u[rows[at]] = values[at]
+                        _prepare(&self.null, c, code)
+                self._look_at(i)
+        return np.asarray(self.out).T

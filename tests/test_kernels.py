@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lindley import Intrinsic, reference
-from lindley._kernels import distances, evidence, kolmogorov, scan, series, updating
+from lindley._kernels import distances, evidence, kolmogorov, scan, series, sparse, updating
 
 LAW = Intrinsic().law(30, 3)[0]
 
@@ -25,7 +25,7 @@ def read(*arguments):
 def valid_calls():
     """For each function, arguments that fit. Cutting any axis of any array makes them misfit."""
     x, rows, seen = ones(5, 3), np.arange(2), scan.empty_range(float)
-    design = np.zeros((1, 3), np.uint64), ones(6, 2), 1, ones(1), 5, 1e-5, 0
+    design, gaps = (1, ones(1), 5, 1e-5, 0), (np.array([0, 1, 1, 1]), np.array([4]), ones(6, 2))
     pair = ones(2, 3), rows, ones(2)
     return {
         evidence.many: [LAW, ones(3), *problems(3), ones(3), ones(2, 3)],
@@ -52,15 +52,16 @@ def valid_calls():
         ],
         scan.sweep: [x, True, np.nan, ones(7, 5), ones(3, 10), seen],
         scan.clean: [x, np.nan, ones(1, 5), ones(3, 4), 0, 5, ones(15), seen],
-        scan.mark: [ones(1, 1), np.nan],
-        scan.finish: [ones(3, 5), *design, ones(3, 1), ones(3, 1), ones(3, 1)],
+        scan.list_gaps: [ones(1, 1), np.nan, np.ones(1, np.uint64)],
+        scan.finish: [ones(3, 5), *design, ones(3, 1), ones(3, 1), ones(3, 1), *gaps],
+        sparse.sweep: [ones(2), rows, np.arange(3), False, 2, np.nan, ones(2, 4)],
         evidence.one: [LAW, 1, 14.5, 1, 7.5, 7.5],
         evidence.posterior: [LAW, 1, 14.5, 1, 7.5, 7.5, 0],
     }
 
 
 # The (argument, axis) that may be shorter, since they only set how much work is done.
-FREE = {series.design: (3, 0), series.total: (3, 0), scan.sweep: (0, 0), scan.finish: (2, 0)}
+FREE = {series.design: (3, 0), series.total: (3, 0), scan.sweep: (0, 0)}
 
 
 @pytest.mark.parametrize("function", valid_calls(), ids=lambda f: f"{f.__module__}.{f.__name__}")
@@ -95,13 +96,16 @@ def test_an_array_that_is_one_short_is_refused(function):
         (updating.update, 6, 3, "null"),
         (updating.update, 6, -1, "null"),
         (scan.sweep, 0, ones(10, 6)[::2, ::2], "contiguous"),
-        (scan.mark, 0, ones(10, 6)[::2, ::2], "contiguous"),
+        (scan.list_gaps, 0, ones(10, 6)[::2, ::2], "contiguous"),
         (scan.clean, 4, -1, "within x"),
         (scan.clean, 4, 1, "within x"),
-        (scan.finish, 1, None, "marks is needed"),
-        (scan.finish, 1, np.full((1, 3), 1 << 5, np.uint64), "beyond the last row"),
-        (scan.finish, 3, 0, "kept columns"),
-        (scan.finish, 3, 2, "kept column"),
+        (scan.finish, 10, None, "go together"),
+        (scan.finish, 10, np.array([5]), "beyond the last row"),
+        (scan.finish, 9, np.array([0, 2, 1, 1]), "must not fall"),
+        (scan.finish, 1, 0, "kept columns"),
+        (scan.finish, 1, 2, "kept column"),
+        (sparse.sweep, 1, np.array([0, -1]), "lies outside"),
+        (sparse.sweep, 2, np.array([0, 3, 2]), "falls"),
     ],
 )
 def test_an_index_out_of_range_is_refused(function, place, value, message):

@@ -61,6 +61,7 @@ def test_a_variance_that_follows_the_candidate_gets_the_sandwich_of_compare(rng)
     expected = lindley.arrays.compare(y, x[:, 0], kept=kept, noise="unequal")
     assert result.log_bf10[0] < result.log_bf10_iid[0] - 1
     assert_allclose(result.log_bf10[0], expected.log_bf10, rtol=1e-9)
+    assert_allclose(result.p_value[0], expected.p_value, rtol=1e-8)
     assert "1 test lowered for a variance that follows the candidate" in str(result)
 
 
@@ -172,7 +173,8 @@ def test_only_promising_tests_are_lowered_and_se_follows(study):
     result, plain = lindley.scan(y, x, **options), lindley.scan(y, x, noise="iid", **options)
     lowered = result.log_bf10 != plain.log_bf10
     assert lowered.any()
-    assert (plain.log_bf10[lowered] > np.maximum(result.log_bf10[lowered], 1)).all()
+    assert (plain.log_bf10[lowered] > result.log_bf10[lowered]).all()
+    assert ((plain.log_bf10 > 1) | (plain.p_value < 0.0022))[lowered].all()
     assert_array_equal(result.beta, plain.beta)
     assert_array_equal(result.se[~lowered], plain.se[~lowered])
     t, n = (result.beta / result.se)[lowered], result.n[lowered]
@@ -226,7 +228,45 @@ def test_dependent_rows_are_refused_by_name(rng, options, message):
     + [([0, 1, 2], test) for test in ([3, 0, -1], [0, 1, -1], [0, 0, 0])],
 )
 def test_the_kernel_refuses_what_is_out_of_bounds(rows, test):
-    null = np.array(rows, np.intp), np.eye(2, 3), np.zeros(3), np.zeros(1)
-    tables = np.empty((0, *tilt.TABLE_SHAPE))
+    null = np.eye(2, 3), np.zeros(3), None, np.zeros((1, 2)), np.empty((0, *tilt.TABLE_SHAPE))
+    tests, rows = np.array([test], np.intp), np.array(rows, np.intp)
     with pytest.raises(ValueError, match="rows|not there"):
-        kernel.second_look(np.eye(3), np.nan, *null, tables, np.array([test], np.intp), 0.0)
+        kernel.Looks(*null, tests, 0.0).at_dense(np.eye(3), np.nan, rows)
+    with pytest.raises(ValueError, match="rows|not there"):
+        kernel.Looks(*null, tests, 0.0).at_sparse(np.ones(3), rows, np.arange(4), np.nan)
+
+
+def test_many_residuals_are_pooled_without_changing_the_table(rng):
+    for r in (rng.lognormal(size=20_000), rng.random(20_000) < 0.01):
+        r = stats.zscore(1.0 * r)
+        table, t = tilt.cumulant_table(r / 20_000**0.5), np.append(0, kernel.OCTAVES)
+        expected = special.logsumexp(np.outer(t[t < 20], r), axis=1, b=1 / 20_000)
+        assert_allclose(table[0, t < 20, 0], expected, rtol=1e-5, atol=1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_quick_look_clears_only_what_the_full_one_would(rng, order, weighted, monkeypatch):
+    x, kept = np.asarray(rng.normal(size=(301, 300)), order=order), rng.normal(size=(301, 4))
+    x += 1e3 + 3 * kept[:, :1]
+    weights = rng.uniform(0.5, 2, 301) if weighted else np.ones(301)
+    centred = x - 1e3 - 3 * kept[:, :1]
+    spread = 1 + np.linspace(0, 1.5, 300) * np.minimum(abs(centred), 2)
+    y = 0.6 * centred + rng.uniform(-2, 2, x.shape) * spread / np.sqrt(weights)[:, None]
+    kept[5, 0] = x[5] = x[9, ::7] = np.nan
+    options = {"kept": kept, "weights": weights if weighted else None}
+    result = lindley.scan(y, x, **options)
+    monkeypatch.setattr("lindley.noise.scans.are_clear", lambda *given: given[-2] < 0)
+    assert 10 < np.sum(result.log_bf10 < result.log_bf10_iid) < 290
+    assert_array_equal(result.log_bf10, lindley.scan(y, x, **options).log_bf10)
+
+
+@pytest.mark.parametrize("noise", ["auto", "unequal"])
+def test_small_p_values_follow_the_noise_even_where_the_evidence_is_weak(rng, noise):
+    x, shares = 1.0 * (np.arange(5000) < 250), []
+    for _ in range(150):
+        y = rng.normal(size=(5000, 2)) * (1 + 2 * x[:, None])
+        result = lindley.scan(y, x, noise=noise)
+        shares.append(np.mean(result.p_value < 0.04))
+    # As iid, 41% would be.
+    assert np.mean(shares) < 0.08

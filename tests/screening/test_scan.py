@@ -14,6 +14,8 @@ import pytest
 import statsmodels.api as sm
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from statsmodels.stats.multitest import multipletests
 
 import lindley
 from lindley.priors import NAMED
@@ -228,16 +230,80 @@ def test_discoveries_follow_the_e_bh_rule(study, fdr):
     result = lindley.scan(*study, missing=-1)
     ranked = sorted(np.exp(result.log_bf10.ravel()), reverse=True)
     count = max(r for r, bf in enumerate(ranked, 1) if bf >= 2100 / (fdr * r))
-    assert_allclose(np.exp(result.discoveries(fdr).log_bf10), ranked[:count])
+    assert_allclose(np.exp(result.discoveries(fdr, "e-bh").log_bf10), ranked[:count])
 
 
-def test_the_false_discovery_rate_holds_on_correlated_candidates(rng):
+@pytest.mark.parametrize("fdr", [0.001, 0.05, 0.5])
+@pytest.mark.parametrize("method", ["by", "bh"])
+@pytest.mark.parametrize("count", [20, 700])
+def test_discoveries_equal_those_of_statsmodels(study, fdr, method, count):
+    y, x = study[0], study[1][:, :count].copy()
+    x[:, 15] = 1
+    result = lindley.scan(y, x, missing=-1)
+    rejected = multipletests(result.p_value.ravel(), fdr, f"fdr_{method}")[0]
+    found = result.discoveries(fdr, method)
+    assert sorted(3 * found.candidate + found.outcome) == np.flatnonzero(rejected).tolist()
+    assert_array_equal(found["p_value"], result.p_value[found.candidate, found.outcome])
+    assert found.log_bf10.min() == found.threshold
+    assert result.discoveries().method == "by"
+    with pytest.raises(ValueError, match="unknown method 'holm'"):
+        result.discoveries(method="holm")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("outcomes", [1, 25])
+@pytest.mark.parametrize("unit", [1, 1e-200])
+def test_weights_and_p_values_equal_those_of_statsmodels(rng, order, outcomes, unit):
+    x, kept = np.asarray(rng.normal(size=(90, 5)), order=order), rng.normal(size=(90, 2))
+    y, weights = x[:, :1] + rng.normal(size=(90, outcomes)), rng.lognormal(sigma=2, size=90)
+    kept[:, 1] = np.arange(90) < 8
+    weights[20], weights[21], x[20], x[30:34, 1], x[:8, 2] = 0, np.nan, np.inf, np.nan, np.nan
+    x[:, 3] = kept[:, 0] + 1e-4 * x[:, 3]
+    result = lindley.scan(y, x, kept=kept, weights=weights * unit, noise="iid")
+    for j in range(5):
+        rows = (weights > 0) & ~np.isnan(x[:, j])
+        columns = np.c_[x[:, j], np.ones(90), kept[:, : 1 if j == 2 else 2]]
+        fit = sm.WLS(y[rows, -1], columns[rows], weights[rows]).fit()
+        ours = [field[j, -1] for field in (result.beta, result.se, result.p_value, result.n)]
+        assert_allclose(ours, [fit.params[0], fit.bse[0], fit.pvalues[0], fit.nobs], rtol=1e-7)
+        alone = lindley.arrays.compare(y[:, -1], x[:, j], kept=kept, weights=weights, noise="iid")
+        assert_allclose(result.log_bf10[j, -1], alone.log_bf10, atol=1e-8)
+
+
+def test_the_noise_is_judged_after_the_weights(rng):
+    x = rng.uniform(-1, 1, 600)
+    sd = 0.2 + 2 * x**2
+    y = 2 * x + sd * rng.uniform(-2, 2, 600)
+    assert lindley.scan(y, x, weights=sd**-2).noise == "iid"
+    result = lindley.scan(y, x, weights=sd**-0.5)
+    expected = lindley.arrays.compare(y, x, weights=sd**-0.5, noise="unequal")
+    assert result.noise == "unequal"
+    assert_allclose(result.log_bf10, expected.log_bf10, rtol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "counts"])
+def test_a_family_s_p_values_are_those_of_compare(rng, family):
+    x = rng.binomial(2, 0.3, (400, 8)).astype(float)
+    x[:, 7], mean = 0, np.exp(0.7 * x[:, 0] - 1) * (rng.gamma(1, size=400) if family == "counts" else 1)
+    y = rng.random(400) < mean / (1 + mean) if family == "binomial" else rng.poisson(mean)
+    result = lindley.scan(y, x, family=family)
+    expected = [lindley.arrays.compare(y, column, family=family).p_value for column in x.T[:7]]
+    # Short of a hit, a scan's deviances come from a series.
+    assert_allclose(result.p_value, [*expected, 1], rtol=0.01)
+    assert result.discoveries().candidate.tolist() == [0]
+    assert_array_equal(lindley.scan(y, sparse.csr_array(x), family=family).p_value, result.p_value)
+    with pytest.raises(ValueError, match="weights= are precisions"):
+        lindley.scan(y, x, family=family, weights=np.ones(400))
+
+
+@pytest.mark.parametrize("method", ["by", "bh", "e-bh"])
+def test_the_false_discovery_rate_holds_on_correlated_candidates(rng, method):
     shares, found = [], 0
     for _ in range(200):
         x = np.repeat(rng.normal(size=(80, 10)), 20, axis=1) + 0.5 * rng.normal(size=(80, 200))
         # Only the first block of 20 has anything to do with the outcome.
         y = x[:, :20].mean(axis=1) + 1.5 * rng.normal(size=80)
-        chosen = lindley.scan(y, x).discoveries(0.2).candidate
+        chosen = lindley.scan(y, x).discoveries(0.2, method).candidate
         shares.append(np.sum(chosen >= 20) / max(len(chosen), 1))
         found += np.sum(chosen < 20)
     assert np.mean(shares) <= 0.2
@@ -267,6 +333,9 @@ def test_bad_input_is_refused_by_name(rng):
         ("cannot hold", (y, x.astype(np.int8)), {"missing": 255}),
         (r"candidates\[1\] is infinite at row 2", (y, infinite), {}),
         ("no rows are left", (y * np.nan, x), {}),
+        ("no rows are left", (y, x), {"weights": 0 * y}),
+        ("weights must be finite and at least 0", (y, x), {"weights": y}),
+        ("weights has shape", (y, x), {"weights": [1, 2]}),
     ]:
         with pytest.raises(ValueError, match=message):
             lindley.scan(*arguments, **options)

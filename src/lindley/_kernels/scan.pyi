@@ -19,11 +19,9 @@ def clean(
     out: Array,
     seen: Array | None = None,
 ) -> None: ...
-def mark(x: Array, code: float) -> Array: ...
+def list_gaps(x: Array, code: float, used: Array) -> tuple[Array, Array]: ...
 def finish(
     sums: Array,
-    marks: Array | None,
-    by_row: Array,
     kept: int,
     norms: Array,
     n: float,
@@ -32,4 +30,7 @@ def finish(
     f2: Array,
     beta: Array,
     se: Array,
-) -> tuple[Array, Array]: ...
+    starts: Array | None = None,
+    rows: Array | None = None,
+    by_row: Array | None = None,
+) -> Array: ...

@@ -12,7 +12,10 @@ likelihood beside the null's quadratic for everyone else. The rest, and hits, ar
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy import special
 from scipy.linalg import solve_triangular
 
 from lindley._kernels import cumulants, newton
@@ -28,7 +31,6 @@ from lindley.marginal.single_columns import (
     IS_CONSTANT,
     OK,
     TOO_FEW_ROWS,
-    Tests,
     Workspace,
 )
 from lindley.noise.scans import NONE_LOWERED, Lowered
@@ -47,6 +49,29 @@ _SUSPICIOUS = 0.25
 _UNBOUNDED = 100.0
 # The candidates that the series reads at a time, and the values that are copied to be fitted.
 _SWEPT, _COPIED = 256, 1 << 19
+_UNTESTED = (0.0, np.nan, np.nan, 1.0)
+
+
+class FamilyTests(NamedTuple):
+    """As `Tests`, whose p-values here come from deviances, and so have to be kept."""
+
+    log_bf10: Array
+    beta: Array
+    se: Array
+    n: Array
+    status: Array
+    p_value: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int]) -> FamilyTests:
+        kinds = (float, float, float, np.int32, np.uint8, float)
+        return cls._make(np.empty(shape, kind) for kind in kinds)
+
+    def p_values(self, at: Array | slice) -> Array:
+        return self.p_value.ravel()[at]
+
+    def may_reach(self, p_value: float, at: slice) -> Array:
+        return self.p_values(at) <= p_value
 
 
 class FamilyTester:
@@ -74,10 +99,10 @@ class FamilyTester:
         )
 
     def test(
-        self, block: Array, code: float, first: int, work: Workspace, out: Tests, whole: bool
+        self, block: Array, code: float, first: int, work: Workspace, out: FamilyTests, whole: bool
     ) -> tuple[float, float]:
         """Fill `out` as `Tester.test` does, and return the range of 0 and some values."""
-        tests = Tests(*(field[:, 0] for field in out))
+        tests = FamilyTests(*(field[:, 0] for field in out))
         response, count = self.null.response, block.shape[1]
         tests.n[:], tests.status[:] = response.n, OK
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
@@ -92,7 +117,7 @@ class FamilyTester:
                 at = waiting[span]
                 x = self._values(block, at, code)
                 slopes[:, at], tests.n[at], events[at] = self._by_newton(x, slopes[:, at])
-        tests.beta[:], tests.se[:] = slopes[1:]
+        tests.beta[:], tests.se[:], tests.p_value[:] = *slopes[1:], _chi_square_tail(slopes[0])
         is_known, evidence = ~np.isnan(slopes[0]), Evidence.of(self.null, NOMINAL, self.prior)
         for size in np.unique(events[is_known]).tolist():
             same, own = is_known & (events == size), AtEvents(self.prior, size)
@@ -104,14 +129,14 @@ class FamilyTester:
             refuse(np.isinf(x), f"candidates[{first + j}]", x, "it must be finite, or NaN")
             tests.n[j] = response.counts @ ~np.isnan(x)
             tests.status[j], alone, unit = self._alone(x)
-            found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
-            tests.log_bf10[j], tests.beta[j], tests.se[j] = found
+            found = _UNTESTED if alone is None else self._tested(alone, NOMINAL, unit)
+            tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = found
         seen = block if whole else block[:: len(block) // 64 + 1]
         extremes = (np.fmin, np.fmax) if block.dtype.kind == "f" else (np.minimum, np.maximum)
         low, high = (extreme.reduce(seen, axis=None, initial=0) for extreme in extremes)
         return float(low), float(high)
 
-    def revise(self, block: Array, code: float, first: int, tests: Tests) -> Lowered:
+    def revise(self, block: Array, code: float, first: int, work: Workspace, tests: FamilyTests) -> Lowered:
         """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
         if not self.may_be_overdispersed:
             return NONE_LOWERED
@@ -120,7 +145,7 @@ class FamilyTester:
             _, alone, unit = self._alone(self._values(block, np.array([j]), code)[0])
             if alone is not None and (allowed := dispersions(alone, self.noise)):
                 least = min(self._tested(alone, dispersion, unit) for dispersion in allowed)
-                tests.log_bf10[j], tests.beta[j], tests.se[j] = least
+                tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = least
                 revised.append(j)
         at = np.array(revised, np.intp)
         places = (first + at) * self.n_outcomes + self.place
@@ -205,14 +230,20 @@ class FamilyTester:
 
     def _tested(
         self, alone: Likelihood, dispersion: Dispersion, unit: float
-    ) -> tuple[float, float, float]:
-        """The log Bayes factor, and the coefficient and its standard error unless they diverge."""
+    ) -> tuple[float, float, float, float]:
+        """The log Bayes factor; the coefficient and its se, unless they diverge; the p-value."""
         test = DevianceTest(alone, dispersion)
         fit, log_bf10 = test.likelihood.full, test.log_bf(test.evidence(self.prior))
         se = np.sqrt(dispersion.scale) / fit.lower[-1, -1]
+        z, df = test.z / dispersion.scale, alone.response.n - len(alone.x)
+        p_value = float(special.fdtrc(1, df, z) if dispersion.name else _chi_square_tail(z))
         if fit.diverges and se > _UNBOUNDED:
-            return log_bf10, np.nan, np.nan
-        return log_bf10, fit.beta[-1] / unit, se / unit
+            return log_bf10, np.nan, np.nan, p_value
+        return log_bf10, fit.beta[-1] / unit, se / unit, p_value
+
+
+def _chi_square_tail(deviance: Array | float) -> Array:
+    return special.erfc(np.sqrt(np.maximum(deviance, 0) / 2))
 
 
 def _orthonormal(columns: Array, counts: Array) -> Array:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numbers
+import sys
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,27 @@ _USUAL_CODES = {10**digits - 1 for digits in range(1, 10)} | {
 }
 
 
-def as_matrix(candidates: Any, rows: int) -> Any:
+def is_sparse(candidates: Any) -> bool:
+    """Whether they are one of SciPy's sparse matrices, without loading SciPy to find out."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(candidates)
+
+
+def _as_compressed(candidates: Any, outcomes: int) -> Any:
+    """A sparse matrix as CSC with no entry twice; or as CSR, if it is that and makes one block."""
+    if candidates.dtype.kind not in "fiub":
+        raise TypeError(f"candidates must hold real numbers, not {candidates.dtype}")
+    matrix = candidates.reshape(-1, 1) if candidates.ndim == 1 else candidates
+    is_one_block = matrix.nnz <= _VALUES and matrix.shape[1] <= _most_columns(outcomes)
+    if matrix.format != "csr" or not is_one_block:
+        matrix = matrix.tocsc()
+    if not matrix.has_canonical_format or len(matrix.data) != matrix.nnz:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.prune()
+    return matrix
+
+
+def as_matrix(candidates: Any, rows: int, outcomes: int) -> Any:
     """The candidates as something two-dimensional that can be sliced, without reading them."""
     if not hasattr(candidates, "shape") or hasattr(candidates, "column_names"):
         candidates = real_array(candidates, "candidates", keep_single=True)
@@ -29,6 +51,10 @@ def as_matrix(candidates: Any, rows: int) -> Any:
     if any(np.isnan(size) for size in candidates.shape):
         raise ValueError("candidates has chunks of unknown size; call compute_chunk_sizes() first")
     require_height(tuple(candidates.shape), "candidates", rows)
+    if is_sparse(candidates):
+        candidates = _as_compressed(candidates, outcomes)
+    elif is_sparse(getattr(candidates, "_meta", None)):
+        raise TypeError("candidates is a dask array of sparse chunks; give one SciPy matrix")
     if len(candidates.shape) == 1:
         vector = candidates if isinstance(candidates, np.ndarray) else np.asarray(candidates)
         return vector[:, None]
@@ -42,6 +68,11 @@ def missing_code(missing: float | None, candidates: Any) -> float:
     if missing is None or missing != missing:
         return np.nan
     code = number(missing, "missing")
+    if not code and is_sparse(candidates):
+        raise ValueError(
+            "missing=0 does not go with sparse candidates, whose absent entries are real zeros; "
+            "store each gap as NaN, or as another code"
+        )
     dtype: np.dtype = getattr(candidates, "dtype", np.dtype(np.float64))
     if dtype.kind in "iu":
         fits = not code % 1 and np.iinfo(dtype).min <= code <= np.iinfo(dtype).max
@@ -58,8 +89,10 @@ def is_searched_whole(block: Array, first: int, integers: bool) -> bool:
     That adds a few percent to a scan of integers, but a sixth to one of floats. So floats get it
     only in the first blocks, and only if they could be genotypes, which have no negative fractions.
     """
+    if integers or is_sparse(block):
+        return True
     head = block[:64, 0]
-    return integers or (first * len(block) < _VALUES and not np.any(np.modf(head)[0] < 0))
+    return first * len(block) < _VALUES and not np.any(np.modf(head)[0] < 0)
 
 
 def refuse_undeclared_code(block: Array, first: int, low: float, high: float) -> None:
@@ -68,13 +101,23 @@ def refuse_undeclared_code(block: Array, first: int, low: float, high: float) ->
     The block starts at candidate `first`, and [low, high] is the range of 0 and the values seen.
     """
     for code, far_end in ((low, high), (high, low)):
-        if code and code.is_integer() and (others := _range_beside(block, code, far_end)):
-            column = int((block == code).any(axis=0).argmax())
+        if not (code and code.is_integer() and _stands_apart(code, *sorted((far_end, 0)))):
+            continue
+        if others := _range_beside(_as_dense_values(block), code, far_end):
+            column = int((block == code).sum(axis=0).astype(bool).argmax())
             raise ValueError(
                 f"candidates[{first + column}] holds {code:.0f}, which looks like a code for a "
                 f"missing value, as the other values run from {others[0]:g} to {others[1]:g}. If "
                 f"it is one, pass missing={code:.0f}; if it is a real value, pass missing=np.nan"
             )
+
+
+def _as_dense_values(block: Any) -> Array:
+    """A block's values. Those of a sparse one are laid out anyhow, with some of its zeros."""
+    if not is_sparse(block):
+        return block
+    n_zeros = min(block.shape[0] * block.shape[1] - block.nnz, 30)
+    return np.append(block.data, np.zeros(n_zeros, block.dtype))[None]
 
 
 def _range_beside(block: Array, code: float, far_end: float) -> tuple[float, float] | None:
@@ -109,12 +152,30 @@ def _stands_apart(code: float, low: float, high: float) -> bool:
     return usual and low - code > high - low
 
 
+def _most_columns(outcomes: int) -> int:
+    return max(_PAIRS // outcomes, 64)
+
+
+def sparse_spans(candidates: Any, outcomes: int) -> list[slice]:
+    """As `column_spans`, for blocks that stay sparse. Each has a bounded number of entries."""
+    count = candidates.shape[1]
+    if candidates.format == "csr":
+        return [slice(0, count)]
+    by_entries = np.searchsorted(candidates.indptr, np.arange(0, candidates.nnz, _VALUES))
+    cuts = np.union1d(by_entries, [*range(0, count, _most_columns(outcomes)), count])
+    return [slice(*pair) for pair in pairwise(cuts.tolist())]
+
+
+def read_sparse(candidates: Any, span: slice) -> Any:
+    return candidates if span == slice(0, candidates.shape[1]) else candidates[:, span]
+
+
 def column_spans(candidates: Any, outcomes: int) -> list[slice]:
     """The blocks of columns to test at a time, which do not depend on the number of threads."""
     rows, count = candidates.shape
     in_place = isinstance(candidates, np.ndarray) and _is_readable(candidates)
     width = max(_VALUES // rows, 64) if in_place else max(_BYTES // (8 * rows), 1)
-    width = min(width, max(_PAIRS // outcomes, 64))
+    width = min(width, _most_columns(outcomes))
     stored = getattr(candidates, "shards", None) or getattr(candidates, "chunks", None)
     if stored and rows * stored[1] * candidates.dtype.itemsize <= 4 * _BYTES:
         # Whole chunks, so that none is decompressed twice.
@@ -125,6 +186,8 @@ def column_spans(candidates: Any, outcomes: int) -> list[slice]:
 def read(candidates: Any, span: slice, code: float) -> Array:
     """Some columns in a form that the kernels read, which is a view if it can be."""
     block = getattr(candidates, "iloc", candidates)[:, span]
+    if is_sparse(block):
+        block = block.toarray(order="F")
     if isinstance(block, np.ndarray) and _is_readable(block):
         return block
     if not isinstance(block, np.ndarray) or block.dtype != np.int8 or np.ma.isMaskedArray(block):

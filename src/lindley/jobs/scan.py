@@ -12,21 +12,20 @@ from numpy.typing import ArrayLike
 from lindley.checks import Array, entry_point, whole_number
 from lindley.families.description import described_scan
 from lindley.families.request import FamilyRequest
-from lindley.families.scan import FamilyTester
+from lindley.families.scan import FamilyTester, FamilyTests
 from lindley.inputs import blocks
 from lindley.inputs.arrays import own_names
 from lindley.inputs.outcomes import family_outcomes, outcome_groups
 from lindley.marginal.single_columns import STATUSES, Tester, Tests, Workspace
+from lindley.marginal.sparse_columns import SparseTester
 from lindley.memory import require_memory
 from lindley.noise.request import NoiseRequest
 from lindley.noise.scans import Lowered, SecondLook
 from lindley.parallel import in_order, per_thread, with_progress
 from lindley.priors import BIC, Prior, as_prior
-from lindley.results.scan import Part, Scan
+from lindley.results.scan import AnyTests, Part, Scan
 
 _MOST_TESTS = 2**31
-# The types of a test's fields, which come to 29 bytes.
-_FIELDS = (float, float, float, np.int32, np.uint8)
 
 
 @entry_point
@@ -42,6 +41,7 @@ def scan(
     noise: str = "auto",
     cluster: None = None,
     time: None = None,
+    weights: ArrayLike | None = None,
     missing: float | None = None,
     top: int | None = None,
     threads: int | None = None,
@@ -56,7 +56,7 @@ def scan(
     candidates : array, shape (n, m)
         In memory, memory-mapped, or a zarr, HDF5 or dask array. It is never copied whole, and
         float64, float32 and int8 are read in place. A missing value drops its row for that
-        candidate alone.
+        candidate alone. A SciPy sparse matrix takes time in proportion to its stored entries.
     kept : array_like or table, optional
         Columns that are in every model. A table may hold factors. A row that misses one of them
         is dropped for all.
@@ -68,11 +68,13 @@ def scan(
     prior : str or Prior
         As in `log_bf`, except that "bic" is refused: its Bayes factors are not e-values.
     noise : {"auto", "iid", "unequal"}
-        "auto" gives the papers' Bayes factors, but lowers one whose log is above 1 if its
+        "auto" gives the papers' Bayes factors, but lowers that of a promising test if its
         outcome's residuals are not normal, or their variance follows the candidate. "iid" always
         gives the papers'. "unequal" allows for both faults without looking for them.
     cluster, time
         Refused, as a scan needs independent rows.
+    weights : array_like, shape (n,), optional
+        Precision weights. Rows of weight 0 do not count.
     missing : number, optional
         A code that marks a missing candidate value, as NaN does. Without it, a value that looks
         like such a code, as -1 or -127 does among genotypes, is an error. ``np.nan`` says that
@@ -99,21 +101,25 @@ def scan(
             "discoveries would have no guarantee; use 'intrinsic' or 'g'"
         )
     designs = family_outcomes(
-        y, kept, candidates, request, FamilyRequest.of(family, counts, offset)
+        y, kept, candidates, weights, request, FamilyRequest.of(family, counts, offset)
     )
-    groups = [] if designs else outcome_groups(y, kept, candidates)
+    groups = [] if designs else outcome_groups(y, kept, candidates, weights)
     is_one_outcome = np.ndim(y) == 1
-    matrix = blocks.as_matrix(candidates, np.shape(y)[0])
     n_outcomes = len(designs) + sum(len(group.names) for group in groups)
+    matrix = blocks.as_matrix(candidates, np.shape(y)[0], n_outcomes)
+    if designs and blocks.is_sparse(matrix):
+        # The families' kernels read dense blocks, which are cut from columns.
+        matrix = matrix.tocsc()
+    is_sparse, kind = blocks.is_sparse(matrix) and not designs, FamilyTests if designs else Tests
     top = None if top is None else whole_number(top, "top", 1)
     on_dask = type(matrix).__module__.startswith("dask.")
-    _require_space(matrix.shape[1] * n_outcomes, top, on_dask)
+    _require_space(matrix.shape[1] * n_outcomes, kind, top, on_dask)
     testers: list[tuple[Array, Tester | FamilyTester, SecondLook | FamilyTester | None]] = []
     for place, design in enumerate(designs):
         own = FamilyTester(design, law, place, n_outcomes)
         testers.append((np.array([place]), own, own))
     for group in groups:
-        tester, second_look = Tester(group, law), None
+        tester, second_look = (SparseTester if is_sparse else Tester)(group, law), None
         if noise != "iid":
             second_look = SecondLook(
                 tester, group.places, matrix.shape[1], n_outcomes, noise == "unequal"
@@ -121,6 +127,8 @@ def scan(
         testers.append((group.places, tester, second_look))
     job = _Job(
         testers,
+        kind,
+        is_sparse,
         blocks.missing_code(missing, matrix),
         missing is None,
         hasattr(matrix, "dtype") and matrix.dtype.kind in "iu",
@@ -133,7 +141,7 @@ def scan(
     return described_scan(result, designs[0] if designs else groups[0].design)
 
 
-def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
+def _require_space(tests: int, kind: type[Tests | FamilyTests], top: int | None, on_dask: bool) -> None:
     """Refuse a scan whose results could not be held."""
     kept = min(tests, top or tests)
     remedy = "lower top" if top else "give top=1000, say, to keep only the best"
@@ -141,7 +149,7 @@ def _require_space(tests: int, top: int | None, on_dask: bool) -> None:
         raise ValueError(
             f"{kept:,} tests are more than the {_MOST_TESTS:,} that can be kept; {remedy}"
         )
-    each = sum(np.dtype(kind).itemsize for kind in _FIELDS)
+    each = sum(field.itemsize for field in kind.empty((0, 0)))
     if top:
         # Up to 2 top tests wait with their 8-byte places, and are joined, sorted and copied.
         size = min(tests, 2 * top) * (3 * (each + 8) + 16)
@@ -157,17 +165,27 @@ class _Job:
 
     # Each tester, after the columns of y that it serves, and before what revises its tests.
     testers: list[tuple[Array, Tester | FamilyTester, SecondLook | FamilyTester | None]]
+    kind: type[Tests | FamilyTests]
+    is_sparse: bool
     code: float
     look_for_codes: bool
     integers: bool
     outcomes: int
     top: int | None
 
-    def empty(self, count: int, outcomes: int | None = None) -> Tests:
-        shape = (count, outcomes or self.outcomes)
-        return Tests(*(np.empty(shape, kind) for kind in _FIELDS))
+    def empty(self, count: int, outcomes: int | None = None) -> AnyTests:
+        return self.kind.empty((count, outcomes or self.outcomes))
 
-    def run(self, block: Array, first: int, work: Workspace, out: Tests | None = None) -> Part:
+    def spans(self, matrix: Any) -> list[slice]:
+        cut = blocks.sparse_spans if self.is_sparse else blocks.column_spans
+        return cut(matrix, self.outcomes)
+
+    def read(self, matrix: Any, span: slice) -> Any:
+        if self.is_sparse:
+            return blocks.read_sparse(matrix, span)
+        return blocks.read(matrix, span, self.code)
+
+    def run(self, block: Array, first: int, work: Workspace, out: AnyTests | None = None) -> Part:
         """Test a block that starts at candidate `first`."""
         tests = out or self.empty(block.shape[1])
         revisions = []
@@ -180,7 +198,7 @@ class _Job:
             if look:
                 blocks.refuse_undeclared_code(block, first, low, high)
             if second_look is not None:
-                revisions.append(second_look.revise(block, self.code, first, some))
+                revisions.append(second_look.revise(block, self.code, first, work, some))
             if some is not tests:
                 for whole, field in zip(tests, some):
                     whole[:, places] = field
@@ -190,7 +208,7 @@ class _Job:
         if self.top is None:
             return Part(tests, None, counts, lowered)
         chosen = _best(tests.log_bf10.ravel(), self.top)
-        kept = Tests(*(field.ravel()[chosen] for field in tests))
+        kept = self.kind._make(field.ravel()[chosen] for field in tests)
         places = first * self.outcomes + chosen
         return Part(kept, places, counts, lowered.among(places))
 
@@ -204,15 +222,14 @@ class _Job:
         return self._join(held)
 
     def _join(self, parts: list[Part]) -> Part:
-        tests = Tests(*map(np.concatenate, zip(*(part.tests for part in parts))))
+        tests = self.kind._make(map(np.concatenate, zip(*(part.tests for part in parts))))
         counts, lowered = _totals(parts)
         if self.top is None:
             return Part(tests, None, counts, lowered)
         chosen = _best(tests.log_bf10, self.top)
         places = np.concatenate([np.asarray(part.places) for part in parts])[chosen]
-        return Part(
-            Tests(*(field[chosen] for field in tests)), places, counts, lowered.among(places)
-        )
+        kept = self.kind._make(field[chosen] for field in tests)
+        return Part(kept, places, counts, lowered.among(places))
 
 
 def _totals(parts: list[Part]) -> tuple[Array, Lowered]:
@@ -233,10 +250,10 @@ def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> 
     workspace = per_thread(Workspace)
 
     def run(span: slice) -> Part:
-        out = None if whole is None else Tests(*(field[span] for field in whole))
-        return job.run(blocks.read(matrix, span, job.code), span.start, workspace(), out)
+        out = None if whole is None else job.kind._make(field[span] for field in whole)
+        return job.run(job.read(matrix, span), span.start, workspace(), out)
 
-    spans = blocks.column_spans(matrix, job.outcomes)
+    spans = job.spans(matrix)
     parts = with_progress(in_order(run, spans, threads), len(spans), "scan", progress)
     if whole is None:
         return job.joined(parts)
@@ -245,9 +262,8 @@ def _in_threads(job: _Job, matrix: Any, threads: int | None, progress: bool) -> 
 
 def _on_worker(job: _Job, chunk: Array, first: int) -> Part:
     work = Workspace()
-    spans = blocks.column_spans(chunk, job.outcomes)
     return job.joined(
-        job.run(blocks.read(chunk, span, job.code), first + span.start, work) for span in spans
+        job.run(job.read(chunk, span), first + span.start, work) for span in job.spans(chunk)
     )
 
 

@@ -15,6 +15,8 @@ from lindley.noise.check import kurtosis_deviate
 TABLE_SHAPE = (2, 1 + OCTAVES.size, 2)
 # Rows at a time, so that their weights stay in the cache.
 _ROWS = 4096
+# Beyond this many residuals, those in each bin of this width in SDs are pooled.
+_MOST_SINGLY, _BIN_WIDTH = 8192, 1 / 32
 
 
 def are_not_normal(residuals: Array, level: float) -> Array:
@@ -44,18 +46,33 @@ def skewness_deviate(skewness: float, n: int) -> float:
 def cumulant_table(residuals: Array) -> Array:
     """K(t) = log mean exp(t r) and its slope, for r = √n times a unit vector, and then for -r."""
     table = np.zeros(TABLE_SHAPE)
-    for side, sign in zip(table, (1, -1)):
-        r = sign * math.sqrt(len(residuals)) * residuals
+    values, counts = _pooled(math.sqrt(len(residuals)) * residuals)
+    for side, r in zip(table, (values, -values)):
         largest, sums = r.max(), np.zeros((*OCTAVES.shape, 2))
         for start in range(0, len(r), _ROWS):
-            part = r[start : start + _ROWS]
-            powers = np.array([np.ones(len(part)), part]).T
+            part, count = r[start : start + _ROWS], counts[start : start + _ROWS]
+            powers = np.array([count, count * part]).T
             weights = np.exp(np.outer(OCTAVES[0], part - largest))
             for octave in sums:
                 octave += weights @ powers
                 # exp(2 t r) = exp(t r)².
                 weights *= weights
         total, moment = sums.reshape(-1, 2).T
-        side[1:, 0] = OCTAVES.ravel() * largest + np.log(total / len(r))
+        side[1:, 0] = OCTAVES.ravel() * largest + np.log(total / len(residuals))
         side[1:, 1] = moment / total
     return table
+
+
+def _pooled(values: Array) -> tuple[Array, Array]:
+    """Some values and their counts. Many become two to a bin, which keep its mean and variance."""
+    if len(values) <= _MOST_SINGLY:
+        return values, np.ones(len(values))
+    low = values.min()
+    offsets = (values - low) / _BIN_WIDTH
+    bins = offsets.astype(np.intp)
+    offsets -= bins
+    counts, first, second = (np.bincount(bins, own) for own in (None, offsets, offsets**2))
+    at = np.flatnonzero(counts)
+    mean = first[at] / counts[at]
+    sd = np.sqrt(np.maximum(second[at] / counts[at] - mean**2, 0))
+    return low + _BIN_WIDTH * np.append(at + mean - sd, at + mean + sd), np.tile(counts[at] / 2, 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 
 from lindley import priors
 from lindley.reference.linear import Vector, compare, dot, one_log_bf, orthonormal, residual
@@ -27,10 +28,12 @@ def robust_scan(
     ... )
     True
     """
-    values = []
+    values, rank = [], len(orthonormal(kept))
     for x in candidates:
         value = compare(y, [x], kept, prior)
-        if value > 1:
+        # About the f2 whose p-value is 0.05, by Wallace's approximation.
+        f2 = math.expm1(NormalDist().inv_cdf(0.025) ** 2 / (len(y) - rank - 1.5))
+        if value > min(1, one_log_bf(1 / (1 + f2), len(y), rank + 1, rank, prior)):
             rows, basis, _ = direction(x, kept)
             n, k_null = len(rows), len(basis)
 

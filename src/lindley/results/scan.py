@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lindley.checks import Array, number
+from lindley.checks import Array
 from lindley.display import evidence_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.single_columns import STATUSES, Tests
 from lindley.noise.request import Noise
 from lindley.noise.scans import Lowered
+from lindley.parallel import spans
 from lindley.priors import Prior
+from lindley.results.discoveries import Reported, step_up
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from lindley.families.scan import FamilyTests
+
+AnyTests: TypeAlias = "Tests | FamilyTests"
 
 _ALL_DISCOVERED = "Every pair that was kept is a discovery, so there may be more. Raise top."
 
@@ -30,58 +35,26 @@ class Part(NamedTuple):
     If only the best are kept, `places` has candidate * outcomes + outcome for each.
     """
 
-    tests: Tests
+    tests: AnyTests
     places: Array | None
     counts: Array
     lowered: Lowered
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Discoveries(TableResult):
-    """The tests that the e-BH rule rejects, best first. It has a length, and columns by name.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Discoveries(Reported):
+    """The tests of a scan that a rule reports, best first. It has a length, and columns by name.
 
     Each has a `log_bf10` of at least `threshold`. `log_bf10_iid` is the papers' value, which is
-    a column unless the noise is iid.
+    a column unless the `noise`, which is the scan's, is iid.
     """
 
     candidate: Array
     outcome: Array
-    log_bf10: Array
     beta: Array
     se: Array
-    n: Array
-    fdr: float
-    threshold: float
-    n_tests: int
-    log_bf10_iid: Array
-    _noise: Noise
+    noise: str
     name: Array | None = None
-    cautions: tuple[str, ...] = ()
-
-    @property
-    def noise(self) -> str:
-        """As the scan's."""
-        return self._noise.kind
-
-    def __len__(self) -> int:
-        return len(self.candidate)
-
-    def __getitem__(self, column: str) -> Array:
-        return self._columns()[column]
-
-    def _columns(self) -> Columns:
-        names = ("candidate", "name", "outcome", "log_bf10", "log_bf10_iid", "beta", "se", "n")
-        columns = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        return _shown(columns, self._noise)
-
-    def _summary(self) -> Summary:
-        title = f"Discoveries at a false discovery rate of {self.fdr:g}"
-        facts = [
-            ("found", f"{len(self):,} of {self.n_tests:,} tests"),
-            ("threshold", f"log BF10 {self.threshold:.2f}"),
-            *self._noise.facts(),
-        ]
-        return Summary(title, facts, [self._columns()] if len(self) else [])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,14 +76,11 @@ class Scan(TableResult):
         The candidates' names, if they came as a table.
     """
 
-    log_bf10: Array
-    beta: Array
-    se: Array
-    n: Array
     n_tests: int
     prior: Prior
     names: Array | None
-    _codes: Array
+    _tests: AnyTests
+    _shape: tuple[int, ...]
     _places: Array | None
     _counts: Array
     _outcomes: int
@@ -130,24 +100,36 @@ class Scan(TableResult):
         names: Iterable[object] | None,
     ) -> Scan:
         flatten = one_outcome and part.places is None
-        log_bf10, beta, se, n, codes = (field[:, 0] if flatten else field for field in part.tests)
         labels = None if names is None else np.array([str(name) for name in names], dtype=object)
         tests = int(part.counts.sum())
         return cls(
-            log_bf10,
-            beta,
-            se,
-            n,
             tests,
             prior,
             labels,
-            codes,
+            part.tests,
+            (candidates,) if flatten else part.tests.n.shape,
             part.places,
             part.counts,
             tests // candidates,
             part.lowered,
             noise,
         )
+
+    @property
+    def log_bf10(self) -> Array:
+        return self._tests.log_bf10.reshape(self._shape)
+
+    @property
+    def beta(self) -> Array:
+        return self._tests.beta.reshape(self._shape)
+
+    @property
+    def se(self) -> Array:
+        return self._tests.se.reshape(self._shape)
+
+    @property
+    def n(self) -> Array:
+        return self._tests.n.reshape(self._shape)
 
     @property
     def noise(self) -> str:
@@ -166,7 +148,7 @@ class Scan(TableResult):
         The reasons are "constant", "collinear" (with the kept columns), "too few rows", and
         "outcome explained" (by the kept columns, on the rows that this candidate has).
         """
-        return np.array(STATUSES, dtype=object)[self._codes]
+        return np.array(STATUSES, dtype=object)[self._tests.status.reshape(self.n.shape)]
 
     @property
     def candidate(self) -> Array:
@@ -183,33 +165,55 @@ class Scan(TableResult):
         """What undermines this answer, each with its remedy."""
         return () if self._places is None else self.discoveries().cautions
 
-    def discoveries(self, fdr: float = 0.05) -> Discoveries:
+    @cached_property
+    def p_value(self) -> Array:
+        """The two-sided p-value of beta / se, which follows the noise as `se` does.
+
+        With a family it is that of the deviance. It is 1 unless the status is "ok".
+        """
+        return self._tests.p_values(slice(None)).reshape(self.n.shape)
+
+    def discoveries(self, fdr: float = 0.05, method: str = "by") -> Discoveries:
         """The tests to report, with an expected share of false ones of at most `fdr`.
 
-        This is the e-BH rule of Wang and Ramdas: of N tests, the r best, for the largest r whose
-        r-th best BF10 is at least N / (fdr r). It holds under any dependence between the tests.
+        Parameters
+        ----------
+        method : {"by", "bh", "e-bh"}
+            Benjamini and Yekutieli's rule on `p_value` holds under any dependence between the
+            tests. Benjamini and Hochberg's finds more, and holds if they are independent or
+            positively dependent. Wang and Ramdas's e-BH rests on the Bayes factors alone, and
+            holds under any dependence, but finds the fewest.
         """
-        level = math.log(self.n_tests / number(fdr, "fdr", 0, 1))
-        order = self._ranked(-math.log(fdr))
-        passes = self.log_bf10.ravel()[order] >= level - np.log(np.arange(1, len(order) + 1))
-        found = order[: np.flatnonzero(passes).max(initial=-1) + 1]
-        cautions = (_ALL_DISCOVERED,) if len(found) == self.n.size < self.n_tests else ()
-        threshold = level - math.log(max(len(found), 1))
+        log_bf10 = self.log_bf10.ravel()
+        found, threshold = step_up(fdr, method, self.n_tests, log_bf10, self._small_p_values)
+        rows = self._rows(found)
         return Discoveries(
-            **self._rows(found),
+            **rows,
             fdr=fdr,
+            method=method,
             threshold=threshold,
             n_tests=self.n_tests,
-            _noise=self._noise,
-            cautions=cautions,
+            noise=self.noise,
+            cautions=(_ALL_DISCOVERED,) if len(found) == self.n.size < self.n_tests else (),
+            _table=_shown(rows, self._noise),
+            _facts=tuple(self._noise.facts()),
         )
 
-    def plot(self, ax: Axes | None = None, fdr: float = 0.05) -> Axes:
+    def plot(self, ax: Axes | None = None, fdr: float = 0.05, method: str = "by") -> Axes:
         """Each candidate's best evidence by its position, with the discoveries marked."""
-        found = self.discoveries(fdr)
+        found = self.discoveries(fdr, method)
         best = self.log_bf10.max(axis=1) if self.log_bf10.ndim == 2 else self.log_bf10
         places = np.arange(len(best)) if self._places is None else self.candidate
-        return evidence_plots.by_position(ax, places, best, found.threshold, fdr)
+        marked = np.isin(places, found.candidate) & (best >= found.threshold)
+        return evidence_plots.by_position(ax, places, best, marked, found.threshold, fdr)
+
+    def _small_p_values(self, bound: float) -> tuple[Array, Array]:
+        """The places and the p-values of the tests that could have one below a bound."""
+        parts = spans(self.n.size, 1 << 18)
+        places = np.concatenate(
+            [part.start + np.flatnonzero(self._tests.may_reach(bound, part)) for part in parts]
+        )
+        return places, self._tests.p_values(places)
 
     def _positions(self, chosen: Array | slice = slice(None)) -> Array:
         """candidate * outcomes + outcome, for some of the tests that were kept."""
@@ -226,7 +230,8 @@ class Scan(TableResult):
         candidate, outcome = np.divmod(self._positions(chosen), self._outcomes)
         named = {} if self.names is None else {"name": self.names[candidate]}
         evidence = {"log_bf10": self.log_bf10.ravel()[chosen], "log_bf10_iid": self._as_iid(chosen)}
-        fields = {name: getattr(self, name).ravel()[chosen] for name in ("beta", "se", "n")}
+        fields = {name: getattr(self, name).ravel()[chosen] for name in ("beta", "se")}
+        fields |= {"p_value": self._tests.p_values(chosen), "n": self.n.ravel()[chosen]}
         return {"candidate": candidate, **named, "outcome": outcome, **evidence, **fields}
 
     def _as_iid(self, chosen: Array | slice) -> Array:

@@ -1,0 +1,120 @@
+"""A scan's sums over the stored entries of a sparse matrix, as `scan.sweep` gives them with no shift.
+
+The matrix is compressed by columns or by rows, as SciPy has it. `targets` has a row for each of its
+rows, padded with zeros to a multiple of LANES.
+"""
+
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t
+
+from dispatch cimport dispatched, unaliased
+
+import numpy as np
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+cdef enum:
+    LANES = 4
+
+TARGET_LANES = LANES
+
+
+cdef struct Scan:
+    const double* values
+    const double* targets
+    double* sums
+    Py_ssize_t lines, width     # the compressed rows or columns, and the targets
+    double code
+
+
+cdef inline double _known(double value, double code) noexcept nogil:
+    return value if (value == value) & (value != code) else 0.0
+
+
+cdef dispatched _by_columns(const Scan* s, const index* rows, const index* starts) noexcept nogil:
+    cdef double a, b, c, d, squares, sizes, value
+    cdef const double* t
+    cdef double* sums
+    cdef Py_ssize_t j, at, part, width = s.width
+    for j in range(s.lines):
+        sums = s.sums + j * (width + 3)
+        for part in range(width // LANES):
+            a = b = c = d = squares = sizes = 0.0
+            for at in range(starts[j], starts[j + 1]):
+                value, t = _known(s.values[at], s.code), s.targets + rows[at] * width + part * LANES
+                a, b, c, d = a + value * t[0], b + value * t[1], c + value * t[2], d + value * t[3]
+                squares, sizes = squares + value * t[0] * value, sizes + fabs(value) * t[0]
+            at = part * LANES
+            sums[at], sums[at + 1], sums[at + 2], sums[at + 3] = a, b, c, d
+            if part == 0:
+                sums[width], sums[width + 1] = squares, sizes
+
+
+cdef inline void _add_lanes(unaliased sums, double value, const double* t) noexcept nogil:
+    cdef int lane
+    for lane in range(LANES):
+        sums[lane] += value * t[lane]
+
+
+cdef dispatched _by_rows(const Scan* s, const index* columns, const index* starts) noexcept nogil:
+    cdef double value
+    cdef const double* t
+    cdef double* sums
+    cdef Py_ssize_t i, at, part, width = s.width
+    for i in range(s.lines):
+        t = s.targets + i * width
+        for at in range(starts[i], starts[i + 1]):
+            value, sums = _known(s.values[at], s.code), s.sums + columns[at] * (width + 3)
+            sums[width] += value * t[0] * value
+            sums[width + 1] += fabs(value) * t[0]
+            for part in range(width // LANES):
+                _add_lanes(sums + part * LANES, value, t + part * LANES)
+
+
+cdef dispatched _range(const index* places, Py_ssize_t count, index* found) noexcept nogil:
+    cdef index low = 0, high = 0
+    cdef Py_ssize_t at
+    for at in range(count):
+        low, high = min(low, places[at]), max(high, places[at])
+    found[0], found[1] = low, high
+
+
+cdef int _require_compressed(const index[::1] places, const index[::1] starts, Py_ssize_t lines,
+                             Py_ssize_t across) except -1:
+    cdef index found[2]
+    cdef Py_ssize_t j
+    if starts.shape[0] != lines + 1 or starts[0] != 0 or starts[lines] != places.shape[0]:
+        raise ValueError("the sparse matrix is corrupt: its indptr does not span its entries")
+    for j in range(lines):
+        if starts[j + 1] < starts[j]:
+            raise ValueError("the sparse matrix is corrupt: its indptr falls")
+    if places.shape[0]:
+        _range(&places[0], places.shape[0], found)
+        if found[0] < 0 or found[1] >= across:
+            raise ValueError("the sparse matrix is corrupt: an index lies outside it")
+    return 0
+
+
+def sweep(const double[::1] values, const index[::1] places, const index[::1] starts, bint by_rows,
+          Py_ssize_t count, double code, const double[:, ::1] targets):
+    """The sums of `count` candidates. A missing value counts as 0.
+
+    In the place of the gaps is Σ |x| times the first target, which is 0 only if x is.
+    """
+    cdef Py_ssize_t rows = targets.shape[0], width = targets.shape[1]
+    if values.shape[0] != places.shape[0] or width % LANES or min(count, rows, width) < 1:
+        raise ValueError(f"each value needs an index, and targets columns in {<int>LANES}s")
+    _require_compressed(places, starts, rows if by_rows else count, count if by_rows else rows)
+    result = np.zeros((count, width + 3))
+    if not values.shape[0]:
+        return result
+    cdef double[:, ::1] sums = result
+    cdef Scan s = Scan(&values[0], &targets[0, 0], &sums[0, 0], starts.shape[0] - 1, width, code)
+    with nogil:
+        if by_rows:
+            _by_rows(&s, &places[0], &starts[0])
+        else:
+            _by_columns(&s, &places[0], &starts[0])
+    return result
