@@ -20,6 +20,8 @@ endif
 reordered_sums = cc.get_supported_arguments('-fassociative-math', '-fno-signed-zeros')
 # Keeps a loop over eight lanes from being unrolled before it can become one vector operation.
 whole_lanes = cc.get_supported_arguments('--param=max-completely-peel-times=4')
+# The same for sixteen lanes, in a loop that may have loops of up to eight within it.
+sixteen_lanes = cc.get_supported_arguments('--param=max-completely-peel-times=8', '-fno-loop-unroll-and-jam')
 # Merged steps of an outer loop, or a memset, would push a product's partial sums out to memory.
 sums_in_registers = cc.get_supported_arguments(
   '-fno-loop-unroll-and-jam', '-fno-tree-loop-distribute-patterns',
@@ -51,7 +53,8 @@ kernels = {
   'models': reordered_sums,
   'enumeration': [],
   'sampler': [],
-  'scan': reordered_sums,
+  'scan': reordered_sums + sixteen_lanes,
+  'genotypes': sixteen_lanes,
   'sparse': [],
   'tilt': reordered_sums,
   'variance_screen': reordered_sums,

@@ -377,18 +377,22 @@ def in_groups(const Py_ssize_t[::1] codes, Py_ssize_t count):
 
     Returns where each group starts, and the rows in that order; or None for those if it is theirs.
     """
-    cdef Py_ssize_t i, n = codes.shape[0]
-    cdef bint is_sorted = True
+    cdef Py_ssize_t i, n = codes.shape[0], falls = 0, low = 0, high = 0
     for i in range(n):
-        if not 0 <= codes[i] < count:
-            raise ValueError(f"there is no group {codes[i]}")
-        is_sorted &= i == 0 or codes[i - 1] <= codes[i]
-    if is_sorted:
+        low, high = min(low, codes[i]), max(high, codes[i])
+    for i in range(1, n):
+        falls += codes[i] < codes[i - 1]
+    if low < 0 or high >= count:
+        raise ValueError(f"there is no group {low or high}")
+    if not falls:
         return np.searchsorted(codes, np.arange(count + 1)), None
-    starts, rows = np.append(0, np.bincount(codes, minlength=count).cumsum()), np.empty(n, np.intp)
-    cdef Py_ssize_t[::1] free = starts.copy(), order = rows
+    cdef Py_ssize_t[::1] free = np.zeros(count + 1, np.intp), order = np.empty(n, np.intp)
+    for i in range(n):
+        free[codes[i] + 1] += 1
+    starts = np.cumsum(free)
+    free = starts.copy()
     with nogil:
         for i in range(n):
             order[free[codes[i]]] = i
             free[codes[i]] += 1
-    return starts, rows
+    return starts, np.asarray(order)

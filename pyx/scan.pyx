@@ -26,25 +26,36 @@ ctypedef fused stored:
 
 cdef enum:
     GROUP = 7         # targets taken in one sweep, which with two candidates fills the registers
+    NARROW = 2        # targets in a sweep for one outcome beside the constant alone
     DEPTH = 1536      # rows at a time, so that their targets stay in the second-level cache
     # The bytes of a column, and of a row, between requests for the memory that comes next.
     COLUMN_BYTES = 1280
     ROW_BYTES = 512
-    TILE = 1024       # candidates at a time, where rows are contiguous
+    SHORT = 256       # contiguous columns up to this long are staged
+    STAGED = 2048     # values that are cleaned into the first-level cache at a time
+    # Where rows are contiguous, a TILE of candidates is read a BAND of rows at a time. Each CHUNK
+    # of those is staged, and then so many LANES of it have their sums in the registers.
+    TILE = 1024
+    BAND = 24
+    CHUNK = 64
+    LANES = 16
     TILE_STEP = TILE + 8  # a cache line more, so that a tile's rows fall in different cache sets
-    BAND = 6          # rows at a time, where rows are contiguous
     PARTS = GROUP + 2     # the sums from one sweep: its products, the squares and the gaps
-    WEIGHTS = GROUP + 1   # what one row is multiplied by: its targets, and a weight for the squares
 
 # The entries after the products in a row of `sums`: the sum of squares and the count of missing
 # rows, both times the constant target's value, and the first value, which was subtracted.
 cdef enum:
     SQUARES, GAPS, SHIFT, EXTRAS
 
-assert GROUP == 7 and BAND == 6, "_sweep_pair and _sweep_rows are written out for these"
-assert ROW_BYTES <= COLUMN_BYTES, "a Range has lanes for COLUMN_BYTES"
+# A sweep looks for gaps and weighs the squares; or it does not, and its first target is the
+# constant, which need not be read; or it comes later than that one, and takes only products.
+cdef enum Kind:
+    CAREFUL, PLAIN, LATER
 
-TARGET_GROUP, EXTRA_SUMS = GROUP, EXTRAS
+assert GROUP == 7 and NARROW == 2, "the sweeps are written out for these"
+assert BAND * CHUNK <= STAGED
+
+TARGET_GROUP, NARROW_TARGETS, EXTRA_SUMS = GROUP, NARROW, EXTRAS
 
 
 cdef extern from *:
@@ -119,18 +130,22 @@ cdef inline void _request(const stored* x, Py_ssize_t count) noexcept nogil:
         prefetch(<const char*>x + 64 * line)
 
 
-cdef inline void _begin_one(const stored* x, const Sweep* b, Py_ssize_t j) noexcept nogil:
-    """Zero candidate j's sums, and take its first value on a row in use as its shift."""
-    cdef double* sums = b.sums + j * (b.width + EXTRAS)
+cdef inline double _first_value(const stored* x, const Sweep* b, Py_ssize_t j) noexcept nogil:
+    """Candidate j's first value on a row in use, which is its shift."""
     cdef Py_ssize_t i
     cdef stored value
-    for i in range(b.width + EXTRAS):
-        sums[i] = 0.0
     for i in range(b.rows):
         value = x[i * b.row_step + j * b.column_step]
         if b.targets[i] != 0.0 and _present(value, b.code):
-            sums[b.width + SHIFT] = value
-            break
+            return value
+    return 0.0
+
+
+cdef inline void _begin_one(const stored* x, const Sweep* b, Py_ssize_t j) noexcept nogil:
+    """Zero candidate j's sums, and find its shift."""
+    cdef double* sums = b.sums + j * (b.width + EXTRAS)
+    memset(sums, 0, (b.width + SHIFT) * sizeof(double))
+    sums[b.width + SHIFT] = _first_value(x, b, j)
 
 
 cdef inline void _begin(const stored* x, const Sweep* b) noexcept nogil:
@@ -141,46 +156,60 @@ cdef inline void _begin(const stored* x, const Sweep* b) noexcept nogil:
 
 cdef inline void _sweep_pair(const stored* x, const stored* y, const double* t, Py_ssize_t step,
                              Py_ssize_t rows, double code, double x_shift, double y_shift,
-                             bint careful, double* out) noexcept nogil:
-    """Two contiguous candidates against seven targets, the first of which weighs the squares.
+                             Kind kind, bint narrow, double* out) noexcept nogil:
+    """Two contiguous candidates against a group of targets, the first of which weighs the squares.
 
-    out gets the PARTS sums of x, and then those of y.
+    `kind` and `narrow` are constants. out gets the PARTS sums of x, and then those of y.
     """
     cdef double a0 = 0, a1 = 0, a2 = 0, a3 = 0, a4 = 0, a5 = 0, a6 = 0, a_square = 0, a_gaps = 0
     cdef double b0 = 0, b1 = 0, b2 = 0, b3 = 0, b4 = 0, b5 = 0, b6 = 0, b_square = 0, b_gaps = 0
     cdef double a, b, a_absent, b_absent
     cdef Py_ssize_t i
     for i in range(rows):
-        if careful:
+        if kind == CAREFUL:
             a = _shifted(x[i], code, x_shift, &a_absent)
             b = _shifted(y[i], code, y_shift, &b_absent)
             a_gaps, b_gaps = a_gaps + a_absent * t[i], b_gaps + b_absent * t[i]
             a_square, b_square = a_square + a * t[i] * a, b_square + b * t[i] * b
+            a0, b0 = a0 + a * t[i], b0 + b * t[i]
+        elif kind == LATER:
+            a, b = x[i] - x_shift, y[i] - y_shift
+            a0, b0 = a0 + a * t[i], b0 + b * t[i]
         else:
             a, b = x[i] - x_shift, y[i] - y_shift
             a_square, b_square = a_square + a * a, b_square + b * b
-        a0, b0 = a0 + a * t[i], b0 + b * t[i]
+            a0, b0 = a0 + a, b0 + b
         a1, b1 = a1 + a * t[step + i], b1 + b * t[step + i]
-        a2, b2 = a2 + a * t[2 * step + i], b2 + b * t[2 * step + i]
-        a3, b3 = a3 + a * t[3 * step + i], b3 + b * t[3 * step + i]
-        a4, b4 = a4 + a * t[4 * step + i], b4 + b * t[4 * step + i]
-        a5, b5 = a5 + a * t[5 * step + i], b5 + b * t[5 * step + i]
-        a6, b6 = a6 + a * t[6 * step + i], b6 + b * t[6 * step + i]
+        if not narrow:
+            a2, b2 = a2 + a * t[2 * step + i], b2 + b * t[2 * step + i]
+            a3, b3 = a3 + a * t[3 * step + i], b3 + b * t[3 * step + i]
+            a4, b4 = a4 + a * t[4 * step + i], b4 + b * t[4 * step + i]
+            a5, b5 = a5 + a * t[5 * step + i], b5 + b * t[5 * step + i]
+            a6, b6 = a6 + a * t[6 * step + i], b6 + b * t[6 * step + i]
+    if kind == PLAIN:
+        a0, b0, a_square, b_square = a0 * t[0], b0 * t[0], a_square * t[0], b_square * t[0]
     out[0], out[1], out[2], out[3], out[4], out[5], out[6] = a0, a1, a2, a3, a4, a5, a6
     out[9], out[10], out[11], out[12], out[13], out[14], out[15] = b0, b1, b2, b3, b4, b5, b6
     out[7], out[8], out[16], out[17] = a_square, a_gaps, b_square, b_gaps
 
 
-cdef inline void _credit(const Sweep* b, Py_ssize_t j, Py_ssize_t group, const double* part,
-                         Py_ssize_t step) noexcept nogil:
-    """Add the PARTS sums from one sweep, which lie `step` apart, to candidate j's."""
+cdef inline Py_ssize_t _groups(const Sweep* b) noexcept nogil:
+    return (b.width + GROUP - 1) // GROUP
+
+
+cdef inline void _credit(const Sweep* b, Py_ssize_t j, Py_ssize_t group,
+                         const double* part) noexcept nogil:
+    """Add the PARTS sums from one sweep to candidate j's."""
     cdef double* sums = b.sums + j * (b.width + EXTRAS)
     cdef Py_ssize_t i
-    for i in range(GROUP):
-        sums[group * GROUP + i] += part[i * step]
+    if b.width == NARROW:
+        sums[0], sums[1] = sums[0] + part[0], sums[1] + part[1]
+    else:
+        for i in range(GROUP):
+            sums[group * GROUP + i] += part[i]
     if group == 0:
-        sums[b.width + SQUARES] += part[GROUP * step] * (1.0 if b.careful else b.targets[0])
-        sums[b.width + GAPS] += part[(GROUP + 1) * step]
+        sums[b.width + SQUARES] += part[GROUP]
+        sums[b.width + GAPS] += part[GROUP + 1]
 
 
 cdef dispatched _by_columns(const stored* x, const Sweep* b, Py_ssize_t step) noexcept nogil:
@@ -191,7 +220,7 @@ cdef dispatched _by_columns(const stored* x, const Sweep* b, Py_ssize_t step) no
     cdef const stored* right
     cdef Py_ssize_t j, other, group, rows, at, last, first = 0, half = (b.count + 1) // 2
     cdef Py_ssize_t piece = COLUMN_BYTES // sizeof(stored), stride = b.width + EXTRAS
-    cdef double x_shift, y_shift
+    cdef double u, v
     while first < b.rows:
         last = min(first + DEPTH, b.rows)
         # A pair comes from the two halves of the block, so that each is one steady stream.
@@ -207,105 +236,233 @@ cdef dispatched _by_columns(const stored* x, const Sweep* b, Py_ssize_t step) no
                 if other + 1 < b.count:
                     _request(left + b.column_step, rows)
                     _request(right + b.column_step, rows)
-                x_shift, y_shift = shifts[j * stride], shifts[other * stride]
-                for group in range(b.width // GROUP):
+                u, v = shifts[j * stride], shifts[other * stride]
+                for group in range(_groups(b)):
                     t = b.targets + group * GROUP * step + at
-                    if b.careful:
-                        _sweep_pair(left, right, t, step, rows, b.code, x_shift, y_shift, True,
-                                    part)
+                    if b.width == NARROW and b.careful:
+                        _sweep_pair(left, right, t, step, rows, b.code, u, v, CAREFUL, True, part)
+                    elif b.width == NARROW:
+                        _sweep_pair(left, right, t, step, rows, b.code, u, v, PLAIN, True, part)
+                    elif b.careful:
+                        _sweep_pair(left, right, t, step, rows, b.code, u, v, CAREFUL, False, part)
+                    elif group:
+                        _sweep_pair(left, right, t, step, rows, b.code, u, v, LATER, False, part)
                     else:
-                        _sweep_pair(left, right, t, step, rows, b.code, x_shift, y_shift, False,
-                                    part)
-                    _credit(b, j, group, part, 1)
+                        _sweep_pair(left, right, t, step, rows, b.code, u, v, PLAIN, False, part)
+                    _credit(b, j, group, part)
                     if j + half < b.count:
-                        _credit(b, other, group, part + PARTS, 1)
+                        _credit(b, other, group, part + PARTS)
                 if b.seen.least != NULL:
                     _widen(left, right, rows, b.seen)
                 at += rows
         first = last
 
 
-cdef inline void _take(stored x, double code, double shift, const double* t, bint careful,
-                       double* total) noexcept nogil:
-    cdef double absent = 0.0
-    cdef double value = _shifted(x, code, shift, &absent) if careful else x - shift
-    cdef int target
-    for target in range(GROUP):
-        total[target] += value * t[target]
-    total[GROUP] += value * t[GROUP] * value if careful else value * value
-    if careful:
-        total[GROUP + 1] += absent * t[0]
+cdef inline void _widen_run(const stored* x, Py_ssize_t count, Range seen) noexcept nogil:
+    """Take a run of any length into a range."""
+    cdef Py_ssize_t piece, at = 0, half = (count + 1) // 2
+    while at < half:
+        piece = min(COLUMN_BYTES // <Py_ssize_t>sizeof(stored), half - at)
+        _widen(x + at, x + count - half + at, piece, seen)
+        at += piece
 
 
-cdef inline void _sweep_rows(const stored** starts, const double* t, Py_ssize_t first,
-                             Py_ssize_t last, double code, const double* shifts, bint careful,
-                             unaliased out) noexcept nogil:
-    """Six contiguous rows of many candidates, against each row's targets and squares' weight."""
-    cdef double total[PARTS]
-    cdef Py_ssize_t j, target
-    for j in range(first, last):
-        for target in range(GROUP + 1 + careful):
-            total[target] = out[target * TILE_STEP + j]
-        # Written out, because the compiler would sooner vectorise a loop here than the outer one.
-        _take(starts[0][j], code, shifts[j], t, careful, total)
-        _take(starts[1][j], code, shifts[j], t + WEIGHTS, careful, total)
-        _take(starts[2][j], code, shifts[j], t + 2 * WEIGHTS, careful, total)
-        _take(starts[3][j], code, shifts[j], t + 3 * WEIGHTS, careful, total)
-        _take(starts[4][j], code, shifts[j], t + 4 * WEIGHTS, careful, total)
-        _take(starts[5][j], code, shifts[j], t + 5 * WEIGHTS, careful, total)
-        for target in range(GROUP + 1 + careful):
-            out[target * TILE_STEP + j] = total[target]
+cdef inline void _stage_column(const stored* x, Py_ssize_t count, const Sweep* b, double* sums,
+                               unaliased out) noexcept nogil:
+    """Clean `count` values from a short column's start, and fill in its gaps.
+
+    Any that lie past its end meet targets of 0.
+    """
+    cdef double absent, gaps = 0.0, shift = sums[b.width + SHIFT], code = b.code
+    cdef const double* weights = b.targets
+    cdef Py_ssize_t i
+    if b.careful:
+        for i in range(count):
+            out[i] = _shifted(x[i], code, shift, &absent)
+            gaps += absent * weights[i]
+    else:
+        for i in range(count):
+            out[i] = x[i] - shift
+    sums[b.width + GAPS] = gaps
 
 
-cdef inline void _sweep_band(const stored* x, const Sweep* b, const double* targets,
-                             Py_ssize_t step, Py_ssize_t rows, Py_ssize_t count,
-                             const double* shifts, bint track, double* out) noexcept nogil:
-    """The next six of `rows` rows. If there are fewer, the rest count for nothing."""
-    cdef double t[BAND * WEIGHTS]
-    cdef const stored* starts[BAND]
-    cdef Py_ssize_t i, target, last, first = 0
-    for i in range(BAND):
-        starts[i] = x + min(i, rows - 1) * b.row_step
-        for target in range(GROUP):
-            t[WEIGHTS * i + target] = targets[target * step + i] if i < rows else 0.0
-        t[WEIGHTS * i + GROUP] = t[WEIGHTS * i] if b.careful else i < rows
-    while first < count:
-        last = min(first + ROW_BYTES // <Py_ssize_t>sizeof(stored), count)
-        if rows >= 2 * BAND:
-            for i in range(BAND):
-                _request(starts[i] + BAND * b.row_step + first, last - first)
-        if b.careful or rows < BAND:
-            _sweep_rows(starts, t, first, last, b.code, shifts, True, out)
-        else:
-            _sweep_rows(starts, t, first, last, b.code, shifts, False, out)
-        if track:
-            for i in range(BAND // 2):
-                _widen(starts[2 * i] + first, starts[2 * i + 1] + first, last - first, b.seen)
-        first = last
+cdef inline void _sum_column(const double* x, const double* t, Py_ssize_t step, Py_ssize_t vectors,
+                             bint narrow, double* products, double* squares) noexcept nogil:
+    """A staged column against a group of targets. The flag is a constant."""
+    cdef double a0 = 0, a1 = 0, a2 = 0, a3 = 0, a4 = 0, a5 = 0, a6 = 0, square = 0
+    cdef Py_ssize_t i
+    for i in range(8 * vectors):
+        a0, a1, square = a0 + x[i] * t[i], a1 + x[i] * t[step + i], square + x[i] * t[i] * x[i]
+        if not narrow:
+            a2, a3 = a2 + x[i] * t[2 * step + i], a3 + x[i] * t[3 * step + i]
+            a4, a5 = a4 + x[i] * t[4 * step + i], a5 + x[i] * t[5 * step + i]
+            a6 += x[i] * t[6 * step + i]
+    products[0], products[1], squares[0] = a0, a1, square
+    if not narrow:
+        products[2], products[3], products[4], products[5], products[6] = a2, a3, a4, a5, a6
+
+
+cdef dispatched _by_short_columns(const stored* x, const Sweep* b, Py_ssize_t step,
+                                  double* staged) noexcept nogil:
+    """For columns that lie end to end. Each is read in whole cache lines, which run into the next
+    one's, so that no loop ends in single values. The last few must not be among them."""
+    cdef Py_ssize_t per_line = 64 // sizeof(stored), lines = (b.rows + per_line - 1) // per_line
+    cdef Py_ssize_t j, group, count, first = 0, padded = lines * per_line
+    cdef Py_ssize_t vectors = (b.rows + 7) >> 3, stride = b.width + EXTRAS
+    cdef double* sums
+    while first < b.count:
+        count = min(STAGED // padded, b.count - first)
+        for j in range(count):
+            sums = b.sums + (first + j) * stride
+            sums[b.width + SHIFT] = _first_value(x, b, first + j)
+            _stage_column(x + (first + j) * b.rows, lines * (64 // sizeof(stored)), b, sums,
+                          staged + j * padded)
+        if b.seen.least != NULL:
+            _widen_run(x + first * b.rows, count * b.rows, b.seen)
+        for j in range(count):
+            sums = b.sums + (first + j) * stride
+            if first + count + j < b.count:
+                _request(x + (first + count + j) * b.rows, b.rows)
+            if b.width == NARROW:
+                _sum_column(staged + j * padded, b.targets, step, vectors, True, sums,
+                            sums + NARROW + SQUARES)
+                continue
+            # The first group comes last, as its squares are the ones that count.
+            for group in range(b.width // GROUP - 1, -1, -1):
+                _sum_column(staged + j * padded, b.targets + group * GROUP * step, step, vectors,
+                            False, sums + group * GROUP, sums + b.width + SQUARES)
+        first += count
+
+
+cdef inline void _stage_row(const stored* x, Py_ssize_t count, const Sweep* b, const double* shifts,
+                            double weight, unaliased out, unaliased gaps) noexcept nogil:
+    cdef double absent, code = b.code
+    cdef Py_ssize_t j
+    if b.careful:
+        for j in range(count):
+            out[j] = _shifted(x[j], code, shifts[j], &absent)
+            gaps[j] += absent * weight
+    else:
+        for j in range(count):
+            out[j] = x[j] - shifts[j]
+
+
+# The values that are fetched while others are summed.
+cdef struct Ahead:
+    const char* start
+    Py_ssize_t row_bytes, size
+
+
+cdef inline void _sum_lanes(const double* staged, const double* targets, Py_ssize_t step,
+                            Py_ssize_t rows, int count, bint careful, Ahead ahead,
+                            unaliased parts) noexcept nogil:
+    """Add the products of LANES staged candidates with `count` targets, and their squares.
+
+    Unless `careful` the first target is taken to be 1. Those two arguments are constants.
+    """
+    cdef double totals[GROUP + 1][LANES]
+    cdef double value, weighted
+    cdef Py_ssize_t i, lane, target
+    for lane in range(LANES):
+        totals[GROUP][lane] = parts[GROUP * TILE_STEP + lane]
+        for target in range(count):
+            totals[target][lane] = parts[target * TILE_STEP + lane]
+    for i in range(rows):
+        prefetch(ahead.start + i * ahead.row_bytes)
+        prefetch(ahead.start + i * ahead.row_bytes + 8 * ahead.size)
+        for lane in range(LANES):
+            value = staged[i * CHUNK + lane]
+            weighted = value * targets[i] if careful else value
+            totals[0][lane] += weighted
+            totals[GROUP][lane] += weighted * value
+            for target in range(1, count):
+                totals[target][lane] += value * targets[target * step + i]
+    for lane in range(LANES):
+        parts[GROUP * TILE_STEP + lane] = totals[GROUP][lane]
+        for target in range(count):
+            parts[target * TILE_STEP + lane] = totals[target][lane]
+
+
+cdef dispatched _sum_chunk(const double* staged, const Sweep* b, const double* targets,
+                           Py_ssize_t step, Py_ssize_t rows, Ahead ahead,
+                           double* parts) noexcept nogil:
+    cdef const double* t
+    cdef double* own
+    cdef Py_ssize_t group, part, at
+    for group in range(_groups(b)):
+        t, own = targets + group * GROUP * step, parts + group * PARTS * TILE_STEP
+        for part in range(CHUNK // LANES):
+            at = part * LANES
+            if b.width == NARROW:
+                _sum_lanes(staged + at, t, step, rows, NARROW, True, ahead, own + at)
+            elif b.careful or group:
+                _sum_lanes(staged + at, t, step, rows, GROUP, True, ahead, own + at)
+            else:
+                _sum_lanes(staged + at, t, step, rows, GROUP, False, ahead, own + at)
+            if group == 0:
+                ahead.start += LANES * ahead.size
+
+
+cdef inline void _sweep_band(const stored* x, const Sweep* b, Py_ssize_t top, Py_ssize_t count,
+                             Py_ssize_t step, const double* shifts, double* staged,
+                             double* parts) noexcept nogil:
+    """The rows from `top` on, as far as a band, of a tile that has `count` candidates."""
+    cdef Py_ssize_t i, size, ahead, at = 0, rows = min(<Py_ssize_t>BAND, b.rows - top)
+    cdef double* gaps = parts + (GROUP + 1) * TILE_STEP
+    cdef const stored* row
+    while at < count:
+        size, ahead = min(<Py_ssize_t>CHUNK, count - at), at + ROW_BYTES // sizeof(stored)
+        for i in range(top, top + rows):
+            row = x + i * b.row_step
+            if size == CHUNK:
+                _stage_row(row + at, CHUNK, b, shifts + at, b.targets[i],
+                           staged + (i - top) * CHUNK, gaps + at)
+            else:
+                _stage_row(row + at, size, b, shifts + at, b.targets[i],
+                           staged + (i - top) * CHUNK, gaps + at)
+        if ahead >= count:
+            ahead = ahead % count + (BAND * b.row_step if top + BAND < b.rows else 0)
+        _sum_chunk(staged, b, b.targets + top, step, rows,
+                   Ahead(<const char*>(x + top * b.row_step + ahead), b.row_step * sizeof(stored),
+                         sizeof(stored)), parts + at)
+        at += CHUNK
+    if b.seen.least != NULL:
+        for i in range(top, top + rows):
+            _widen_run(x + i * b.row_step, count, b.seen)
 
 
 cdef dispatched _by_rows(const stored* x, const Sweep* b, Py_ssize_t step,
                          double* scratch) noexcept nogil:
-    cdef double* shifts = scratch
-    cdef double* parts = scratch + TILE_STEP
-    cdef Py_ssize_t i, j, group, count, groups = b.width // GROUP, first = 0
-    _begin(x, b)
+    cdef double* shifts = scratch + STAGED
+    cdef double* parts = shifts + TILE_STEP
+    cdef double* sums
+    cdef Py_ssize_t top, j, target, count, first = 0
+    # What `_sum_chunk` has left out of the first target.
+    cdef double constant = 1.0 if b.careful or b.width == NARROW else b.targets[0]
     while first < b.count:
-        count = min(<Py_ssize_t>TILE, b.count - first)
-        memset(parts, 0, groups * PARTS * TILE_STEP * sizeof(double))
+        count, top = min(<Py_ssize_t>TILE, b.count - first), 0
+        memset(parts, 0, _groups(b) * PARTS * TILE_STEP * sizeof(double))
         for j in range(count):
-            shifts[j] = b.sums[(first + j) * (b.width + EXTRAS) + b.width + SHIFT]
-        i = 0
-        while i < b.rows:
-            for group in range(groups):
-                _sweep_band(x + i * b.row_step + first, b, b.targets + group * GROUP * step + i,
-                            step, b.rows - i, count, shifts, group == 0 and b.seen.least != NULL,
-                            parts + group * PARTS * TILE_STEP)
-            i += BAND
-        for group in range(groups):
-            for j in range(count):
-                _credit(b, first + j, group, parts + group * PARTS * TILE_STEP + j, TILE_STEP)
+            shifts[j] = _first_value(x, b, first + j)
+        while top < b.rows:
+            _sweep_band(x + first, b, top, count, step, shifts, scratch, parts)
+            top += BAND
+        sums = b.sums + first * (b.width + EXTRAS)
+        for target in range(b.width):
+            _scatter(parts + (target // GROUP * PARTS + target % GROUP) * TILE_STEP, count,
+                     constant if target == 0 else 1.0, sums + target, b.width + EXTRAS)
+        sums += b.width
+        _scatter(parts + GROUP * TILE_STEP, count, constant, sums + SQUARES, b.width + EXTRAS)
+        _scatter(parts + (GROUP + 1) * TILE_STEP, count, 1.0, sums + GAPS, b.width + EXTRAS)
+        _scatter(shifts, count, 1.0, sums + SHIFT, b.width + EXTRAS)
         first += count
+
+
+cdef inline void _scatter(const double* values, Py_ssize_t count, double factor, unaliased out,
+                          Py_ssize_t step) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        out[j * step] = values[j] * factor
 
 
 cdef int _check_layout(const stored[:, :] x) except -1:
@@ -346,19 +503,44 @@ def sweep(const stored[:, :] x, bint careful, double code, const double[:, ::1] 
           double[:, ::1] sums, stored[:, ::1] seen=None):
     """Fill sums for x, of shape (rows, candidates), and widen `seen` to hold its values.
 
-    `targets` has a row for each product, padded with zeros to a multiple of TARGET_GROUP.
-    Unless `careful`, every row must have weight 1, and a NaN makes its candidate's sums NaN.
+    `targets` has a row for each product: NARROW_TARGETS, or padded with zeros to a multiple of
+    TARGET_GROUP. Unless `careful`, every row must have weight 1, and a NaN makes its candidate's
+    sums NaN, and perhaps its neighbour's.
     """
-    cdef Sweep b = _describe(x, careful, code, targets, sums, seen)
-    if b.width != targets.shape[0] or b.width % GROUP:
+    cdef Sweep b = _describe(x, careful, code, targets, sums, seen), head
+    cdef Py_ssize_t step = targets.shape[1], n_short = 0
+    if b.width != targets.shape[0] or b.width % GROUP and b.width != NARROW:
         raise ValueError(f"targets must have a row for each product, in groups of {<int>GROUP}")
-    # A tile's shifts and each group's parts, and a cache line to align them.
-    cdef double[::1] scratch = np.empty((1 + b.width // GROUP * PARTS) * TILE_STEP + 8)
+    if b.row_step == 1 and b.column_step == b.rows <= SHORT and step >= (b.rows + 63) & ~63:
+        n_short = max(b.count - 64, 0)
+    # What is staged, a tile's shifts and each group's parts, and a cache line to align them.
+    cdef double[::1] scratch = np.zeros(STAGED + (1 + _groups(&b) * PARTS) * TILE_STEP + 8)
     with nogil:
-        if b.row_step == 1:
-            _by_columns(&x[0, 0], &b, targets.shape[1])
+        if b.row_step != 1:
+            _by_rows(&x[0, 0], &b, step, aligned(&scratch[0]))
         else:
-            _by_rows(&x[0, 0], &b, targets.shape[1], aligned(&scratch[0]))
+            head = b
+            head.count, b.count = n_short, b.count - n_short
+            b.sums += n_short * (b.width + EXTRAS)
+            if n_short:
+                _by_short_columns(&x[0, 0], &head, step, aligned(&scratch[0]))
+            _by_columns(&x[0, n_short], &b, step)
+
+
+def survey(const double[:, ::1] sums):
+    """Whether any candidate's sums are NaN, whether any has gaps, and which varies the most."""
+    cdef Py_ssize_t j, most = 0, width = sums.shape[1] - EXTRAS
+    cdef double largest = 0.0
+    cdef bint has_nan = False, has_gaps = False
+    if width < 1:
+        raise ValueError(f"sums must have shape (candidates, products + {<int>EXTRAS})")
+    with nogil:
+        for j in range(sums.shape[0]):
+            has_nan |= sums[j, 0] != sums[j, 0]
+            has_gaps |= sums[j, width + GAPS] != 0.0
+            if sums[j, width + SQUARES] > largest:
+                most, largest = j, sums[j, width + SQUARES]
+    return has_nan, has_gaps, most
 
 
 cdef inline void _clean_run(const stored* x, Py_ssize_t count, const Sweep* b, const double* weight,
@@ -366,7 +548,7 @@ cdef inline void _clean_run(const stored* x, Py_ssize_t count, const Sweep* b, c
                             unaliased gaps) noexcept nogil:
     """One row `across` the candidates, or else one candidate. The flag is a constant."""
     cdef double value, absent, share, square = 0.0, gap = 0.0, code = b.code
-    cdef Py_ssize_t i, piece, at = 0, half = (count + 1) // 2
+    cdef Py_ssize_t i
     for i in range(count):
         value = _shifted(x[i], code, shift[i if across else 0], &absent)
         out[i], share = value, weight[0 if across else i]
@@ -380,10 +562,7 @@ cdef inline void _clean_run(const stored* x, Py_ssize_t count, const Sweep* b, c
         squares[0] += square
         gaps[0] += gap
     if b.seen.least != NULL:
-        while at < half:
-            piece = min(COLUMN_BYTES // <Py_ssize_t>sizeof(stored), half - at)
-            _widen(x + at, x + count - half + at, piece, b.seen)
-            at += piece
+        _widen_run(x, count, b.seen)
 
 
 cdef dispatched _clean(const stored* x, const Sweep* b, Py_ssize_t first, Py_ssize_t rows,

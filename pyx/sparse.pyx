@@ -1,7 +1,7 @@
 """A scan's sums over the stored entries of a sparse matrix, as `scan.sweep` gives them with no shift.
 
 The matrix is compressed by columns or by rows, as SciPy has it. `targets` has a row for each of its
-rows, padded with zeros to a multiple of LANES.
+rows, padded with zeros to FIRST and a multiple of LANES.
 """
 
 from libc.math cimport fabs
@@ -15,10 +15,12 @@ ctypedef fused index:
     int32_t
     int64_t
 
+# The first targets are summed with the squares, and the rest some lanes at a time.
 cdef enum:
+    FIRST = 2
     LANES = 4
 
-TARGET_LANES = LANES
+FIRST_TARGETS, TARGET_LANES = FIRST, LANES
 
 
 cdef struct Scan:
@@ -33,23 +35,10 @@ cdef inline double _known(double value, double code) noexcept nogil:
     return value if (value == value) & (value != code) else 0.0
 
 
-cdef dispatched _by_columns(const Scan* s, const index* rows, const index* starts) noexcept nogil:
-    cdef double a, b, c, d, squares, sizes, value
-    cdef const double* t
-    cdef double* sums
-    cdef Py_ssize_t j, at, part, width = s.width
-    for j in range(s.lines):
-        sums = s.sums + j * (width + 3)
-        for part in range(width // LANES):
-            a = b = c = d = squares = sizes = 0.0
-            for at in range(starts[j], starts[j + 1]):
-                value, t = _known(s.values[at], s.code), s.targets + rows[at] * width + part * LANES
-                a, b, c, d = a + value * t[0], b + value * t[1], c + value * t[2], d + value * t[3]
-                squares, sizes = squares + value * t[0] * value, sizes + fabs(value) * t[0]
-            at = part * LANES
-            sums[at], sums[at + 1], sums[at + 2], sums[at + 3] = a, b, c, d
-            if part == 0:
-                sums[width], sums[width + 1] = squares, sizes
+cdef inline void _add_first(unaliased products, unaliased extras, double value,
+                            const double* t) noexcept nogil:
+    products[0], products[1] = products[0] + value * t[0], products[1] + value * t[1]
+    extras[0], extras[1] = extras[0] + value * t[0] * value, extras[1] + fabs(value * t[0])
 
 
 cdef inline void _add_lanes(unaliased sums, double value, const double* t) noexcept nogil:
@@ -58,19 +47,41 @@ cdef inline void _add_lanes(unaliased sums, double value, const double* t) noexc
         sums[lane] += value * t[lane]
 
 
+cdef dispatched _by_columns(const Scan* s, const index* rows, const index* starts) noexcept nogil:
+    cdef double totals[LANES]
+    cdef double* sums
+    cdef Py_ssize_t j, at, lane, part, width = s.width
+    for j in range(s.lines):
+        sums, part = s.sums + j * (width + 3), FIRST
+        totals[:] = [0.0, 0.0, 0.0, 0.0]
+        for at in range(starts[j], starts[j + 1]):
+            _add_first(totals, &totals[2], _known(s.values[at], s.code),
+                       s.targets + rows[at] * width)
+        sums[0], sums[1], sums[width], sums[width + 1] = totals[0], totals[1], totals[2], totals[3]
+        while part < width:
+            totals[:] = [0.0, 0.0, 0.0, 0.0]
+            for at in range(starts[j], starts[j + 1]):
+                _add_lanes(totals, _known(s.values[at], s.code),
+                           s.targets + rows[at] * width + part)
+            for lane in range(LANES):
+                sums[part + lane] = totals[lane]
+            part += LANES
+
+
 cdef dispatched _by_rows(const Scan* s, const index* columns, const index* starts) noexcept nogil:
-    cdef double value
+    cdef double value, code = s.code
     cdef const double* t
     cdef double* sums
     cdef Py_ssize_t i, at, part, width = s.width
     for i in range(s.lines):
         t = s.targets + i * width
         for at in range(starts[i], starts[i + 1]):
-            value, sums = _known(s.values[at], s.code), s.sums + columns[at] * (width + 3)
-            sums[width] += value * t[0] * value
-            sums[width + 1] += fabs(value) * t[0]
-            for part in range(width // LANES):
-                _add_lanes(sums + part * LANES, value, t + part * LANES)
+            value, sums = _known(s.values[at], code), s.sums + columns[at] * (width + 3)
+            _add_first(sums, sums + width, value, t)
+            part = FIRST
+            while part < width:
+                _add_lanes(sums + part, value, t + part)
+                part += LANES
 
 
 cdef dispatched _range(const index* places, Py_ssize_t count, index* found) noexcept nogil:
@@ -104,8 +115,8 @@ def sweep(const double[::1] values, const index[::1] places, const index[::1] st
     In the place of the gaps is Σ |x| times the first target, which is 0 only if x is.
     """
     cdef Py_ssize_t rows = targets.shape[0], width = targets.shape[1]
-    if values.shape[0] != places.shape[0] or width % LANES or min(count, rows, width) < 1:
-        raise ValueError(f"each value needs an index, and targets columns in {<int>LANES}s")
+    if values.shape[0] != places.shape[0] or width % LANES != FIRST or min(count, rows) < 1:
+        raise ValueError("each value needs an index, and targets must be padded")
     _require_compressed(places, starts, rows if by_rows else count, count if by_rows else rows)
     result = np.zeros((count, width + 3))
     if not values.shape[0]:
@@ -118,3 +129,16 @@ def sweep(const double[::1] values, const index[::1] places, const index[::1] st
         else:
             _by_columns(&s, &places[0], &starts[0])
     return result
+
+
+def entries_in(const index[::1] places, const unsigned char[::1] is_wanted):
+    """The positions of the entries whose index is wanted."""
+    cdef Py_ssize_t at, count = 0
+    result = np.empty(places.shape[0], np.intp)
+    cdef Py_ssize_t[::1] found = result
+    with nogil:
+        for at in range(places.shape[0]):
+            if <size_t>places[at] < <size_t>is_wanted.shape[0] and is_wanted[places[at]]:
+                found[count] = at
+                count += 1
+    return result[:count]

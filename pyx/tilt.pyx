@@ -529,15 +529,16 @@ cdef class Looks:
 
     def at_sparse(self, const double[::1] values, const Py_ssize_t[::1] rows,
                   const Py_ssize_t[::1] starts, double code):
-        """The same for compressed columns, whose `rows` are places among those in use, or -1."""
+        """The same for compressed columns, whose `rows` are places among those in use."""
         cdef Py_ssize_t i, at, first, last, n = self.null.n
         cdef Candidate* c = &self.c
         self._require_candidates(starts.shape[0] - 1)
         for i in range(starts.shape[0] - 1):
-            if not 0 <= starts[i] <= starts[i + 1] <= min(values.shape[0], rows.shape[0]):
+            if not 0 <= starts[i] <= starts[i + 1] <= min(values.shape[0], rows.shape[0],
+                                                          starts[i] + n):
                 raise ValueError("starts must lie within the values and their rows")
         for i in range(rows.shape[0]):
-            if not -1 <= rows[i] < n:
+            if not 0 <= rows[i] < n:
                 raise ValueError("rows must lie within those in use")
         cdef double[:, ::1] work = np.empty((3, n))
         cdef Py_ssize_t[::1] listed = np.empty(n, np.intp)
@@ -545,16 +546,14 @@ cdef class Looks:
         with nogil:
             for i in range(self.tests.shape[0]):
                 if self._is_new(i):
-                    first, last, c.size = starts[self.tests[i, 0]], starts[self.tests[i, 0] + 1], 0
+                    first, last = starts[self.tests[i, 0]], starts[self.tests[i, 0] + 1]
+                    c.size = last - first
                     for at in range(first, last):
-                        if rows[at] >= 0 and c.size < n:
-                            c.listed[c.size], c.entries[c.size] = rows[at], values[at]
-                            c.size += 1
+                        c.listed[at - first], c.entries[at - first] = rows[at], values[at]
                     if not _prepare_listed(&self.null, c, code):
                         memset(c.u, 0, n * sizeof(double))
                         for at in range(first, last):
-                            if rows[at] >= 0:
-                                c.u[rows[at]] = values[at]
+                            c.u[rows[at]] = values[at]
                         _prepare(&self.null, c, code)
                 self._look_at(i)
         return np.asarray(self.out).T

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lindley import Intrinsic, reference
-from lindley._kernels import distances, evidence, kolmogorov, scan, series, sparse, updating
+from lindley._kernels import distances, evidence, genotypes, kolmogorov, scan, series, sparse, updating
 
 LAW = Intrinsic().law(30, 3)[0]
 
@@ -54,7 +54,8 @@ def valid_calls():
         scan.clean: [x, np.nan, ones(1, 5), ones(3, 4), 0, 5, ones(15), seen],
         scan.list_gaps: [ones(1, 1), np.nan, np.ones(1, np.uint64)],
         scan.finish: [ones(3, 5), *design, ones(3, 1), ones(3, 1), ones(3, 1), *gaps],
-        sparse.sweep: [ones(2), rows, np.arange(3), False, 2, np.nan, ones(2, 4)],
+        sparse.sweep: [ones(2), rows, np.arange(3), False, 2, np.nan, ones(2, 6)],
+        genotypes.sweep: [x, np.nan, ones(5, 2), ones(3, 5)],
         evidence.one: [LAW, 1, 14.5, 1, 7.5, 7.5],
         evidence.posterior: [LAW, 1, 14.5, 1, 7.5, 7.5, 0],
     }

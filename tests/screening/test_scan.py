@@ -88,6 +88,25 @@ def test_odd_sizes_equal_compare(rng, order, holed, n, m, outcomes, kept):
     assert_equals_compare(result, y, x, z, {0, m // 2, max(m - 2, 0), m - 1})
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
+@pytest.mark.parametrize("holed", [False, True])
+@pytest.mark.parametrize(
+    ("n", "outcomes", "kept"), [(17, 1, 0), (60, 1, 0), (61, 3, 7), (256, 2, 0), (47, 31, 0), (90, 40, 3)]
+)
+def test_many_short_genotypes_equal_compare(rng, order, dtype, holed, n, outcomes, kept):
+    x, z = rng.integers(0, 3, (n, 1100)).astype(float), rng.normal(size=(n, kept))
+    y = rng.normal(size=(n, outcomes)) + x[:, :1]
+    x[:, 1], x[:, 2], x[:, 3], x[0, 4], x[0, 5] = 0, 1, 2, 2, 1
+    if holed:
+        x[0, 0] = x[-1, -1] = x[3, 4] = x[1, 501] = y[2, 0] = np.nan
+    code = -1 if holed and dtype is np.int8 else None
+    stored = np.asarray(np.nan_to_num(x, nan=-1) if code else x, dtype, order=order)
+    result = lindley.scan(y, stored, kept=z, missing=code, noise="iid")
+    assert (result.status[1:4] == "constant").all()
+    assert_equals_compare(result, y, x, z, [0, 4, 5, 500, 501, 1023, 1035, 1036, 1099])
+
+
 @pytest.mark.parametrize("prior", [name for name in NAMED if name != "bic"])
 def test_each_prior_equals_the_reference(rng, prior):
     x = rng.normal(size=(30, 3))

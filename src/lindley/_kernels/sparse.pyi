@@ -1,5 +1,6 @@
 from lindley.checks import Array
 
+FIRST_TARGETS: int
 TARGET_LANES: int
 
 def sweep(
@@ -11,3 +12,4 @@ def sweep(
     code: float,
     targets: Array,
 ) -> Array: ...
+def entries_in(places: Array, is_wanted: Array) -> Array: ...

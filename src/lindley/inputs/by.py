@@ -12,7 +12,7 @@ from lindley._kernels.grouped import in_groups
 from lindley.checks import Array
 from lindley.inputs.columns import Table
 from lindley.inputs.dependence import identities
-from lindley.inputs.variables import Labels, Numbers, as_labels, factorised
+from lindley.inputs.variables import Labels, Numbers, Variable, as_labels, factorised
 
 
 class Grouping(NamedTuple):
@@ -99,7 +99,9 @@ def _variables(by: Any, table: Table) -> dict[str, Any]:
 
 def _coded(given: Any, name: str, table: Table) -> tuple[str, Array, Array]:
     """A variable's name, each row's place among its values or else -1, and those values."""
-    variable = table.variable(given, "by")[1]
+    variable: Variable | None = table.coded_text(given) if isinstance(given, str) else None
+    if variable is None:
+        variable = table.variable(given, "by")[1]
     if isinstance(variable, Numbers) and not isinstance(variable.integers, np.ndarray | None):
         # Whole numbers beside missing values, which a float could round.
         variable = as_labels(variable.integers)

@@ -93,6 +93,20 @@ class Table:
             raise ValueError(f"{argument}=: {unknown_column(given, self.names)}")
         return given, self[given]
 
+    def coded_text(self, name: str) -> Labels | None:
+        """A polars column of text, coded without a Python string for each row; or else None."""
+        if isinstance(self._data, pd.DataFrame | Mapping) or name not in self._keys:
+            return None
+        import narwhals.stable.v2 as nw
+
+        column = self._data.get_column(self._keys[name])
+        if column.dtype not in (nw.String, nw.Categorical) or not column.implementation.is_polars():
+            return None
+        text = column.cast(nw.String)
+        levels = sorted(text.unique().drop_nulls().to_list())
+        codes = text.cast(nw.Enum(levels)).to_native().to_physical().cast(int).fill_null(-1)
+        return Labels(codes.to_numpy().astype(np.intp, copy=False), tuple(levels))
+
     def sorted_dates(self, any_start: bool = False) -> Iterator[tuple[str, Array]]:
         """The columns of dates, or of text such as 2024-01-31, that start in order; as days.
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from lindley._kernels import genotypes
 from lindley._kernels import scan as kernel
 from lindley._kernels.evidence import Tables
 from lindley.checks import Array
@@ -24,6 +25,8 @@ STATUSES = ("ok", "constant", "collinear", "too few rows", "outcome explained")
 OK, IS_CONSTANT, COLLINEAR, TOO_FEW_ROWS, EXPLAINED = range(5)
 # With more targets than this, BLAS is worth the copy that it needs.
 _MOST_SWEPT = 3 * kernel.TARGET_GROUP
+# Beside so many targets, this many genotypes repay the tables in which their sums are looked up.
+_FEWEST_LOOKED_UP = 200
 # Bayes factors are tabled for candidates that miss fewer rows than this.
 _TABLED_GAPS = 1024
 # The rows and candidates that are copied for BLAS at a time.
@@ -71,10 +74,16 @@ class Workspace:
     """
 
     saw_nan: bool = False
-    buffer: Array | None = None
+    buffers: dict[str, Array] = field(default_factory=dict)
     tables: dict[tuple[Tester, int], Tables] = field(default_factory=dict)
     sums: Array = field(default_factory=lambda: np.empty((0, 0)))
     is_plain: Array = field(default_factory=lambda: np.empty(0, bool))
+
+    def matrix(self, name: str, rows: int, width: int) -> Array:
+        """Memory that is used again for each block, as fresh pages cost more than short columns."""
+        if name not in self.buffers or len(self.buffers[name]) < rows * width:
+            self.buffers[name] = np.empty(rows * width)
+        return self.buffers[name][: rows * width].reshape(rows, width)
 
 
 class Tester:
@@ -162,7 +171,11 @@ class Tester:
     def targets(self) -> Array:
         """A row for each target that a sweep takes. Beside BLAS, that is the constant alone."""
         count = -(-self.width // kernel.TARGET_GROUP) * kernel.TARGET_GROUP
-        return self.lay_out(aligned_zeros(1 if count > _MOST_SWEPT else count, len(self.used)))
+        if self.width == kernel.NARROW_TARGETS:
+            count = self.width
+        # Short columns are read in whole cache lines, of up to 64 values.
+        padded = len(self.used) + -len(self.used) % 64 + 8
+        return self.lay_out(aligned_zeros(1 if count > _MOST_SWEPT else count, padded))
 
     @cached_property
     def targets_by_row(self) -> Array:
@@ -182,14 +195,18 @@ class Tester:
         """
         seen = kernel.empty_range(block.dtype) if whole else None
         sums, gaps = self._sums(block, code, work, seen), None
-        if sums[:, _GAPS].any():
+        has_nan, has_gaps, most_variable = kernel.survey(sums)
+        if has_nan and not work.saw_nan:
+            work.saw_nan = True
+            return self.test(block, code, first, work, out, whole)
+        if has_gaps:
             used = np.packbits(np.pad(self.used, (0, -len(self.used) % 64)), bitorder="little")
             gaps = kernel.list_gaps(block, code, used.view("<u8").astype(np.uint64))
         waiting = self._finish(sums, gaps, block.dtype, work, out)
         for j in self._varying(block, code, waiting, sums):
             self._test_alone(block[:, j], code, first + j, Tests(*(values[j] for values in out)))
         if seen is None:
-            seen = block[:: len(block) // 4096 + 1, sums[:, _SQUARES].argmax()]
+            seen = block[:: len(block) // 4096 + 1, most_variable]
         low, high = (extreme.reduce(seen, axis=None, initial=0) for extreme in (np.fmin, np.fmax))
         return float(low), float(high)
 
@@ -208,7 +225,7 @@ class Tester:
         """Fill `out` from the sums, and list the candidates that are still untested."""
         rounding = (16 * (2.0**-23 if dtype == np.float32 else 2.5e-14)) ** 2
         null = (self.k_null, self.norms, self.n, self.least_share + rounding, rounding)
-        f2, missing = np.empty(out.beta.shape), None
+        f2, missing = work.matrix("f2", *out.beta.shape), None
         if gaps is None or not len(gaps[1]):
             work.is_plain = done = kernel.finish(sums, *null, f2, out.beta, out.se)
             out.n[:] = self.n
@@ -229,26 +246,23 @@ class Tester:
         """For each candidate, its products with the targets and the kernel's extra sums."""
         rows, count = block.shape
         if self.width <= _MOST_SWEPT:
-            sums = np.empty((count, len(self.targets) + kernel.EXTRA_SUMS))
-            if self._is_complete(code) and not work.saw_nan:
-                kernel.sweep(block, False, code, self.targets, sums, seen)
-                work.saw_nan = block.dtype != np.int8 and bool(np.isnan(sums[:, CONSTANT]).any())
-                if not work.saw_nan:
-                    return sums
-            kernel.sweep(block, True, code, self.targets, sums, seen)
+            sums = work.matrix("sums", count, len(self.targets) + kernel.EXTRA_SUMS)
+            careful = work.saw_nan or not self._is_complete(code)
+            kernel.sweep(block, careful, code, self.targets, sums, seen)
             return sums
-        sums = np.empty((count, self.width + kernel.EXTRA_SUMS))
-        if work.buffer is None:
-            work.buffer = np.empty(_COPIED_ROWS * _COPIED_COLUMNS)
+        sums = work.matrix("sums", count, self.width + kernel.EXTRA_SUMS)
+        if count >= _FEWEST_LOOKED_UP and genotypes.sweep(block, code, self.targets_by_row, sums):
+            return sums
+        buffer = work.matrix("copy", _COPIED_ROWS, _COPIED_COLUMNS).ravel()
         for columns in spans(count, _COPIED_COLUMNS):
             part, totals = block[:, columns], sums[columns]
             for span in spans(rows, _COPIED_ROWS):
                 shape = (span.stop - span.start, part.shape[1])
                 kernel.clean(
-                    part, code, self.targets, totals, span.start, shape[0], work.buffer, seen
+                    part, code, self.targets, totals, span.start, shape[0], buffer, seen
                 )
                 order: Literal["C", "F"] = "F" if part.strides[0] == part.itemsize else "C"
-                values = work.buffer[: shape[0] * shape[1]].reshape(shape, order=order)
+                values = buffer[: shape[0] * shape[1]].reshape(shape, order=order)
                 with np.errstate(all="ignore"):
                     totals[:, : self.width] += (self.targets_by_row[span].T @ values).T
         return sums

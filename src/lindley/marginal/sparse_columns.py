@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lindley._kernels import sparse as kernel
+from lindley._kernels.grouped import in_groups
 from lindley.checks import Array
 from lindley.marginal.single_columns import Tester, Tests, Workspace, aligned_zeros
 
@@ -20,7 +21,8 @@ class SparseTester(Tester):
 
     @cached_property
     def targets_by_row(self) -> Array:
-        height, width = len(self.used), self.width + -self.width % kernel.TARGET_LANES
+        height = len(self.used)
+        width = self.width + (kernel.FIRST_TARGETS - self.width) % kernel.TARGET_LANES
         zeros = aligned_zeros(1, height * width)[0, : height * width].reshape(height, width)
         return self.lay_out(zeros.T).T
 
@@ -35,7 +37,7 @@ class SparseTester(Tester):
         )
         low, high, gaps = values.min(initial=0), values.max(initial=0), None
         if np.isnan(low) or low <= code <= high:
-            gaps = self._listed(block, np.isnan(values) | (values == code))
+            gaps = self._by_column(block, np.flatnonzero(np.isnan(values) | (values == code)))[:2]
             low, high = (extreme.reduce(values, initial=0) for extreme in (np.fmin, np.fmax))
         waiting = self._finish(sums, gaps, block.dtype, work, out)
         # A candidate that has only zeros already has its status.
@@ -47,11 +49,25 @@ class SparseTester(Tester):
             self._test_alone(column, code, first + j, Tests(*(field[j] for field in out)))
         return float(low), float(high)
 
-    def _listed(self, block: Any, is_wanted: Array) -> tuple[Array, Array]:
-        """The rows in use of some entries, by candidate, as the kernels take gaps."""
-        entries = np.flatnonzero(is_wanted)
-        lines, across = np.searchsorted(block.indptr, entries, "right") - 1, block.indices[entries]
+    def entries_of(self, block: Any, columns: Array) -> tuple[Array, Array, Array]:
+        """Some sorted columns' entries on the rows in use: their values, rows and starts."""
+        if block.format == "csc":
+            block, columns = block[:, columns], np.arange(len(columns))
+            entries = np.arange(block.nnz)
+        else:
+            is_wanted = np.zeros(block.shape[1], np.uint8)
+            is_wanted[columns] = True
+            entries = kernel.entries_in(np.ascontiguousarray(block.indices), is_wanted)
+        starts, rows, entries = self._by_column(block, entries)
+        return block.data[entries].astype(np.float64), rows, np.append(starts[columns], len(rows))
+
+    def _by_column(self, block: Any, entries: Array) -> tuple[Array, Array, Array]:
+        """Those of some entries that are on rows in use, sorted by column: where each column's
+        begin and the last one's end, their rows, and the entries."""
+        lines = np.searchsorted(block.indptr, entries.astype(block.indptr.dtype), "right") - 1
+        across = block.indices[entries].astype(np.intp)
         rows, columns = (lines, across) if block.format == "csr" else (across, lines)
-        rows, columns = rows[self.used[rows]], columns[self.used[rows]]
-        starts = np.append(0, np.bincount(columns, minlength=block.shape[1]).cumsum())
-        return starts, rows[np.argsort(columns, kind="stable")].astype(np.intp)
+        at = np.flatnonzero(self.used[rows])
+        starts, order = in_groups(columns[at], block.shape[1])
+        at = at if order is None else at[order]
+        return starts, rows[at], entries[at]

@@ -187,12 +187,11 @@ class SecondLook:
             looks = kernel.Looks(*null, tests, self.highest_deviate)
             return _Findings(*looks.at_dense(block, code, self.rows))
         wanted, tests[:, 0] = np.unique(candidates, return_inverse=True)
-        columns = block[:, wanted].tocsc()
-        rows = columns.indices.astype(np.intp)
+        values, rows, starts = self.tester.entries_of(block, wanted)
         if len(self.rows) < block.shape[0]:
-            rows = np.where(self.tester.used[rows], self.rows.searchsorted(rows), -1)
-        entries = columns.data.astype(np.float64), rows, columns.indptr.astype(np.intp)
-        return _Findings(*kernel.Looks(*null, tests, self.highest_deviate).at_sparse(*entries, code))
+            rows = self.rows.searchsorted(rows)
+        looks = kernel.Looks(*null, tests, self.highest_deviate)
+        return _Findings(*looks.at_sparse(values, rows, starts, code))
 
     def _table(self, outcome: int) -> Array:
         if outcome not in self.tables:

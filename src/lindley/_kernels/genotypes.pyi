@@ -1,0 +1,3 @@
+from lindley.checks import Array
+
+def sweep(x: Array, code: float, targets: Array, sums: Array) -> bool: ...
