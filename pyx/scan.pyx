@@ -30,13 +30,14 @@ cdef enum:
     DEPTH = 1536      # rows at a time, so that their targets stay in the second-level cache
     # The bytes of a column, and of a row, between requests for the memory that comes next.
     COLUMN_BYTES = 1280
-    ROW_BYTES = 512
+    ROW_BYTES = 1024
     SHORT = 256       # contiguous columns up to this long are staged
     STAGED = 2048     # values that are cleaned into the first-level cache at a time
     # Where rows are contiguous, a TILE of candidates is read a BAND of rows at a time. Each CHUNK
     # of those is staged, and then so many LANES of it have their sums in the registers.
     TILE = 1024
-    BAND = 24
+    BAND = 32
+    SHORT_BAND = 12   # for floats in few rows, whose time is all in fetching them
     CHUNK = 64
     LANES = 16
     TILE_STEP = TILE + 8  # a cache line more, so that a tile's rows fall in different cache sets
@@ -403,11 +404,11 @@ cdef dispatched _sum_chunk(const double* staged, const Sweep* b, const double* t
                 ahead.start += LANES * ahead.size
 
 
-cdef inline void _sweep_band(const stored* x, const Sweep* b, Py_ssize_t top, Py_ssize_t count,
-                             Py_ssize_t step, const double* shifts, double* staged,
-                             double* parts) noexcept nogil:
+cdef inline void _sweep_band(const stored* x, const Sweep* b, Py_ssize_t top, Py_ssize_t band,
+                             Py_ssize_t count, Py_ssize_t step, const double* shifts,
+                             double* staged, double* parts) noexcept nogil:
     """The rows from `top` on, as far as a band, of a tile that has `count` candidates."""
-    cdef Py_ssize_t i, size, ahead, at = 0, rows = min(<Py_ssize_t>BAND, b.rows - top)
+    cdef Py_ssize_t i, size, ahead, at = 0, rows = min(band, b.rows - top)
     cdef double* gaps = parts + (GROUP + 1) * TILE_STEP
     cdef const stored* row
     while at < count:
@@ -421,7 +422,7 @@ cdef inline void _sweep_band(const stored* x, const Sweep* b, Py_ssize_t top, Py
                 _stage_row(row + at, size, b, shifts + at, b.targets[i],
                            staged + (i - top) * CHUNK, gaps + at)
         if ahead >= count:
-            ahead = ahead % count + (BAND * b.row_step if top + BAND < b.rows else 0)
+            ahead = ahead % count + (band * b.row_step if top + band < b.rows else 0)
         _sum_chunk(staged, b, b.targets + top, step, rows,
                    Ahead(<const char*>(x + top * b.row_step + ahead), b.row_step * sizeof(stored),
                          sizeof(stored)), parts + at)
@@ -437,6 +438,7 @@ cdef dispatched _by_rows(const stored* x, const Sweep* b, Py_ssize_t step,
     cdef double* parts = shifts + TILE_STEP
     cdef double* sums
     cdef Py_ssize_t top, j, target, count, first = 0
+    cdef Py_ssize_t band = SHORT_BAND if sizeof(stored) > 1 and b.rows <= SHORT else BAND
     # What `_sum_chunk` has left out of the first target.
     cdef double constant = 1.0 if b.careful or b.width == NARROW else b.targets[0]
     while first < b.count:
@@ -445,8 +447,8 @@ cdef dispatched _by_rows(const stored* x, const Sweep* b, Py_ssize_t step,
         for j in range(count):
             shifts[j] = _first_value(x, b, first + j)
         while top < b.rows:
-            _sweep_band(x + first, b, top, count, step, shifts, scratch, parts)
-            top += BAND
+            _sweep_band(x + first, b, top, band, count, step, shifts, scratch, parts)
+            top += band
         sums = b.sums + first * (b.width + EXTRAS)
         for target in range(b.width):
             _scatter(parts + (target // GROUP * PARTS + target % GROUP) * TILE_STEP, count,
