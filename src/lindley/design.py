@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -195,6 +195,14 @@ class Rows(NamedTuple):
         return row_name(self.labels, row if self.places is None else int(self.places[row]))
 
 
+def uneven_sample(total: int, count: int) -> Array:
+    """At most `count` places across range(total), at steps that follow no pattern in a table."""
+    if total <= count:
+        return np.arange(total)
+    steps = np.arange(count)
+    return steps * total // count + steps**2 % 8191 % (total // count)
+
+
 def row_name(index: Sequence[object] | None, place: int) -> str:
     """A row of a table as its user knows it."""
     label = place if index is None else index[place]
@@ -235,6 +243,9 @@ class Coding(Protocol):
     """Knows where a design's columns differ from those that its formulas name."""
 
     unused_levels: list[str]
+
+    def lookalike_levels(self) -> Iterator[tuple[str, str, str]]:
+        """A factor's name, and two of its levels that differ only in case, spaces or encoding."""
 
     def uncentring(self, columns: Sequence[int]) -> Array | None:
         """The matrix from these columns' coefficients to the uncentred ones', unless it is I."""

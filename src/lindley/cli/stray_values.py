@@ -1,0 +1,174 @@
+"""What spreadsheets and statistics programs leave among the data: totals, and codes for missing."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from lindley.checks import Array
+from lindley.cli.request import Reading
+
+_LAST_ROWS, _FEWEST_ABOVE, _MOST_DECIMALS, _COMPARED = 8, 4, 9, 10_000
+# How unlikely a row's likeness to a mean or SD must be, with a label that is odd and without.
+_WITH_ODD_LABEL, _WITHOUT = 0.02, 1e-6
+_KINDS = ("total", "mean", "SD")
+_NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
+_CODES = [*_NINES, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+_NEGATIVE_CODES = [-code for code in (*_CODES, 9, 77, 88)]
+
+
+def refuse_summary_rows(table: pd.DataFrame) -> None:
+    """Refuse a row that the others' arithmetic gives: their sum, mean or SD."""
+    numeric = [at for at, dtype in enumerate(table.dtypes) if dtype.kind in "iuf"]
+    if not numeric or len(table) <= _FEWEST_ABOVE:
+        return
+    columns = [table.iloc[:, at].to_numpy(float, na_value=np.nan) for at in numeric]
+    with np.errstate(all="ignore"):
+        found = _total(table, columns) or _last_rows(table, columns)
+    if not found:
+        return
+    row, kind = found
+    first = row
+    while first > _FEWEST_ABOVE and _has_odd_label(table, first - 1, first - 1):
+        first -= 1
+    others = f", and the rows from row {first + 1} on may all be summaries" if first < row else ""
+    raise ValueError(
+        f"row {row + 1} looks like the {kind} of the other rows{others}; delete any such row, or "
+        "give --as-is if it is an observation"
+    )
+
+
+def _total(table: pd.DataFrame, columns: list[Array]) -> tuple[int, str] | None:
+    """A row anywhere that holds columns' sums, or half of them where there are subtotals."""
+    rows: list[int] = []
+    for values in columns:
+        known = np.nan_to_num(values)
+        row = int(np.abs(known).argmax())
+        if np.count_nonzero(known) > _FEWEST_ABOVE and _is_sum(known[row], np.delete(known, row)):
+            rows.append(row)
+    for row in rows:
+        filled = sum(not math.isnan(values[row]) for values in columns)
+        is_alone = filled == 1 and row == len(table) - 1
+        if rows.count(row) > 1 or is_alone or _has_odd_label(table, row):
+            return row, "total"
+    return None
+
+
+def _is_sum(value: float, others: Array) -> bool:
+    if not abs(value) > 1.1 * np.abs(others).max():
+        return False
+    total = float(others.sum())
+    # The others may have been rounded after they were added.
+    allowed = _rounding(value) + math.sqrt(len(others)) * min(map(_rounding, others[:20]))
+    allowed = min(allowed, 0.002 * abs(value))
+    # Subtotals double the others' sum. The fifth of 1, 2, 3 and so on would look the same.
+    has_subtotals = len(others) > 8 and abs(2 * value - total) <= allowed
+    return has_subtotals or abs(value - total) <= allowed
+
+
+def _last_rows(table: pd.DataFrame, columns: list[Array]) -> tuple[int, str] | None:
+    """One of the last rows whose every number is a sum, mean or SD of the rows above them."""
+    n = len(table)
+    first = max(n - _LAST_ROWS, n // 2, _FEWEST_ABOVE)
+    is_odd = {row: _has_odd_label(table, row, first) for row in range(first, n)}
+    # For a row, the place at which the data end, and a kind of summary: the chance of its numbers.
+    chances = {(r, end, k): 1.0 for r in is_odd for end in range(first, r + 1) for k in _KINDS}
+    for values in columns:
+        summaries = _summaries(values, first)
+        for row, end, kind in list(chances):
+            if not math.isnan(values[row]):
+                own = summaries[end - first]
+                chances[row, end, kind] *= _chance(values, row, own, kind, is_odd[row])
+        chances = {key: chance for key, chance in chances.items() if chance < math.inf}
+        if not chances:
+            return None
+    for (row, _, kind), chance in chances.items():
+        if chance < (_WITH_ODD_LABEL if is_odd[row] else _WITHOUT):
+            return row, kind
+    return None
+
+
+def _summaries(values: Array, first: int) -> list[dict[str, float]]:
+    """Each kind of summary of the first so many values, from `first` to all but the last."""
+    known = ~np.isnan(values)
+    centre = values[known.argmax()]
+    gaps = np.where(known, values - centre, 0.0)
+    count, total, squares = (
+        own[: first - 1].sum() + np.cumsum(own[first - 1 : -1]) for own in (known, gaps, gaps**2)
+    )
+    mean, sd = centre + total / count, np.sqrt((squares - total**2 / count) / (count - 1))
+    return [dict(zip(_KINDS, own)) for own in zip(mean * count, mean, sd)]
+
+
+def _chance(values: Array, row: int, summaries: dict[str, float], kind: str, is_odd: bool) -> float:
+    """How often an observation would be as near to a summary as a row is; inf if it is far.
+
+    A row whose label `is_odd` need not be exact, as it may date from an earlier state of the table.
+    """
+    summary, mean, sd = summaries[kind], summaries["mean"], summaries["SD"]
+    gap, rounding = abs(values[row] - summary), _rounding(values[row]) + 1e-12 * abs(summary)
+    if not gap <= max(rounding, sd / 4 if is_odd else 0):
+        return math.inf
+    if not sd > 0:
+        return 1.0
+    near = max(gap, rounding)
+    as_normal = 0.8 * near / sd * math.exp(-(min(abs(summary - mean) / sd, 2.5) ** 2) / 2)
+    # A design's centre point is near the mean too, and so is a middling answer on a scale.
+    others = np.delete(values, row)[:_COMPARED]
+    chance = max(float(np.mean(np.abs(others - summary) <= near)), as_normal, 1e-30)
+    if chance > 0.1:
+        return 1.0
+    return chance if gap <= rounding else 5 * chance
+
+
+def _rounding(value: float) -> float:
+    """Half of the last digit that a number shows."""
+    decimals = next((d for d in range(_MOST_DECIMALS) if round(value, d) == value), _MOST_DECIMALS)
+    return 0.5 * 10.0**-decimals
+
+
+def _has_odd_label(table: pd.DataFrame, row: int, above: int | None = None) -> bool:
+    """Whether its label is blank where those `above` are not, or is its own where they repeat."""
+    for at, (_, column) in enumerate(table.items()):
+        own, others = (
+            column.iloc[row],
+            column.iloc[:above][-_COMPARED:].drop(row + 1, errors="ignore"),
+        )
+        # Of the numbers, only a first column that counts the rows is a label.
+        if column.dtype.kind in "iuf" and (at or not others.is_monotonic_increasing):
+            continue
+        if pd.isna(own) and not others.hasnans:
+            return True
+        is_new = isinstance(own, str) and own not in others.to_numpy()
+        if is_new and 2 * others.nunique() <= len(others) and column.eq(own).sum() == 1:
+            return True
+    return False
+
+
+def refuse_missing_codes(table: pd.DataFrame, reading: Reading) -> None:
+    """Refuse a value such as -999 that lies far outside the rest of its column."""
+    for name, column in table.items():
+        if column.dtype.kind not in "iuf" or not reading.uses(name) or reading.only_labels(name):
+            continue
+        values = column.to_numpy(float, na_value=np.nan)
+        values = values[~np.isnan(values)]
+        for side, codes in ((-1, _NEGATIVE_CODES), (1, _CODES)):
+            if not len(values) or (code := side * (side * values).max()) not in codes:
+                continue
+            others = values[~np.isin(values, codes) | (np.abs(values) < abs(code) / 2)]
+            if len(others) > _FEWEST_ABOVE and _stands_apart(code, others.min(), others.max()):
+                raise ValueError(
+                    f"column {name!r} has {code:.10g} at row {column.eq(code).idxmax()}, which "
+                    f"looks like a code for a missing value, as the others run from "
+                    f"{others.min():g} to {others.max():g}. If it is one, give --missing "
+                    f"{code:.10g}; if it is a real value, give --as-is"
+                )
+
+
+def _stands_apart(code: float, low: float, high: float) -> bool:
+    """Measurements have long upper tails, so that side needs the wider gap."""
+    if low == high:
+        return False
+    return code - high > 2 * (high - low) if code > 0 else low >= 0 or low - code > high - low
