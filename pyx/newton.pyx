@@ -5,12 +5,13 @@ list of x's columns. Log-likelihoods leave out whatever does not depend on the c
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
+from libc.math cimport INFINITY, exp, fabs, log, sqrt
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from dispatch cimport dispatched, unaliased
+from dispatch cimport aligned, dispatched, unaliased
 from terms cimport require, require_within
-from vecmath cimport vexp, vexpm1, vlog1p
+from vecmath cimport bits_of, from_bits, vexp, vexpm1, vlog1p
 
 import numpy as np
 
@@ -21,7 +22,7 @@ LOGIT, LOG, COX = _LOGIT, _LOG, _COX
 
 cdef enum:
     LANES = 16      # partial sums of a dot product, so that it vectorises without reordering
-    CHUNK = 512     # rows whose columns stay in the cache
+    CHUNK = 256     # rows whose columns stay in the cache
     MOST_STEPS = 300
     MOST_HALVINGS = 40
 
@@ -32,6 +33,7 @@ cdef double LEAST_PIVOT = 1e-13
 cdef struct Problem:
     int kind
     Py_ssize_t n, k
+    Py_ssize_t stride       # from one column of x to the next
     double extra            # a count's variance is μ + extra μ²
     const double* x
     const double* y
@@ -52,6 +54,14 @@ cdef struct Problem:
     double* information
 
 
+cdef inline double _total(const double* sums) noexcept nogil:
+    cdef double halves[4]
+    cdef Py_ssize_t lane
+    for lane in range(4):
+        halves[lane] = (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])
+    return (halves[0] + halves[2]) + (halves[1] + halves[3])
+
+
 cdef inline double _dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     cdef double sums[LANES]
     cdef double total = 0.0
@@ -63,9 +73,54 @@ cdef inline double _dot(const double* a, const double* b, Py_ssize_t n) noexcept
             sums[lane] += a[block * LANES + lane] * b[block * LANES + lane]
     for i in range(n - n % LANES, n):
         total += a[i] * b[i]
-    for lane in range(4):
-        total += (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])
-    return total
+    return total + _total(sums)
+
+
+cdef inline void _add_four_dots(double* out, const double* a, const Problem* p, Py_ssize_t first,
+                                Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Add a's products with four columns, from the row `start` on, reading a only once."""
+    cdef double sums[4][LANES]
+    cdef const double* b[4]
+    cdef Py_ssize_t i, j, lane, block
+    for j in range(4):
+        b[j] = _column(p, first + j) + start
+        for lane in range(LANES):
+            sums[j][lane] = 0.0
+    for block in range(n // LANES):
+        for lane in range(LANES):
+            i = block * LANES + lane
+            sums[0][lane] += a[i] * b[0][i]
+            sums[1][lane] += a[i] * b[1][i]
+            sums[2][lane] += a[i] * b[2][i]
+            sums[3][lane] += a[i] * b[3][i]
+    for j in range(4):
+        out[j] += _total(sums[j])
+        for i in range(n - n % LANES, n):
+            out[j] += a[i] * b[j][i]
+
+
+cdef inline void _add_dots(double* out, const double* a, const Problem* p, Py_ssize_t count,
+                           Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Add a's products with the first `count` columns."""
+    cdef Py_ssize_t j
+    for j in range(count // 4):
+        _add_four_dots(out + 4 * j, a, p, 4 * j, start, n)
+    for j in range(count - count % 4, count):
+        out[j] += _dot(a, _column(p, j) + start, n)
+
+
+cdef inline void _add_columns(unaliased out, const double* factors,
+                              const Problem* p) noexcept nogil:
+    """Add the columns times some factors, four at a time."""
+    cdef Py_ssize_t i, j, group
+    for group in range(p.k // 4):
+        j = 4 * group
+        for i in range(p.n):
+            out[i] += ((factors[j] * _column(p, j)[i] + factors[j + 1] * _column(p, j + 1)[i])
+                       + (factors[j + 2] * _column(p, j + 2)[i]
+                          + factors[j + 3] * _column(p, j + 3)[i]))
+    for j in range(p.k - p.k % 4, p.k):
+        _add(out, factors[j], _column(p, j), p.n)
 
 
 cdef inline void _add(unaliased out, double factor, const double* x, Py_ssize_t n) noexcept nogil:
@@ -82,7 +137,7 @@ cdef inline void _times(unaliased out, const double* a, const double* b,
 
 
 cdef inline const double* _column(const Problem* p, Py_ssize_t j) noexcept nogil:
-    return p.x + p.columns[j] * p.n
+    return p.x + p.columns[j] * p.stride
 
 
 cdef inline void _logit_rows(const double* eta, const double* y, const double* weight,
@@ -190,10 +245,9 @@ cdef inline void _cox_rows(Problem* p, bint second) noexcept nogil:
 
 cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept nogil:
     """The log-likelihood and its gradient, and if `second` the information."""
-    cdef Py_ssize_t j, m, chunk, start, size, n = p.n, k = p.k
+    cdef Py_ssize_t j, chunk, start, size, n = p.n, k = p.k
     memcpy(p.eta, p.offset, n * sizeof(double))
-    for j in range(k):
-        _add(p.eta, beta[j], _column(p, j), n)
+    _add_columns(p.eta, beta, p)
     if second:
         memset(p.information, 0, k * k * sizeof(double))
     if p.kind == _LOGIT:
@@ -203,8 +257,8 @@ cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept 
     else:
         _cox_rows(p, second)
     p.log_likelihood = _dot(p.value, p.weight, n)
-    for j in range(k):
-        p.gradient[j] = _dot(p.slope, _column(p, j), n)
+    memset(p.gradient, 0, k * sizeof(double))
+    _add_dots(p.gradient, p.slope, p, k, 0, n)
     if not second:
         return
     for chunk in range((n + CHUNK - 1) // CHUNK):
@@ -212,20 +266,19 @@ cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept 
         size = min(<Py_ssize_t>CHUNK, n - start)
         for j in range(k):
             _times(p.spare, p.curvature + start, _column(p, j) + start, size)
-            for m in range(j + 1):
-                p.information[j * k + m] += _dot(p.spare, _column(p, m) + start, size)
+            _add_dots(p.information + j * k, p.spare, p, j + 1, start, size)
 
 
 cdef dispatched _largest_move(Problem* p, const double* step, double* out) noexcept nogil:
     """The most that a step changes any row's η."""
     cdef Py_ssize_t i
-    cdef double most = 0.0
+    # Positive floats have the order of their bits, whose maximum vectorises.
+    cdef uint64_t most = 0
     memset(p.spare, 0, p.n * sizeof(double))
-    for i in range(p.k):
-        _add(p.spare, step[i], _column(p, i), p.n)
+    _add_columns(p.spare, step, p)
     for i in range(p.n):
-        most = max(most, fabs(p.spare[i]))
-    out[0] = most
+        most = max(most, bits_of(fabs(p.spare[i])))
+    out[0] = from_bits(most)
 
 
 cdef inline bint _factorise(double* a, Py_ssize_t k) noexcept nogil:
@@ -313,6 +366,13 @@ cdef int _maximise(Problem* p, double* beta, double* step, const double* penalty
         _add(beta, length, step, k)
 
 
+cdef object _copied(const double* values, Py_ssize_t n):
+    result = np.empty(n + 1)
+    cdef double[::1] view = result
+    memcpy(&view[0], values, n * sizeof(double))
+    return result[:n]
+
+
 cdef class Fitter:
     """The data and the working memory, for one thread and models of at most `widest` columns."""
 
@@ -321,24 +381,28 @@ cdef class Fitter:
     cdef object held
     cdef double* step
 
-    def __init__(self, int kind, const double[:, ::1] x, const double[::1] y,
+    def __init__(self, int kind, const double[:, :] x, const double[::1] y,
                  const double[::1] weight, const double[::1] offset, const double[::1] anchor,
                  double extra, Py_ssize_t widest):
         cdef Py_ssize_t n = x.shape[1]
         require(_LOGIT <= kind <= _COX, "kind must be LOGIT, LOG or COX")
         require(0 < n == y.shape[0] == weight.shape[0] == offset.shape[0] == anchor.shape[0],
                 "y, weight, offset and anchor must have a value for each of x's rows")
+        require(n == 1 or not x.shape[0] or x.strides[1] == sizeof(double),
+                "each of x's columns must be contiguous")
         require(widest >= 0 and extra >= 0, "widest and extra must not be negative")
-        cdef double[:, ::1] rows = np.empty((5, n))
+        cdef double[:, ::1] rows = np.empty((5, n + 15 & ~7))
         cdef double[:, ::1] small = np.empty((widest + 4, widest + 1))
         self.held, self.n_columns, self.widest = (
             (x, y, weight, offset, anchor, rows, small), x.shape[0], widest)
         self.p.kind, self.p.n, self.p.extra = kind, n, extra
+        self.p.stride = x.strides[0] // <Py_ssize_t>sizeof(double)
         self.p.x = &x[0, 0] if x.shape[0] else NULL
         self.p.y, self.p.weight = &y[0], &weight[0]
         self.p.offset, self.p.anchor = &offset[0], &anchor[0]
-        self.p.eta, self.p.value, self.p.slope = &rows[0, 0], &rows[1, 0], &rows[2, 0]
-        self.p.curvature, self.p.spare = &rows[3, 0], &rows[4, 0]
+        self.p.eta, self.p.value = aligned(&rows[0, 0]), aligned(&rows[1, 0])
+        self.p.slope, self.p.curvature = aligned(&rows[2, 0]), aligned(&rows[3, 0])
+        self.p.spare = aligned(&rows[4, 0])
         self.step, self.p.gradient = &small[0, 0], &small[1, 0]
         self.p.risk_sums, self.p.information = &small[2, 0], &small[4, 0]
 
@@ -382,8 +446,9 @@ cdef class Fitter:
         cdef const double* at = &beta[0] if self.p.k else NULL
         with nogil:
             _evaluate(&self.p, at, True)
-        lower, (rows, small) = self._triangle(), map(np.array, self.held[5:])
-        return self.p.log_likelihood, small[1, :self.p.k], lower + np.tril(lower, -1).T, rows[3]
+        lower = self._triangle()
+        return (self.p.log_likelihood, _copied(self.p.gradient, self.p.k),
+                lower + np.tril(lower, -1).T, _copied(self.p.curvature, self.p.n))
 
     def fit_many(self, const int[:, ::1] models, const double[:, ::1] curvature,
                  const double[::1] pull, double accepted, double tolerance):
@@ -453,18 +518,20 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
     cdef Py_ssize_t i, j, m, at, count, n = whole.n, k = null.n_columns, held = 0
     require(candidates.shape[1] == n and whole.kind != _COX and k > 0,
             "the candidates must have the rows of a null that has columns, and is not Cox's")
-    store, result = np.empty((k + 5, n)), np.full((3, candidates.shape[0]), np.nan)
+    memory, result = np.empty((k + 5, n + 15 & ~7)), np.full((3, candidates.shape[0]), np.nan)
+    store = memory[:, -memory.ctypes.data % 64 // 8:][:, :n]
     cdef Fitter part = Fitter(whole.kind, store[:k + 1], store[k + 1], store[k + 2], store[k + 3],
                               store[k + 4], whole.extra, k + 1)
     cdef Problem* p = &part.p
-    cdef double[:, ::1] data = store, out = result, penalty = np.zeros((k + 1, k + 1))
+    cdef double[:, :] data = store
+    cdef double[:, ::1] out = result, penalty = np.zeros((k + 1, k + 1))
     cdef double[::1] beta = np.empty(k + 1), pull = np.zeros(k + 1)
     cdef double[::1] null_penalty = np.empty(k * k)
     cdef Py_ssize_t[::1] rows = np.empty(n, np.intp)
     cdef int[::1] columns = np.arange(k + 1, dtype=np.intc)
     cdef const double* x
     cdef double* own
-    cdef double usual, unit, at_null, deviance
+    cdef double usual, unit, at_null, deviance, pivot
     cdef bint is_rare, has_gaps, diverges
     p.columns = &columns[0]
     with nogil:
@@ -481,7 +548,7 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
                     rows[i] = i
             if is_rare or held != n:
                 for j in range(k):
-                    _gather(&data[0, 0] + j * count, whole.x + j * n, &rows[0], count)
+                    _gather(&data[j, 0], whole.x + j * whole.stride, &rows[0], count)
                 _gather(&data[k + 1, 0], whole.y, &rows[0], count)
                 _gather(&data[k + 3, 0], whole.offset, &rows[0], count)
                 _gather(&data[k + 4, 0], whole.anchor, &rows[0], count)
@@ -495,7 +562,7 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
                 for m in range(j + 1):
                     penalty[j, m] = penalty[m, j] = (j == m) - p.information[j * k + m]
                     null_penalty[j * k + m] = null_penalty[m * k + j] = penalty[j, m]
-            own, unit, has_gaps = &data[0, 0] + k * count, 0.0, False
+            own, unit, has_gaps = &data[k, 0], 0.0, False
             for i in range(count):
                 own[i] = x[rows[i]] - usual
                 if own[i] != own[i]:
@@ -515,15 +582,17 @@ def fit_beside(Fitter null, const double[:, ::1] candidates, double rare, double
             diverges = _maximise(p, &beta[0], part.step, &penalty[0, 0] if is_rare else NULL,
                                  &pull[0], tolerance * (1e-3 if is_rare else 1.0))
             deviance = 2.0 * (p.log_likelihood - at_null)
-            # The quadratic holds only while the others' fit hardly moves. A column that the null
-            # already has looks as if it diverged, but gains nothing.
-            if (is_rare and _dot(&beta[0], &beta[0], k) > 1.0) or (
-                    diverges and (deviance < 1e-4 or not is_rare)):
+            pivot = p.information[k * (k + 1) + k]
+            # The quadratic holds only while the others' fit hardly moves.
+            if _dot(&beta[0], &beta[0], k) > 1.0 if is_rare else diverges:
+                continue
+            # This may be a column that the null already has.
+            if deviance < 1e-4 and (diverges or pivot < 1e-4):
                 continue
             out[0, at] = deviance
             if not diverges:
                 out[1, at] = beta[k] / unit
-                out[2, at] = 1.0 / (unit * p.information[k * (k + 1) + k])
+                out[2, at] = 1.0 / (unit * pivot)
     return result
 
 

@@ -48,3 +48,12 @@ def _available() -> float:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(path).read_text()))
     return min(sizes)
+
+
+def aligned_zeros(rows: int, width: int, dtype: type = np.float64) -> Array:
+    """A matrix, padded so that each of its rows starts a cache line."""
+    size = np.dtype(dtype).itemsize
+    width += -width % (64 // size)
+    memory: Array = np.zeros(rows * width + 64, dtype)
+    start = -memory.ctypes.data % 64 // size
+    return memory[start : start + rows * width].reshape(rows, width)

@@ -48,10 +48,12 @@ class Basis(NamedTuple):
     def likelihood(self, design: Design) -> Likelihood:
         response = design.response
         assert response is not None
-        size = 24 * len(design.names) * len(response.y)
+        size = 32 * len(design.names) * len(response.y)
         require_memory(size, f"the columns of a {response.family.title}", "use fewer of them")
-        units = design.root.unit[self.columns, None]
-        x = self.matrix @ (design.values(slice(None))[self.columns] * units)
+        values, matrix = design.values(slice(None)), np.zeros((len(self.matrix), len(design.names)))
+        values *= design.root.unit[:, None]
+        matrix[:, self.columns] = self.matrix
+        x = matrix @ values
         if not response.counts.all():
             rows = np.flatnonzero(response.counts)
             response, x = response.take(rows), x[:, rows]
@@ -65,6 +67,7 @@ class Basis(NamedTuple):
         return self.matrix @ targets.linear[self.columns] * design.root.unit[-1]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def predicted_means(
     design: Design,
     family: Family,
@@ -73,6 +76,8 @@ def predicted_means(
     level: float | None,
 ) -> Array:
     """The posterior mean of each new row's expected outcome; or, given a `level`, its interval."""
+    if rows.weights is not None:
+        raise ValueError(f"weights= are precisions, which family={family.name!r} does not have")
     root = design.root
     offset = np.zeros(len(rows.values)) if rows.offset is None else rows.offset
     results = np.full((1 if level is None else 2, len(offset)), np.nan)
@@ -81,14 +86,13 @@ def predicted_means(
         some = known[span]
         linear = (rows.values[some] * root.unit[:-1]).T
         posterior = posterior_of(Targets(linear, 1 / root.unit[-1], {}))
-        with np.errstate(over="ignore"):
-            if level is not None:
-                results[:, some] = family.mean(np.array(posterior.interval(level)) + offset[some])
-                continue
-            _, weight, location, scale = posterior.components
-            centre, spread = location * posterior.unit + offset[some, None], scale * posterior.unit
-            results[0, some] = sum(
-                share * (family.mean(centre + node * spread) @ weight)
-                for node, share in zip(_NORMAL_NODES, _NORMAL_WEIGHTS / _NORMAL_WEIGHTS.sum())
-            )
+        if level is not None:
+            results[:, some] = family.mean(np.array(posterior.interval(level)) + offset[some])
+            continue
+        _, weight, location, scale = posterior.components
+        centre, spread = location * posterior.unit + offset[some, None], scale * posterior.unit
+        results[0, some] = sum(
+            share * (family.mean(centre + node * spread) @ weight)
+            for node, share in zip(_NORMAL_NODES, _NORMAL_WEIGHTS / _NORMAL_WEIGHTS.sum())
+        )
     return results

@@ -18,6 +18,7 @@ from lindley.design import Outcomes
 from lindley.linear.nested import fit_nested
 from lindley.linear.root import CONSTANT, Root
 from lindley.marginal.integrals import log_bfs, tables
+from lindley.memory import aligned_zeros
 from lindley.parallel import spans
 from lindley.priors import Prior
 
@@ -327,12 +328,3 @@ class Tester:
 
 def _lengths(rows: Array) -> Array:
     return np.sqrt(np.vecdot(rows, rows))
-
-
-def aligned_zeros(rows: int, width: int, dtype: type = np.float64) -> Array:
-    """A matrix, padded so that each of its rows starts a cache line."""
-    size = np.dtype(dtype).itemsize
-    width += -width % (64 // size)
-    memory: Array = np.zeros(rows * width + 64, dtype)
-    start = -memory.ctypes.data % 64 // size
-    return memory[start : start + rows * width].reshape(rows, width)

@@ -10,7 +10,8 @@ import numpy as np
 from lindley._kernels import sparse as kernel
 from lindley._kernels.grouped import in_groups
 from lindley.checks import Array
-from lindley.marginal.single_columns import Tester, Tests, Workspace, aligned_zeros
+from lindley.marginal.single_columns import Tester, Tests, Workspace
+from lindley.memory import aligned_zeros
 
 # The column of the kernel's sums that has Σ |x|.
 _SIZES = -2

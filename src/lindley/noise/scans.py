@@ -24,8 +24,9 @@ from lindley._kernels import tilt as kernel
 from lindley._kernels.variance_screen import are_clear
 from lindley.checks import Array
 from lindley.marginal.integrals import log_bfs, one_log_bf
-from lindley.marginal.single_columns import OK, Tester, Tests, Workspace, aligned_zeros
+from lindley.marginal.single_columns import OK, Tester, Tests, Workspace
 from lindley.marginal.sparse_columns import SparseTester
+from lindley.memory import aligned_zeros
 from lindley.noise.request import ASKED, PLAIN, Noise
 from lindley.noise.tilt import TABLE_SHAPE, are_not_normal, cumulant_table
 

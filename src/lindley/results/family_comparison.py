@@ -131,7 +131,7 @@ class FamilyComparison(Comparison):
         """The result as a sentence for a paper."""
         family = FAMILIES[self.family]
         sentence = f"In a {family.title}, t{super().report()[1:]}"
-        if len(self.tested) != 1 or self._test.likelihood.full.diverges:
+        if len(self.tested) != 1 or self._test.is_separated:
             return sentence
         ratio, lower, upper = (figure(ends[0]) for ends in (self.ratio, *self.ratio_interval()))
         return f"{sentence} The {family.ratio} is {ratio} (95% interval {lower} to {upper})."
@@ -147,7 +147,7 @@ class FamilyComparison(Comparison):
         }
 
     def _model_facts(self) -> list[tuple[str, str]]:
-        facts = [family_fact(self._test.likelihood.response)]
+        facts = [family_fact(self._marginal.likelihood(self._hypotheses.full).response)]
         for place, (name, value) in enumerate(self.log_bf10_by_dispersion):
             facts.append(("" if place else "overdispersion", f"{name}: log BF10 {value:.4f}"))
         return facts
@@ -158,7 +158,7 @@ class FamilyComparison(Comparison):
             chi_square = f"χ²({self.k - self.k_null}) = {figure(self._z)}"
             facts.append(("classical", f"{chi_square}, p = {self.p_value:.3g}"))
         if self.bartlett > 1:
-            correction = f"the deviance was divided by Bartlett's factor, {self.bartlett:.3g}"
+            correction = f"the deviance was divided by {self.bartlett:.3g} (a Bartlett correction)"
             facts.append(("few events", correction))
         return facts
 
