@@ -5,9 +5,12 @@ import dask.dataframe as dd
 import h5py
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import zarr
 from dask.distributed import Client, LocalCluster, wait
+from scipy import sparse
+from sklearn.feature_selection import f_regression
 
 import lindley
 from lindley import reference
@@ -47,7 +50,7 @@ def scanning(y, x, kept, **options):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize(("dtype", "ticks"), [("float64", 0.65), ("float32", 0.65), ("int8", 0.45)])
+@pytest.mark.parametrize(("dtype", "ticks"), [("float64", 0.55), ("float32", 0.55), ("int8", 0.35)])
 def test_scan(race, rng, dtype, ticks, order):
     x, y, kept = (
         genotypes(rng, 100_000, dtype, order),
@@ -84,49 +87,96 @@ def test_missing_values(race, rng, order, outcomes):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_many_outcomes(race, rng, order):
+@pytest.mark.parametrize("kind", ["genotypes", "dosages"])
+def test_many_outcomes(race, rng, order, kind):
     x, y, kept = (
-        genotypes(rng, 20_000, order=order),
+        genotypes(rng, 20_000, order=order) * (1 if kind == "genotypes" else 0.99),
         rng.normal(size=(ROWS, 100)),
         rng.normal(size=(ROWS, 5)),
     )
     assert_agrees_with_numpy(y, x, kept)
     peers = {"NumPy": lambda: by_numpy(y, x, kept)}
-    race(
-        f"scan, a value, 100 outcomes, order {order}",
-        scanning(y, x, kept),
-        peers,
-        per=x.size,
-        ticks=5.5,
-    )
+    job = f"scan, a value, 100 outcomes, {kind}, order {order}"
+    race(job, scanning(y, x, kept), peers, per=x.size, speedup=1.3)
 
 
-@pytest.mark.parametrize(("law", "speedup"), [("normal", 1 / 1.1), ("lognormal", None)])
-def test_scan_noise(race, rng, law, speedup):
-    x, y, kept = (
-        genotypes(rng, 100_000, np.int8, "F"),
-        getattr(rng, law)(size=ROWS),
-        rng.normal(size=(ROWS, 5)),
-    )
-    race(
-        f"scan with its check of the noise, a value, {law} outcome",
-        scanning(y, x, kept),
-        {'noise="iid"': scanning(y, x, kept, noise="iid")},
-        per=x.size,
-        speedup=speedup,
-    )
+@pytest.mark.parametrize(
+    ("law", "hits"), [("normal", 0), ("normal", 5000), ("lognormal", 0), ("lognormal", 5000)]
+)
+def test_scan_noise(race, rng, law, hits):
+    x, kept = genotypes(rng, 100_000, np.int8, "F"), rng.normal(size=(ROWS, 5))
+    y = getattr(rng, law)(size=ROWS) + (0.5 * x[:, 0] if hits else 0)
+    if hits:
+        x[: ROWS * 3 // 4, :: 100_000 // hits] = x[: ROWS * 3 // 4, :1]
+    checked, plain = scanning(y, x, kept), scanning(y, x, kept, noise="iid")
+    np.testing.assert_array_equal(checked().log_bf10_iid, plain().log_bf10)
+    assert len(checked().discoveries()) >= 0.9 * hits
+    job = f"scan with its check of the noise, a value, {law} outcome, {hits:,} hits"
+    race(job, checked, {'noise="iid"': plain}, per=x.size, speedup=1 / 1.1)
 
 
-@pytest.mark.parametrize(("rows", "count", "kept"), [(60, 10**6, 0), (200_000, 1000, 12)])
-def test_other_shapes(race, rng, rows, count, kept):
+@pytest.mark.parametrize(
+    ("rows", "count", "kept", "dtype", "order"),
+    [(60, 10**6, 0, dtype, order) for dtype in ("int8", "float64") for order in "CF"]
+    + [(200_000, 1000, 12, "int8", "F")],
+)
+def test_other_shapes(race, rng, rows, count, kept, dtype, order):
     x, y, z = (
-        genotypes(rng, count, np.int8, "F", rows),
+        genotypes(rng, count, dtype, order, rows),
         rng.normal(size=rows),
         rng.normal(size=(rows, kept)),
     )
     assert_agrees_with_numpy(y, x, z)
     peers = {"NumPy": lambda: by_numpy(y, x, z)}
-    race(f"scan, a value, int8, {rows:,} rows, {kept} kept", scanning(y, x, z), peers, per=x.size)
+    job = f"scan, a value, {dtype}, order {order}, {rows:,} rows, {kept} kept"
+    race(job, scanning(y, x, z), peers, per=x.size, speedup=1.5 if rows == 60 else None)
+
+
+@pytest.mark.parametrize(
+    ("layout", "rows", "law"),
+    [
+        ("csc", 100_000, "normal"),
+        ("csr", 100_000, "normal"),
+        ("csc", 100_000, "lognormal"),
+        ("csc", 10**6, "normal"),
+    ],
+)
+def test_sparse(race, rng, note, peak_bytes, layout, rows, law):
+    x = sparse.random_array((rows, 20_000), density=0.001, format=layout, rng=rng)
+    y = getattr(rng, law)(size=rows)
+    plain, (f, p_value) = lindley.scan(y, x, noise="iid"), f_regression(x, y)
+    np.testing.assert_allclose(np.square(plain.beta / plain.se), f, rtol=1e-6, atol=1e-12)
+    np.testing.assert_allclose(plain.p_value, p_value, rtol=1e-6)
+    job, ours = f"sparse scan, {rows:,} × 20,000 at 0.1%, {layout}, {law}", scanning(y, x, None)
+    race(job, ours, {"f_regression": lambda: f_regression(x, y)}, ticks=rows * 100 / 0.7)
+    note(f"{job}: {peak_bytes(ours) / 1e6:.1f} MB beyond the input")
+
+
+def by_polars(table):
+    """The papers' values alone, for one predictor, with no check on the noise."""
+    groups = table.group_by("g").agg(r=pl.corr("x", "y"), n=pl.len()).sort("g")
+    return lindley.log_bf(1 - groups["r"].to_numpy() ** 2, groups["n"].to_numpy(), 2, threads=1)
+
+
+@pytest.mark.parametrize(
+    ("count", "kind"),
+    [(10_000, "sorted"), (10_000, "shuffled"), (10_000, "unequal"), (100_000, "sorted")],
+)
+def test_groups(race, rng, note, peak_bytes, count, kind):
+    """Set POLARS_MAX_THREADS=1, as polars otherwise uses every core."""
+    g, (x, y) = np.repeat(np.arange(count), 50), rng.normal(size=(2, 50 * count))
+    g, y = rng.permutation(g) if kind == "shuffled" else g, y * x if kind == "unequal" else y
+    table = pl.DataFrame({"g": g, "x": x, "y": y})
+
+    def ours():
+        return lindley.compare("y ~ x", "y ~ 1", table, by="g", threads=1)
+
+    np.testing.assert_allclose(ours().log_bf10_iid, by_polars(table), atol=1e-8)
+    alone = [lindley.arrays.compare(y[g == at], x[g == at]).log_bf10 for at in range(40)]
+    np.testing.assert_allclose(ours().log_bf10[:40], alone, atol=1e-8)
+    job = f"{count:,} groups of 50 rows, {kind}"
+    race(job, ours, {"polars and log_bf": lambda: by_polars(table)}, ticks=count * 2000 / 0.7)
+    note(f"{job}: {peak_bytes(ours) / 1e6:.1f} MB beyond the input")
 
 
 @pytest.mark.parametrize("count", [100_000, 1_000_000])

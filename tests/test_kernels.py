@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from lindley import Intrinsic, reference
-from lindley._kernels import distances, evidence, genotypes, kolmogorov, scan, series, sparse, updating
+from lindley._kernels import (
+    distances,
+    evidence,
+    genotypes,
+    kolmogorov,
+    scan,
+    series,
+    sparse,
+    updating,
+)
 
 LAW = Intrinsic().law(30, 3)[0]
 

@@ -18,7 +18,6 @@ from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from lindley.results.groups import GroupComparisons
     from lindley.results.selection import Selection
     from lindley.search.model_priors import ModelPrior
 
@@ -46,7 +45,7 @@ def compare(
     weights: ArrayLike | None = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Comparison | GroupComparisons:
+) -> Comparison | Any:  # With `by` it is a GroupComparisons, which other calls need not rule out.
     """Compare two nested models that are given as arrays. Float input is not copied.
 
     Parameters

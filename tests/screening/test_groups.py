@@ -182,7 +182,11 @@ def test_large_groups_batches_and_threads_change_nothing(rng, monkeypatch):
 
 def test_unequal_variances_give_no_false_evidence_by_default(rng):
     x = np.tile(np.arange(100) < 15, 2000)
-    table = {"g": np.repeat(np.arange(2000), 100), "x": x, "y": rng.normal(size=len(x)) * (1 + 3 * x)}
+    table = {
+        "g": np.repeat(np.arange(2000), 100),
+        "x": x,
+        "y": rng.normal(size=len(x)) * (1 + 3 * x),
+    }
     result = lindley.compare("y ~ x", "y ~ 1", table, by="g")
     assert np.mean(result.log_bf10_iid > np.log(10)) > 0.1
     assert np.mean(result.log_bf10 > np.log(10)) < 0.01

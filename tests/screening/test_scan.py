@@ -92,7 +92,8 @@ def test_odd_sizes_equal_compare(rng, order, holed, n, m, outcomes, kept):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
 @pytest.mark.parametrize("holed", [False, True])
 @pytest.mark.parametrize(
-    ("n", "outcomes", "kept"), [(17, 1, 0), (60, 1, 0), (61, 3, 7), (256, 2, 0), (47, 31, 0), (90, 40, 3)]
+    ("n", "outcomes", "kept"),
+    [(17, 1, 0), (60, 1, 0), (61, 3, 7), (256, 2, 0), (47, 31, 0), (90, 40, 3)],
 )
 def test_many_short_genotypes_equal_compare(rng, order, dtype, holed, n, outcomes, kept):
     x, z = rng.integers(0, 3, (n, 1100)).astype(float), rng.normal(size=(n, kept))
@@ -303,7 +304,10 @@ def test_the_noise_is_judged_after_the_weights(rng):
 @pytest.mark.parametrize("family", ["binomial", "poisson", "counts"])
 def test_a_family_s_p_values_are_those_of_compare(rng, family):
     x = rng.binomial(2, 0.3, (400, 8)).astype(float)
-    x[:, 7], mean = 0, np.exp(0.7 * x[:, 0] - 1) * (rng.gamma(1, size=400) if family == "counts" else 1)
+    x[:, 7], mean = (
+        0,
+        np.exp(0.7 * x[:, 0] - 1) * (rng.gamma(1, size=400) if family == "counts" else 1),
+    )
     y = rng.random(400) < mean / (1 + mean) if family == "binomial" else rng.poisson(mean)
     result = lindley.scan(y, x, family=family)
     expected = [lindley.arrays.compare(y, column, family=family).p_value for column in x.T[:7]]

@@ -62,7 +62,9 @@ def test_it_equals_the_reference(rng):
 @pytest.mark.parametrize("kind", [sparse.csc_array, sparse.csr_array])
 @pytest.mark.parametrize("missing", [None, -9])
 @pytest.mark.parametrize("top", [None, 30])
-def test_gaps_weights_blocks_and_odd_columns_equal_the_dense_scan(rng, kind, missing, top, monkeypatch):
+def test_gaps_weights_blocks_and_odd_columns_equal_the_dense_scan(
+    rng, kind, missing, top, monkeypatch
+):
     dense, kept = entries(rng, 200, 150, 0.05).toarray().astype(float), rng.normal(size=(200, 2))
     y, weights = rng.standard_t(3, (200, 2)), rng.uniform(0, 2, 200).round()
     kept[:, 1] = np.arange(200) < 20
@@ -101,7 +103,11 @@ def test_a_second_look_at_the_entries_alone_agrees_with_one_at_every_row(
         "noisy carriers": rng.normal(size=10_000) * (1 + carriers) + 2 * carriers,
     }[law] * 1.0
     y[7] = np.nan
-    options = {"kept": kept, "noise": noise, "weights": rng.uniform(1, 2, 10_000) if weighted else None}
+    options = {
+        "kept": kept,
+        "noise": noise,
+        "weights": rng.uniform(1, 2, 10_000) if weighted else None,
+    }
     expected = lindley.scan(y, dense, **options)
     assert np.sum(expected.log_bf10 < expected.log_bf10_iid - 1) >= 5
     # The rows without entries are pooled, which is exact only beside the constant alone.

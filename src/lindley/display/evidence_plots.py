@@ -84,7 +84,9 @@ def by_position(
     """Evidence by position, with the discoveries `found` marked, and a line at their threshold."""
     ax = axes(ax, (8.0, 3.6))
     finite = log_bf10[np.isfinite(log_bf10)]
-    heights = np.minimum(log_bf10, finite.max(initial=threshold if threshold < np.inf else 1) * 1.05)
+    heights = np.minimum(
+        log_bf10, finite.max(initial=threshold if threshold < np.inf else 1) * 1.05
+    )
     # One point to each cell of a fine grid looks the same as all of them.
     cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
     shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]

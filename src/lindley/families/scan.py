@@ -139,7 +139,9 @@ class FamilyTester:
             tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = found
         return min(lows), max(highs)
 
-    def revise(self, block: Array, code: float, first: int, work: Workspace, tests: FamilyTests) -> Lowered:
+    def revise(
+        self, block: Array, code: float, first: int, work: Workspace, tests: FamilyTests
+    ) -> Lowered:
         """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
         if not self.may_be_overdispersed:
             return NONE_LOWERED

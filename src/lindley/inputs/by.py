@@ -31,7 +31,7 @@ class Grouping(NamedTuple):
         return cls(codes, *in_groups(codes, count))
 
     @property
-    def count(self) -> int:
+    def n_groups(self) -> int:
         return len(self.starts) - 1
 
     @property
@@ -40,7 +40,7 @@ class Grouping(NamedTuple):
 
     def among(self, places: Array | None) -> Grouping:
         """That of the rows at some places."""
-        return self if places is None else Grouping.of(self.codes[places], self.count)
+        return self if places is None else Grouping.of(self.codes[places], self.n_groups)
 
     def rows_between(self, first: int, last: int) -> Array | slice:
         """The rows of the groups from `first` up to `last`."""
@@ -85,9 +85,10 @@ def _variables(by: Any, table: Table) -> dict[str, Any]:
     if isinstance(by, list | tuple) and table.names:
         if not by:
             raise ValueError("by= is empty; name a column, or leave it out")
-        if len(by) != table.rows or all(isinstance(n, str) and n in table.names for n in by):
-            if all(isinstance(name, str) for name in by):
-                return {name: name for name in by}
+        # Text with a value for each row is labels, unless all of it names columns.
+        is_text = all(isinstance(name, str) for name in by)
+        if is_text and (len(by) != table.rows or set(by) <= set(table.names)):
+            return {name: name for name in by}
     if hasattr(by, "columns"):
         own = Table(by, "by")
         return {name: own.with_accessors(name) for name in own.names}

@@ -138,14 +138,14 @@ def groups_in_time(
     grouping: Grouping,
 ) -> Array:
     """Which groups of the rows at `places` have a `visible_time` of their own."""
-    dates, in_time = list(dates), np.zeros(grouping.count, bool)
-    could_be = np.full(grouping.count, bool(dates) or _holds_dates(index))
+    dates, in_time = list(dates), np.zeros(grouping.n_groups, bool)
+    could_be = np.full(grouping.n_groups, bool(dates) or _holds_dates(index))
     for name, (values, is_date, _) in inputs.items():
         if is_date or is_named_as_time(name):
             could_be[:] = True
         elif values.max() >= _FIRST_YEAR and values.min() <= _LAST_YEAR:
             is_no_year = (values < _FIRST_YEAR) | (values > _LAST_YEAR)
-            could_be |= np.bincount(grouping.codes[is_no_year], minlength=grouping.count) == 0
+            could_be |= np.bincount(grouping.codes[is_no_year], minlength=grouping.n_groups) == 0
     for group in np.flatnonzero(could_be & (grouping.sizes > 2)).tolist():
         rows = grouping.rows_of(group)
         own = {name: (x[rows], is_date, False) for name, (x, is_date, _) in inputs.items()}

@@ -21,7 +21,6 @@ from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 if TYPE_CHECKING:
     from lindley.inputs.formula import Formula
     from lindley.inputs.tables import Source, TableReader
-    from lindley.results.groups import GroupComparisons
 
 RANDOM_SCALES = {"half-cauchy": None, "inverse-gamma": 1.0}
 SATURATED = (
@@ -54,7 +53,7 @@ def compare(
     base: Any = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Comparison | GroupComparisons:
+) -> Comparison | Any:  # With `by` it is a GroupComparisons, which other calls need not rule out.
     """How strongly the data favour one regression model over another that is nested in it.
 
     Parameters

@@ -182,7 +182,7 @@ def _compared(
 
     `clocks` are then the predictors and the dates in which a group might see an order in time.
     """
-    count, tests_one_column = job.grouping.count - 1, False
+    count, tests_one_column = job.grouping.n_groups - 1, False
     if design is None or clocks is None:
         fits = Fits.unfitted(job.grouping.sizes)
         n_dropped = int(fits.n[-1])
@@ -260,10 +260,10 @@ def _evidence(fits: Fits, prior: Prior) -> Array:
 
 def _log_bfs(prior: Prior, fits: Fits, f2: Array, at: Array) -> Array:
     """Where the groups have one size, they can share a table."""
-    sizes = [size[at] for size in (fits.n, fits.k, fits.k_null)]
+    n, k, k_null = sizes = [size[at] for size in (fits.n, fits.k, fits.k_null)]
     if len(at) and all((size == size[0]).all() for size in sizes):
-        return log_bfs(prior, f2[at], *(int(size[0]) for size in sizes))
-    return log_bfs(prior, f2[at], *sizes)
+        n, k, k_null = n[0], k[0], k_null[0]
+    return log_bfs(prior, f2[at], n, k, k_null)
 
 
 def _status_of(found: Comparison) -> str:

@@ -144,7 +144,9 @@ def scan(
     return described_scan(result, designs[0] if designs else groups[0].design)
 
 
-def _require_space(tests: int, kind: type[Tests | FamilyTests], top: int | None, on_dask: bool) -> None:
+def _require_space(
+    tests: int, kind: type[Tests | FamilyTests], top: int | None, on_dask: bool
+) -> None:
     """Refuse a scan whose results could not be held."""
     kept = min(tests, top or tests)
     remedy = "lower top" if top else "give top=1000, say, to keep only the best"
@@ -193,7 +195,7 @@ class _Job:
         tests = out or self.empty(block.shape[1])
         revisions = []
         for places, tester, second_look in self.testers:
-            some = tests if len(self.testers) == 1 else self.empty(block.shape[1], len(places))
+            some: Any = tests if len(self.testers) == 1 else self.empty(block.shape[1], len(places))
             # Every tester reads the same values, so the first outcome's does the looking.
             look = self.look_for_codes and places[0] == 0
             every_value = look and blocks.is_searched_whole(block, first, self.integers)

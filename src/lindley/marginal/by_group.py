@@ -97,4 +97,4 @@ def _cuts(grouping: Grouping, most_rows: int) -> Array:
     """The groups at which batches of about `most_rows` begin. A larger group is a batch alone."""
     large = np.flatnonzero(grouping.sizes > most_rows)
     regular = np.searchsorted(grouping.starts, np.arange(0, grouping.starts[-1], most_rows))
-    return np.unique(np.concatenate([[0, grouping.count], regular, large, large + 1]))
+    return np.unique(np.concatenate([[0, grouping.n_groups], regular, large, large + 1]))

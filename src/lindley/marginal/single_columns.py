@@ -131,7 +131,7 @@ class Tester:
         left /= lengths[:, None]
 
     def _fill_basis(self, basis: Array, scaling: Array, triangle: Array) -> None:
-        """Q = X R⁻¹ for the centred kept columns, which Cholesky's factor then makes orthonormal."""
+        """Q = X R⁻¹ for the centred kept columns, which a Cholesky factor then makes orthonormal."""
         basis[CONSTANT] = 1.0
         if len(triangle):
             centred = self.kept[self.rows].T * scaling[0, :, None]
@@ -259,9 +259,7 @@ class Tester:
             part, totals = block[:, columns], sums[columns]
             for span in spans(rows, _COPIED_ROWS):
                 shape = (span.stop - span.start, part.shape[1])
-                kernel.clean(
-                    part, code, self.targets, totals, span.start, shape[0], buffer, seen
-                )
+                kernel.clean(part, code, self.targets, totals, span.start, shape[0], buffer, seen)
                 order: Literal["C", "F"] = "F" if part.strides[0] == part.itemsize else "C"
                 values = buffer[: shape[0] * shape[1]].reshape(shape, order=order)
                 with np.errstate(all="ignore"):

@@ -60,7 +60,9 @@ def f2_at(log_p: float, df_num: float, df_den: float) -> float:
     return math.expm1(t)
 
 
-def log_tails(f2: Numbers, df_num: Numbers, df_den: Numbers, wanted: bool | Array = True) -> Numbers:
+def log_tails(
+    f2: Numbers, df_num: Numbers, df_den: Numbers, wanted: bool | Array = True
+) -> Numbers:
     """`log_tail` for one test or a vector of them; NaN where it is not `wanted`."""
     if not np.ndim(f2):
         return log_tail(float(f2), float(df_num), float(df_den)) if wanted else math.nan

@@ -78,7 +78,9 @@ class Sandwich(NamedTuple):
         `cubes` gives what `Residuals.cubes` does, and is called only if that is needed.
         """
         has_inverse = ~np.isnan(self.wald)
-        f, df_num, df_den = np.where(has_inverse, self._hotelling(), self._box())
+        f, df_num, df_den = np.where(
+            has_inverse, np.array(self._hotelling()), np.array(self._box())
+        )
         df_den, classical = np.minimum(df_den, self.df), self.f2 * self.df / self.q
         log_p = f_tails.log_tails(f * df_num / df_den, df_num, df_den)
         is_larger = (f > classical) & (f > 1)
@@ -113,7 +115,7 @@ class Sandwich(NamedTuple):
         """
         # Heavy tails alone give cubes that add up to much by chance, and their signs do not.
         is_skewed = signs**2 >= _SKEWED**2 * self.n
-        hidden = abs(cubes / self.rss * gap_cubes / (self.f2 * self.rss))
+        hidden = np.abs(cubes / self.rss * gap_cubes / (self.f2 * self.rss))
         return is_skewed * hidden * self.df / self.rss
 
 

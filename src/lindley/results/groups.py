@@ -101,13 +101,14 @@ class GroupComparisons(TableResult):
     @property
     def cautions(self) -> tuple[str, ...]:  # type: ignore[override]
         """What undermines this answer, each with its remedy."""
-        exact = self.groups[self.status == "exact fit"]
+        exact = self.groups[self.status == "exact fit"].tolist()
         if not len(exact):
             return ()
         return (
-            f"The full model fits exactly in {len(exact):,} of the groups ({shortened(exact[:9])}), "
-            "whose evidence is the limit as the residuals vanish. Few rows with tied values can do "
-            "that by chance; leave such groups out, or for a binary outcome give family='binomial'.",
+            f"The full model fits exactly in {len(exact):,} of the groups ({shortened(exact)}), "
+            "whose evidence is the limit as the residuals vanish. Few rows with tied values can "
+            "do that by chance; leave such groups out, or for a binary outcome give "
+            "family='binomial'.",
         )
 
     def discoveries(self, fdr: float = 0.05, method: str = "by") -> GroupDiscoveries:
