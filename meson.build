@@ -55,6 +55,7 @@ kernels = {
   'sampler': [],
   'scan': reordered_sums + sixteen_lanes,
   'genotypes': sixteen_lanes,
+  'slopes': reordered_sums,
   'sparse': [],
   'tilt': reordered_sums,
   'variance_screen': reordered_sums,

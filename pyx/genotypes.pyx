@@ -116,7 +116,8 @@ cdef inline void _tabulate(const Block* b, const double* targets, Py_ssize_t wid
         for lane in range(LANES):
             twice[lane] = 2 * once[lane]
         if row < b.rows and width - first < LANES:
-            once[width - first], twice[width - first] = targets[row * width], 4 * targets[row * width]
+            once[width - first] = targets[row * width]
+            twice[width - first] = 4 * targets[row * width]
         _extend(table, size, once, twice, table + size * LANES)
 
 

@@ -48,7 +48,7 @@ cdef struct Fit:
     double* along               # the last column's products with those of Q
     Py_ssize_t stride, first, n, k, k_null
     double unit, norm           # what the last column was multiplied by, and its residual's length
-    double inherited            # the share of a column that the earlier ones' rounding could explain
+    double inherited            # the share of a column that earlier ones' rounding could explain
     double rss, f2, slope
     double sums[MOMENTS]
 
@@ -319,8 +319,8 @@ cdef class Groups:
             raise ValueError("values and rounding must have the null's columns, and two more")
         if weights is not None and weights.shape[0] != height:
             raise ValueError("there must be one weight for each row")
-        if not height or starts.shape[0] < 2 or starts[0] != 0 or starts[starts.shape[0] - 1] != height:
-            raise ValueError("starts must run from 0 to the number of rows, which is not 0")
+        if starts.shape[0] < 2 or not 0 == starts[0] < starts[starts.shape[0] - 1] == height:
+            raise ValueError("there must be rows, and starts must run from 0 to their number")
         for at in range(starts.shape[0] - 1):
             if starts[at + 1] < starts[at]:
                 raise ValueError("starts must not fall")
@@ -360,7 +360,8 @@ cdef class Groups:
         for at in range(count):
             if not 0 <= groups[at] < self.starts.shape[0] - 1:
                 raise ValueError(f"there is no group {groups[at]}")
-        results = [np.zeros((count, 2, *own)) for own in ((most, most), (most,), (SANDWICH_FIELDS,))]
+        shapes = (most, most), (most,), (SANDWICH_FIELDS,)
+        results = [np.zeros((count, 2, *shape)) for shape in shapes]
         cdef double[:, :, :, ::1] covariance = results[0]
         cdef double[:, :, ::1] along = results[1], out = results[2]
         with nogil:

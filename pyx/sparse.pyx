@@ -1,4 +1,4 @@
-"""A scan's sums over the stored entries of a sparse matrix, as `scan.sweep` gives them with no shift.
+"""A scan's sums over a sparse matrix's entries, as `scan.sweep` gives them with no shift.
 
 The matrix is compressed by columns or by rows, as SciPy has it. `targets` has a row for each of its
 rows, padded with zeros to FIRST and a multiple of LANES.

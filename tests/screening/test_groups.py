@@ -155,6 +155,7 @@ def test_degenerate_groups_get_a_status_and_stop_nothing(rng, compiled_only):
     result = lindley.compare("y ~ x + z", "y ~ z", table, by="g")
     assert dict(zip(result.groups, result.status)) == expected
     assert result.n_dropped == 24
+    assert not any(len(result.discoveries(method=method)) for method in ("by", "e-bh"))
     assert "fits exactly in 1 of the groups (h)" in result.cautions[0]
     assert_each_alone(result, table, "y ~ x + z", "y ~ z")
 
@@ -202,6 +203,8 @@ def test_every_table_gives_one_answer_for_several_columns(rng, kind, full):
     result = lindley.compare(full, "y ~ 1", kind(table), by=["f", "g"])
     assert_each_alone(result, table, full, "y ~ 1", by=["f", "g"])
     assert list(result.to_frame())[:3] == ["f", "g", "log_bf10"]
+    given = lindley.arrays.compare(table.y, table.x, by=[table.f.tolist(), table.g])
+    assert given.groups.tolist() == result.groups.tolist()
 
 
 @pytest.mark.parametrize(

@@ -22,17 +22,3 @@ def clean(
     seen: Array | None = None,
 ) -> None: ...
 def list_gaps(x: Array, code: float, used: Array) -> tuple[Array, Array]: ...
-def finish(
-    sums: Array,
-    kept: int,
-    norms: Array,
-    n: float,
-    least_share: float,
-    rounding: float,
-    f2: Array,
-    beta: Array,
-    se: Array,
-    starts: Array | None = None,
-    rows: Array | None = None,
-    by_row: Array | None = None,
-) -> Array: ...

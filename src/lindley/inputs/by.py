@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,20 +82,31 @@ def _variables(by: Any, table: Table) -> dict[str, Any]:
     """Each variable in `by`, as a column's name or a value for each row, by what to call it."""
     if isinstance(by, str):
         return {by: by}
-    if isinstance(by, list | tuple) and table.names:
+    if isinstance(by, list | tuple) and not _are_labels(by, table):
         if not by:
             raise ValueError("by= is empty; name a column, or leave it out")
-        # Text with a value for each row is labels, unless all of it names columns.
-        is_text = all(isinstance(name, str) for name in by)
-        if is_text and (len(by) != table.rows or set(by) <= set(table.names)):
-            return {name: name for name in by}
+        names = [_name_of(own, f"group[{at}]") for at, own in enumerate(by)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"by= has two variables of one name among {names}; rename one")
+        return dict(zip(names, by))
     if hasattr(by, "columns"):
         own = Table(by, "by")
         return {name: own.with_accessors(name) for name in own.names}
     if isinstance(by, np.ndarray) and by.ndim == 2:
         return {f"group[{at}]": column for at, column in enumerate(by.T)}
-    name = getattr(by, "name", None)
-    return {name if name and isinstance(name, str) else "group": by}
+    return {_name_of(by, "group"): by}
+
+
+def _are_labels(items: Sequence[object], table: Table) -> bool:
+    """Whether a list has a label for each row, as against names or arrays."""
+    if all(isinstance(item, str) for item in items) and table.names:
+        return len(items) == table.rows and not set(items) <= set(table.names)
+    return bool(items) and not any(np.ndim(item) for item in items[:20])
+
+
+def _name_of(variable: Any, default: str) -> str:
+    name = variable if isinstance(variable, str) else getattr(variable, "name", None)
+    return name if name and isinstance(name, str) else default
 
 
 def _coded(given: Any, name: str, table: Table) -> tuple[str, Array, Array]:

@@ -13,6 +13,7 @@ import numpy as np
 from lindley._kernels import genotypes
 from lindley._kernels import scan as kernel
 from lindley._kernels.evidence import Tables
+from lindley._kernels.slopes import finish
 from lindley.checks import Array
 from lindley.design import Outcomes
 from lindley.linear.nested import fit_nested
@@ -131,7 +132,7 @@ class Tester:
         left /= lengths[:, None]
 
     def _fill_basis(self, basis: Array, scaling: Array, triangle: Array) -> None:
-        """Q = X R⁻¹ for the centred kept columns, which a Cholesky factor then makes orthonormal."""
+        """Q = X R⁻¹ for the centred kept columns, made orthonormal again by Cholesky."""
         basis[CONSTANT] = 1.0
         if len(triangle):
             centred = self.kept[self.rows].T * scaling[0, :, None]
@@ -228,10 +229,10 @@ class Tester:
         null = (self.k_null, self.norms, self.n, self.least_share + rounding, rounding)
         f2, missing = work.matrix("f2", *out.beta.shape), None
         if gaps is None or not len(gaps[1]):
-            work.is_plain = done = kernel.finish(sums, *null, f2, out.beta, out.se)
+            work.is_plain = done = finish(sums, *null, f2, out.beta, out.se)
             out.n[:] = self.n
         else:
-            done = kernel.finish(sums, *null, f2, out.beta, out.se, *gaps, self.columns_by_row)
+            done = finish(sums, *null, f2, out.beta, out.se, *gaps, self.columns_by_row)
             counts = np.diff(gaps[0]).astype(np.intc)
             out.n[:], missing = (self.n - counts)[:, None], counts * done
             work.is_plain = done & (counts == 0)

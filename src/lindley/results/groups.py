@@ -107,15 +107,15 @@ class GroupComparisons(TableResult):
         return (
             f"The full model fits exactly in {len(exact):,} of the groups ({shortened(exact)}), "
             "whose evidence is the limit as the residuals vanish. Few rows with tied values can "
-            "do that by chance; leave such groups out, or for a binary outcome give "
-            "family='binomial'.",
+            "do that by chance, so they are not counted as discoveries. Check that the outcome "
+            "was not computed from the predictors; for a binary one, give family='binomial'.",
         )
 
     def discoveries(self, fdr: float = 0.05, method: str = "by") -> GroupDiscoveries:
         """The groups to report, with an expected share of false ones of at most `fdr`.
 
         The methods are those of `Scan.discoveries`. A group that has no p-value counts as if it
-        had 1 / BF10.
+        had 1 / BF10. One that is fitted exactly is never reported, as ties can do that by chance.
         """
         lacks_p = np.isnan(self.p_value)
         if isinstance(self.prior, BIC) and (method == "e-bh" or lacks_p.any()):
@@ -124,8 +124,12 @@ class GroupComparisons(TableResult):
                 "would have no guarantee; use the prior 'intrinsic' or 'g'"
             )
         p_values = np.where(lacks_p, np.exp(-np.maximum(self.log_bf10, 0)), self.p_value)
-        every = np.arange(len(p_values)), p_values
-        found, threshold = step_up(fdr, method, len(p_values), self.log_bf10, lambda _: every)
+        is_ok = self.status == "ok"
+        tested, log_bf10 = (
+            (np.flatnonzero(is_ok), p_values[is_ok]),
+            np.where(is_ok, self.log_bf10, 0),
+        )
+        found, threshold = step_up(fdr, method, len(p_values), log_bf10, lambda _: tested)
         names = ("groups", "log_bf10", "log_bf10_iid", "p_value", "n")
         return GroupDiscoveries(
             **{name: getattr(self, name)[found] for name in names},
@@ -133,7 +137,7 @@ class GroupComparisons(TableResult):
             method=method,
             threshold=threshold,
             n_tests=len(p_values),
-            cautions=self.cautions if "exact fit" in self.status[found] else (),
+            cautions=self.cautions,
             _table=self._rows(found),
         )
 
