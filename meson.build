@@ -1,6 +1,6 @@
 project(
   'lindley', 'c', 'cython',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.4',
   default_options: ['buildtype=release', 'b_ndebug=if-release'],
 )
