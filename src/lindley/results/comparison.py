@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
     from lindley.marginal.posterior import Posterior
     from lindley.noise.sandwich import SandwichMarginal
+
+Extended = TypeVar("Extended", bound="Comparison")
 
 
 class Hypotheses(NamedTuple):
@@ -225,8 +228,9 @@ class Comparison(TableResult):
         design, rss = marginal.design, marginal.least_squares(full).rss
         return math.sqrt(rss / (self.n - self.k) / design.mean_weight) / float(design.root.unit[-1])
 
-    def _fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def _extended(self, kind: Callable[..., Extended], **more: object) -> Extended:
+        """The same comparison as one of a subclass, which has `more` fields."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(self)}, **more)
 
     def interval_log_bf(self, lower: float, upper: float, standardized: bool = False) -> float:
         """The evidence that the one tested coefficient lies outside an interval, against inside it.

@@ -116,8 +116,8 @@ class MixedComparison(Comparison):
         """A comparison of models that have random terms, with what it found out about those."""
         marginal, full = cast("MixedMarginal", comparison._hypotheses[0]), comparison._hypotheses[1]
         problem, prior, _ = marginal.solved(full)
-        return (MixedSmoothComparison if full.smooths else MixedComparison)(
-            **comparison._fields(),
+        return comparison._extended(
+            MixedSmoothComparison if full.smooths else MixedComparison,
             n_eff=float(prior.n),
             k_eff=float(prior.k),
             random_terms=tuple(term.name for term in problem.slopes),

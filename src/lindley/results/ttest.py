@@ -30,7 +30,7 @@ class TTest(Comparison):
     def of(cls, comparison: Comparison, scale: float) -> TTest:
         posterior = comparison._posterior
         difference = (posterior.estimates.shrunk * posterior.unit).item()
-        return cls(**comparison._fields(), cohens_d=difference / comparison._noise_sd, scale=scale)
+        return comparison._extended(cls, cohens_d=difference / comparison._noise_sd, scale=scale)
 
     @property
     def t_statistic(self) -> float:
