@@ -1,7 +1,7 @@
 """Fail if gcc left a hot loop scalar, which costs a factor of five and changes no result.
 
-Usage: check_vectorised.py BUILD_DIR LOG [BYTES], for a build with -fopt-info-vec-optimized. BYTES is
-the width of the widest vectors: 64 on x86-64, and 16 on Arm.
+Usage: check_vectorised.py BUILD_DIR LOG [BYTES], for a build with -fopt-info-vec-optimized.
+BYTES is the width of the widest vectors: 64 on x86-64, and 16 on Arm.
 """
 
 import platform

@@ -37,7 +37,7 @@ def regressions(rng):
         outcome = rng.choice(outcomes)
         terms = [name for name in numbers if name != outcome][: min(10, len(table) // 6)]
         factors = [name for name in table if name not in numbers and 1 < counts[name] <= 8]
-        factors = factors[: 3 if len(table) > 60 else 0]
+        factors = [f"C({name})" for name in factors[: 3 if len(table) > 60 else 0]]
         yield f"{entry.Package}::{entry.Item}", table.rename(columns={outcome: "y"}), terms, factors
 
 
