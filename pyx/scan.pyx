@@ -13,15 +13,11 @@ from libc.stdint cimport int8_t, uint64_t
 from libc.string cimport memset
 
 from dispatch cimport aligned, dispatched, unaliased
+from gather cimport prefetch, stored
 from sums cimport EXTRAS, GAPS, SHIFT, SQUARES
 from vecmath cimport bits_of, from_bits
 
 import numpy as np
-
-ctypedef fused stored:
-    double
-    float
-    int8_t
 
 cdef enum:
     GROUP = 7         # targets taken in one sweep, which with two candidates fills the registers
@@ -51,17 +47,6 @@ assert GROUP == 7 and NARROW == 2, "the sweeps are written out for these"
 assert BAND * CHUNK <= STAGED
 
 TARGET_GROUP, NARROW_TARGETS, EXTRA_SUMS = GROUP, NARROW, EXTRAS
-
-
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define lindley_prefetch(address) __builtin_prefetch(address, 0, 3)
-    #else
-    #define lindley_prefetch(address)
-    #endif
-    """
-    void prefetch "lindley_prefetch"(const void* address) noexcept nogil
 
 
 # The least and the greatest value so far in each lane, in the candidates' own type. Lanes are kept

@@ -10,20 +10,15 @@ the constant alone without weights, and otherwise off by a share of about k / n.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.stdint cimport int8_t
 from libc.string cimport memset
 
 from check cimport NO_SLACK, chi_square_deviate, ratio_variance
 from dispatch cimport dispatched, unaliased
+from gather cimport BATCH, STRETCH, gather, stored
 from householder cimport subtract
 from vecmath cimport bits_of
 
 import numpy as np
-
-ctypedef fused stored:
-    double
-    float
-    int8_t
 
 # Sizes from 2^-REACH to 2^REACH are cut into octaves, and each octave into 2^bits equal cells.
 cdef enum:
@@ -32,10 +27,6 @@ cdef enum:
     BIN_BITS = 3      # for the bins in which a direction's values are pooled
     NODES = (2 * REACH << NODE_BITS) + 1
     BINS = (2 * REACH << BIN_BITS) + 1
-
-# Where a row's values lie together, so many candidates are read at once.
-cdef enum:
-    BATCH = 8
 
 # What is found for each test. `Looks` says what they are.
 cdef enum:
@@ -131,17 +122,29 @@ cdef dispatched _read(const stored[:, :] x, const Py_ssize_t* columns, Py_ssize_
                       const Py_ssize_t* rows, Py_ssize_t n, unaliased out) noexcept nogil:
     """Copy some columns' values on the `rows`, which are all of them if that is NULL."""
     cdef const stored* values
-    cdef Py_ssize_t i, j, row
+    cdef stored copied[BATCH * STRETCH]
+    cdef Py_ssize_t offsets[BATCH]
+    cdef Py_ssize_t i, j, size, first = 0, row_step = x.strides[0] // <Py_ssize_t>sizeof(stored)
     if rows == NULL and x.strides[0] == sizeof(stored):
         for j in range(count):
             values = &x[0, columns[j]]
             for i in range(n):
                 out[j * n + i] = values[i]
         return
-    for i in range(n):
-        row = i if rows == NULL else rows[i]
+    if rows != NULL:
+        for i in range(n):
+            for j in range(count):
+                out[j * n + i] = x[rows[i], columns[j]]
+        return
+    for j in range(count):
+        offsets[j] = &x[0, columns[j]] - &x[0, 0]
+    while first < n:
+        size = min(<Py_ssize_t>STRETCH, n - first)
+        gather(&x[first, 0], row_step, offsets, count, size, &copied[0])
         for j in range(count):
-            out[j * n + i] = x[row, columns[j]]
+            for i in range(size):
+                out[j * n + first + i] = copied[j * STRETCH + i]
+        first += size
 
 
 cdef inline void _clean(Candidate* c, double code, Py_ssize_t n) noexcept nogil:
@@ -510,6 +513,8 @@ cdef class Looks:
             if not 0 <= rows[i] < x.shape[0]:
                 raise ValueError("rows must lie within x")
             is_every_row &= rows[i] == i
+        if x.strides[0] % <Py_ssize_t>sizeof(stored) or x.strides[1] % <Py_ssize_t>sizeof(stored):
+            raise ValueError("x must have aligned values")
         self._require_candidates(x.shape[1])
         cdef Py_ssize_t batch = 1 if x.strides[0] == sizeof(stored) else BATCH
         cdef double[:, ::1] values = np.empty((batch, n))

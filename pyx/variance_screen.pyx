@@ -9,13 +9,9 @@ from libc.stdint cimport int8_t
 
 from check cimport ratio_variance
 from dispatch cimport aligned, dispatched
+from gather cimport BATCH, STRETCH, gather, stored
 
 import numpy as np
-
-ctypedef fused stored:
-    double
-    float
-    int8_t
 
 cdef extern from *:
     """
@@ -25,7 +21,6 @@ cdef extern from *:
 
 cdef enum:
     LANES = 16        # the rows are padded to a multiple of this
-    BATCH = 16        # candidates read at once, where a row's values lie together
 
 ROW_LANES = LANES
 
@@ -37,25 +32,29 @@ cdef struct Null:
     double n, least_score
 
 
+cdef inline void _convert(const stored* x, Py_ssize_t count, double shift, double unit,
+                          singles out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = <float>((x[i] - shift) * unit)
+
+
 cdef dispatched _read(const stored* x, Py_ssize_t rows, Py_ssize_t row_step,
                       const Py_ssize_t* offsets, const double* shifts, const double* units,
                       Py_ssize_t count, Py_ssize_t padded, singles out) noexcept nogil:
     """Some candidates' values, less their shifts and times their units."""
-    cdef const stored* run
-    cdef Py_ssize_t i, j, first = 0
-    cdef double shift, unit
+    cdef stored copied[BATCH * STRETCH]
+    cdef Py_ssize_t j, size, first = 0
     if row_step == 1:
         for j in range(count):
-            run, shift, unit = x + offsets[j], shifts[j], units[j]
-            for i in range(rows):
-                out[j * padded + i] = <float>((run[i] - shift) * unit)
+            _convert(x + offsets[j], rows, shifts[j], units[j], out + j * padded)
         return
     while first < rows:
+        size = min(<Py_ssize_t>STRETCH, rows - first)
+        gather(x + first * row_step, row_step, offsets, count, size, &copied[0])
         for j in range(count):
-            run, shift, unit = x + offsets[j], shifts[j], units[j]
-            for i in range(first, min(first + LANES, rows)):
-                out[j * padded + i] = <float>((run[i * row_step] - shift) * unit)
-        first += LANES
+            _convert(&copied[j * STRETCH], size, shifts[j], units[j], out + j * padded + first)
+        first += size
 
 
 cdef dispatched _direction(const Null* d, const double* products, double unit, singles u,

@@ -174,7 +174,10 @@ def column_spans(candidates: Any, outcomes: int) -> list[slice]:
     """The blocks of columns to test at a time, which do not depend on the number of threads."""
     rows, count = candidates.shape
     in_place = isinstance(candidates, np.ndarray) and _is_readable(candidates)
-    width = max(_VALUES // rows, 64) if in_place else max(_BYTES // (8 * rows), 1)
+    width = max(_BYTES // (8 * rows), 1)
+    if in_place:
+        # Bytes are swept so fast that more of them are needed to repay a block's overhead.
+        width = max(_VALUES * (2 if candidates.itemsize == 1 else 1) // rows, 64)
     width = min(width, _most_columns(outcomes))
     stored = getattr(candidates, "shards", None) or getattr(candidates, "chunks", None)
     if stored and rows * stored[1] * candidates.dtype.itemsize <= 4 * _BYTES:
