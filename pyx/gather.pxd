@@ -1,4 +1,4 @@
-# Some columns of a matrix whose rows are contiguous, where each value is in a cache line of its own.
+# Some columns of a matrix whose rows are contiguous, where each value has a cache line to itself.
 
 from libc.stdint cimport int8_t
 

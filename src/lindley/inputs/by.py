@@ -97,7 +97,7 @@ def _variables(by: Any, table: Table) -> dict[str, Any]:
     return {_name_of(by, "group"): by}
 
 
-def _are_labels(items: Sequence[object], table: Table) -> bool:
+def _are_labels(items: Sequence[Any], table: Table) -> bool:
     """Whether a list has a label for each row, as against names or arrays."""
     if all(isinstance(item, str) for item in items) and table.names:
         return len(items) == table.rows and not set(items) <= set(table.names)
