@@ -8,6 +8,7 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from dispatch cimport dispatched, unaliased
+from gather cimport prefetch
 
 import numpy as np
 
@@ -19,6 +20,10 @@ ctypedef fused index:
 cdef enum:
     FIRST = 2
     LANES = 4
+
+# How many entries ahead a row of targets is requested, as those of many rows lie beyond the caches.
+cdef enum:
+    AHEAD = 48
 
 FIRST_TARGETS, TARGET_LANES = FIRST, LANES
 
@@ -50,11 +55,12 @@ cdef inline void _add_lanes(unaliased sums, double value, const double* t) noexc
 cdef dispatched _by_columns(const Scan* s, const index* rows, const index* starts) noexcept nogil:
     cdef double totals[LANES]
     cdef double* sums
-    cdef Py_ssize_t j, at, lane, part, width = s.width
+    cdef Py_ssize_t j, at, lane, part, width = s.width, last = starts[s.lines] - 1
     for j in range(s.lines):
         sums, part = s.sums + j * (width + 3), FIRST
         totals[:] = [0.0, 0.0, 0.0, 0.0]
         for at in range(starts[j], starts[j + 1]):
+            prefetch(s.targets + rows[min(at + AHEAD, last)] * width)
             _add_first(totals, &totals[2], _known(s.values[at], s.code),
                        s.targets + rows[at] * width)
         sums[0], sums[1], sums[width], sums[width + 1] = totals[0], totals[1], totals[2], totals[3]

@@ -167,7 +167,14 @@ def sparse_spans(candidates: Any, outcomes: int) -> list[slice]:
 
 
 def read_sparse(candidates: Any, span: slice) -> Any:
-    return candidates if span == slice(0, candidates.shape[1]) else candidates[:, span]
+    """Some columns that share the matrix's memory, which SciPy's slices and constructors copy."""
+    if span == slice(0, candidates.shape[1]):
+        return candidates
+    starts = candidates.indptr[span.start : span.stop + 1]
+    block = type(candidates)((candidates.shape[0], len(starts) - 1), dtype=candidates.dtype)
+    block.data, block.indptr = candidates.data[starts[0] : starts[-1]], starts - starts[0]
+    block.indices = candidates.indices[starts[0] : starts[-1]]
+    return block
 
 
 def column_spans(candidates: Any, outcomes: int) -> list[slice]:
