@@ -120,7 +120,9 @@ def nonlinearity(
 
 def _limits(count: int) -> Limits:
     """Those for this many smooths, which keep a rough table to a second or so."""
-    return Limits(1100, 256) if count < 3 else Limits(max(640, 48 * count), 0)
+    if count < 3:
+        return Limits(1100 if count == 1 else 700, 256)
+    return Limits(max(640, 48 * count), 0)
 
 
 class _ShapeTests(NamedTuple):
@@ -222,6 +224,8 @@ def _common_noise(
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
         best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
         marginal = whole.against(terms[best].straight)
+        # Its score serves only to choose the noise.
+        marginal.limits = whole.limits._replace(is_rough=True)
     try:
         return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:

@@ -33,10 +33,14 @@ Guide = Mapping[SmoothTerm, tuple[int, float]]
 
 
 class Limits(NamedTuple):
-    """The most smooth columns, and the most for which a very close fit is factorised afresh."""
+    """The most smooth columns, and the most for which a very close fit is factorised afresh.
+
+    If `is_rough`, a score is taken from the profiles at the peak, with no integral.
+    """
 
     columns: int = MOST_COLUMNS
     exact_columns: int = MOST_COLUMNS
+    is_rough: bool = False
 
 
 WIDEST = Limits()

@@ -139,7 +139,9 @@ class AdditiveMarginal:
 
     def score(self, model: Model) -> float:
         found = self._evidence(model)
-        return float(found.answers[0][0]) if isinstance(found, Evidence) else found
+        if not isinstance(found, Evidence):
+            return found
+        return float((found.rough if self.limits.is_rough else found.answers[0])[0])
 
     def error(self, model: Model) -> float:
         found = self._evidence(model)
