@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from lindley.checks import NoAnswer
@@ -126,7 +125,6 @@ def _unequal(design: Design, plain: Marginal, full: Model, null: Model) -> Choic
 
 def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice:
     from lindley.noise import in_time
-    from lindley.noise.serial import SerialMarginal
 
     assert design.rows is not None
     assert design.rows.time is not None
@@ -150,8 +148,7 @@ def _serial(design: Design, plain: Marginal, full: Model, null: Model) -> Choice
             "looks like an effect. For independent rows, give noise='iid' or noise='unequal'."
         )
     noise = Noise("serial", in_time.in_words(serial, full, name))
-    adapt = partial(SerialMarginal, design, timeline=serial.timeline)
-    return Choice(noise, serial, tuple(cautions), adapt)
+    return Choice(noise, serial, tuple(cautions), serial.applied_to)
 
 
 def _log_odds_needed(papers: float, as_serial: float, has_curve: bool) -> float:

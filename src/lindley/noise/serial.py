@@ -47,6 +47,12 @@ class SerialMarginal:
         self._whitenings: dict[Model, Whitening] = {}
         self._of_base: dict[complex, float] = {}
 
+    def applied_to(self, plain: Marginal) -> SerialMarginal:
+        """This noise for an iid marginal of the same design. No integral is done twice."""
+        return (
+            self if plain.base is self.base else SerialMarginal(self.design, plain, self.timeline)
+        )
+
     def least_squares(self, model: Model) -> NestedFit:
         return self.plain.least_squares(model)
 

@@ -17,12 +17,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from lindley._kernels import kalman
-from lindley._kernels.profiles import profile
 from lindley.checks import Array
 from lindley.linear.nested import NestedFit
 from lindley.marginal.additive.likelihood import Likelihoods
 from lindley.marginal.additive.profiles import Grid, Profiles
-from lindley.marginal.additive.ridge import Ridge, Whitened
+from lindley.marginal.additive.ridge import Ridge, Whitened, whitened_along
 from lindley.marginal.student import thinned
 from lindley.marginal.variances import log_sum_exp
 from lindley.noise.correlation import Integrated, correlations, integrate, without_white
@@ -135,7 +134,7 @@ class Whitening:
                 self.of_base.update(zip(_keys(nodes), likelihoods.absent(whitened, 0.0).tolist()))
             return likelihoods.tested(whitened, self.log_factor)[:, None]
         head_log_det, rest = _beyond(grams, head)
-        whitened = Whitened(*profile(rest, width, self._along, self._grid.g))
+        whitened = whitened_along(rest, width, self._along, self._grid.g)
         others = self.log_factor - (log_det + head_log_det) / 2
         return likelihoods.tested(whitened, self._grid.log_mass) + others[:, None]
 

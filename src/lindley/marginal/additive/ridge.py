@@ -123,10 +123,7 @@ class Ridge:
 
     def profile(self, problems: Array, width: int, g: Array) -> Whitened:
         """For some of one term's problems and each g, with the first `width` of its columns."""
-        if width <= _WIDE:
-            return Whitened(*profile(problems, width, self.along, g))
-        reduced = np.array([_tridiagonal(gram, width, len(self.last)) for gram in problems])
-        return Whitened(*profile(reduced, width, self.along, g, is_tridiagonal=True))
+        return whitened_along(problems, width, self.along, g)
 
     def rounding_effect(self, axis: int, problem: Array, g: Array, df: int, rss: Array) -> Array:
         """For each g, how far rounding could move the log likelihood."""
@@ -232,6 +229,14 @@ def given_the_rest(own: Array, last: Array, precision: float) -> Array:
     gram = lapack.dpotri(root, lower=True, overwrite_c=True)[0].T
     gram.reshape(-1)[: len(own) * (len(gram) + 1) : len(gram) + 1] -= precision
     return gram
+
+
+def whitened_along(grams: Array, width: int, along: Array, g: Array) -> Whitened:
+    """For each Gram matrix and each g, the last columns whitened by the first `width`."""
+    if width <= _WIDE:
+        return Whitened(*profile(grams, width, along, g))
+    reduced = np.array([_tridiagonal(gram, width, len(along)) for gram in grams])
+    return Whitened(*profile(reduced, width, along, g, is_tridiagonal=True))
 
 
 def _tridiagonal(gram: Array, width: int, size: int) -> Array:
