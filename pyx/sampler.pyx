@@ -18,6 +18,8 @@ from libc.string cimport memcpy, memset
 from dispatch cimport aligned, dispatched, unaliased
 from householder cimport dot, subtract, triangularise
 from lookup cimport Lookup, lookup_of
+from swept cimport (LEAST_SQUARE, Swept, check_digits, combine, empty, gain_of_block, loss_of_slots,
+                    refine, regress, sweep_in, sweep_out)
 from terms cimport require, require_starts, require_within
 from vecmath cimport vexp
 
@@ -27,6 +29,7 @@ cdef enum:
     OUT = -1          # a column's slot when it is not in the model
     SPANNED = -2      # and when it is, but the others already span it
     TILE = 48         # columns reflected at a time, so that a wide matrix is read from memory once
+    GRAM_VALUES = 1 << 23   # how much of a Gram matrix is kept, when it is too large to be given
     SEEN_BITS = 13    # the leading bits of a model's key, which place it in Record.seen
 
 cdef double BARRED = -1e300
@@ -41,16 +44,19 @@ cdef struct Chain:
     const double* log_size_prior
     const double* log_order_prior
     const int* starts
+    const int* term_of
     const int* orders
     const int* child_starts
     const int* children
     const int* parent_starts
     const int* parents
     int n_orders, max_size, max_rank
-    double least_rate
+    double* least_rate
     bint plain        # every term is one column
     Lookup* lookup
-    # The state. `low` holds sums over the rows from `split` on, which short moves leave alone.
+    # The state while it is trusted. It shares `column_in` with the chain.
+    Swept swept
+    # The state otherwise. `low` holds sums over the rows from `split` on, which short moves leave alone.
     double* t
     double* dual
     double* low
@@ -60,8 +66,8 @@ cdef struct Chain:
     int* blocked      # for a term that is out, its missing margins; for one in, its dependants
     int* members
     int rank, size, spanned, split
-    double logit, log_weight
-    bint needs_restoring
+    double logit, log_weight, explained, rss
+    bint is_swept, needs_restoring
     uint64_t key      # a hash of the model
     # For each term, the model that differs in that term alone; and last, the model itself.
     double* change    # in the explained sum of squares
@@ -90,22 +96,6 @@ cdef struct Chain:
     int* pivots
 
 
-cdef inline void _combine(const double* t, Py_ssize_t stride, Py_ssize_t rows, const double* v,
-                          Py_ssize_t count, unaliased out) noexcept nogil:
-    """out = v' t"""
-    cdef Py_ssize_t i = 0, j
-    memset(out, 0, count * sizeof(double))
-    while i + 4 <= rows:
-        for j in range(count):
-            out[j] += ((v[i] * t[i * stride + j] + v[i + 1] * t[(i + 1) * stride + j])
-                       + (v[i + 2] * t[(i + 2) * stride + j] + v[i + 3] * t[(i + 3) * stride + j]))
-        i += 4
-    while i < rows:
-        for j in range(count):
-            out[j] += v[i] * t[i * stride + j]
-        i += 1
-
-
 cdef inline void _add_sums(const double* t, Py_ssize_t stride, Py_ssize_t rows, const double* y,
                            Py_ssize_t y_stride, Py_ssize_t count, unaliased squares,
                            unaliased products) noexcept nogil:
@@ -130,7 +120,7 @@ cdef inline void _add_sums(const double* t, Py_ssize_t stride, Py_ssize_t rows, 
 cdef inline void _reflect(double* t, Py_ssize_t stride, Py_ssize_t rows, const double* v,
                           double weight, Py_ssize_t count, double* along) noexcept nogil:
     cdef Py_ssize_t i
-    _combine(t, stride, rows, v, count, along)
+    combine(t, stride, rows, v, count, along)
     for i in range(rows):
         subtract(t + i * stride, weight * v[i], along, count)
 
@@ -193,7 +183,8 @@ cdef inline void _turn(Chain* c, Py_ssize_t first, Py_ssize_t rows, double weigh
         at += 8
 
 
-cdef inline void _add_column(Chain* c, Py_ssize_t j) noexcept nogil:
+cdef inline bint _turn_in(Chain* c, Py_ssize_t j) noexcept nogil:
+    """Give a column the next slot, unless the model spans it; and say whether it got one."""
     cdef Py_ssize_t i, k = c.rank, depth = (c.split if c.low[j] == 0.0 else c.rows) - k
     cdef double* column = c.t + j
     cdef double* fresh = c.dual + k * c.slots
@@ -202,10 +193,7 @@ cdef inline void _add_column(Chain* c, Py_ssize_t j) noexcept nogil:
         norm += column[i * c.stride] * column[i * c.stride]
     norm = sqrt(norm)
     if norm <= c.floor[j]:
-        c.spanned += c.slot_of[j] == OUT
-        c.slot_of[j] = SPANNED
-        return
-    c.spanned -= c.slot_of[j] == SPANNED
+        return False
     if depth > 1 or k == c.split:
         for i in range(depth):
             c.vector[i] = column[(k + i) * c.stride]
@@ -219,19 +207,16 @@ cdef inline void _add_column(Chain* c, Py_ssize_t j) noexcept nogil:
     for i in range(k):
         c.vector[i] = -inverse * column[i * c.stride]
         c.dual[i * c.slots + k] = 0.0
-    _combine(c.dual, c.slots, k, c.vector, (k + 8) & ~7, fresh)
+    combine(c.dual, c.slots, k, c.vector, (k + 8) & ~7, fresh)
     fresh[k] = inverse
-    c.slot_of[j], c.column_in[k] = <int>k, <int>j
-    c.rank += 1
+    c.column_in[k] = <int>j
+    return True
 
 
-cdef inline void _drop_column(Chain* c, Py_ssize_t j) noexcept nogil:
-    cdef Py_ssize_t i, slot = c.slot_of[j], last = c.rank - 1
+cdef inline void _turn_out(Chain* c, Py_ssize_t slot) noexcept nogil:
+    """Drop the column in a slot, and move the last into its place."""
+    cdef Py_ssize_t i, last = c.rank - 1
     cdef double norm = 0.0, weight
-    c.slot_of[j] = OUT
-    if slot == SPANNED:
-        c.spanned -= 1
-        return
     for i in range(c.rank):
         c.vector[i] = c.dual[i * c.slots + slot]
         norm += c.vector[i] * c.vector[i]
@@ -242,12 +227,43 @@ cdef inline void _drop_column(Chain* c, Py_ssize_t j) noexcept nogil:
     _reflect(c.dual, c.slots, c.rank, c.vector, weight, (last + 8) & ~7, c.work)
     for i in range(last):
         c.dual[i * c.slots + slot] = c.dual[i * c.slots + last]
-    if slot != last:
-        c.column_in[slot] = c.column_in[last]
-        c.slot_of[c.column_in[slot]] = <int>slot
+    c.column_in[slot] = c.column_in[last]
     for i in range(last):
         c.t[last * c.stride + c.column_in[i]] = 0.0
-    c.rank -= 1
+
+
+cdef inline bint _sweep_in(Chain* c, Py_ssize_t j) noexcept nogil:
+    """As `_turn_in`. A column that is nearly spanned, but not quite, is more than G can take."""
+    cdef Swept* s = &c.swept
+    if s.squares[j] <= LEAST_SQUARE:
+        refine(s, j)
+    if s.squares[j] <= c.floor[j] * c.floor[j]:
+        return False
+    s.trusted &= s.squares[j] > LEAST_SQUARE and c.rank < c.rows
+    if s.trusted:
+        sweep_in(s, j)
+    return s.trusted
+
+
+cdef inline void _add_column(Chain* c, Py_ssize_t j) noexcept nogil:
+    cdef bint is_new = _sweep_in(c, j) if c.is_swept else _turn_in(c, j)
+    c.spanned += (not is_new) - (c.slot_of[j] == SPANNED)
+    c.slot_of[j] = c.rank if is_new else SPANNED
+    c.rank += is_new
+
+
+cdef inline void _drop_column(Chain* c, Py_ssize_t j) noexcept nogil:
+    cdef int slot = c.slot_of[j]
+    if slot == SPANNED:
+        c.spanned -= 1
+    else:
+        if c.is_swept:
+            sweep_out(&c.swept, slot)
+        else:
+            _turn_out(c, slot)
+        c.rank -= 1
+        c.slot_of[c.column_in[slot]] = slot
+    c.slot_of[j] = OUT
 
 
 cdef inline void _note(Chain* c, int term, int sign) noexcept nogil:
@@ -287,12 +303,18 @@ cdef inline void _flip(Chain* c, int term) noexcept nogil:
                 _add_column(c, j)
 
 
-cdef inline void _restore(Chain* c) noexcept nogil:
-    """Build the state afresh from the root, which clears all rounding."""
+cdef inline void _rebuild(Chain* c) noexcept nogil:
+    """Build the state afresh, which clears all rounding."""
     cdef Py_ssize_t i, j
-    memcpy(c.t, c.root, c.rows * c.stride * sizeof(double))
-    memset(c.low, 0, 2 * c.stride * sizeof(double))
-    _add_sums(c.t, c.stride, c.rows, c.t + c.columns, c.stride, c.stride, c.low, c.low + c.stride)
+    if c.is_swept:
+        empty(&c.swept)
+    else:
+        for j in range(c.columns + 1):
+            for i in range(c.rows):
+                c.t[i * c.stride + j] = c.root[j * c.rows + i]
+        memset(c.low, 0, 2 * c.stride * sizeof(double))
+        _add_sums(c.t, c.stride, c.rows, c.t + c.columns, c.stride, c.stride, c.low,
+                  c.low + c.stride)
     for j in range(c.columns):
         c.slot_of[j] = OUT
     c.rank = c.spanned = c.split = c.needs_restoring = 0
@@ -358,24 +380,87 @@ cdef inline void _single_gains(const double* squares, const double* products, co
         ranks[j] = rank + new
 
 
-cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
-    """Fill in the Bayes factor of each model that is one term away, and of this one.
+cdef inline bint _has_a_part(const Chain* c, Py_ssize_t term) noexcept nogil:
+    """Whether a term that is in has a spanned column, or helps to span one."""
+    cdef Py_ssize_t i, j, own
+    for i in range(c.size):
+        for j in range(c.starts[c.members[i]], c.starts[c.members[i] + 1]):
+            if c.slot_of[j] != SPANNED:
+                continue
+            if c.members[i] == term:
+                return True
+            regress(<Swept*>&c.swept, j)
+            for own in range(c.starts[term], c.starts[term + 1]):
+                if c.slot_of[own] < 0 or fabs(c.swept.weights[c.slot_of[own]]) > 1e-7:
+                    return True
+    return False
 
-    A column with residual x would add (x'y)² / x'x to the explained sum of squares, and one with
-    the dual d would take (d'y)² / d'd away.
-    """
+
+cdef inline void _swept_wide_changes(Chain* c) noexcept nogil:
+    """Terms of several columns are swept only while none of those takes part in a dependence."""
+    cdef Swept* s = &c.swept
+    cdef const double* block = s.blocks
+    cdef int wide, term, first, width
+    for wide in range(s.n_wide):
+        first, width = s.wide_first[wide], s.wide_width[wide]
+        term = c.term_of[first]
+        if c.inside[term] and c.spanned and _has_a_part(c, term):
+            s.trusted = False
+        elif c.blocked[term] or (c.size >= c.max_size and not c.inside[term]):
+            c.change[term], c.ranks[term] = 0.0, c.rank
+        elif c.inside[term]:
+            c.change[term] = -loss_of_slots(s, c.slot_of + first, width)
+            c.ranks[term] = c.rank - width
+        else:
+            c.change[term], c.ranks[term] = gain_of_block(s, first, width, block), c.rank + width
+        block += width * width
+
+
+cdef inline void _swept_changes(Chain* c) noexcept nogil:
+    """Column j would add products[j]² / squares[j], and a slot's would take estimate² / H away."""
+    cdef Swept* s = &c.swept
+    cdef Py_ssize_t j, slot, term
+    cdef double least
+    c.explained, c.rss = max(s.explained, 0.0) if c.rank else 0.0, s.squares[c.columns]
+    if c.plain:
+        _single_gains(s.squares, s.products, c.floor, c.n_terms, c.rank, c.change, c.ranks)
+    else:
+        for term in range(c.n_terms):
+            j = c.starts[term]
+            _single_gains(s.squares + j, s.products + j, c.floor + j, 1, c.rank, c.change + term,
+                          c.ranks + term)
+    for slot in range(c.rank):
+        term = c.term_of[c.column_in[slot]]
+        c.change[term] = -s.estimate[slot] * s.estimate[slot] / s.inverse[slot * s.slots + slot]
+        c.ranks[term] = c.rank - 1
+    if not c.plain:
+        _swept_wide_changes(c)
+    if not c.spanned or not s.trusted:
+        return
+    # Nothing is lost with a column whose place a spanned one would take.
+    for term in range(c.size):
+        j = c.starts[c.members[term]]
+        if c.slot_of[j] == SPANNED:
+            regress(s, j)
+            least = max(LEAST_SQUARE, c.floor[j] * c.floor[j])
+            for slot in range(c.rank):
+                if s.weights[slot] * s.weights[slot] > least * s.inverse[slot * s.slots + slot]:
+                    c.change[c.term_of[c.column_in[slot]]] = 0.0
+                    c.ranks[c.term_of[c.column_in[slot]]] = c.rank
+
+
+cdef inline void _turned_changes(Chain* c) noexcept nogil:
+    """A column with residual x would add (x'y)² / x'x, and one with the dual d take (d'y)² / d'd."""
     cdef Py_ssize_t i, j, term, n_terms = c.n_terms, padded = (c.rank + 7) & ~7
     cdef double* squares = c.residual_sums
     cdef double* products = squares + c.stride
     cdef double* dual_products = c.dual_sums + padded
     cdef double* change = c.change
-    cdef double rss, explained = 0.0, least = c.floor[c.columns] * c.floor[c.columns]
-    cdef int max_rank = c.max_rank
     cdef bint full = c.size >= c.max_size
     memcpy(squares, c.low, 2 * c.stride * sizeof(double))
     _add_sums(c.t + c.rank * c.stride, c.stride, c.split - c.rank,
               c.t + c.rank * c.stride + c.columns, c.stride, c.stride, squares, products)
-    rss = squares[c.columns]
+    c.explained, c.rss = 0.0, squares[c.columns]
     if c.plain:
         _single_gains(squares, products, c.floor, n_terms, c.rank, change, c.ranks)
     else:
@@ -390,7 +475,7 @@ cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
                 change[term] = _gain_of(c, <int>term, c.ranks + term)
     for i in range(c.rank):
         c.vector[i] = c.t[i * c.stride + c.columns]
-        explained += c.vector[i] * c.vector[i]
+        c.explained += c.vector[i] * c.vector[i]
     memset(c.dual_sums, 0, 2 * padded * sizeof(double))
     _add_sums(c.dual, c.slots, c.rank, c.vector, 1, padded, c.dual_sums, dual_products)
     for i in range(padded):
@@ -404,6 +489,33 @@ cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
             change[term], c.ranks[term] = 0.0, c.rank
         else:
             change[term] = -_loss_of(c, <int>term, c.ranks + term)
+
+
+cdef inline void _find_changes(Chain* c) noexcept nogil:
+    """Fill in `change` and `ranks`: by sweeping if it keeps its digits, and else by turning."""
+    while True:
+        if c.needs_restoring or (c.is_swept and c.swept.has_drifted):
+            _rebuild(c)
+        if not c.is_swept:
+            _turned_changes(c)
+            return
+        check_digits(&c.swept)
+        if c.swept.trusted:
+            _swept_changes(c)
+        if c.swept.trusted and not c.swept.has_drifted:
+            return
+        c.is_swept, c.needs_restoring = False, True
+
+
+cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
+    """Fill in the Bayes factor of each model that is one term away, and of this one."""
+    _find_changes(c)
+    cdef Py_ssize_t term, n_terms = c.n_terms
+    cdef double* change = c.change
+    cdef double explained = c.explained, rss = c.rss
+    cdef double least = c.floor[c.columns] * c.floor[c.columns]
+    cdef int max_rank = c.max_rank
+    cdef bint full = c.size >= c.max_size
     change[n_terms], c.ranks[n_terms] = 0.0, c.rank
     for term in range(n_terms + 1):
         c.f2[term] = max(explained + change[term], 0.0) / max(rss - change[term], least)
@@ -480,7 +592,8 @@ cdef inline double _total(const double* values, Py_ssize_t blocks, double* parti
 cdef inline double _rates(Chain* c, unaliased chance, unaliased against) noexcept nogil:
     """Fill in each term's rate and conditional probabilities; return the unit of the rates."""
     cdef Py_ssize_t i, term, padded = (c.n_terms + 7) & ~7
-    cdef double root, small, share, top = 0.0, unit = 1.0, least = c.least_rate
+    cdef double root, small, share, top = 0.0, unit = 1.0
+    cdef const double* least = c.least_rate
     cdef const int* inside = c.inside
     cdef double* leaving = c.leaving
     cdef double* odds = c.odds
@@ -494,7 +607,7 @@ cdef inline double _rates(Chain* c, unaliased chance, unaliased against) noexcep
         share = 1.0 / (1.0 + small)
         chance[term] = share if odds[term] > 0.0 else small * share
         against[term] = small * share if odds[term] > 0.0 else share
-        leaving[term] = max(root, least) if odds[term] > 0.0 else 1.0
+        leaving[term] = max(root, least[term]) if odds[term] > 0.0 else 1.0
         rate[term] = leaving[term] / small if odds[term] > 0.0 else small
         large += (odds[term] > 600.0) & (inside[term] == 0)
     if large:
@@ -510,58 +623,106 @@ cdef inline double _rates(Chain* c, unaliased chance, unaliased against) noexcep
     return unit
 
 
+cdef enum:
+    # The rows of Record.totals. Each is a sum over the steps, and t is a step's holding time.
+    TIME_IN = 0       # t times the term's conditional chance of being in
+    TIME_OUT = 1      # and of being out
+    MOVES = 2         # the chance that this term is the next to move
+    EXITS = 3         # the same, over the steps at which it is in
+    STAY = 4          # t, over those steps
+    DOUBT = 5         # t times the chance of being out, over those steps
+    TOTALS = 6
+
+
 cdef struct Record:
-    double* totals    # holding time, then that times each chance, and times each chance against
+    double time
+    double* totals
+    # First one model for each window of `every` steps, and then the notable ones.
     int* models       # terms counted from 1, so that untouched memory is padding
-    double* weights   # for each model: its holding time, or 0; and its log weight
-    uint64_t* seen    # 1 + the keys of some recorded models
-    Py_ssize_t every, capacity, length, count, longest
+    int* sizes
+    unsigned char* chances   # for each window's model, every term's conditional chance in 255ths
+    double* weights   # for each model: its window's holding time, or 0; and its log weight
+    uint64_t* keys
+    uint64_t* seen    # 1 + the keys of some notable models
+    Py_ssize_t every, capacity, length, count
     double threshold
+
+
+cdef inline void _tally(const Chain* c, Record* record, double held, double total) noexcept nogil:
+    cdef Py_ssize_t i, term, padded = (c.n_terms + 7) & ~7
+    cdef double* totals = record.totals
+    cdef double per_move = 1.0 / total
+    record.time += held
+    subtract(totals + TIME_IN * padded, -held, c.chances, 2 * padded)
+    subtract(totals + MOVES * padded, -per_move, c.rate, padded)
+    for i in range(c.size):
+        term = c.members[i]
+        totals[EXITS * padded + term] += per_move * c.rate[term]
+        totals[STAY * padded + term] += held
+        totals[DOUBT * padded + term] += held * c.chances[padded + term]
+
+
+cdef inline void _write(const Chain* c, Record* record, Py_ssize_t row) noexcept nogil:
+    cdef int* model = record.models + row * record.length
+    cdef Py_ssize_t i
+    for i in range(c.size):
+        model[i] = c.members[i] + 1
+    for i in range(c.size, record.sizes[row]):
+        model[i] = 0
+    record.sizes[row], record.keys[row], record.weights[2 * row + 1] = c.size, c.key, c.log_weight
+
+
+cdef inline void _remember(const Chain* c, Record* record, Py_ssize_t window, double held,
+                           double uniform) noexcept nogil:
+    """Each step stands for its window with a chance that is its share of the window's time."""
+    cdef uint64_t* seen = record.seen + (c.key >> (64 - SEEN_BITS))
+    cdef Py_ssize_t term, n_terms = c.n_terms
+    cdef const double* chances = c.chances
+    cdef unsigned char* rounded = record.chances + window * n_terms
+    record.weights[2 * window] += held
+    if uniform * record.weights[2 * window] <= held:
+        _write(c, record, window)
+        for term in range(n_terms):
+            rounded[term] = <unsigned char><int>(255.0 * chances[term] + 0.5)
+    if (c.log_weight > record.threshold and seen[0] != c.key + 1
+            and record.count < record.capacity):
+        seen[0] = c.key + 1
+        _write(c, record, record.count)
+        record.count += 1
+
+
+cdef inline Py_ssize_t _next_term(const Chain* c, double draw) noexcept nogil:
+    """The term at which the running total of the rates passes `draw`."""
+    cdef Py_ssize_t term, block = 0
+    while block < (c.n_terms - 1) >> 3 and draw >= c.block_rate[block]:
+        draw -= c.block_rate[block]
+        block += 1
+    term = 8 * block
+    while term < 8 * block + 7 and draw >= c.rate[term]:
+        draw -= c.rate[term]
+        term += 1
+    # Rounding may leave the draw just past the last term that can move.
+    while term > 0 and c.rate[term] == 0.0:
+        term -= 1
+    return term
 
 
 cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
                      Record* record) noexcept nogil:
-    cdef Py_ssize_t step, i, term, padded = (c.n_terms + 7) & ~7, due = 0
-    cdef double total, held, draw
-    cdef uint64_t* seen
-    cdef bint notable
-    _restore(c)
+    cdef Py_ssize_t step, term, padded = (c.n_terms + 7) & ~7
+    cdef double total, held
     for step in range(steps):
+        c.needs_restoring |= step & 4095 == 0
         _fit_neighbours(c)
         _weigh_neighbours(c)
         held = _rates(c, c.chances, c.chances + padded)
         total = _total(c.rate, padded >> 3, c.block_rate)
         held /= total
-        record.totals[0] += held
-        subtract(record.totals + 8, -held, c.chances, 2 * padded)
-        seen = record.seen + (c.key >> (64 - SEEN_BITS))
-        notable = (c.log_weight > record.threshold and seen[0] != c.key + 1
-                   and record.count + (steps - step) // record.every + 2 < record.capacity)
-        if notable or step == due:
-            seen[0] = c.key + 1
-            for i in range(c.size):
-                record.models[record.count * record.length + i] = c.members[i] + 1
-            record.longest = max(record.longest, c.size)
-            record.weights[2 * record.count] = held if step == due else 0.0
-            record.weights[2 * record.count + 1] = c.log_weight
-            record.count += 1
-            due += record.every if step == due else 0
-        draw = total * uniforms[step]
-        i = 0
-        while i < (padded >> 3) - 1 and draw >= c.block_rate[i]:
-            draw -= c.block_rate[i]
-            i += 1
-        term = 8 * i
-        while term < 8 * i + 7 and draw >= c.rate[term]:
-            draw -= c.rate[term]
-            term += 1
-        # Rounding may leave the draw just past the last term that can move.
-        while term > 0 and c.rate[term] == 0.0:
-            term -= 1
+        _tally(c, record, held, total)
+        _remember(c, record, step // record.every, held, uniforms[2 * step])
+        term = _next_term(c, total * uniforms[2 * step + 1])
         if c.rate[term] > 0.0:
             _flip(c, <int>term)
-        if c.needs_restoring or step & 4095 == 4095:
-            _restore(c)
 
 
 cdef class Sampler:
@@ -578,17 +739,17 @@ cdef class Sampler:
     cdef Chain chain
     cdef list held
 
-    def __init__(self, const double[:, ::1] root, const double[::1] floor, const int[::1] starts,
-                 margins, const int[::1] orders, const double[::1] logits,
+    def __init__(self, const double[::1, :] root, gram, const double[::1] floor,
+                 const int[::1] starts, margins, const int[::1] orders, const double[::1] logits,
                  const double[::1] log_size_prior, const double[:, :, ::1] log_order_prior,
-                 int max_size, int max_rank, double least_rate, tables):
+                 int max_size, int max_rank, tables):
         cdef Chain* c = &self.chain
         self.held = [root, floor, starts, orders, logits, log_size_prior, log_order_prior, tables]
-        c.rows, c.stride, c.columns = root.shape[0], root.shape[1], floor.shape[0] - 1
+        c.rows, c.columns = root.shape[0], floor.shape[0] - 1
+        c.stride = (c.columns + 8) & ~7
         c.n_terms, c.n_orders = starts.shape[0] - 1, log_order_prior.shape[0]
         require_starts(starts, c.columns, 1)
-        require(c.rows > 0 and c.stride == (c.columns + 8) & ~7,
-                "root must have floor's columns, padded to a multiple of 8")
+        require(c.rows > 0 and root.shape[1] == c.columns + 1, "root must have floor's columns")
         require(orders.shape[0] == logits.shape[0] == c.n_terms,
                 "orders and logits must have an entry for each term")
         require(log_size_prior.shape[0] == log_order_prior.shape[2] == c.n_terms + 1
@@ -600,11 +761,11 @@ cdef class Sampler:
         c.logits, c.log_size_prior = &logits[0], &log_size_prior[0]
         c.log_order_prior = &log_order_prior[0, 0, 0] if c.n_orders else NULL
         c.max_size, c.max_rank, c.plain = max_size, max_rank, c.columns == c.n_terms
-        c.least_rate, c.lookup = least_rate, lookup_of(tables, min(max_rank, c.columns), False)
+        c.lookup = lookup_of(tables, min(max_rank, c.columns), False)
         c.slots = (min(c.rows, c.columns) + 15) & ~7
         cdef Py_ssize_t span = max(c.stride, c.rows, c.slots, c.n_orders) + 8
         c.t, c.dual = self._doubles(c.rows * c.stride), self._doubles(c.slots * c.slots)
-        c.small = self._doubles(c.rows * (c.columns + 1))
+        c.small = self._doubles(max(c.rows, np.diff(starts).max()) * (c.columns + 1))
         c.low, c.chances = self._doubles(2 * span), self._doubles(2 * span)
         c.residual_sums, c.dual_sums = self._doubles(2 * span), self._doubles(2 * span)
         c.change, c.f2, c.log_bf = self._doubles(span), self._doubles(span), self._doubles(span)
@@ -616,6 +777,38 @@ cdef class Sampler:
         c.blocked, c.members, c.pivots = self._ints(zeros), self._ints(zeros), self._ints(zeros)
         c.ranks, c.too_large, c.n_in = self._ints(zeros), self._ints(zeros), self._ints(zeros)
         c.n_eligible, c.n_hanging = self._ints(zeros), self._ints(zeros)
+        c.least_rate = self._doubles(span)
+        self._prepare_sweeps(np.asarray(root), gram, np.asarray(starts), span)
+
+    cdef _prepare_sweeps(self, root, const double[:, ::1] gram, starts, Py_ssize_t span):
+        cdef Chain* c = &self.chain
+        cdef Swept* s = &c.swept
+        s.rows, s.columns, s.stride, s.slots = c.rows, c.columns, c.stride, c.slots
+        s.root, s.floor, s.column_in = c.root, c.floor, c.column_in
+        s.vector, s.small, s.pivots = c.vector, c.small, c.pivots
+        if gram is None:
+            s.capacity = min(c.columns + 1, max(c.rows + 2, GRAM_VALUES // c.stride))
+            s.gram = self._doubles(s.capacity * c.stride)
+            s.row_of = self._ints(np.full(c.columns + 1, -1))
+            s.column_at = self._ints(np.full(s.capacity, -1))
+        else:
+            require(gram.shape[0] == c.columns + 1 and gram.shape[1] == c.stride,
+                    "gram must match root's columns, with its rows padded to a multiple of 8")
+            self.held.append(gram)
+            s.gram, s.row_of = <double*>&gram[0, 0], self._ints(np.arange(c.columns + 1))
+        s.first_squares = self._copy(np.einsum("ij,ij->j", root, root))
+        widths = np.diff(starts)
+        firsts, wide = starts[: c.n_terms][widths > 1], widths[widths > 1]
+        parts = [root[:, first : first + width] for first, width in zip(firsts, wide)]
+        blocks = np.concatenate([(part.T @ part).ravel() for part in parts] + [[0.0]])
+        c.term_of = self._ints(np.repeat(np.arange(c.n_terms), widths))
+        s.n_wide, s.wide_first, s.wide_width = len(wide), self._ints(firsts), self._ints(wide)
+        s.block_values = len(blocks)
+        s.first_blocks, s.blocks = self._copy(blocks), self._copy(blocks)
+        s.inverse, s.estimate = self._doubles(c.slots * c.slots), self._doubles(span)
+        s.squares, s.products = self._doubles(span), self._doubles(span)
+        s.is_spanned, s.weights = self._doubles(span), self._doubles(span)
+        s.combined = self._doubles(span)
 
     cdef _link(self, const int[::1] starts, const int[::1] parents, orders):
         """Store each term's margins, its parents, and the terms that need it, its children."""
@@ -635,6 +828,11 @@ cdef class Sampler:
         self.held.append(memory)
         return aligned(&memory[0])
 
+    cdef double* _copy(self, const double[::1] values) except NULL:
+        cdef double* memory = self._doubles(values.shape[0] + 8)
+        memcpy(memory, &values[0], values.shape[0] * sizeof(double))
+        return memory
+
     cdef int* _ints(self, values) except NULL:
         cdef int[::1] memory = np.append(values, 0).astype(np.intc)
         self.held.append(memory)
@@ -647,6 +845,7 @@ cdef class Sampler:
         require_within(start, c.n_terms, "start")
         c.size = c.key = 0
         c.logit = 0.0
+        c.is_swept = c.swept.trusted = True
         for i in range(c.n_terms):
             c.inside[i], c.blocked[i] = 0, c.parent_starts[i + 1] - c.parent_starts[i]
         for i in range(start.shape[0]):
@@ -656,34 +855,40 @@ cdef class Sampler:
             for j in range(c.parent_starts[start[i]], c.parent_starts[start[i] + 1]):
                 require(c.inside[c.parents[j]], "start lacks a margin of one of its terms")
 
-    def run(self, const int[::1] start, const double[::1] uniforms, Py_ssize_t every,
-            double threshold, Py_ssize_t notable):
-        """Take a step for each uniform draw, from the model whose terms are `start`.
+    def run(self, const int[::1] start, const double[:, ::1] uniforms,
+            const double[::1] least_rate, Py_ssize_t every, double threshold, Py_ssize_t notable):
+        """Take a step for each pair of uniform draws, from the model whose terms are `start`.
 
-        Returns the last model; the total holding time, and that times each term's chance of being
-        in and of being out; and models padded with -1, with their holding times and log weights.
-        Those are every so many steps' model, and with a time of 0 some that exceed `threshold`.
+        Returns the last model; the total holding time; the six rows of Record.totals; models
+        padded with -1, their keys, and their holding times and log weights; and Record.chances.
+        One model stands for each `every` steps, and the rest, of time 0, exceed `threshold`.
         """
         cdef Chain* c = &self.chain
         cdef Record record
-        cdef Py_ssize_t i, padded = (c.n_terms + 7) & ~7
-        require(min(uniforms.shape[0], every) > 0 and notable >= 0,
-                "uniforms must not be empty, every must be 1 or more, and notable 0 or more")
+        cdef Py_ssize_t i, steps = uniforms.shape[0], padded = (c.n_terms + 7) & ~7
+        require(steps > 0 and uniforms.shape[1] == 2, "uniforms must be one or more pairs")
+        require(every > 0 and notable >= 0, "every must be 1 or more, and notable 0 or more")
+        require(least_rate.shape[0] == c.n_terms, "least_rate must have an entry for each term")
+        memcpy(c.least_rate, &least_rate[0], c.n_terms * sizeof(double))
         self._start_from(start)
-        record.every, record.threshold, record.count, record.longest = every, threshold, 0, 1
-        record.capacity = uniforms.shape[0] // every + 3 + notable
-        record.length = max(c.max_size, 1)
-        sums, weights = np.zeros(8 + 2 * padded), np.empty((record.capacity, 2))
+        record.every, record.threshold, record.time = every, threshold, 0.0
+        record.count = (steps + every - 1) // every
+        record.capacity, record.length = record.count + notable, max(c.max_size, 1)
+        totals, weights = np.zeros((TOTALS, padded)), np.zeros((record.capacity, 2))
         models = np.zeros((record.capacity, record.length), np.intc)
-        cdef double[::1] totals = sums
-        cdef double[:, ::1] weight_view = weights
+        sizes, keys = np.zeros(record.capacity, np.intc), np.zeros(record.capacity, np.uint64)
+        chances = np.zeros((record.count, c.n_terms), np.uint8)
+        cdef unsigned char[:, ::1] chance_view = chances
+        cdef double[:, ::1] total_view = totals, weight_view = weights
         cdef int[:, ::1] model_view = models
-        cdef uint64_t[::1] seen = np.zeros(1 << SEEN_BITS, np.uint64)
-        record.totals, record.weights = &totals[0], &weight_view[0, 0]
-        record.models, record.seen = &model_view[0, 0], &seen[0]
+        cdef int[::1] size_view = sizes
+        cdef uint64_t[::1] key_view = keys, seen = np.zeros(1 << SEEN_BITS, np.uint64)
+        record.totals, record.weights = &total_view[0, 0], &weight_view[0, 0]
+        record.models, record.sizes = &model_view[0, 0], &size_view[0]
+        record.keys, record.seen, record.chances = &key_view[0], &seen[0], &chance_view[0, 0]
         with nogil:
-            _run(c, &uniforms[0], uniforms.shape[0], &record)
+            _run(c, &uniforms[0, 0], steps, &record)
         last = np.array([c.members[i] for i in range(c.size)], np.intc)
-        chances = sums[8:].reshape(2, padded)[:, : c.n_terms]
-        recorded = models[: record.count, : record.longest] - 1
-        return last, sums[0], chances, recorded, weights[: record.count]
+        recorded = models[: record.count, : max(sizes.max(), 1)] - 1
+        return (last, record.time, totals[:, : c.n_terms], recorded, keys[: record.count],
+                weights[: record.count], chances)

@@ -37,18 +37,18 @@ def walk(fixed=0, prefix=0, **changes):
     return enumeration.Walker(**arguments | changes).run(fixed, prefix)
 
 
-def sample(start=(0,), steps=5, every=1, notable=0, **changes):
+def sample(start=(0,), steps=5, every=1, notable=0, least_rate=(1.0, 1.0), **changes):
     arguments = SHARED | {
-        "root": np.pad(np.ascontiguousarray(ROOT), [(0, 0), (0, 5)]),
+        "root": ROOT,
+        "gram": np.pad(ROOT.T @ ROOT, [(0, 0), (0, 5)]),
         "starts": FIT["starts"],
         "margins": (ints(0, 0, 1), ints(0)),
         "log_size_prior": np.zeros(3),
         "log_order_prior": np.zeros((2, 3, 3)),
-        "least_rate": 1.0,
         "tables": tables(as_prior("g"), 10, np.arange(1, 4), 1),
     }
     chain = sampler.Sampler(**arguments | changes)
-    return chain.run(ints(*start), np.full(steps, 0.5), every, 0.0, notable)
+    return chain.run(ints(*start), np.full((steps, 2), 0.5), np.array(least_rate), every, 0.0, notable)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,7 @@ def sample(start=(0,), steps=5, every=1, notable=0, **changes):
         (fit, "models", ints([0, 2])),
         (fit, "models", ints([-2])),
         (fit, "widest", 1),
+        (fit, "gram", np.eye(3)),
         (walk, "triangle", np.eye(2)),
         (walk, "floor", np.zeros(2)),
         (walk, "term_of", ints(0, 2)),
@@ -73,7 +74,9 @@ def sample(start=(0,), steps=5, every=1, notable=0, **changes):
         (walk, "best", 0),
         (walk, "fixed", 4),
         (walk, "prefix", 1),
-        (sample, "root", np.zeros((3, 3))),
+        (sample, "root", np.zeros((3, 4), order="F")),
+        (sample, "gram", np.zeros((3, 3))),
+        (sample, "least_rate", (1.0,)),
         (sample, "starts", ints(0, 2, 2)),
         (sample, "margins", (ints(0, 0, 1), ints(2))),
         (sample, "margins", (ints(0, 1), ints(0))),

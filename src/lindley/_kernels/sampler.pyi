@@ -5,6 +5,7 @@ class Sampler:
     def __init__(
         self,
         root: Array,
+        gram: Array | None,
         floor: Array,
         starts: Array,
         margins: tuple[Array, Array],
@@ -14,9 +15,14 @@ class Sampler:
         log_order_prior: Array,
         max_size: int,
         max_rank: int,
-        least_rate: float,
         tables: Tables,
     ) -> None: ...
     def run(
-        self, start: Array, uniforms: Array, every: int, threshold: float, notable: int
-    ) -> tuple[Array, float, Array, Array, Array]: ...
+        self,
+        start: Array,
+        uniforms: Array,
+        least_rate: Array,
+        every: int,
+        threshold: float,
+        notable: int,
+    ) -> tuple[Array, ...]: ...

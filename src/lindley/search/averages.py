@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,17 +103,30 @@ def joint_inclusion(models: Array, weight: Array, n_terms: int) -> Array:
     return (inside.T @ inside).toarray()
 
 
-def stacked(parts: list[Array]) -> Array:
-    """Several sets of models as one, with each model's terms in order."""
-    width = max(1, *(int((part >= 0).sum(axis=1).max(initial=0)) for part in parts))
-    models = np.full((sum(map(len, parts)), width), -1, np.intc)
+def indicators(models: Array, terms: Array, n_terms: int) -> Array:
+    """Whether each model has each of some terms."""
+    place = np.full(n_terms + 1, len(terms))
+    place[terms] = np.arange(len(terms))
+    inside = np.zeros((len(models), len(terms) + 1), bool)
+    inside.ravel()[place[models] + np.arange(len(models))[:, None] * inside.shape[1]] = True
+    return inside[:, :-1]
+
+
+def padded(parts: Sequence[Array]) -> Array:
+    """Several sets of models as one."""
+    models = np.full((sum(map(len, parts)), max(1, *(p.shape[1] for p in parts))), -1, np.intc)
     start = 0
     for part in parts:
-        # As unsigned numbers, the padding sorts last.
-        ordered = np.sort(part.astype(np.intc).view(np.uintc), axis=1)[:, :width]
-        models[start : start + len(part), : ordered.shape[1]] = ordered.view(np.intc)
+        models[start : start + len(part), : part.shape[1]] = part
         start += len(part)
     return models
+
+
+def stacked(parts: Sequence[Array]) -> Array:
+    """The same with each model's terms in order, and no more padding than they need."""
+    # As unsigned numbers, the padding sorts last.
+    models = np.sort(padded(parts).view(np.uintc), axis=1).view(np.intc)
+    return np.ascontiguousarray(models[:, : max(1, np.count_nonzero((models >= 0).any(axis=0)))])
 
 
 def distinct(models: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from lindley.priors import Prior
 
 # Thousands of rotations leave an exact copy this far from its twin, at most.
 _LEAST_FLOOR = 1e-12
+# The Gram matrix of this many columns takes 134 MB.
+MOST_GRAM = 4096
 
 
 class Fits(NamedTuple):
@@ -185,11 +187,27 @@ class Candidates:
         widest = int(np.r_[np.diff(self.starts), 0][models].sum(axis=1).max(initial=0))
         # Each part is a tenth of a second at most.
         size = max(1, int(5e8 / (len(self.root) * (widest + 4) ** 2)))
+        gram = self._gram_for(models, widest) if coefficients else ()
+        fit = partial(kernel.fit, self.root, self.floor, self.starts)
         parts = [
-            kernel.fit(self.root, self.floor, self.starts, models[span], widest, coefficients)
+            fit(models[span], widest, coefficients, *gram)
             for span in spans(len(models), size) or [slice(0)]
         ]
         return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts))]
+
+    def _gram_for(self, models: Array, widest: int) -> tuple[Array, Array] | tuple[()]:
+        """The products of some models' columns and y, and each column's place, if they save time."""
+        if len(self.root) < max(widest, 32) or len(self.root) * widest**2 * len(models) < 1e6:
+            return ()
+        is_used = np.zeros(len(self.starts), bool)
+        is_used[models] = True
+        is_used = np.r_[np.repeat(is_used[:-1], np.diff(self.starts)), True]
+        count = np.count_nonzero(is_used)
+        # BLAS multiplies about ten times as fast as the reflections do.
+        if count > MOST_GRAM or count**2 > 10 * len(models) * widest**2:
+            return ()
+        used = self.root[:, is_used]
+        return used.T @ used, np.maximum(np.cumsum(is_used, dtype=np.intc) - 1, 0)
 
     def ranks(self, models: Array) -> Array:
         return self._least_squares(models, coefficients=False)[0][:, 2]

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from lindley._kernels import models as kernel
 from lindley.checks import Array
 from lindley.parallel import spans
 from lindley.search.averages import stacked
 from lindley.search.candidates import Candidates
 from lindley.search.space import Space
 
-# Weighing every pair of this many columns takes a few hundredths of a second.
+# Weighing every pair of this many columns takes a few milliseconds at most.
 _MOST_PAIRED = 1000
 # Correlating every pair of columns outgrows the sampling itself, whose time is linear in them.
 _MOST_CORRELATED = 20_000
@@ -25,8 +26,9 @@ _MOST_PARTNERS = 5
 class Leaps:
     """The leaps of one problem. Its nearly dependent sets are found once, for all the chains."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, gram: Array | None) -> None:
         self.space = space
+        self.gram = gram if len(space.candidates.columns) <= _MOST_PAIRED else None
         self.sets, self.directions = _nearly_dependent_sets(space.candidates)
 
     def climb(self, model: Array, least_gain: float) -> Array:
@@ -59,8 +61,7 @@ class Leaps:
     def _promising_columns(self, model: Array) -> list[Array]:
         """The pair, and the nearly dependent sets, that best explain a model's residuals."""
         candidates = self.space.candidates
-        paired = len(candidates.columns) <= _MOST_PAIRED
-        if not paired and not self.sets:
+        if self.gram is None and not self.sets:
             return []
         used = candidates.fit(model[None] if len(model) else np.array([[-1]])).columns[0]
         basis = np.linalg.qr(candidates.root[:, used[used >= 0]])[0]
@@ -69,7 +70,7 @@ class Leaps:
         # A set is worth a fit if its direction has a t statistic above about 3.
         best = np.argsort(-explained)[:10]
         sets = [self.sets[i] for i in best if candidates.df * explained[i] > 9 * (y @ y)]
-        return [_best_pair(candidates, basis), *sets] if paired else sets
+        return sets if self.gram is None else [_best_pair(candidates, self.gram, basis), *sets]
 
 
 def _without(space: Space, model: set[int], term: int) -> set[int]:
@@ -78,17 +79,14 @@ def _without(space: Space, model: set[int], term: int) -> set[int]:
     return rest.union(*(space.margins[t] for t in rest))
 
 
-def _best_pair(candidates: Candidates, basis: Array) -> Array:
-    """The two columns that together explain most of y, once `basis` is projected out.
-
-    With correlations r to y and ρ to each other, their R² is r₁² + (r₂ - ρ r₁)² / (1 - ρ²).
-    """
-    left = candidates.root - basis @ (basis.T @ candidates.root)
-    norms = np.linalg.norm(left, axis=0)
-    left /= np.where(norms > candidates.floor, norms, np.inf)
-    r, rho = left[:, -1] @ left[:, :-1], left[:, :-1].T @ left[:, :-1]
-    gain = r**2 + (r[:, None] - rho * r) ** 2 / np.maximum(1 - rho**2, 1e-13)
-    return np.array(divmod(int(np.argmax(gain)), len(r)))
+def _best_pair(candidates: Candidates, gram: Array, basis: Array) -> Array:
+    """The two columns that together explain most of y, once `basis` is projected out."""
+    along = basis.T @ candidates.root
+    squares = gram.diagonal()[: len(candidates.columns)] - np.square(along[:, :-1]).sum(axis=0)
+    # A shorter residual has lost its digits. If it matters, its column enters by itself.
+    scale = 1 / np.sqrt(np.where(squares > 1e-9, squares, np.inf))
+    r = scale * (gram[-1, : len(scale)] - along[:, -1] @ along[:, :-1])
+    return np.array(kernel.best_pair(gram, np.ascontiguousarray(along[:, :-1]), scale, r))
 
 
 def _nearly_dependent_sets(candidates: Candidates) -> tuple[list[Array], Array]:

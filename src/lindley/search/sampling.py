@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +20,16 @@ from lindley.search.averages import (
     coefficient_moments,
     distinct,
     inclusion,
+    padded,
     size_law,
     stacked,
 )
+from lindley.search.candidates import MOST_GRAM
+from lindley.search.chances import STRETCHES, Batch, Totals, calibrated, estimate_chances
 from lindley.search.leaps import Leaps
 from lindley.search.space import Space
 
 CHAINS = 8
-# Each chain is cut into this many stretches, whose spread gives the standard errors.
-_STRETCHES = 4
 # Enough for each chain to have a batch of steps in each stretch, after those that are left out.
 FEWEST_STEPS = 100
 # In units of about a nanosecond: the most work in one call of the kernel, and in all by default.
@@ -35,18 +37,17 @@ _CALL_WORK = 3e8
 _DEFAULT_WORK = 1e11
 # Of two models further apart than this in log weight, the lesser hardly counts.
 _CLOSE = 6.0
+# The models that each batch of steps records, and the least rate at which any term leaves.
+_DRAWS, _LEAST_RATE = 128, 0.03
+# After so many steps, or a process time of so much over the tolerance, the errors are believed.
+_ENOUGH_STEPS, _ENOUGH_TIME = 24_000, 4.0
 
 
 @dataclass(eq=False)
 class _Chain:
-    """A chain's state and, for each batch of steps so far, what the kernel returned."""
-
     model: Array
     rng: np.random.Generator
-    times: list[float] = field(default_factory=list)
-    chances: list[Array] = field(default_factory=list)
-    models: list[Array] = field(default_factory=list)
-    weights: list[Array] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
 
 
 class _Visited(NamedTuple):
@@ -66,13 +67,17 @@ class _Chains:
         # The kernel records models whose log weight exceeds `threshold`, as they may be the best.
         self.space, self.top, self.threshold = space, top, math.inf
         self.lengths: list[int] = []
+        self.work = 0.0
+        self.chances, self.error = np.full((2, space.n_terms), 0.5), np.full(space.n_terms, 0.5)
         self._visited: _Visited | None = None
-        rows, width = candidates.root.shape
-        root = np.zeros((rows, width + 7 & ~7))
-        root[:, :width] = candidates.root
+        self._best_keys, self._best_logs = np.empty(0, np.uint64), np.empty(0)
+        self.least_rate = np.ones(space.n_terms)
+        width = candidates.root.shape[1]
+        self.gram = _gram(candidates.root) if width <= MOST_GRAM else None
         self.sampler = per_thread(
             lambda: kernel.Sampler(
-                root,
+                candidates.root,
+                self.gram,
                 candidates.floor,
                 candidates.starts,
                 space.links,
@@ -82,12 +87,9 @@ class _Chains:
                 space.by_order,
                 space.max_size,
                 space.max_rank,
-                # Among many candidates most steps go to noise, and terms that matter must not wait.
-                0.05 if space.n_terms <= 64 else 1.0,
                 candidates.tables(moments=False),
             )
         )
-        self.step_work = 200 + 5 * width + rows * np.square(np.diff(candidates.starts)).sum() / 8
         seeds = np.random.SeedSequence(rng.integers(2**63)).spawn(CHAINS)
         streams = [np.random.default_rng(seed) for seed in seeds]
         largest = min(space.max_size, space.max_rank // 2, 60)
@@ -96,32 +98,71 @@ class _Chains:
             for place, stream in enumerate(streams)
         ]
 
-    def advance(self, lengths: list[int], threads: int | None) -> None:
-        def run(chain: _Chain) -> None:
-            for length in lengths:
-                # An odd spacing, because the model's size changes parity at every step.
-                every = max(length // 128, 1) | 1
-                chain.model, time, chances, models, weights = self.sampler().run(
-                    chain.model, chain.rng.random(length), every, self.threshold, 2 * self.top + 64
-                )
-                weights[:, 0] *= every
-                chain.times.append(time)
-                chain.chances.append(chances)
-                chain.models.append(models)
-                chain.weights.append(weights)
+    def step_work(self, size: float) -> float:
+        """The work of a step among models of this many terms.
 
-        worthwhile = sum(lengths) * self.step_work > 1e6
-        for _ in in_order(run, self.chains, threads if worthwhile else 1):
-            pass
-        self.lengths += lengths
+        It is that of sweeping, except that a step is never taken to cost under a twentieth of what
+        turning the root would, as the kernel may have to do that.
+        """
+        rows, width = self.space.candidates.root.shape
+        squares = np.square(np.diff(self.space.candidates.starts)).sum()
+        size *= width / self.space.n_terms
+        sweeping = 300 + width * (5 + size / 8) + size**2 / 4 + squares
+        return float(max(sweeping, rows * squares / (100 if self.gram is not None else 25)))
+
+    def advance(self, length: int, threads: int | None) -> Iterator[None]:
+        """Give each chain one more batch, and yield after each round of calls to the kernel."""
+        step_work = self.step_work(max(len(chain.model) for chain in self.chains))
+        count = min(math.ceil(length * step_work / _CALL_WORK), math.ceil(length / 128))
+        every, notable = max(length // _DRAWS, 1), 2 * self.top + 64
+
+        def run(steps: int, chain: _Chain) -> tuple[Array, ...]:
+            uniforms = chain.rng.random((steps, 2))
+            result = self.sampler().run(
+                chain.model, uniforms, self.least_rate, every, self.threshold, notable
+            )
+            chain.model = result[0]
+            return result[1:]
+
+        calls = []
+        for steps in np.diff(np.arange(count + 1) * length // count).tolist():
+            workers = threads if steps * step_work > 5e5 else 1
+            calls.append(list(in_order(partial(run, steps), self.chains, workers)))
+            yield
+        for chain, own in zip(self.chains, zip(*calls)):
+            chain.batches.append(Batch.of(own))
+        self.lengths.append(length)
+        self.work += CHAINS * length * step_work
         self._visited = None
-        logs = np.unique(np.concatenate([w[:, 1] for c in self.chains for w in c.weights]).round(7))
-        self.threshold = logs[-self.top] - 1e-6 if len(logs) >= self.top else -math.inf
+        self._raise_threshold([chain.batches[-1] for chain in self.chains])
+
+    def _raise_threshold(self, batches: list[Batch]) -> None:
+        """Keep it just below the log weight of the last of the `top` models so far."""
+        logs = np.concatenate([self._best_logs, *(batch.logs for batch in batches)])
+        keys = np.concatenate([self._best_keys, *(batch.keys for batch in batches)])
+        keys, firsts = np.unique(keys, return_index=True)
+        best = np.argsort(-logs[firsts])[: self.top]
+        self._best_keys, self._best_logs = keys[best], logs[firsts[best]]
+        self.threshold = self._best_logs[-1] - 1e-6 if len(best) == self.top else -math.inf
+
+    def tune_rates(self) -> None:
+        """Force out often only the terms that may have a stand-in.
+
+        Such a term is not certain, and yet is nearly so given the others: the mean of c (1 - c) is
+        a small part of its variance. Dropping any other would be a wasted pair of steps.
+        """
+        first = min(self.settled, len(self.lengths) - 1)
+        batches = [batch for chain in self.chains for batch in chain.batches[first:]]
+        time = max(sum(batch.time for batch in batches), 1e-300)
+        means = Totals(*sum(batch.totals for batch in batches) / time)
+        explained = means.doubt / np.maximum(means.time_in * means.time_out, 1e-12)
+        rate = np.minimum(4 * np.sqrt(means.time_out), 1) / (1 + (6 * explained) ** 4)
+        self.least_rate = np.maximum(rate, _LEAST_RATE)
 
     def cross_valleys(self) -> None:
         """Leap to better models. In a close call only half of the chains go, so that the halves
         disagree until they have crossed by themselves, which keeps the standard errors honest."""
-        leaps = Leaps(self.space)
+        leaps = Leaps(self.space, self.gram)
         for place, chain in enumerate(self.chains):
             least_gain = _CLOSE if place < CHAINS // 2 else -_CLOSE
             chain.model = leaps.climb(chain.model, least_gain)
@@ -131,55 +172,46 @@ class _Chains:
         """The first batch that counts. The first tenth of each chain is left out."""
         return 1 + int(np.searchsorted(np.cumsum(self.lengths), sum(self.lengths) / 10))
 
-    def estimates(self) -> tuple[Array, Array]:
-        """Each term's chances of being in and out, and their standard error.
-
-        A chance is Σ t·c / Σ t, over steps with the holding time t and the conditional chance c.
-        Its variance is that of a ratio, from Σ t (c - chance) in each stretch or each chain.
-        """
-        first = self.settled
-        done = np.cumsum([0, *self.lengths[first:]])
-        marks = np.arange(_STRETCHES) * done[-1] / _STRETCHES
-        cuts = np.unique(np.abs(done[:-1, None] - marks).argmin(axis=0))
-        times = np.add.reduceat([c.times[first:] for c in self.chains], cuts, axis=1)
-        sums = np.add.reduceat([c.chances[first:] for c in self.chains], cuts, axis=1)
-        chances = sums.sum(axis=(0, 1)) / max(times.sum(), 1e-300)
-        gaps = (sums[:, :, 0] - times[:, :, None] * chances[0]) / max(times.sum(), 1e-300)
-        within = np.square(gaps).sum(axis=(0, 1)) * times.size / (times.size - 1)
-        between = np.square(gaps.sum(axis=1)).sum(axis=0) * CHAINS / (CHAINS - 1)
-        # A chain that is stuck where holding times are short must still count in full.
-        own = sums[:, :, 0].sum(axis=1) / np.maximum(times.sum(axis=1), 1e-300)[:, None]
-        apart = np.maximum(between, own.var(axis=0, ddof=1) / CHAINS)
-        # Chains that disagree by more than their stretches do have not mixed yet.
-        error = np.sqrt(np.where(between > 2.5 * within, apart, within))
-        return chances, error if times.sum(axis=1).min() > 0 else np.full(len(error), 0.5)
+    @property
+    def time(self) -> float:
+        """The process time in the batches that count."""
+        return sum(batch.time for c in self.chains for batch in c.batches[self.settled :])
 
     def visited(self) -> _Visited:
         if self._visited is None:
-            models = stacked([part for c in self.chains for part in c.models])
-            held, logs = np.concatenate([w for c in self.chains for w in c.weights]).T
-            counts = np.array([[*map(len, c.weights)] for c in self.chains])
-            counted = np.tile(np.arange(len(self.lengths)) >= self.settled, CHAINS)
-            held = held * np.repeat(np.where(counted, 1, 1e-200), counts.ravel()) + 1e-300
-            halves = np.repeat(np.arange(CHAINS) % 2, counts.sum(axis=1))
-            firsts, which = distinct(models)
+            batches = [batch for chain in self.chains for batch in chain.batches]
+            keys = np.concatenate([batch.keys for batch in batches])
+            logs = np.concatenate([batch.logs for batch in batches])
+            counts = np.array([len(batch.keys) for batch in batches])
+            held, settled = np.full(len(keys), 1e-300), self.settled
+            for place, (batch, start) in enumerate(zip(batches, np.cumsum(counts) - counts)):
+                counts_as = 1 if place % len(self.lengths) >= settled else 1e-200
+                held[start : start + len(batch.held)] += counts_as * batch.held
+            halves = np.repeat(np.arange(CHAINS) % 2, counts.reshape(CHAINS, -1).sum(axis=1))
+            _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
             total = _log_total(which, logs[firsts], held, halves)
             share = np.bincount(which, held) / held.sum()
+            models = padded([batch.models for batch in batches])
             self._visited = _Visited(models[firsts], logs[firsts], share, total)
         return self._visited
 
-    def checked_estimates(self) -> tuple[Array, Array]:
-        """`estimates`, with the error raised where the models met so far refute them.
+    def estimate(self, tolerance: float) -> None:
+        """Work out `chances` and `error`. Errors within the tolerance are checked once more.
 
-        Those models' exact weights bound each chance from below. That exposes a region which is
-        seldom entered but long held, and which the chains have not entered since warming up.
+        The exact weights of the models met bound each chance from below. That exposes a region
+        which is seldom entered but long held, and which no chain has entered since warming up.
         """
-        (chances, error), seen = self.estimates(), self.visited()
+        first = self.settled
+        batches = [chain.batches[first:] for chain in self.chains]
+        chances, error = self.chances, self.error = estimate_chances(batches, self.lengths[first:])
+        if error.max() >= tolerance:
+            return
+        seen = self.visited()
         best = np.argpartition(-seen.logs, min(len(seen.logs) - 1, 100))[:100]
         weight = np.exp(seen.logs[best] - seen.log_total)
         inside = inclusion(seen.models[best], weight, self.space.n_terms)
         lacking = np.maximum(inside - chances[0], weight.sum() - inside - chances[1])
-        return chances, np.where(lacking > 4 * error + 1e-9, lacking, error)
+        self.error = np.where(lacking > 4 * error + 1e-9, lacking, error)
 
 
 def sample_models(
@@ -192,10 +224,10 @@ def sample_models(
     progress: bool,
 ) -> Search:
     candidates, chains = space.candidates, _Chains(space, top, rng)
-    limit = max_steps or int(max(_DEFAULT_WORK / chains.step_work, 2e4))
-    for _ in with_progress(_rounds(chains, tolerance, limit, threads), None, "sampling", progress):
+    rounds = _rounds(chains, tolerance, max_steps, threads)
+    for _ in with_progress(rounds, None, "sampling", progress):
         pass
-    chances, error = chains.checked_estimates()
+    chances, error = chains.chances, chains.error
     steps = CHAINS * sum(chains.lengths)
     cautions: tuple[str, ...] = ()
     if error.max() >= tolerance:
@@ -205,40 +237,61 @@ def sample_models(
             "max_size.",
         )
     models, logs, share, log_total = chains.visited()
-    chosen, weight = thinned(share, int(min(0.25 / tolerance**2, 1e5)) + 1000)
-    ensemble, likeliest = models[chosen], np.argsort(-logs, kind="stable")
-    log_in, log_out = _log_chances(chances, space, models[likeliest[:100]]) + log_total
+    # A fit costs about size³, and more models than the chains have independent draws add little.
+    affordable = 1e9 / (1 + chances[0].sum()) ** 3
+    most = 1000 + int(min(0.25 / tolerance**2, max(affordable, 0.025 / tolerance**2), 1e5))
+    chosen, weight = thinned(share, most)
+    ensemble = stacked([models[chosen]])
+    weight = calibrated(ensemble, weight, chances[0])
+    best = stacked([models[np.argsort(-logs, kind="stable")[: max(top, 100)]]])
+    log_in, log_out = _log_chances(chances, space, best[:100]) + log_total
     mean, variance = coefficient_moments(candidates, candidates.fit(ensemble), weight)
     averages = Averages(
         log_out, log_in, mean, variance, size_law(ensemble, weight, space.n_terms), None
     )
-    return Search(
-        averages, error, models[likeliest[:top]], ensemble, weight, False, steps, cautions
-    )
+    return Search(averages, error, best[:top], ensemble, weight, False, steps, cautions)
 
 
-def _rounds(chains: _Chains, tolerance: float, limit: int, threads: int | None) -> Iterator[None]:
-    """Run the chains, and yield each time that they have gone a little further."""
-    longest = int(max(_CALL_WORK / chains.step_work, 128))
-    budget = limit // CHAINS
-    length = min(512, max(longest // 3, 128), budget // (2 + _STRETCHES))
-    goal = (2 + _STRETCHES) * length
+def _rounds(
+    chains: _Chains, tolerance: float, max_steps: int | None, threads: int | None
+) -> Iterator[None]:
+    """Run the chains until their estimates will do, and yield each time they go a little further."""
+    budget = max_steps // CHAINS if max_steps else 2**62
+    length = int(np.clip(1.2e6 / chains.step_work(10), 128, 512))
+    length = min(length, budget // (2 + STRETCHES))
+    goal = (2 + STRETCHES) * length
     # Both of these batches fall in the tenth that is left out.
-    chains.advance([length // 2], threads)
+    yield from chains.advance(length // 2, threads)
     chains.cross_valleys()
-    chains.advance([length - length // 2], threads)
+    yield from chains.advance(length - length // 2, threads)
     while True:
+        chains.tune_rates()
         while (done := sum(chains.lengths)) < goal:
-            length = min(max(length, done // 6), longest, budget - done)
-            count = min(-((done - goal) // length), max(longest // length, 1))
-            chains.advance([length] * min(count, (budget - done) // length), threads)
-            yield
-        worst = chains.estimates()[1].max()
-        if worst < tolerance:
-            worst = chains.checked_estimates()[1].max()
-        if worst < tolerance or done >= budget:
-            return
-        goal = min(int(done * np.clip(0.8 * (worst / tolerance) ** 2, 1.1, 3)), budget)
+            length = min(max(length, done // 6), budget - done)
+            yield from chains.advance(length, threads)
+        if not max_steps:
+            budget = max(int(done * _DEFAULT_WORK / chains.work), _ENOUGH_STEPS // CHAINS)
+        # A model whose chance is the tolerance must have had time to be met a few times.
+        run = max(CHAINS * done / _ENOUGH_STEPS, chains.time * tolerance / _ENOUGH_TIME)
+        if run >= 1 or done >= budget:
+            chains.estimate(tolerance)
+            worst = chains.error.max()
+            if worst < tolerance or done >= budget:
+                return
+            growth = np.clip(0.8 * (worst / tolerance) ** 2, 1.1, 3)
+        else:
+            growth = min(1 / run, 3)
+        goal = min(math.ceil(done * growth), budget)
+
+
+def _gram(root: Array) -> Array:
+    """root'root, with each row padded to a multiple of 8 and starting on a cache line."""
+    width = root.shape[1]
+    memory = np.zeros(width * (width + 7 & ~7) + 8)
+    start = -memory.ctypes.data % 64 // 8
+    gram = memory[start : start + len(memory) - 8].reshape(width, -1)
+    np.matmul(root.T, root, out=gram[:, :width])
+    return gram
 
 
 def _start(space: Space, rng: np.random.Generator, target: float) -> Array:
