@@ -29,10 +29,18 @@ cdef enum:
     OUT = -1          # a column's slot when it is not in the model
     SPANNED = -2      # and when it is, but the others already span it
     TILE = 48         # columns reflected at a time, so that a wide matrix is read from memory once
+    NODES = 8         # of the polynomial in _interpolate
     GRAM_VALUES = 1 << 23   # how much of a Gram matrix is kept, when it is too large to be given
     SEEN_BITS = 13    # the leading bits of a model's key, which place it in Record.seen
 
 cdef double BARRED = -1e300
+# A term with these log odds would all but never leave by itself.
+cdef double ESSENTIAL = 6.0
+# Chebyshev's nodes, and for each the coefficients of the polynomial that is 1 there alone.
+cdef double NODE[NODES]
+cdef double LAGRANGE[NODES][NODES]
+_nodes = np.polynomial.chebyshev.chebpts1(NODES)
+NODE, LAGRANGE = _nodes.tolist(), np.linalg.inv(np.vander(_nodes, increasing=True)).T.tolist()
 
 
 cdef struct Chain:
@@ -51,6 +59,7 @@ cdef struct Chain:
     const int* parent_starts
     const int* parents
     int n_orders, max_size, max_rank
+    double df
     double* least_rate
     bint plain        # every term is one column
     Lookup* lookup
@@ -75,6 +84,11 @@ cdef struct Chain:
     double* log_bf
     int* ranks
     int* too_large    # whether it exceeds max_size or max_rank
+    # The same for the terms that are not interpolated, and then for the nodes.
+    int* others
+    double* other_change
+    double* other_log_bf
+    int* other_ranks
     # For each term, given the others.
     double* odds      # log odds of being in
     double* chances   # of being in, and then of being out, each padded to a multiple of 8
@@ -507,21 +521,72 @@ cdef inline void _find_changes(Chain* c) noexcept nogil:
         c.is_swept, c.needs_restoring = False, True
 
 
-cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
-    """Fill in the Bayes factor of each model that is one term away, and of this one."""
-    _find_changes(c)
-    cdef Py_ssize_t term, n_terms = c.n_terms
-    cdef double* change = c.change
+cdef inline void _look_up(Chain* c, Py_ssize_t count, const double* change, const int* ranks,
+                          double* log_bf) noexcept nogil:
+    """The log Bayes factors of models with these ranks, whose explained sums differ by `change`."""
     cdef double explained = c.explained, rss = c.rss
     cdef double least = c.floor[c.columns] * c.floor[c.columns]
+    cdef double* f2 = c.f2
+    cdef Py_ssize_t i
+    for i in range(count):
+        f2[i] = max(explained + change[i], 0.0) / max(rss - change[i], least)
+    c.lookup.evaluate(c.lookup.tables, count, ranks, f2, log_bf, NULL, NULL)
+
+
+cdef inline bint _interpolate(Chain* c) noexcept nogil:
+    """Fill in `log_bf` with few look-ups, and say whether that was accurate to about 1e-7.
+
+    Nearly every term would add 1 to the rank, and have a t² below 12. Their log Bayes factors are
+    one smooth function of `change`, so a polynomial through its values at a few nodes serves.
+    """
+    cdef Py_ssize_t i, j, term, count = 0
+    cdef int rank = min(c.rank + 1, c.max_rank)
+    cdef double x, value, reach = c.rss * min(12.0 / (c.df - c.rank), 0.1), scale = 2.0 / reach
+    cdef double powers[NODES]
+    cdef const double* change = c.change
+    cdef const int* ranks = c.ranks
+    cdef double* log_bf = c.log_bf
+    cdef int* others = c.others
+    for term in range(c.n_terms + 1):
+        others[count] = <int>term
+        count += (ranks[term] != rank) | (change[term] > reach) | (change[term] <= 0.0)
+    for i in range(count):
+        c.other_change[i], c.other_ranks[i] = change[others[i]], ranks[others[i]]
+    for i in range(NODES):
+        c.other_change[count + i], c.other_ranks[count + i] = 0.5 * reach * (1.0 + NODE[i]), rank
+    _look_up(c, count + NODES, c.other_change, c.other_ranks, c.other_log_bf)
+    for j in range(NODES):
+        powers[j] = 0.0
+    for i in range(NODES):
+        value = c.other_log_bf[count + i] - c.other_log_bf[count]
+        for j in range(NODES):
+            powers[j] += value * LAGRANGE[i][j]
+    powers[0] += c.other_log_bf[count]
+    # The last coefficient as a Chebyshev series is 2⁻⁶ of this one.
+    if not fabs(powers[NODES - 1]) < 64e-7:
+        return False
+    for term in range(c.n_terms):
+        x, value = change[term] * scale - 1.0, powers[NODES - 1]
+        for j in range(NODES - 2, -1, -1):
+            value = value * x + powers[j]
+        log_bf[term] = value
+    for i in range(count):
+        log_bf[others[i]] = c.other_log_bf[i]
+    return True
+
+
+cdef inline void _fit_neighbours(Chain* c) noexcept nogil:
+    """Fill in the Bayes factor of each model that is one term away, and of this one."""
+    cdef Py_ssize_t term, n_terms = c.n_terms
     cdef int max_rank = c.max_rank
     cdef bint full = c.size >= c.max_size
-    change[n_terms], c.ranks[n_terms] = 0.0, c.rank
+    _find_changes(c)
+    c.change[n_terms], c.ranks[n_terms] = 0.0, c.rank
     for term in range(n_terms + 1):
-        c.f2[term] = max(explained + change[term], 0.0) / max(rss - change[term], least)
         c.too_large[term] = full | (c.ranks[term] > max_rank)
         c.ranks[term] = min(c.ranks[term], max_rank)
-    c.lookup.evaluate(c.lookup.tables, n_terms + 1, c.ranks, c.f2, c.log_bf, NULL, NULL)
+    if n_terms < 2 * c.size + 8 * NODES or not _interpolate(c):
+        _look_up(c, n_terms + 1, c.change, c.ranks, c.log_bf)
 
 
 cdef inline void _weigh_neighbours(Chain* c) noexcept nogil:
@@ -631,7 +696,9 @@ cdef enum:
     EXITS = 3         # the same, over the steps at which it is in
     STAY = 4          # t, over those steps
     DOUBT = 5         # t times the chance of being out, over those steps
-    TOTALS = 6
+    FORCED = 6        # how often it left while ESSENTIAL
+    ESCAPES = 7       # the chance that the step after that did not bring it back
+    TOTALS = 8
 
 
 cdef struct Record:
@@ -710,6 +777,7 @@ cdef inline Py_ssize_t _next_term(const Chain* c, double draw) noexcept nogil:
 cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
                      Record* record) noexcept nogil:
     cdef Py_ssize_t step, term, padded = (c.n_terms + 7) & ~7
+    cdef Py_ssize_t forced = -1
     cdef double total, held
     for step in range(steps):
         c.needs_restoring |= step & 4095 == 0
@@ -720,7 +788,11 @@ cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
         held /= total
         _tally(c, record, held, total)
         _remember(c, record, step // record.every, held, uniforms[2 * step])
+        if forced >= 0:
+            record.totals[FORCED * padded + forced] += 1.0
+            record.totals[ESCAPES * padded + forced] += 1.0 - c.rate[forced] / total
         term = _next_term(c, total * uniforms[2 * step + 1])
+        forced = term if c.inside[term] and c.odds[term] > ESSENTIAL else -1
         if c.rate[term] > 0.0:
             _flip(c, <int>term)
 
@@ -742,7 +814,7 @@ cdef class Sampler:
     def __init__(self, const double[::1, :] root, gram, const double[::1] floor,
                  const int[::1] starts, margins, const int[::1] orders, const double[::1] logits,
                  const double[::1] log_size_prior, const double[:, :, ::1] log_order_prior,
-                 int max_size, int max_rank, tables):
+                 int max_size, int max_rank, double df, tables):
         cdef Chain* c = &self.chain
         self.held = [root, floor, starts, orders, logits, log_size_prior, log_order_prior, tables]
         c.rows, c.columns = root.shape[0], floor.shape[0] - 1
@@ -761,9 +833,9 @@ cdef class Sampler:
         c.logits, c.log_size_prior = &logits[0], &log_size_prior[0]
         c.log_order_prior = &log_order_prior[0, 0, 0] if c.n_orders else NULL
         c.max_size, c.max_rank, c.plain = max_size, max_rank, c.columns == c.n_terms
-        c.lookup = lookup_of(tables, min(max_rank, c.columns), False)
+        c.df, c.lookup = df, lookup_of(tables, min(max_rank, c.columns), False)
         c.slots = (min(c.rows, c.columns) + 15) & ~7
-        cdef Py_ssize_t span = max(c.stride, c.rows, c.slots, c.n_orders) + 8
+        cdef Py_ssize_t span = max(c.stride, c.rows, c.slots, c.n_orders) + 8 + NODES
         c.t, c.dual = self._doubles(c.rows * c.stride), self._doubles(c.slots * c.slots)
         c.small = self._doubles(max(c.rows, np.diff(starts).max()) * (c.columns + 1))
         c.low, c.chances = self._doubles(2 * span), self._doubles(2 * span)
@@ -777,6 +849,8 @@ cdef class Sampler:
         c.blocked, c.members, c.pivots = self._ints(zeros), self._ints(zeros), self._ints(zeros)
         c.ranks, c.too_large, c.n_in = self._ints(zeros), self._ints(zeros), self._ints(zeros)
         c.n_eligible, c.n_hanging = self._ints(zeros), self._ints(zeros)
+        c.others, c.other_ranks = self._ints(zeros), self._ints(zeros)
+        c.other_change, c.other_log_bf = self._doubles(span), self._doubles(span)
         c.least_rate = self._doubles(span)
         self._prepare_sweeps(np.asarray(root), gram, np.asarray(starts), span)
 
@@ -859,7 +933,7 @@ cdef class Sampler:
             const double[::1] least_rate, Py_ssize_t every, double threshold, Py_ssize_t notable):
         """Take a step for each pair of uniform draws, from the model whose terms are `start`.
 
-        Returns the last model; the total holding time; the six rows of Record.totals; models
+        Returns the last model; the total holding time; the rows of Record.totals; models
         padded with -1, their keys, and their holding times and log weights; and Record.chances.
         One model stands for each `every` steps, and the rest, of time 0, exceed `threshold`.
         """

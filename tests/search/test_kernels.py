@@ -45,6 +45,7 @@ def sample(start=(0,), steps=5, every=1, notable=0, least_rate=(1.0, 1.0), **cha
         "margins": (ints(0, 0, 1), ints(0)),
         "log_size_prior": np.zeros(3),
         "log_order_prior": np.zeros((2, 3, 3)),
+        "df": 9,
         "tables": tables(as_prior("g"), 10, np.arange(1, 4), 1),
     }
     chain = sampler.Sampler(**arguments | changes)

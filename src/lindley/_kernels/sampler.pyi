@@ -15,6 +15,7 @@ class Sampler:
         log_order_prior: Array,
         max_size: int,
         max_rank: int,
+        df: float,
         tables: Tables,
     ) -> None: ...
     def run(

@@ -22,6 +22,8 @@ from lindley.priors import Prior
 _LEAST_FLOOR = 1e-12
 # The Gram matrix of this many columns takes 134 MB.
 MOST_GRAM = 4096
+# From this many rows and terms on, BLAS finds a rank sooner than the kernel does.
+_LARGE = 400
 
 
 class Fits(NamedTuple):
@@ -147,6 +149,8 @@ class Candidates:
         With more columns than `df`, only trying every subset could rule that out. This looks for
         copies, and at terms that just fill `df`: the widest, the first, and some random ones.
         """
+        if self.twins():
+            return True
         n_terms, total = len(self.widths), self.widths.sum()
         trials = np.arange(n_terms)[None]
         if total > self.df:
@@ -155,14 +159,20 @@ class Candidates:
             widest = np.argsort(-self.widths, kind="stable")
             trials = np.vstack([trials, shuffled, *([widest] if np.ptp(self.widths) else [])])
             trials[np.cumsum(self.widths[trials], axis=1) - self.widths[trials] >= self.df] = -1
-        return bool((self.ranks(trials) < min(total, self.df)).any() or self.twins())
+        return bool((self.ranks(trials) < min(total, self.df)).any())
 
     def rank(self, chosen: Array) -> int:
         """The rank of the terms for which `chosen` is true."""
         if not self.dependent:
             return min(int(self.widths[chosen].sum()), self.df)
+        return self._full_rank if chosen.all() else self._rank_of(np.flatnonzero(chosen)[None])
+
+    @cached_property
+    def _full_rank(self) -> int:
+        return self._rank_of(np.arange(len(self.widths))[None])
+
+    def _rank_of(self, terms: Array) -> int:
         # Among very many terms the first few nearly always reach the highest rank possible.
-        terms = np.flatnonzero(chosen)[None]
         rank = self.ranks(terms[:, : 2 * self.df])[0]
         if rank < self.df and terms.size > 2 * self.df:
             rank = self.ranks(terms)[0]
@@ -199,9 +209,7 @@ class Candidates:
         """The products of some models' columns and y, and each column's place, if they save time."""
         if len(self.root) < max(widest, 32) or len(self.root) * widest**2 * len(models) < 1e6:
             return ()
-        is_used = np.zeros(len(self.starts), bool)
-        is_used[models] = True
-        is_used = np.r_[np.repeat(is_used[:-1], np.diff(self.starts)), True]
+        is_used = np.append(self._uses(models), True)
         count = np.count_nonzero(is_used)
         # BLAS multiplies about ten times as fast as the reflections do.
         if count > MOST_GRAM or count**2 > 10 * len(models) * widest**2:
@@ -210,7 +218,26 @@ class Candidates:
         return used.T @ used, np.maximum(np.cumsum(is_used, dtype=np.intc) - 1, 0)
 
     def ranks(self, models: Array) -> Array:
+        if len(models) == 1 and min(len(self.root), models.size) >= _LARGE:
+            if (rank := self._evident_rank(models[0])) is not None:
+                return np.array([rank])
         return self._least_squares(models, coefficients=False)[0][:, 2]
+
+    def _evident_rank(self, model: Array) -> int | None:
+        """A large model's rank, if a pivoted Cholesky factor shows it to be the most it could be."""
+        from scipy.linalg.lapack import dpstrf
+
+        is_used = self._uses(model) & self.usable
+        x = self.root[:, :-1][:, is_used]
+        most, least = min(*x.shape, self.df), 1e-10 + np.square(self.floor[:-1][is_used]).sum()
+        gram = x.T @ x if x.shape[1] < len(x) else x @ x.T
+        return most if most and dpstrf(gram.T, least, 1, overwrite_a=True)[2] >= most else None
+
+    def _uses(self, models: Array) -> Array:
+        """Whether each column is in any of some models."""
+        is_used = np.zeros(len(self.starts), bool)
+        is_used[models] = True
+        return np.repeat(is_used[:-1], np.diff(self.starts))
 
     def fit(self, models: Array) -> Fits:
         sums, *rest = self._least_squares(models, coefficients=True)
@@ -245,6 +272,10 @@ class Candidates:
 
     def twins(self) -> list[tuple[Array, Array]]:
         """Groups of one-column terms that are multiples of each other: their columns and signs."""
+        return self._twins
+
+    @cached_property
+    def _twins(self) -> list[tuple[Array, Array]]:
         single = self.starts[:-1][np.diff(self.starts) == 1]
         single = single[self.usable[single]]
         # Copies have the same projection on any direction, so only neighbours in it are compared.

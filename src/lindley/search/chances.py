@@ -38,6 +38,8 @@ class Totals(NamedTuple):
     exits: Array
     stay: Array  # Σ t while the term is in
     doubt: Array  # Σ t (1 - c) while it is in, which estimates Σ t c (1 - c)
+    forced: Array  # how often it left although c was nearly 1
+    escapes: Array  # how often, in expectation, it did not then come straight back
 
 
 class Batch(NamedTuple):
@@ -59,22 +61,19 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, calls: Sequence[tuple[Array, ...]]) -> Batch:
         """From the results of consecutive calls of the kernel, less their last models."""
-        times, totals, models, keys, weights, chances = zip(*calls)
-        held, logs = np.concatenate(weights).T
-        is_drawn = np.concatenate([np.arange(len(w)) < len(c) for w, c in zip(weights, chances)])
-        order = np.argsort(~is_drawn, kind="stable")
-        time, total = sum(times), sum(totals)
-        likely = np.flatnonzero(Totals(*total).time_in > 0.002 * time)
-        return cls(
-            float(time),
-            total,
-            padded(models)[order],
-            np.concatenate(keys)[order],
-            logs[order],
-            held[is_drawn],
-            likely,
-            np.concatenate([own[:, likely] for own in chances]),
-        )
+        time, totals, models, keys, weights, chances = calls[0] if len(calls) == 1 else _joined(calls)
+        likely = np.flatnonzero(Totals(*totals).time_in > 0.002 * time)
+        held, logs = weights[: len(chances), 0], weights[:, 1]
+        return cls(float(time), totals, models, keys, logs, held, likely, chances[:, likely])
+
+
+def _joined(calls: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """What one call of the kernel would have returned in place of several."""
+    times, totals, models, keys, weights, chances = zip(*calls)
+    is_notable = np.concatenate([np.arange(len(k)) >= len(c) for k, c in zip(keys, chances)])
+    order = np.argsort(is_notable, stable=True)
+    listed = (padded(models), np.concatenate(keys), np.concatenate(weights))
+    return sum(times), sum(totals), *(part[order] for part in listed), np.concatenate(chances)
 
 
 def estimate_chances(chains: Sequence[Sequence[Batch]], lengths: list[int]) -> tuple[Array, Array]:
@@ -97,7 +96,7 @@ def estimate_chances(chains: Sequence[Sequence[Batch]], lengths: list[int]) -> t
     shift = corrections.sum(axis=(0, 1))
     own_error = _standard_error(totals.time_in[..., terms] + time * corrections, times)
     # The correction is of first order, so it is no good if it is as large as what it corrects.
-    helps = (own_error < error[terms]) & (-shift < 0.8 * chances[0, terms])
+    helps = (own_error < 1.5 * error[terms]) & (-shift < 0.8 * chances[0, terms])
     helps &= shift < 0.8 * chances[1, terms]
     chances[:, terms[helps]] += [shift[helps], -shift[helps]]
     error[terms[helps]] = own_error[helps]
@@ -114,7 +113,8 @@ def _standard_error(sums: Array, times: Array) -> Array:
     own = sums.sum(axis=1) / times.sum(axis=1)[:, None]
     apart = np.maximum(between, own.var(axis=0, ddof=1) / count)
     # Chains that disagree by more than their stretches do have not mixed yet.
-    return np.sqrt(np.where(between > 2.5 * within, apart, within))
+    mixed = np.maximum(within, (within + between) / 2)
+    return np.sqrt(np.where(between > 2.5 * within, apart, mixed))
 
 
 def _corrections(batches: list[Batch], totals: Totals, time: float) -> tuple[Array, Array]:

@@ -87,6 +87,7 @@ class _Chains:
                 space.by_order,
                 space.max_size,
                 space.max_rank,
+                candidates.df,
                 candidates.tables(moments=False),
             )
         )
@@ -148,15 +149,18 @@ class _Chains:
     def tune_rates(self) -> None:
         """Force out often only the terms that may have a stand-in.
 
-        Such a term is not certain, and yet is nearly so given the others: the mean of c (1 - c) is
-        a small part of its variance. Dropping any other would be a wasted pair of steps.
+        Such a term is not certain, does not always come straight back, and yet is nearly certain
+        given the others: the mean of c (1 - c) is a small part of its variance. Dropping any other
+        would waste two steps. A term that has hardly been seen gets the benefit of the doubt.
         """
         first = min(self.settled, len(self.lengths) - 1)
         batches = [batch for chain in self.chains for batch in chain.batches[first:]]
-        time = max(sum(batch.time for batch in batches), 1e-300)
+        time = max(sum(batch.time for batch in batches), 1e-100)
         means = Totals(*sum(batch.totals for batch in batches) / time)
-        explained = means.doubt / np.maximum(means.time_in * means.time_out, 1e-12)
-        rate = np.minimum(4 * np.sqrt(means.time_out), 1) / (1 + (6 * explained) ** 4)
+        variance = means.time_in * means.time_out + 0.05 + 10 / time
+        escapes = (means.escapes + 1 / time) / (means.forced + 1 / time)
+        rate = np.minimum(4 * np.sqrt(np.minimum(means.time_out, np.abs(escapes))), 1)
+        rate /= 1 + (8 * means.doubt / variance) ** 4
         self.least_rate = np.maximum(rate, _LEAST_RATE)
 
     def cross_valleys(self) -> None:

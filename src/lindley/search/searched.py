@@ -97,6 +97,8 @@ class FreeTerms(NamedTuple):
 
 def margins_of(terms: Sequence[Term]) -> list[tuple[int, ...]]:
     """For each term, the places of those that it needs: a and b for a:b, and x for I(x**2)."""
+    if all(len(t.powers) < 2 and all(power < 2 for _, power in t.powers) for t in terms):
+        return [()] * len(terms)
     if (
         sum(math.prod(power + 1 for _, power in t.powers) for t in terms if t.powers)
         > _MOST_MARGINS
