@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lindley.checks import entry_point, precision_weights
+from lindley.checks import entry_point, precision_weights, whole_number
 from lindley.design import INTERCEPT
 from lindley.display.summary import Result, Summary
 from lindley.inputs.columns import Table
+from lindley.inputs.correlations import named_correlations, root_of_correlations
 from lindley.inputs.variables import Numbers
 from lindley.linear.root import CONSTANT, Root
 from lindley.words import shortened
@@ -65,6 +66,27 @@ class SufficientStatistics(Result):
                 "on the model; drop or fill them first"
             )
         return cls(tuple(names), root)
+
+    @classmethod
+    @entry_point
+    def from_correlations(
+        cls, matrix: Any, n: int, names: Iterable[str] | None = None
+    ) -> SufficientStatistics:
+        """Stand for `n` rows whose columns, the outcome among them, have these correlations.
+
+        Bayes factors are those of the rows under iid noise, and coefficients are standardised.
+        `names` are by default a data frame's columns, or else x0, x1 and so on. One triangle may
+        be NaN. A matrix that no data could have is an error that names the worst variable.
+
+        Examples
+        --------
+        >>> table = [[1, 0.5, 0.3], [0.5, 1, 0.6], [0.3, 0.6, 1]]
+        >>> study = lindley.SufficientStatistics.from_correlations(table, 120, ["y", "a", "b"])
+        >>> lindley.select("y ~ a + b", study).median_model
+        ('a',)
+        """
+        values, columns = named_correlations(matrix, names)
+        return cls(tuple(columns), root_of_correlations(values, whole_number(n, "n", 2), columns))
 
     @property
     def n(self) -> int:

@@ -18,6 +18,7 @@ from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.search.averages import joint_inclusion
 from lindley.search.coefficients import Averaged
+from lindley.search.credible import CredibleSet, credible_sets
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import Model
 from lindley.search.searched import Searched
@@ -170,6 +171,27 @@ class Selection(TableResult):
         joint = joint_inclusion(ensemble.models, ensemble.weights, len(inclusion))
         np.fill_diagonal(joint, inclusion)
         return np.minimum(joint, np.minimum.outer(inclusion, inclusion))
+
+    def credible_sets(
+        self, coverage: float = 0.95, min_correlation: float = 0.5
+    ) -> tuple[CredibleSet, ...]:
+        """For each signal, the terms that could carry it. Each set has `terms` and `probability`.
+
+        The model has at least one of a set's terms with a probability of `coverage` or more, and
+        every two of them have an absolute correlation, given the kept terms, of `min_correlation`
+        or more. A signal too weak or too spread out for that gets no set. Sets do not overlap.
+        """
+        coverage = number(coverage, "coverage", 0, 1)
+        if min_correlation not in (0, 1):
+            min_correlation = number(min_correlation, "min_correlation", 0, 1)
+        if not isinstance(self._averaged, Averaged):
+            raise ValueError(
+                "credible_sets needs a selection among linear terms for a Gaussian outcome, with no "
+                "smooths or random terms; use inclusion and joint_inclusion"
+            )
+        searched, ensemble = self._searched.terms, self._averaged.ensemble
+        names, inclusion = self.terms[searched], self.inclusion[searched]
+        return tuple(credible_sets(ensemble, names, inclusion, coverage, min_correlation))
 
     def predict(self, new: Any, *, kept: Any = None) -> Array:
         """The averaged prediction for each row of `new`, or NaN where an input is missing.

@@ -1,0 +1,120 @@
+"""Credible sets: groups of correlated terms, of which at least one is very likely in the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.parallel import spans
+from lindley.search.candidates import Candidates
+from lindley.search.ensemble import Ensemble
+
+# A term stands in for a set if its odds are this many times higher when the set is absent.
+_LEAST_ODDS_RATIO = 3.0
+
+
+class CredibleSet(NamedTuple):
+    """Some `terms`, likeliest first, and the `probability` that the model has at least one.
+
+    `correlation` is the least absolute correlation between two of them.
+    """
+
+    terms: tuple[str, ...]
+    probability: float
+    correlation: float
+
+
+def credible_sets(
+    ensemble: Ensemble, names: Array, inclusion: Array, coverage: float, min_correlation: float
+) -> Iterator[CredibleSet]:
+    """Grow a set from each term in turn, likeliest first. No term is in two sets."""
+    groups = _Groups(ensemble, inclusion)
+    is_free = np.full(len(groups.chance), True)
+    for span in spans(len(is_free), 256):
+        for seed, related in enumerate(groups.correlations(span) >= min_correlation, span.start):
+            if not is_free[seed] or groups.chance @ (related & is_free) < coverage:
+                continue
+            chosen, probability = groups.grow(seed, related & is_free, coverage, min_correlation)
+            if probability >= coverage:
+                is_free[chosen] = False
+                terms = np.flatnonzero(np.isin(groups.group_of, chosen))
+                terms = terms[np.argsort(-inclusion[terms], stable=True)]
+                least = groups.correlations(chosen, chosen).min()
+                yield CredibleSet(tuple(names[terms]), probability, float(least))
+
+
+class _Groups:
+    """The terms that some model has, likeliest first. Copies that the prior treats alike are one."""
+
+    def __init__(self, ensemble: Ensemble, inclusion: Array) -> None:
+        from scipy.sparse import csr_array
+
+        candidates, first = ensemble.candidates, np.arange(len(inclusion))
+        for copies in candidates.copies(candidates.twins()):
+            first[copies[inclusion[copies] == inclusion[copies[0]]]] = copies[0]
+        rows, places = np.nonzero(ensemble.models >= 0)
+        shape = (len(first), len(ensemble.models))
+        has = csr_array((np.ones(len(rows)), (first[ensemble.models[rows, places]], rows)), shape)
+        has.data[:] = 1.0
+        # A lone term's own inclusion probability is known better than the models' weights give it.
+        is_lone = np.bincount(first, minlength=len(first)) == 1
+        chance = np.where(is_lone, inclusion, has @ ensemble.weights)
+        order = np.argsort(-chance, stable=True)
+        order = order[np.diff(has.indptr)[order] > 0]
+        place = np.full(len(first), -1)
+        place[order] = np.arange(len(order))
+        self.has, self.chance, self.group_of = has[order], chance[order], place[first]
+        self.weights = ensemble.weights
+        bases = [_basis(candidates, term) for term in order.tolist()]
+        self.ranks = np.array([len(basis) for basis in bases], int)
+        self.owner = np.repeat(np.arange(len(bases)), self.ranks)
+        self.bases = np.concatenate([np.empty((0, len(candidates.root))), *bases])
+
+    def correlations(self, rows: slice | Array, columns: slice | Array = slice(None)) -> Array:
+        """Absolute correlations; for wide terms, the root mean square of the canonical ones."""
+        sides = [np.arange(len(self.ranks))[side] for side in (rows, columns)]
+        a, b = (self.bases[np.isin(self.owner, side)] for side in sides)
+        squares, (a_ranks, b_ranks) = np.square(a @ b.T), (self.ranks[side] for side in sides)
+        if len(self.owner) > len(self.ranks):
+            squares = np.add.reduceat(squares, np.cumsum(a_ranks) - a_ranks, axis=0)
+            squares = np.add.reduceat(squares, np.cumsum(b_ranks) - b_ranks, axis=1)
+        # Rounding must not put a term's correlation with itself below 1.
+        return np.minimum(np.sqrt(squares / np.minimum.outer(a_ranks, b_ranks)) + 1e-12, 1.0)
+
+    def grow(
+        self, seed: int, is_allowed: Array, coverage: float, min_correlation: float
+    ) -> tuple[Array, float]:
+        """A set, in order, and its probability. Each step adds the stand-in that covers most."""
+        allowed = np.flatnonzero(is_allowed)
+        has, related = self.has[allowed], self.correlations(allowed, allowed) >= min_correlation
+        chosen = [int(np.searchsorted(allowed, seed))]
+        # The weights of the models that have none of the set.
+        missed = self.weights * (1 - has[chosen].toarray()[0])
+        left = max(1 - self.chance[seed], 0.0)
+        missed *= left / max(missed.sum(), 1e-300)
+        is_open, whole = related[chosen[0]].copy(), has @ self.weights
+        while 1 - left < coverage:
+            gain = has @ missed
+            beside = np.maximum(whole - gain, 0)
+            stands_in = gain * (1 - left - beside) > _LEAST_ODDS_RATIO * beside * (left - gain)
+            gain *= is_open & stands_in
+            if gain.max() <= 0:
+                break
+            chosen.append(int(gain.argmax()))
+            is_open &= related[chosen[-1]]
+            missed[has[chosen[-1:]].indices] = 0.0
+            left = missed.sum()
+        return np.sort(allowed[chosen]), float(1 - left)
+
+
+def _basis(candidates: Candidates, term: int) -> Array:
+    """Orthonormal rows that span a term's columns, beyond the kept ones."""
+    span = slice(*candidates.starts[term : term + 2])
+    columns = candidates.root[:, span].T
+    if len(columns) == 1:
+        return columns
+    _, values, vectors = np.linalg.svd(columns, full_matrices=False)
+    return vectors[values > min(candidates.floor[span].max(), values[0] / 2)]
