@@ -31,7 +31,15 @@ HOT = {
     "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0", "memory = carry"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
-    "sampler.pyx": ["vexp(-0.5 * fabs(odds[term]))", "row[j] -= factor * along[j]"],
+    "sampler.pyx": [
+        "vexp(-0.5 * fabs(odds[term]))",
+        "row[j] -= factor * along[j]",
+        "change[term] * scale - 1.0",
+        "w[slot] * a[j]",
+        "scale * u[j] * u[j]",
+        "flag = is_spanned[j]",
+    ],
+    "models.pyx": ["rho = row[j] * scale[i]"],
     "scan.pyx": [
         "_shifted(x[i], code, x_shift",
         "total[target] = out[target",

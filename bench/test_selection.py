@@ -4,7 +4,9 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from credible_sets import genotypes, trait
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LassoCV
 
 import lindley
 from lindley import reference
@@ -54,7 +56,7 @@ def test_enumeration(race, rng, bms, prior):
         enumeration(x, y, prior=prior),
         peers,
         per=2**24,
-        ticks=25,
+        ticks=15,
     )
 
 
@@ -108,7 +110,7 @@ def test_sampling(race, rng, bms, prior):
         f"sampling 72 × 41 to an error of 0.01, {prior}",
         lambda: lindley.arrays.select(y, x, **options),
         peers,
-        ticks=1e8,
+        ticks=5e7,
     )
 
 
@@ -116,6 +118,68 @@ def test_sampling(race, rng, bms, prior):
 def test_many_candidates(race, rng, n, p):
     x, y = data(rng, n, p, effects=10, size=0.3, correlation=0.2)
     race(f"sampling {n:,} × {p:,}", lambda: lindley.arrays.select(y, x, rng=0, threads=1))
+
+
+def through(interface, y, x):
+    """A selection with the default options, from arrays or from a table with the same names."""
+    if interface == "arrays":
+        return lambda: lindley.arrays.select(y, x, rng=0, threads=1)
+    table = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    return lambda: lindley.select("y ~ .", table, rng=0, threads=1)
+
+
+@pytest.mark.parametrize("interface", ["arrays", "formula"])
+@pytest.mark.parametrize("locus", ["simulated", 1, 2])
+def test_fine_mapping(race, rng, from_r, in_r, locus, interface):
+    """susieR has a prior of its own, so the sets must correspond but need not be the same."""
+    if locus == "simulated":
+        x = genotypes(rng, 574, 1100)[:, :1001]
+        y = trait(rng, x, 3, 0.3)[0]
+    else:
+        real = from_r("susieR", f"data(N3finemapping); with(N3finemapping, c(Y[, {locus}], X))")
+        if real is None:
+            pytest.skip("the real genotypes come with susieR")
+        y, x = real[:574], np.ascontiguousarray(real[574:].reshape(-1, 574).T)
+    select, table = through(interface, y, x), np.c_[y, x]
+    fit = "susie(as.matrix(d[, -1]), d[, 1])"
+    labels = (
+        f"s <- {fit}$sets$cs; replace(numeric(ncol(d) - 1), unlist(s), rep(seq(s), lengths(s)))"
+    )
+    if (theirs := from_r("susieR", labels, table)) is not None:
+        ours = [{theirs[int(term[1:])] for term in own.terms} for own in select().credible_sets()]
+        assert ours and all(len(met - {0}) == 1 for met in ours)
+        assert len(ours) >= theirs.max() - 1
+    race(
+        f"fine-mapping 574 × {x.shape[1]:,}, {locus if locus == 'simulated' else f'N3 trait {locus}'}"
+        f", {interface}",
+        lambda: select().credible_sets(),
+        {"susieR": in_r("susieR", fit, table)},
+        ticks=0.15 / 0.7e-9,
+    )
+
+
+@pytest.mark.parametrize("interface", ["arrays", "formula"])
+@pytest.mark.parametrize(
+    ("n", "p", "effects", "seconds"),
+    [(500, 300, 30, 0.19), (1000, 2000, 100, 2.5), (300, 2000, 100, 4)],
+)
+def test_many_true_effects(race, rng, note, n, p, effects, seconds, interface):
+    """The lasso gives no probabilities, so the two are compared by how well they predict."""
+    x = rng.normal(size=(n + 2000, p))
+    mean = x[:, :effects] @ rng.normal(size=effects)
+    y = mean + 0.5 * mean.std() * rng.normal(size=len(x))
+    select, job = through(interface, y[:n], x[:n]), f"{n:,} × {p:,} with {effects} effects"
+    result, lasso = select(), LassoCV().fit(x[:n], y[:n])
+    ours, theirs = (
+        1 - np.mean(np.square(y[n:] - x[n:] @ coef - intercept)) / y[n:].var()
+        for coef, intercept in ((result.coef, result.intercept), (lasso.coef_, lasso.intercept_))
+    )
+    assert not result.cautions
+    assert ours > theirs - (0.01 if n > 5 * effects else 0.15)
+    if interface == "arrays":
+        note(f"{job}: held-out R² {ours:.2f}, and {theirs:.2f} for LassoCV")
+    peers = {"LassoCV": lambda: LassoCV().fit(x[:n], y[:n])}
+    race(f"sampling {job}, {interface}", select, peers, ticks=seconds / 0.7e-9)
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_interval"])

@@ -1,14 +1,16 @@
 """A birth-and-death process over models, with the posterior as its stationary law.
 
-A term that is in leaves at the rate 1 / √odds, held between a least rate and 1, and one that is out
-enters at that rate times its posterior odds. So even an essential term is dropped now and then, and
-whatever could stand in for it competes for the place: that is how a chain crosses between
+A term that is in leaves at the rate 1 / √odds, held between its least rate and 1, and one that is
+out enters at that rate times its posterior odds. So even an essential term is dropped now and then,
+and whatever could stand in for it competes for the place: that is how a chain crosses between
 correlated candidates. Every step knows every term's conditional probability, and those are averaged
 over the holding times.
 
-The state is the root of the candidates, turned so that its first `rank` rows span the model's
-columns. The other rows are then the residuals. `dual` holds, for each column in the model, the
-vector in that span which is orthogonal to the model's other columns.
+The least squares are kept in one of two ways. Each call starts by sweeping the Gram matrix
+(swept.pxd), at a cost of columns × rank a step. If that would lose too many digits, the rest of the
+call turns the root, at rows × columns. Its first `rank` rows then span the model's columns, and the
+others are the residuals. `dual` holds, for each column in the model, the vector in that span which
+is orthogonal to the model's other columns.
 """
 
 from libc.math cimport copysign, fabs, sqrt
@@ -800,8 +802,9 @@ cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
 cdef class Sampler:
     """The memory in which any chain of one problem runs. For one thread at a time.
 
-    `root` has the columns and then the outcome, padded with zeros to a multiple of 8. `margins` is
-    (starts, terms): the terms that each term needs. `tables` covers the ranks up to `max_rank`.
+    `root` has the columns and then the outcome, each of length 1 or 0. `gram` is None, or root'root
+    with its rows padded with zeros to a multiple of 8. `margins` is (starts, terms): the terms that
+    each term needs. `tables` covers the ranks up to `max_rank`, and `df` is the null's.
 
     A model's log prior is log_size_prior[its size] plus its terms' `logits`. Each order that
     `log_order_prior` has, if any, adds logs[0, k] + logs[1, e - k] - logs[2, e], where e of that

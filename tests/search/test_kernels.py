@@ -49,7 +49,9 @@ def sample(start=(0,), steps=5, every=1, notable=0, least_rate=(1.0, 1.0), **cha
         "tables": tables(as_prior("g"), 10, np.arange(1, 4), 1),
     }
     chain = sampler.Sampler(**arguments | changes)
-    return chain.run(ints(*start), np.full((steps, 2), 0.5), np.array(least_rate), every, 0.0, notable)
+    return chain.run(
+        ints(*start), np.full((steps, 2), 0.5), np.array(least_rate), every, 0.0, notable
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,3 +106,26 @@ def test_one_bad_argument_is_refused(kernel, name, value):
 def test_the_walk_refuses_more_columns_than_it_has_levels():
     with pytest.raises(ValueError, match="MOST_COLUMNS"):
         walk(term_of=np.zeros(enumeration.MOST_COLUMNS + 1, np.intc))
+
+
+@pytest.mark.parametrize("gap", [1, 1e-2, 1e-7, 0])
+def test_fits_from_the_gram_matrix_are_those_from_the_root(rng, gap):
+    x = rng.normal(size=(50, 13))
+    x[:, 1] = x[:, 0] + gap * x[:, 1]
+    root = np.asfortranarray(x / np.linalg.norm(x, axis=0))
+    listed = np.array([np.r_[0, 1, rng.permutation(np.arange(2, 12))] for _ in range(12)], np.intc)
+    listed[np.triu_indices(12)] = -1
+    arguments = (root, np.full(13, 1e-12), np.arange(13, dtype=np.intc), listed, 11)
+    swept = models.fit(*arguments, True, root.T @ root, np.arange(13, dtype=np.intc))
+    for ours, theirs in zip(swept, models.fit(*arguments)):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+def test_the_best_pair_is_the_one_that_least_squares_finds(rng):
+    x = rng.normal(size=(30, 12)) + rng.normal(size=(30, 1))
+    y, known = rng.normal(size=30), np.linalg.qr(rng.normal(size=(30, 2)))[0]
+    pairs = [(i, j) for i in range(12) for j in range(i)]
+    rss = [np.linalg.lstsq(np.c_[known, x[:, pair]], y)[1][0] for pair in pairs]
+    left = x - known @ (known.T @ x)
+    scale = 1 / np.linalg.norm(left, axis=0)
+    assert models.best_pair(x.T @ x, known.T @ x, scale, y @ left * scale) == pairs[np.argmin(rss)]

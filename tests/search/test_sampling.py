@@ -125,3 +125,54 @@ def test_two_nearly_dependent_sets_are_found_beside_a_strong_effect(rng):
     y = z.sum(axis=0) + 20 * x[:, 7] + rng.normal(size=300)
     result = lindley.arrays.select(y, x, rng=0, max_steps=30_000)
     assert result.median_model == tuple(f"x{term}" for term in range(8))
+
+
+def steps_of(result):
+    return int(re.search(r"([\d,]+) steps", str(result))[1].replace(",", ""))
+
+
+def test_near_copies_are_settled_in_few_steps(rng):
+    x = np.repeat(rng.normal(size=(200, 3)), 6, axis=1) + 0.02 * rng.normal(size=(200, 18))
+    y = x[:, [0, 6, 12]].sum(axis=1) + rng.normal(size=200)
+    options = {"model_prior": lindley.Bernoulli(0.01), "noise": "iid"}
+    exact = lindley.arrays.select(y, x, **options)
+    result = lindley.arrays.select(y, x, method="sample", rng=0, **options)
+    # Counting visits to a copy that has a sixth of a signal would take 5,000 draws of each signal
+    # to reach an error of 0.005, and 60,000 steps.
+    assert steps_of(result) < 30_000
+    assert_allclose(result.inclusion, exact.inclusion, atol=0.002)
+    assert (abs(result.coef - exact.coef) < 0.03 * exact.coef_sd).all()
+
+
+@pytest.mark.parametrize("gap", [1e-2, 1e-4, 1e-6, 1e-9, 0])
+@pytest.mark.parametrize("has_gram", [True, False])
+def test_many_candidates_with_close_pairs_agree_with_enumeration(rng, monkeypatch, gap, has_gram):
+    if not has_gram:
+        monkeypatch.setattr("lindley.search.sampling.MOST_GRAM", 0)
+    x, z = rng.normal(size=(120, 90)), rng.normal(size=(2, 120))
+    x[:, 1], x[:, 3] = x[:, 0] + gap * z[0], x[:, 2] + gap * z[1]
+    y = x[:, 0] + 0.45 * z[0] + 0.3 * x[:, 2] + rng.normal(size=120)
+    options = {"max_size": 3, "noise": "iid", "rng": 0}
+    exact = lindley.arrays.select(y, x, method="enumerate", **options)
+    result = lindley.arrays.select(y, x, method="sample", **options)
+    assert (abs(result.inclusion - exact.inclusion) < 4.5 * result.inclusion_error + 2e-4).all()
+
+
+def test_a_gram_matrix_too_large_to_keep_is_read_a_row_at_a_time(rng):
+    x = rng.normal(size=(40, 6000))
+    result = lindley.arrays.select(3 * (x[:, 5] - x[:, 5999]) + rng.normal(size=40), x, rng=0)
+    assert result.median_model == ("x5", "x5999")
+
+
+def test_many_true_effects_are_found_with_their_coefficients(rng):
+    x = rng.normal(size=(400, 300))
+    y = x[:, :40].sum(axis=1) + rng.normal(size=400)
+    result = lindley.arrays.select(y, x, rng=0, noise="iid")
+    assert result.median_model == tuple(f"x{j}" for j in range(40))
+    assert steps_of(result) < 30_000
+    slopes = np.linalg.lstsq(np.c_[np.ones(400), x[:, :40]], y)[0][1:]
+    assert_allclose(result.coef[:40], slopes, atol=0.02)
+    best = result.models[0]
+    columns = x.T[[int(term[1:]) for term in best.terms]]
+    expected = reference.linear.compare(y, columns, [np.ones(400)])
+    assert best.log_bf10 == pytest.approx(expected, abs=1e-8)

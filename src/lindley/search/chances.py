@@ -61,7 +61,9 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, calls: Sequence[tuple[Array, ...]]) -> Batch:
         """From the results of consecutive calls of the kernel, less their last models."""
-        time, totals, models, keys, weights, chances = calls[0] if len(calls) == 1 else _joined(calls)
+        time, totals, models, keys, weights, chances = (
+            calls[0] if len(calls) == 1 else _joined(calls)
+        )
         likely = np.flatnonzero(Totals(*totals).time_in > 0.002 * time)
         held, logs = weights[: len(chances), 0], weights[:, 1]
         return cls(float(time), totals, models, keys, logs, held, likely, chances[:, likely])
@@ -167,5 +169,7 @@ def calibrated(models: Array, weight: Array, chance: Array) -> Array:
     inside -= mean
     # The ridge leaves alone whatever the models hardly vary in, such as the sum of near copies.
     covariance = (inside.T * weight) @ inside + 1e-3 * np.eye(len(terms))
-    weight = weight * np.maximum(1 + inside @ np.linalg.solve(covariance, chance[terms] - mean), 0.1)
+    weight = weight * np.maximum(
+        1 + inside @ np.linalg.solve(covariance, chance[terms] - mean), 0.1
+    )
     return weight / weight.sum()
