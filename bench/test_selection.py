@@ -147,11 +147,12 @@ def test_fine_mapping(race, rng, from_r, in_r, locus, interface):
     )
     if (theirs := from_r("susieR", labels, table)) is not None:
         ours = [{theirs[int(term[1:])] for term in own.terms} for own in select().credible_sets()]
-        assert ours and all(len(met - {0}) == 1 for met in ours)
+        assert ours
+        assert all(len(met - {0}) == 1 for met in ours)
         assert len(ours) >= theirs.max() - 1
+    name = locus if locus == "simulated" else f"N3 trait {locus}"
     race(
-        f"fine-mapping 574 × {x.shape[1]:,}, {locus if locus == 'simulated' else f'N3 trait {locus}'}"
-        f", {interface}",
+        f"fine-mapping 574 × {x.shape[1]:,}, {name}, {interface}",
         lambda: select().credible_sets(),
         {"susieR": in_r("susieR", fit, table)},
         ticks=0.15 / 0.7e-9,

@@ -120,7 +120,8 @@ def fit(const double[::1, :] root, const double[::1] floor, const int[::1] start
                np.zeros((count, widest + 1)), np.zeros((count, widest + 1)))
     cdef double[:, ::1] sums = results[0], estimate = results[2], variance = results[3]
     cdef int[:, ::1] columns = results[1]
-    cdef double[::1] a = np.empty(max(rows, widest + 16) * (widest + 1)), work = np.empty(widest + 1)
+    cdef double[::1] a = np.empty(max(rows, widest + 16) * (widest + 1))
+    cdef double[::1] work = np.empty(widest + 1)
     cdef bint has_gram = gram is not None, is_done = False
     cdef int[::1] places = np.empty(widest + 1, np.intc)
     with nogil:

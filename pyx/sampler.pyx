@@ -67,7 +67,7 @@ cdef struct Chain:
     Lookup* lookup
     # The state while it is trusted. It shares `column_in` with the chain.
     Swept swept
-    # The state otherwise. `low` holds sums over the rows from `split` on, which short moves leave alone.
+    # The state otherwise. `low` sums the rows from `split` on, which short moves leave alone.
     double* t
     double* dual
     double* low
@@ -466,7 +466,7 @@ cdef inline void _swept_changes(Chain* c) noexcept nogil:
 
 
 cdef inline void _turned_changes(Chain* c) noexcept nogil:
-    """A column with residual x would add (x'y)² / x'x, and one with the dual d take (d'y)² / d'd."""
+    """A column of residual x would add (x'y)² / x'x, and one of dual d take (d'y)² / d'd away."""
     cdef Py_ssize_t i, j, term, n_terms = c.n_terms, padded = (c.rank + 7) & ~7
     cdef double* squares = c.residual_sums
     cdef double* products = squares + c.stride

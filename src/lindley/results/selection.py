@@ -186,8 +186,8 @@ class Selection(TableResult):
             min_correlation = number(min_correlation, "min_correlation", 0, 1)
         if not isinstance(self._averaged, Averaged):
             raise ValueError(
-                "credible_sets needs a selection among linear terms for a Gaussian outcome, with no "
-                "smooths or random terms; use inclusion and joint_inclusion"
+                "credible_sets needs a selection among linear terms for a Gaussian outcome, with "
+                "no smooths or random terms; use inclusion and joint_inclusion"
             )
         searched, ensemble = self._searched.terms, self._averaged.ensemble
         names, inclusion = self.terms[searched], self.inclusion[searched]

@@ -206,7 +206,7 @@ class Candidates:
         return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts))]
 
     def _gram_for(self, models: Array, widest: int) -> tuple[Array, Array] | tuple[()]:
-        """The products of some models' columns and y, and each column's place, if they save time."""
+        """The products of some models' columns and y, and their places, if that saves time."""
         if len(self.root) < max(widest, 32) or len(self.root) * widest**2 * len(models) < 1e6:
             return ()
         is_used = np.append(self._uses(models), True)
@@ -218,13 +218,13 @@ class Candidates:
         return used.T @ used, np.maximum(np.cumsum(is_used, dtype=np.intc) - 1, 0)
 
     def ranks(self, models: Array) -> Array:
-        if len(models) == 1 and min(len(self.root), models.size) >= _LARGE:
-            if (rank := self._evident_rank(models[0])) is not None:
-                return np.array([rank])
+        is_large = len(models) == 1 and min(len(self.root), models.size) >= _LARGE
+        if is_large and (rank := self._evident_rank(models[0])) is not None:
+            return np.array([rank])
         return self._least_squares(models, coefficients=False)[0][:, 2]
 
     def _evident_rank(self, model: Array) -> int | None:
-        """A large model's rank, if a pivoted Cholesky factor shows it to be the most it could be."""
+        """A large model's rank, if a pivoted Cholesky factor shows it to be the most possible."""
         from scipy.linalg.lapack import dpstrf
 
         is_used = self._uses(model) & self.usable

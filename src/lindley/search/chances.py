@@ -14,6 +14,7 @@ to get by its exact share of every vacancy.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ def estimate_chances(chains: Sequence[Sequence[Batch]], lengths: list[int]) -> t
     done = np.cumsum([0, *lengths])
     marks = np.arange(STRETCHES) * done[-1] / STRETCHES
     cuts = [*np.unique(np.abs(done[:-1, None] - marks).argmin(axis=0)).tolist(), len(lengths)]
-    stretches = [[chain[a:b] for a, b in zip(cuts, cuts[1:])] for chain in chains]
+    stretches = [[chain[a:b] for a, b in pairwise(cuts)] for chain in chains]
     times = np.array([[sum(batch.time for batch in part) for part in own] for own in stretches])
     sums = np.array([[sum(batch.totals for batch in part) for part in own] for own in stretches])
     totals, time = Totals(*np.moveaxis(sums, 2, 0)), max(times.sum(), 1e-300)

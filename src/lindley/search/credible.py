@@ -47,7 +47,7 @@ def credible_sets(
 
 
 class _Groups:
-    """The terms that some model has, likeliest first. Copies that the prior treats alike are one."""
+    """The terms that some model has, likeliest first. Equally likely copies count as one."""
 
     def __init__(self, ensemble: Ensemble, inclusion: Array) -> None:
         from scipy.sparse import csr_array

@@ -215,7 +215,9 @@ class _Chains:
         weight = np.exp(seen.logs[best] - seen.log_total)
         inside = inclusion(seen.models[best], weight, self.space.n_terms)
         lacking = np.maximum(inside - chances[0], weight.sum() - inside - chances[1])
-        self.error = np.where(lacking > 4 * error + 1e-9, lacking, error)
+        lacking[lacking <= 4 * error + 1e-9] = 0.0
+        # Any other term may be more or less likely in the region that was missed.
+        self.error = np.max([error, lacking, lacking.max() * np.sqrt(chances.prod(axis=0))], axis=0)
 
 
 def sample_models(
@@ -259,7 +261,7 @@ def sample_models(
 def _rounds(
     chains: _Chains, tolerance: float, max_steps: int | None, threads: int | None
 ) -> Iterator[None]:
-    """Run the chains until their estimates will do, and yield each time they go a little further."""
+    """Run the chains until their estimates will do, and yield as they go."""
     budget = max_steps // CHAINS if max_steps else 2**62
     length = int(np.clip(1.2e6 / chains.step_work(10), 128, 512))
     length = min(length, budget // (2 + STRETCHES))
