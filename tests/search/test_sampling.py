@@ -176,3 +176,14 @@ def test_many_true_effects_are_found_with_their_coefficients(rng):
     columns = x.T[[int(term[1:]) for term in best.terms]]
     expected = reference.linear.compare(y, columns, [np.ones(400)])
     assert best.log_bf10 == pytest.approx(expected, abs=1e-8)
+
+
+def test_a_diffuse_posterior_gives_its_best_model_a_tiny_probability(rng):
+    # With orthogonal columns, many rows and a small g, the terms are all but independent.
+    x = np.linalg.qr(np.c_[np.ones(3000), rng.normal(size=(3000, 100))])[0][:, 1:]
+    options = {"prior": lindley.GPrior(3), "model_prior": "uniform", "noise": "iid"}
+    result = lindley.arrays.select(rng.normal(size=3000), x, rng=0, **options)
+    inside = np.isin(result.terms, result.models[0].terms)
+    expected = np.log(np.where(inside, result.inclusion, 1 - result.inclusion)).sum()
+    assert np.log(result.models[0].probability) == pytest.approx(expected, abs=0.3)
+    assert not result.cautions

@@ -37,7 +37,7 @@ _CALL_WORK = 3e8
 _DEFAULT_WORK = 1e11
 # Of two models further apart than this in log weight, the lesser hardly counts.
 _CLOSE = 6.0
-# The models that each batch of steps records, and the least rate at which any term leaves.
+# The most models that a batch of steps draws, and the least rate at which any term leaves.
 _DRAWS, _LEAST_RATE = 128, 0.03
 # After so many steps, or a process time of so much over the tolerance, the errors are believed.
 _ENOUGH_STEPS, _ENOUGH_TIME = 24_000, 4.0
@@ -71,7 +71,7 @@ class _Chains:
         self.chances, self.error = np.full((2, space.n_terms), 0.5), np.full(space.n_terms, 0.5)
         self._visited: _Visited | None = None
         self._best_keys, self._best_logs = np.empty(0, np.uint64), np.empty(0)
-        self.least_rate = np.ones(space.n_terms)
+        self.least_rate, self.steps_per_time = np.ones(space.n_terms), 0.0
         width = candidates.root.shape[1]
         self.gram = _gram(candidates.root) if width <= MOST_GRAM else None
         self.sampler = per_thread(
@@ -115,7 +115,9 @@ class _Chains:
         """Give each chain one more batch, and yield after each round of calls to the kernel."""
         step_work = self.step_work(max(len(chain.model) for chain in self.chains))
         count = min(math.ceil(length * step_work / _CALL_WORK), math.ceil(length / 128))
-        every, notable = max(length // _DRAWS, 1), 2 * self.top + 64
+        # No term leaves at a rate above 1, so draws that are closer in time would be much alike.
+        every = max(length // _DRAWS, int(min(self.steps_per_time / 2, length / 32)), 1)
+        notable = 2 * self.top + 64
 
         def run(steps: int, chain: _Chain) -> tuple[Array, ...]:
             uniforms = chain.rng.random((steps, 2))
@@ -157,11 +159,12 @@ class _Chains:
         batches = [batch for chain in self.chains for batch in chain.batches[first:]]
         time = max(sum(batch.time for batch in batches), 1e-100)
         means = Totals(*sum(batch.totals for batch in batches) / time)
-        variance = means.time_in * means.time_out + 0.05 + 10 / time
+        variance = (means.time_in + 0.05 + 10 / time) * means.time_out + 1e-12
         escapes = (means.escapes + 1 / time) / (means.forced + 1 / time)
         rate = np.minimum(4 * np.sqrt(np.minimum(means.time_out, np.abs(escapes))), 1)
-        rate /= 1 + (8 * means.doubt / variance) ** 4
+        rate /= 1 + np.minimum(8 * means.doubt / variance, 10) ** 4
         self.least_rate = np.maximum(rate, _LEAST_RATE)
+        self.steps_per_time = means.moves.sum()
 
     def cross_valleys(self) -> None:
         """Leap to better models. In a close call only half of the chains go, so that the halves
@@ -193,10 +196,12 @@ class _Chains:
                 held[start : start + len(batch.held)] += counts_as * batch.held
             halves = np.repeat(np.arange(CHAINS) % 2, counts.reshape(CHAINS, -1).sum(axis=1))
             _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-            total = _log_total(which, logs[firsts], held, halves)
+            models, logs = padded([batch.models for batch in batches])[firsts], logs[firsts]
             share = np.bincount(which, held) / held.sum()
-            models = padded([batch.models for batch in batches])
-            self._visited = _Visited(models[firsts], logs[firsts], share, total)
+            total, recaptured = _log_total(which, logs, held, halves)
+            if recaptured < 3:
+                total = max(total, _log_total_if_diffuse(models, logs, share, self.chances))
+            self._visited = _Visited(models, logs, share, total)
         return self._visited
 
     def estimate(self, tolerance: float) -> None:
@@ -284,7 +289,7 @@ def _rounds(
             worst = chains.error.max()
             if worst < tolerance or done >= budget:
                 return
-            growth = np.clip(0.8 * (worst / tolerance) ** 2, 1.1, 3)
+            growth = np.clip(0.8 * (worst / tolerance) ** 2, 1.1, 2)
         else:
             growth = min(1 / run, 3)
         goal = min(math.ceil(done * growth), budget)
@@ -311,16 +316,29 @@ def _start(space: Space, rng: np.random.Generator, target: float) -> Array:
     return np.array(sorted(model), np.intc)
 
 
-def _log_total(which: Array, logs: Array, held: Array, halves: Array) -> float:
-    """The log weight of all models, by capture and recapture.
+def _log_total(which: Array, logs: Array, held: Array, halves: Array) -> tuple[float, int]:
+    """The log weight of all models by capture and recapture, and the number recaptured.
 
     If half of the chains met the set S, the total is weight(S) / P(S), and P(S) is the share of
     their time that the other half spent in S.
     """
     met = np.bincount(which[halves == 0], minlength=len(logs)) > 0
-    share = held[(halves == 1) & met[which]].sum() / held[halves == 1].sum()
-    seen = float(np.logaddexp.reduce(logs))
-    return max(seen, float(np.logaddexp.reduce(logs[met])) - math.log(max(share, 1 / len(which))))
+    again = (halves == 1) & met[which] & (held > 1e-100 * held.max())
+    share = max(held[again].sum() / held[halves == 1].sum(), 1 / len(which))
+    total = max(np.logaddexp.reduce(logs), np.logaddexp.reduce(logs[met]) - math.log(share))
+    return float(total), len(np.unique(which[again]))
+
+
+def _log_total_if_diffuse(models: Array, logs: Array, share: Array, chances: Array) -> float:
+    """The same where no model is met twice: 1 / total = E[q / weight] (Gelfand and Dey, 1994).
+
+    Under q the terms are independent, with these chances. If they are far from that, the total
+    comes out too large, which understates every model's probability.
+    """
+    log_in, log_out = np.log(np.clip(chances, 1e-6, 1))
+    log_q = log_out.sum() + np.r_[log_in - log_out, 0.0][models].sum(axis=1)
+    counts = share > 1e-100
+    return -float(np.logaddexp.reduce((np.log(share + 1e-300) + log_q - logs)[counts]))
 
 
 def _log_chances(chances: Array, space: Space, best: Array) -> Array:
