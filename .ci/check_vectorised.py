@@ -37,7 +37,8 @@ HOT = {
         "change[term] * scale - 1.0",
         "w[slot] * a[j]",
         "scale * u[j] * u[j]",
-        "flag = is_spanned[j]",
+        "changed += (squares[j]",
+        "is_other[term] = (ranks",
     ],
     "models.pyx": ["rho = row[j] * scale[i]"],
     "scan.pyx": [

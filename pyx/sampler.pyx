@@ -87,6 +87,7 @@ cdef struct Chain:
     int* ranks
     int* too_large    # whether it exceeds max_size or max_rank
     # The same for the terms that are not interpolated, and then for the nodes.
+    unsigned char* is_other
     int* others
     double* other_change
     double* other_log_bf
@@ -535,13 +536,31 @@ cdef inline void _look_up(Chain* c, Py_ssize_t count, const double* change, cons
     c.lookup.evaluate(c.lookup.tables, count, ranks, f2, log_bf, NULL, NULL)
 
 
+cdef inline Py_ssize_t _list_others(Chain* c, int rank, double reach) noexcept nogil:
+    """List in `others` the models that lack this rank or a change from 0 to `reach`; count them."""
+    cdef Py_ssize_t term, block, count = 0, n_models = c.n_terms + 1
+    cdef const double* change = c.change
+    cdef const int* ranks = c.ranks
+    cdef unsigned char* is_other = c.is_other
+    cdef uint64_t eight
+    for term in range(n_models):
+        is_other[term] = (ranks[term] != rank) | (change[term] > reach) | (change[term] <= 0.0)
+    for block in range((n_models + 7) >> 3):
+        memcpy(&eight, is_other + 8 * block, 8)
+        if eight:
+            for term in range(8 * block, 8 * block + 8):
+                c.others[count] = <int>term
+                count += is_other[term]
+    return count
+
+
 cdef inline bint _interpolate(Chain* c) noexcept nogil:
     """Fill in `log_bf` with few look-ups, and say whether that was accurate to about 1e-7.
 
     Nearly every term would add 1 to the rank, and have a t² below 12. Their log Bayes factors are
     one smooth function of `change`, so a polynomial through its values at a few nodes serves.
     """
-    cdef Py_ssize_t i, j, term, count = 0
+    cdef Py_ssize_t i, j, term, count
     cdef int rank = min(c.rank + 1, c.max_rank)
     cdef double x, value, reach = c.rss * min(12.0 / (c.df - c.rank), 0.1), scale = 2.0 / reach
     cdef double powers[NODES]
@@ -549,9 +568,7 @@ cdef inline bint _interpolate(Chain* c) noexcept nogil:
     cdef const int* ranks = c.ranks
     cdef double* log_bf = c.log_bf
     cdef int* others = c.others
-    for term in range(c.n_terms + 1):
-        others[count] = <int>term
-        count += (ranks[term] != rank) | (change[term] > reach) | (change[term] <= 0.0)
+    count = _list_others(c, rank, reach)
     for i in range(count):
         c.other_change[i], c.other_ranks[i] = change[others[i]], ranks[others[i]]
     for i in range(NODES):
@@ -852,6 +869,7 @@ cdef class Sampler:
         c.blocked, c.members, c.pivots = self._ints(zeros), self._ints(zeros), self._ints(zeros)
         c.ranks, c.too_large, c.n_in = self._ints(zeros), self._ints(zeros), self._ints(zeros)
         c.n_eligible, c.n_hanging = self._ints(zeros), self._ints(zeros)
+        c.is_other = <unsigned char*>self._ints(zeros)
         c.others, c.other_ranks = self._ints(zeros), self._ints(zeros)
         c.other_change, c.other_log_bf = self._doubles(span), self._doubles(span)
         c.least_rate = self._doubles(span)

@@ -262,28 +262,24 @@ cdef inline void refine(Swept* s, Py_ssize_t column) noexcept nogil:
     s.squares[column], s.is_spanned[column] = 0.0, 1.0
 
 
-cdef inline Py_ssize_t _count_tiny(Py_ssize_t count, unaliased squares,
-                                   unaliased is_spanned) noexcept nogil:
-    """Bring `is_spanned` up to date, and count the other squares that are below LEAST_SQUARE."""
-    cdef Py_ssize_t j, tiny = 0
-    cdef double flag
-    for j in range(count):
-        flag = is_spanned[j] if squares[j] <= LEAST_SQUARE else 0.0
-        tiny += (squares[j] <= LEAST_SQUARE) & (flag == 0.0)
-        is_spanned[j], squares[j] = flag, squares[j] * (1.0 - flag)
-    return tiny
-
-
 cdef inline void check_digits(Swept* s) noexcept nogil:
     """Refine the tiny squares. Give up on a model that is nearly exact or nearly dependent."""
-    cdef Py_ssize_t j
-    s.trusted &= s.squares[s.columns] > LEAST_SQUARE
+    cdef double* squares = s.squares
+    cdef double* is_spanned = s.is_spanned
+    cdef Py_ssize_t j, changed = 0, columns = s.columns
+    s.trusted &= squares[columns] > LEAST_SQUARE
     for j in range(s.rank):
         s.trusted &= 0.0 < s.inverse[j * s.slots + j] < 10.0 / LEAST_SQUARE
-    if s.trusted and _count_tiny(s.columns, s.squares, s.is_spanned):
-        for j in range(s.columns):
-            if s.squares[j] <= LEAST_SQUARE and not s.is_spanned[j]:
+    for j in range(columns):
+        changed += (squares[j] <= LEAST_SQUARE) != (is_spanned[j] > 0.0)
+    if changed and s.trusted:
+        for j in range(columns):
+            if squares[j] > LEAST_SQUARE:
+                is_spanned[j] = 0.0
+            elif not is_spanned[j]:
                 refine(s, j)
+    for j in range(columns):
+        squares[j] *= 1.0 - is_spanned[j]
 
 
 cdef inline double _quadratic(Swept* s, Py_ssize_t width, double least) noexcept nogil:
