@@ -722,6 +722,7 @@ cdef enum:
 
 cdef struct Record:
     double time
+    Py_ssize_t turned   # the steps that could not be swept
     double* totals
     # First one model for each window of `every` steps, and then the notable ones.
     int* models       # terms counted from 1, so that untouched memory is padding
@@ -806,6 +807,7 @@ cdef dispatched _run(Chain* c, const double* uniforms, Py_ssize_t steps,
         total = _total(c.rate, padded >> 3, c.block_rate)
         held /= total
         _tally(c, record, held, total)
+        record.turned += not c.is_swept
         _remember(c, record, step // record.every, held, uniforms[2 * step])
         if forced >= 0:
             record.totals[FORCED * padded + forced] += 1.0
@@ -954,9 +956,10 @@ cdef class Sampler:
             const double[::1] least_rate, Py_ssize_t every, double threshold, Py_ssize_t notable):
         """Take a step for each pair of uniform draws, from the model whose terms are `start`.
 
-        Returns the last model; the total holding time; the rows of Record.totals; models
-        padded with -1, their keys, and their holding times and log weights; and Record.chances.
-        One model stands for each `every` steps, and the rest, of time 0, exceed `threshold`.
+        Returns the last model; the number of steps that turned the root; the total holding time;
+        Record.totals; models padded with -1, their keys, and their holding times and log weights;
+        and Record.chances. One model stands for each `every` steps, and the rest, of time 0, exceed
+        `threshold`. `least_rate` has each term's.
         """
         cdef Chain* c = &self.chain
         cdef Record record
@@ -966,7 +969,7 @@ cdef class Sampler:
         require(least_rate.shape[0] == c.n_terms, "least_rate must have an entry for each term")
         memcpy(c.least_rate, &least_rate[0], c.n_terms * sizeof(double))
         self._start_from(start)
-        record.every, record.threshold, record.time = every, threshold, 0.0
+        record.every, record.threshold, record.time, record.turned = every, threshold, 0.0, 0
         record.count = (steps + every - 1) // every
         record.capacity, record.length = record.count + notable, max(c.max_size, 1)
         totals, weights = np.zeros((TOTALS, padded)), np.zeros((record.capacity, 2))
@@ -985,5 +988,5 @@ cdef class Sampler:
             _run(c, &uniforms[0, 0], steps, &record)
         last = np.array([c.members[i] for i in range(c.size)], np.intc)
         recorded = models[: record.count, : max(sizes.max(), 1)] - 1
-        return (last, record.time, totals[:, : c.n_terms], recorded, keys[: record.count],
-                weights[: record.count], chances)
+        return (last, record.turned, record.time, totals[:, : c.n_terms], recorded,
+                keys[: record.count], weights[: record.count], chances)

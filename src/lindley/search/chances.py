@@ -61,7 +61,7 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, calls: Sequence[tuple[Array, ...]]) -> Batch:
-        """From the results of consecutive calls of the kernel, less their last models."""
+        """From the results of consecutive calls of the kernel, from the holding time on."""
         time, totals, models, keys, weights, chances = (
             calls[0] if len(calls) == 1 else _joined(calls)
         )

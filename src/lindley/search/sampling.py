@@ -47,6 +47,7 @@ _ENOUGH_STEPS, _ENOUGH_TIME = 24_000, 4.0
 class _Chain:
     model: Array
     rng: np.random.Generator
+    work: float = 0.0
     batches: list[Batch] = field(default_factory=list)
 
 
@@ -67,13 +68,14 @@ class _Chains:
         # The kernel records models whose log weight exceeds `threshold`, as they may be the best.
         self.space, self.top, self.threshold = space, top, math.inf
         self.lengths: list[int] = []
-        self.work = 0.0
         self.chances, self.error = np.full((2, space.n_terms), 0.5), np.full(space.n_terms, 0.5)
         self._visited: _Visited | None = None
         self._best_keys, self._best_logs = np.empty(0, np.uint64), np.empty(0)
         self.least_rate, self.steps_per_time = np.ones(space.n_terms), 0.0
         width = candidates.root.shape[1]
         self.gram = _gram(candidates.root) if width <= MOST_GRAM else None
+        # What a step costs on top if it must turn the root.
+        self.turn_work = len(candidates.root) * np.square(np.diff(candidates.starts)).sum() / 8
         self.sampler = per_thread(
             lambda: kernel.Sampler(
                 candidates.root,
@@ -99,22 +101,20 @@ class _Chains:
             for place, stream in enumerate(streams)
         ]
 
-    def step_work(self, size: float) -> float:
-        """The work of a step among models of this many terms.
-
-        It is that of sweeping, except that a step is never taken to cost under a twentieth of what
-        turning the root would, as the kernel may have to do that.
-        """
-        rows, width = self.space.candidates.root.shape
-        squares = np.square(np.diff(self.space.candidates.starts)).sum()
-        size *= width / self.space.n_terms
-        sweeping = 300 + width * (5 + size / 8) + size**2 / 4 + squares
-        return float(max(sweeping, rows * squares / (100 if self.gram is not None else 25)))
+    def sweep_work(self, size: float) -> float:
+        """The work of a step among models of this many terms."""
+        starts = self.space.candidates.starts
+        rank = size * starts[-1] / self.space.n_terms
+        work = 300 + starts[-1] * (4 + rank / 8) + rank**2 / 4 + np.square(np.diff(starts)).sum()
+        # Without the whole Gram matrix, about every fourth step computes a row of it.
+        return float(work if self.gram is not None else work + self.turn_work / 4)
 
     def advance(self, length: int, threads: int | None) -> Iterator[None]:
         """Give each chain one more batch, and yield after each round of calls to the kernel."""
-        step_work = self.step_work(max(len(chain.model) for chain in self.chains))
-        count = min(math.ceil(length * step_work / _CALL_WORK), math.ceil(length / 128))
+        work = self.sweep_work(max(len(chain.model) for chain in self.chains))
+        count = min(
+            math.ceil(length * (work + self.turn_work) / _CALL_WORK), math.ceil(length / 64)
+        )
         # No term leaves at a rate above 1, so draws that are closer in time would be much alike.
         every = max(length // _DRAWS, int(min(self.steps_per_time / 2, length / 32)), 1)
         notable = 2 * self.top + 64
@@ -125,17 +125,17 @@ class _Chains:
                 chain.model, uniforms, self.least_rate, every, self.threshold, notable
             )
             chain.model = result[0]
-            return result[1:]
+            chain.work += steps * work + result[1] * self.turn_work
+            return result[2:]
 
         calls = []
         for steps in np.diff(np.arange(count + 1) * length // count).tolist():
-            workers = threads if steps * step_work > 5e5 else 1
+            workers = threads if steps * work > 5e5 else 1
             calls.append(list(in_order(partial(run, steps), self.chains, workers)))
             yield
         for chain, own in zip(self.chains, zip(*calls)):
             chain.batches.append(Batch.of(own))
         self.lengths.append(length)
-        self.work += CHAINS * length * step_work
         self._visited = None
         self._raise_threshold([chain.batches[-1] for chain in self.chains])
 
@@ -268,7 +268,7 @@ def _rounds(
 ) -> Iterator[None]:
     """Run the chains until their estimates will do, and yield as they go."""
     budget = max_steps // CHAINS if max_steps else 2**62
-    length = int(np.clip(1.2e6 / chains.step_work(10), 128, 512))
+    length = int(np.clip(1e6 / chains.sweep_work(10), 128, 512))
     length = min(length, budget // (2 + STRETCHES))
     goal = (2 + STRETCHES) * length
     # Both of these batches fall in the tenth that is left out.
@@ -281,7 +281,8 @@ def _rounds(
             length = min(max(length, done // 6), budget - done)
             yield from chains.advance(length, threads)
         if not max_steps:
-            budget = max(int(done * _DEFAULT_WORK / chains.work), _ENOUGH_STEPS // CHAINS)
+            work = sum(chain.work for chain in chains.chains)
+            budget = max(int(done * _DEFAULT_WORK / work), _ENOUGH_STEPS // CHAINS)
         # A model whose chance is the tolerance must have had time to be met a few times.
         run = max(CHAINS * done / _ENOUGH_STEPS, chains.time * tolerance / _ENOUGH_TIME)
         if run >= 1 or done >= budget:
