@@ -1,10 +1,11 @@
 import functools
+import runpy
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from credible_sets import genotypes, trait
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LassoCV
 
@@ -133,8 +134,9 @@ def through(interface, y, x):
 def test_fine_mapping(race, rng, from_r, in_r, locus, interface):
     """susieR has a prior of its own, so the sets must correspond but need not be the same."""
     if locus == "simulated":
-        x = genotypes(rng, 574, 1100)[:, :1001]
-        y = trait(rng, x, 3, 0.3)[0]
+        simulate = runpy.run_path(str(Path(__file__).with_name("credible_sets.py")))
+        x = simulate["genotypes"](rng, 574, 1100)[:, :1001]
+        y = simulate["trait"](rng, x, 3, 0.3)[0]
     else:
         real = from_r("susieR", f"data(N3finemapping); with(N3finemapping, c(Y[, {locus}], X))")
         if real is None:

@@ -12,6 +12,7 @@ from lindley.reference.distances import (
     kolmogorov_frequencies,
     kolmogorov_log_bound,
 )
+from lindley.reference.families import bartlett_excess, cumulant_sums, log_bf_from_deviance, newton
 from lindley.reference.linear import coefficients, compare, log_bf, rss, scan, sequential
 from lindley.reference.mixed import anova_log_bf, effective_sizes, mixed_log_bf
 from lindley.reference.noise import log_variance, noise_moments, sandwich, serial_log_bf
@@ -22,8 +23,10 @@ from lindley.reference.smooth import smooth_log_bf
 
 __all__ = [
     "anova_log_bf",
+    "bartlett_excess",
     "coefficients",
     "compare",
+    "cumulant_sums",
     "effective_sizes",
     "hellinger",
     "hellinger_bounds",
@@ -33,8 +36,10 @@ __all__ = [
     "kolmogorov_frequencies",
     "kolmogorov_log_bound",
     "log_bf",
+    "log_bf_from_deviance",
     "log_variance",
     "mixed_log_bf",
+    "newton",
     "noise_moments",
     "robust_scan",
     "rss",
