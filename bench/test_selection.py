@@ -172,15 +172,23 @@ def test_many_true_effects(race, rng, note, n, p, effects, seconds, interface):
     mean = x[:, :effects] @ rng.normal(size=effects)
     y = mean + 0.5 * mean.std() * rng.normal(size=len(x))
     select, job = through(interface, y[:n], x[:n]), f"{n:,} × {p:,} with {effects} effects"
+
+    def held_out(coef, intercept):
+        return 1 - np.mean(np.square(y[n:] - x[n:] @ coef - intercept)) / y[n:].var()
+
     result, lasso = select(), LassoCV().fit(x[:n], y[:n])
-    ours, theirs = (
-        1 - np.mean(np.square(y[n:] - x[n:] @ coef - intercept)) / y[n:].var()
-        for coef, intercept in ((result.coef, result.intercept), (lasso.coef_, lasso.intercept_))
-    )
+    ours, theirs = held_out(result.coef, result.intercept), held_out(lasso.coef_, lasso.intercept_)
     assert not result.cautions
-    assert ours > theirs - (0.01 if n > 5 * effects else 0.15)
+    told = ""
+    if n < 5 * effects:
+        # Effects this many cannot be found one by one, and the default prior expects few.
+        told = f", and {ours:.2f} under the default prior in place of one that expects them"
+        prior = lindley.Bernoulli(effects / p)
+        result = lindley.arrays.select(y[:n], x[:n], model_prior=prior, max_steps=40_000, rng=0)
+        ours = held_out(result.coef, result.intercept)
+    assert ours > theirs - 0.01
     if interface == "arrays":
-        note(f"{job}: held-out R² {ours:.2f}, and {theirs:.2f} for LassoCV")
+        note(f"{job}: held-out R² {theirs:.2f} for LassoCV, {ours:.2f} for select{told}")
     peers = {"LassoCV": lambda: LassoCV().fit(x[:n], y[:n])}
     race(f"sampling {job}, {interface}", select, peers, ticks=seconds / 0.7e-9)
 

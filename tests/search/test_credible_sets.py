@@ -84,3 +84,18 @@ def test_sets_do_not_overlap(rng):
 def test_an_impossible_level_is_refused_by_name(rng, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         lindley.arrays.select(*locus(rng)).credible_sets(**options)
+
+
+def test_cases_and_controls_get_sets_too(rng):
+    y, x = locus(rng, n=800, blocks=2, spread=0.1)
+    result = lindley.arrays.select(y > 0, x, family="binomial", top=256)
+    assert len(result.credible_sets()) == 2
+    for found in result.credible_sets():
+        exact = sum(model.probability for model in result.models if {*model.terms} & {*found.terms})
+        assert found.probability == pytest.approx(exact)
+
+
+def test_a_selection_with_smooths_says_that_it_has_no_sets(rng):
+    y, x = locus(rng, blocks=2, width=1)
+    with pytest.raises(ValueError, match="smooths or random terms"):
+        lindley.arrays.select(y, x, curved=[0]).credible_sets()

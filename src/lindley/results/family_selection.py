@@ -12,6 +12,7 @@ from lindley.families.description import family_fact
 from lindley.families.records import FAMILIES
 from lindley.families.search.average import FamilyAverage
 from lindley.results.selection import Selection
+from lindley.search.candidates import Candidates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +41,9 @@ class FamilySelection(Selection):
         table = super().coefficients()
         table.insert(3, FAMILIES[self.family].ratio.replace(" ", "_"), self.ratio)
         return table
+
+    def _candidates(self) -> Candidates:
+        return self._average.scores.candidates
 
     def _weighted_models(self) -> tuple[Array, Array]:
         return self._average.models, self._average.weights

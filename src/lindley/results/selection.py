@@ -17,6 +17,7 @@ from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.search.averages import joint_inclusion
+from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
 from lindley.search.credible import CredibleSet, credible_sets
 from lindley.search.model_priors import ModelPrior
@@ -185,14 +186,17 @@ class Selection(TableResult):
         coverage = number(coverage, "coverage", 0, 1)
         if min_correlation not in (0, 1):
             min_correlation = number(min_correlation, "min_correlation", 0, 1)
+        searched, posterior = self._searched.terms, (self._candidates(), *self._weighted_models())
+        names, inclusion = self.terms[searched], self.inclusion[searched]
+        return tuple(credible_sets(*posterior, names, inclusion, coverage, min_correlation))
+
+    def _candidates(self) -> Candidates:
         if not isinstance(self._averaged, Averaged):
             raise ValueError(
-                "credible_sets needs a selection among linear terms for a Gaussian outcome, with "
-                "no smooths or random terms; use inclusion and joint_inclusion"
+                "a selection with smooths or random terms has no credible_sets; use inclusion and "
+                "joint_inclusion"
             )
-        searched, ensemble = self._searched.terms, self._averaged.ensemble
-        names, inclusion = self.terms[searched], self.inclusion[searched]
-        return tuple(credible_sets(ensemble, names, inclusion, coverage, min_correlation))
+        return self._averaged.ensemble.candidates
 
     def _weighted_models(self) -> tuple[Array, Array]:
         assert isinstance(self._averaged, Averaged)

@@ -10,7 +10,6 @@ import numpy as np
 from lindley.checks import Array
 from lindley.parallel import spans
 from lindley.search.candidates import Candidates
-from lindley.search.ensemble import Ensemble
 
 # A term stands in for a set if its odds are this many times higher when the set is absent.
 _LEAST_ODDS_RATIO = 3.0
@@ -28,10 +27,16 @@ class CredibleSet(NamedTuple):
 
 
 def credible_sets(
-    ensemble: Ensemble, names: Array, inclusion: Array, coverage: float, min_correlation: float
+    candidates: Candidates,
+    models: Array,
+    weights: Array,
+    names: Array,
+    inclusion: Array,
+    coverage: float,
+    min_correlation: float,
 ) -> Iterator[CredibleSet]:
     """Grow a set from each term in turn, likeliest first. No term is in two sets."""
-    groups = _Groups(ensemble, inclusion)
+    groups = _Groups(candidates, models, weights, inclusion)
     is_free = np.full(len(groups.chance), True)
     for span in spans(len(is_free), 256):
         for seed, related in enumerate(groups.correlations(span) >= min_correlation, span.start):
@@ -49,25 +54,27 @@ def credible_sets(
 class _Groups:
     """The terms that some model has, likeliest first. Equally likely copies count as one."""
 
-    def __init__(self, ensemble: Ensemble, inclusion: Array) -> None:
+    def __init__(
+        self, candidates: Candidates, models: Array, weights: Array, inclusion: Array
+    ) -> None:
         from scipy.sparse import csr_array
 
-        candidates, first = ensemble.candidates, np.arange(len(inclusion))
+        first = np.arange(len(inclusion))
         for copies in candidates.copies(candidates.twins()):
             first[copies[inclusion[copies] == inclusion[copies[0]]]] = copies[0]
-        rows, places = np.nonzero(ensemble.models >= 0)
-        shape = (len(first), len(ensemble.models))
-        has = csr_array((np.ones(len(rows)), (first[ensemble.models[rows, places]], rows)), shape)
+        rows, places = np.nonzero(models >= 0)
+        shape = (len(first), len(models))
+        has = csr_array((np.ones(len(rows)), (first[models[rows, places]], rows)), shape)
         has.data[:] = 1.0
         # A lone term's own inclusion probability is known better than the models' weights give it.
         is_lone = np.bincount(first, minlength=len(first)) == 1
-        chance = np.where(is_lone, inclusion, has @ ensemble.weights)
+        chance = np.where(is_lone, inclusion, has @ weights)
         order = np.argsort(-chance, stable=True)
         order = order[np.diff(has.indptr)[order] > 0]
         place = np.full(len(first), -1)
         place[order] = np.arange(len(order))
         self.has, self.chance, self.group_of = has[order], chance[order], place[first]
-        self.weights = ensemble.weights
+        self.weights = weights
         bases = [_basis(candidates, term) for term in order.tolist()]
         self.ranks = np.array([len(basis) for basis in bases], int)
         self.owner = np.repeat(np.arange(len(bases)), self.ranks)
