@@ -76,7 +76,8 @@ def _joined(calls: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
     is_notable = np.concatenate([np.arange(len(k)) >= len(c) for k, c in zip(keys, chances)])
     order = np.argsort(is_notable, stable=True)
     listed = (padded(models), np.concatenate(keys), np.concatenate(weights))
-    return sum(times), sum(totals), *(part[order] for part in listed), np.concatenate(chances)
+    sums = np.sum(times), np.sum(totals, axis=0)
+    return *sums, *(part[order] for part in listed), np.concatenate(chances)
 
 
 def estimate_chances(chains: Sequence[Sequence[Batch]], lengths: list[int]) -> tuple[Array, Array]:

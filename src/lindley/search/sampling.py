@@ -158,7 +158,7 @@ class _Chains:
         first = min(self.settled, len(self.lengths) - 1)
         batches = [batch for chain in self.chains for batch in chain.batches[first:]]
         time = max(sum(batch.time for batch in batches), 1e-100)
-        means = Totals(*sum(batch.totals for batch in batches) / time)
+        means = Totals(*np.asarray(sum(batch.totals for batch in batches)) / time)
         variance = (means.time_in + 0.05 + 10 / time) * means.time_out + 1e-12
         escapes = (means.escapes + 1 / time) / (means.forced + 1 / time)
         rate = np.minimum(4 * np.sqrt(np.minimum(means.time_out, np.abs(escapes))), 1)
