@@ -89,10 +89,11 @@ def test_an_impossible_level_is_refused_by_name(rng, options):
 def test_cases_and_controls_get_sets_too(rng):
     y, x = locus(rng, n=800, blocks=2, spread=0.1)
     result = lindley.arrays.select(y > 0, x, family="binomial", top=256)
-    assert len(result.credible_sets()) == 2
-    for found in result.credible_sets():
+    assert len(result.credible_sets(0.6)) == 2
+    total = sum(model.probability for model in result.models)
+    for found in result.credible_sets(0.6):
         exact = sum(model.probability for model in result.models if {*model.terms} & {*found.terms})
-        assert found.probability == pytest.approx(exact)
+        assert found.probability == pytest.approx(exact / total, abs=1e-5)
 
 
 def test_a_selection_with_smooths_says_that_it_has_no_sets(rng):
