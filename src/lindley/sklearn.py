@@ -43,6 +43,7 @@ class _Selector(SelectorMixin, BaseEstimator):
             max_size=self.max_size,
             method=self.method,
             tolerance=self.tolerance,
+            max_steps=self.max_steps,
             rng=check_random_state(self.random_state).randint(2**31 - 1),
             threads=None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
             progress=False,
@@ -62,7 +63,7 @@ class BayesianModelAveraging(RegressorMixin, _Selector):
     ----------
     curved : bool or list of str or int
         The features whose effects may be curved. True means all that have more than two values.
-    noise, prior, smooth, model_prior, max_size, method, tolerance
+    noise, prior, smooth, model_prior, max_size, method, tolerance, max_steps
         As in `lindley.select`.
     threshold : float
         `transform` keeps the features whose inclusion probability is at least this.
@@ -98,6 +99,7 @@ class BayesianModelAveraging(RegressorMixin, _Selector):
         max_size: int | None = None,
         method: str = "auto",
         tolerance: float = 0.005,
+        max_steps: int | None = None,
         threshold: float = 0.5,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
@@ -110,6 +112,7 @@ class BayesianModelAveraging(RegressorMixin, _Selector):
         self.max_size = max_size
         self.method = method
         self.tolerance = tolerance
+        self.max_steps = max_steps
         self.threshold = threshold
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -160,6 +163,7 @@ class BayesianModelAveragingClassifier(ClassifierMixin, _Selector):
         max_size: int | None = None,
         method: str = "auto",
         tolerance: float = 0.005,
+        max_steps: int | None = None,
         threshold: float = 0.5,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
@@ -169,6 +173,7 @@ class BayesianModelAveragingClassifier(ClassifierMixin, _Selector):
         self.max_size = max_size
         self.method = method
         self.tolerance = tolerance
+        self.max_steps = max_steps
         self.threshold = threshold
         self.random_state = random_state
         self.n_jobs = n_jobs
