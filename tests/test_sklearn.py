@@ -52,3 +52,9 @@ def test_curved_features_are_selected_and_predicted_as_by_a_formula(rng, curved)
         fitted.predict(x), lindley.select("y ~ s(a) + s(b) + c", x.assign(y=y)).predict(x)
     )
     assert fitted.score(x, y) > 0.5
+
+
+def test_max_steps_bounds_the_sampler(rng):
+    x = rng.normal(size=(60, 40))
+    estimator = BayesianModelAveraging(tolerance=1e-5, max_steps=2000, random_state=0)
+    assert "after 2,000 steps" in estimator.fit(x, rng.normal(size=60)).selection_.cautions[0]

@@ -17,7 +17,9 @@ from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.noise.request import Noise
 from lindley.priors import Prior
 from lindley.search.averages import joint_inclusion
+from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
+from lindley.search.credible import CredibleSet, credible_sets
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import Model
 from lindley.search.searched import Searched
@@ -171,6 +173,30 @@ class Selection(TableResult):
         joint = joint_inclusion(*self._weighted_models(), len(inclusion))
         np.fill_diagonal(joint, inclusion)
         return np.minimum(joint, np.minimum.outer(inclusion, inclusion))
+
+    def credible_sets(
+        self, coverage: float = 0.95, min_correlation: float = 0.5
+    ) -> tuple[CredibleSet, ...]:
+        """For each signal, the terms that could carry it. Each set has `terms` and `probability`.
+
+        The model has at least one of a set's terms with a probability of `coverage` or more, and
+        every two of them have an absolute correlation, given the kept terms, of `min_correlation`
+        or more. A signal too weak or too spread out for that gets no set. Sets do not overlap.
+        """
+        coverage = number(coverage, "coverage", 0, 1)
+        if min_correlation not in (0, 1):
+            min_correlation = number(min_correlation, "min_correlation", 0, 1)
+        searched, posterior = self._searched.terms, (self._candidates(), *self._weighted_models())
+        names, inclusion = self.terms[searched], self.inclusion[searched]
+        return tuple(credible_sets(*posterior, names, inclusion, coverage, min_correlation))
+
+    def _candidates(self) -> Candidates:
+        if not isinstance(self._averaged, Averaged):
+            raise ValueError(
+                "a selection with smooths or random terms has no credible_sets; use inclusion and "
+                "joint_inclusion"
+            )
+        return self._averaged.ensemble.candidates
 
     def _weighted_models(self) -> tuple[Array, Array]:
         assert isinstance(self._averaged, Averaged)
