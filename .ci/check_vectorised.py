@@ -1,7 +1,7 @@
 """Fail if gcc left a hot loop scalar, which costs a factor of five and changes no result.
 
-Usage: check_vectorised.py BUILD_DIR LOG [BYTES], for a build with -fopt-info-vec-optimized. BYTES is
-the width of the widest vectors: 64 on x86-64, and 16 on Arm.
+Usage: check_vectorised.py BUILD_DIR LOG [BYTES], for a build with -fopt-info-vec-optimized.
+BYTES is the width of the widest vectors: 64 on x86-64, and 16 on Arm.
 """
 
 import platform
@@ -32,13 +32,28 @@ HOT = {
     "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0", "memory = carry"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
     "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
-    "sampler.pyx": ["vexp(-0.5 * fabs(odds[term]))", "row[j] -= factor * along[j]"],
+    "sampler.pyx": [
+        "vexp(-0.5 * fabs(odds[term]))",
+        "row[j] -= factor * along[j]",
+        "change[term] * scale - 1.0",
+        "w[slot] * a[j]",
+        "scale * u[j] * u[j]",
+        "changed += (squares[j]",
+        "is_other[term] = (ranks",
+    ],
+    "models.pyx": ["rho = row[j] * scale[i]"],
     "scan.pyx": [
         "_shifted(x[i], code, x_shift",
-        "total[target] = out[target",
+        "value = staged[i * CHUNK + lane]",
+        "out[j] = x[j] - shifts[j]",
+        "a0, a1, square = a0 + x[i]",
         "least[i], greatest[i]",
     ],
     "tilt.pyx": ["first += a[i] * b[i]", "present[i] = 1.0", "u[i] *= unit", "left = e[i] - along"],
+    "slopes.pyx": ["squares[j] = _regress(", "sound += _regress("],
+    "genotypes.pyx": ["value, shift = x[i], shifts[", "totals[lane] += (a[lane]"],
+    "variance_screen.pyx": ["u[i] -= a * q[i] + b", "square = u[i] * u[i]", "left = e[i] - along"],
+    "grouped.pyx": ["value = x[i] * unit", "has_residual = 1.0 if", "total += w[i] * a[i]"],
     "profiles.pyx": ["value = row[j] - ", "ratio[lane] = weight[lane]"],
     "splines.pyx": ["first[i] = _four_splines("],
     "kolmogorov.pyx": ["out[i] = _log_bound(t[i]"],

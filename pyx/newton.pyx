@@ -5,7 +5,7 @@ list of x's columns. Log-likelihoods leave out whatever does not depend on the c
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, exp, fabs, log, sqrt
+from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 

@@ -50,9 +50,10 @@ def _available() -> float:
     return min(sizes)
 
 
-def aligned_zeros(rows: int, width: int) -> Array:
+def aligned_zeros(rows: int, width: int, dtype: type = np.float64) -> Array:
     """A matrix, padded so that each of its rows starts a cache line."""
-    width = width + 7 & ~7
-    memory = np.zeros(rows * width + 8)
-    start = -memory.ctypes.data % 64 // 8
+    size = np.dtype(dtype).itemsize
+    width += -width % (64 // size)
+    memory: Array = np.zeros(rows * width + 64, dtype)
+    start = -memory.ctypes.data % 64 // size
     return memory[start : start + rows * width].reshape(rows, width)

@@ -3,12 +3,14 @@ from numpy.typing import DTypeLike
 from lindley.checks import Array
 
 TARGET_GROUP: int
+NARROW_TARGETS: int
 EXTRA_SUMS: int
 
 def empty_range(dtype: DTypeLike) -> Array: ...
 def sweep(
     x: Array, careful: bool, code: float, targets: Array, sums: Array, seen: Array | None = None
 ) -> None: ...
+def survey(sums: Array) -> tuple[bool, bool, int]: ...
 def clean(
     x: Array,
     code: float,
@@ -19,17 +21,4 @@ def clean(
     out: Array,
     seen: Array | None = None,
 ) -> None: ...
-def mark(x: Array, code: float) -> Array: ...
-def finish(
-    sums: Array,
-    marks: Array | None,
-    by_row: Array,
-    kept: int,
-    norms: Array,
-    n: float,
-    least_share: float,
-    rounding: float,
-    f2: Array,
-    beta: Array,
-    se: Array,
-) -> tuple[Array, Array]: ...
+def list_gaps(x: Array, code: float, used: Array) -> tuple[Array, Array]: ...

@@ -70,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("null", nargs="?", metavar="NULL", help="a smaller one, such as 'y ~ a'")
     compare.add_argument("--test", action="append", metavar="TERM", help="leave it out for NULL")
     compare.add_argument("--base", metavar="FORMULA", help="a model nested in both")
+    compare.add_argument("--by", action="append", metavar="COLUMN", help="compare within groups")
     compare.add_argument("--random-prior", metavar="NAME", help="half-cauchy or inverse-gamma")
     anova = command("anova", "the evidence for each term of a factorial design")
     anova.add_argument("formula", metavar="FORMULA", help="such as 'y ~ a * C(b)'")
@@ -156,6 +157,7 @@ def _run(options: dict[str, Any]) -> str:
     for role in ("weights", "counts", "cluster", "time", "subject"):
         if role in options:
             formulas += f" C(`{options[role]}`)" if role in _LABELS else f" `{options[role]}`"
+    formulas += "".join(f" C(`{name}`)" for name in options.get("by", ()))
     factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}
     result = _answer(command, data=read_table(path, Reading(formulas, **reading)), **options)
     tables: dict[str, Any] = {

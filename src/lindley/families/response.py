@@ -19,8 +19,8 @@ _MOST_DEATHS = 10**8
 class Response(NamedTuple):
     """Each row has `y` events per trial, occurs `counts` times, and has that `weight` in trials.
 
-    `event` says which of a factor's levels counts as 1. `n_idle` rows were censored before the first
-    event, so that they are in no risk set, and have been given a count of 0.
+    `event` says which of a factor's levels counts as 1. `n_idle` rows were censored before the
+    first event, so that they are in no risk set, and have been given a count of 0.
     """
 
     family: Family

@@ -15,7 +15,10 @@ likelihood beside the null's quadratic for everyone else. The rest, and hits, ar
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy import special
 from scipy.linalg import solve_triangular
 
 from lindley._kernels import cumulants, newton
@@ -31,7 +34,6 @@ from lindley.marginal.single_columns import (
     IS_CONSTANT,
     OK,
     TOO_FEW_ROWS,
-    Tests,
     Workspace,
 )
 from lindley.noise.scans import NONE_LOWERED, Lowered
@@ -52,6 +54,29 @@ _SUSPICIOUS = 5
 _UNBOUNDED = 100.0
 # The candidates that the series reads at a time, and the values that are copied to be fitted.
 _SWEPT, _COPIED = 128, 1 << 19
+_UNTESTED = (0.0, np.nan, np.nan, 1.0)
+
+
+class FamilyTests(NamedTuple):
+    """As `Tests`, whose p-values here come from deviances, and so have to be kept."""
+
+    log_bf10: Array
+    beta: Array
+    se: Array
+    n: Array
+    status: Array
+    p_value: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int]) -> FamilyTests:
+        kinds = (float, float, float, np.int32, np.uint8, float)
+        return cls._make(np.empty(shape, kind) for kind in kinds)
+
+    def p_values(self, at: Array | slice) -> Array:
+        return self.p_value.ravel()[at]
+
+    def may_reach(self, p_value: float, at: slice) -> Array:
+        return self.p_values(at) <= p_value
 
 
 class FamilyTester:
@@ -86,31 +111,30 @@ class FamilyTester:
         )
 
     def test(
-        self, block: Array, code: float, first: int, work: Workspace, out: Tests, whole: bool
+        self, block: Array, code: float, first: int, work: Workspace, out: FamilyTests, whole: bool
     ) -> tuple[float, float]:
         """Fill `out` as `Tester.test` does, and return the range of 0 and the values."""
-        tests = Tests(*(field[:, 0] for field in out))
+        tests = FamilyTests(*(field[:, 0] for field in out))
         response, count = self.null.response, block.shape[1]
         with np.errstate(over="ignore"):
             parts = (block[:, span] for span in spans(count, _SWEPT))
             sums, lows, highs = zip(*(cumulants.power_sums(x, code, *self.padded) for x in parts))
         powers, in_gaps, lengths = np.split(np.hstack(sums), [8, 11])
         tests.n[:], total, trials = (self.totals[:, None] - in_gaps).round()
-        tests.status[:], events = OK, response.family.events(total, trials)
+        tests.status[:], events = OK, np.asarray(response.family.events(total, trials))
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
         slopes = _by_series(powers, *lengths)
         if self.null.null.diverges:
             slopes[:] = np.nan
         else:
-            few_events = np.minimum(events, self.null.open_events) < FEWEST_EVENTS * (
-                self.null.k + 1
-            )
+            enough = FEWEST_EVENTS * (self.null.k + 1)
+            few_events = np.minimum(events, self.null.open_events) < enough
             waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
             for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
                 at = waiting[span]
                 x = self._values(block, at, code)
                 slopes[:, at] = self._by_newton(x, slopes[:, at], few_events[at])
-        tests.beta[:], tests.se[:] = slopes[1:]
+        tests.beta[:], tests.se[:], tests.p_value[:] = *slopes[1:], _chi_square_tail(slopes[0])
         is_known, evidence = ~np.isnan(slopes[0]), Evidence.of(self.null, NOMINAL, self.prior)
         for size in np.unique(events[is_known]).tolist():
             same, own = is_known & (events == size), AtEvents(self.prior, size)
@@ -121,11 +145,13 @@ class FamilyTester:
             x = self._values(block, np.array([j]), code)[0]
             refuse(np.isinf(x), f"candidates[{first + j}]", x, "it must be finite, or NaN")
             tests.status[j], alone, unit = self._alone(x)
-            found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
-            tests.log_bf10[j], tests.beta[j], tests.se[j] = found
+            found = _UNTESTED if alone is None else self._tested(alone, NOMINAL, unit)
+            tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = found
         return min(lows), max(highs)
 
-    def revise(self, block: Array, code: float, first: int, tests: Tests) -> Lowered:
+    def revise(
+        self, block: Array, code: float, first: int, work: Workspace, tests: FamilyTests
+    ) -> Lowered:
         """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
         if not self.may_be_overdispersed:
             return NONE_LOWERED
@@ -134,7 +160,7 @@ class FamilyTester:
             _, alone, unit = self._alone(self._values(block, np.array([j]), code)[0])
             if alone is not None and (allowed := dispersions(alone, self.noise)):
                 least = min(self._tested(alone, dispersion, unit) for dispersion in allowed)
-                tests.log_bf10[j], tests.beta[j], tests.se[j] = least
+                tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = least
                 revised.append(j)
         at = np.array(revised, np.intp)
         places = (first + at) * self.n_outcomes + self.place
@@ -197,14 +223,20 @@ class FamilyTester:
 
     def _tested(
         self, alone: Likelihood, dispersion: Dispersion, unit: float
-    ) -> tuple[float, float, float]:
-        """The log Bayes factor, and the coefficient and its standard error unless they diverge."""
+    ) -> tuple[float, float, float, float]:
+        """The log Bayes factor; the coefficient and its se, unless they diverge; the p-value."""
         test = DevianceTest(alone, dispersion)
         fit, log_bf10 = test.likelihood.full, test.log_bf(test.evidence(self.prior))
         se = np.sqrt(dispersion.scale) / fit.lower[-1, -1]
+        z, df = test.z / dispersion.scale, alone.response.n - len(alone.x)
+        p_value = float(special.fdtrc(1, df, z) if dispersion.name else _chi_square_tail(z))
         if fit.diverges and se > _UNBOUNDED:
-            return log_bf10, np.nan, np.nan
-        return log_bf10, fit.beta[-1] / unit, se / unit
+            return log_bf10, np.nan, np.nan, p_value
+        return log_bf10, fit.beta[-1] / unit, se / unit, p_value
+
+
+def _chi_square_tail(deviance: Array | float) -> Array:
+    return special.erfc(np.sqrt(np.maximum(deviance, 0) / 2))
 
 
 @np.errstate(all="ignore")
