@@ -56,6 +56,8 @@ def in_order(
 
 def spans(total: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover range(total)."""
+    if 0 < total <= size:
+        return [slice(0, total)]
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 

@@ -64,7 +64,7 @@ def log_tails(
     f2: Numbers, df_num: Numbers, df_den: Numbers, wanted: bool | Array = True
 ) -> Numbers:
     """`log_tail` for one test or a vector of them; NaN where it is not `wanted`."""
-    if not np.ndim(f2):
+    if not isinstance(f2, np.ndarray) or not f2.ndim:
         return log_tail(float(f2), float(df_num), float(df_den)) if wanted else math.nan
     *arguments, wanted = np.broadcast_arrays(f2, df_num, df_den, wanted)
     own, num, den = (values[wanted] for values in arguments)

@@ -14,7 +14,7 @@ from lindley.linear.nested import NestedFit
 from lindley.noise import f_tails
 from lindley.noise.clusters import cluster_spread
 from lindley.noise.residuals import Residuals
-from lindley.noise.rows import Spread, row_spread
+from lindley.noise.rows import Spread, larger, row_spread, smaller
 from lindley.priors import Numbers
 
 # The normal deviate at which more residuals of one sign show that they are skewed.
@@ -77,15 +77,16 @@ class Sandwich(NamedTuple):
 
         `cubes` gives what `Residuals.cubes` does, and is called only if that is needed.
         """
-        has_inverse = ~np.isnan(self.wald)
-        f, df_num, df_den = np.where(
-            has_inverse, np.array(self._hotelling()), np.array(self._box())
-        )
-        df_den, classical = np.minimum(df_den, self.df), self.f2 * self.df / self.q
+        if isinstance(self.wald, float):
+            f, df_num, df_den = self._box() if math.isnan(self.wald) else self._hotelling()
+        else:
+            box, hotelling = np.array(self._box()), np.array(self._hotelling())
+            f, df_num, df_den = np.where(np.isnan(self.wald), box, hotelling)
+        df_den, classical = smaller(df_den, self.df), self.f2 * self.df / self.q
         log_p = f_tails.log_tails(f * df_num / df_den, df_num, df_den)
         is_larger = (f > classical) & (f > 1)
         is_sharper = log_p < f_tails.log_tails(self.f2, self.q, self.df, is_larger)
-        if not np.any(is_sharper):
+        if not np.count_nonzero(is_sharper):
             return f, df_num, df_den, log_p, 1.0
         # The test has found less variance than the pooled one, which skewed noise can fake.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -98,7 +99,7 @@ class Sandwich(NamedTuple):
 
     def _hotelling(self) -> tuple[Numbers, Numbers, Numbers]:
         """F and its degrees of freedom from y'U S⁻¹ U'y."""
-        eta = np.minimum(self.eta, 1e15)
+        eta = smaller(self.eta, 1e15)
         return self.wald * (eta - self.rank + 1) / (eta * self.rank), self.rank, eta - self.rank + 1
 
     def _box(self) -> tuple[Numbers, Numbers, Numbers]:
@@ -121,7 +122,7 @@ class Sandwich(NamedTuple):
 
 def least_variance(q: Numbers, nu: Numbers, pooled: Numbers) -> Numbers:
     """Tied rows make no direction surer than if half a row had the pooled variance."""
-    return pooled * np.minimum(np.maximum(q / (2 * nu), 1e-12), 0.1)
+    return pooled * smaller(larger(q / (2 * nu), 1e-12), 0.1)
 
 
 def is_too_rough(q: Numbers, eta: Numbers) -> bool | Array:

@@ -109,9 +109,18 @@ def box_sums(
     Two thirds of that sum is noise in tr S². One third is half the variance of tr S, which exceeds
     that under iid noise if a few rows are very noisy.
     """
-    third = np.maximum(fourth_powers / 3, 1e-300)
-    observed = np.minimum(nu, np.maximum(trace**2 / third, 1.0))
-    return np.maximum(trace_of_square - 2 * third, trace_of_square / 3), observed
+    third = larger(fourth_powers / 3, 1e-300)
+    observed = smaller(nu, larger(trace**2 / third, 1.0))
+    return larger(trace_of_square - 2 * third, trace_of_square / 3), observed
+
+
+def smaller(a: Numbers, b: Numbers) -> Numbers:
+    """np.minimum, which on two floats takes ten times as long as min does."""
+    return min(a, b) if isinstance(a, float) and isinstance(b, float | int) else np.minimum(a, b)
+
+
+def larger(a: Numbers, b: Numbers) -> Numbers:
+    return max(a, b) if isinstance(a, float) and isinstance(b, float | int) else np.maximum(a, b)
 
 
 def row_variances(part: Projected, pooled: float, power: int = 1) -> tuple[Array, Array]:
