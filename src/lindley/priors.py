@@ -203,6 +203,18 @@ class AtSizes(Prior):
         return self.prior.law(self.n, self.k)
 
 
+@dataclass(frozen=True)
+class Rescaled(Prior):
+    """A prior whose coefficients are `ratio` times as large, so that g is ratio² times."""
+
+    prior: Prior
+    ratio: float
+
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
+        law, offset, scale = self.prior.law(n, k)
+        return law, offset * self.ratio**2, scale * self.ratio**2
+
+
 NAMED: dict[str, Prior] = {
     "intrinsic": Intrinsic(),
     "g": GPrior(),

@@ -1,96 +1,176 @@
-"""Plots of Bayes factors and coefficients."""
+"""Plots of Bayes factors. They are drawn as natural logs, on an axis that is marked in ratios."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
+from lindley.display.canvas import BLUE, DARK, GREY, ORANGE, axes, labelled_rows, legend_above
+from lindley.display.summary import STRENGTHS, bayes_factor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
-EVIDENCE = "log BF10"
-
-
-def mark_undecided(shade: Callable[..., object], rule: Callable[..., object]) -> None:
-    """Shade the Bayes factors from 1/3 to 3."""
-    shade(-math.log(3), math.log(3), color=GREY, alpha=0.15, linewidth=0)
-    rule(0, color=GREY, linewidth=0.8)
+BF10 = r"$\mathrm{BF}_{10}$"
+_LOG_10 = math.log(10)
+# The least share of an axis that a band needs for its name.
+_NAMED_BAND = 0.045
 
 
-def labelled_rows(ax: Axes | None, labels: Sequence[object]) -> tuple[Axes, Array]:
-    """Axes with a row for each label, from the top down."""
-    ax = axes(ax, (6.4, 1.2 + 0.28 * len(labels)))
-    rows = np.arange(len(labels))
-    ax.set_yticks(rows, [literal(label) for label in labels])
-    ax.set_ylim(len(labels) - 0.5, -0.5)
-    return ax, rows
+def typeset(log_bf: float) -> str:
+    """A Bayes factor, with any power of ten raised."""
+    mantissa, _, exponent = bayes_factor(log_bf).partition("e")
+    if exponent:
+        return rf"${mantissa}\times10^{{{int(exponent)}}}$"
+    return mantissa.replace("inf", "∞")
 
 
-def sensitivity(ax: Axes | None, labels: Sequence[str], log_bf10: Array) -> Axes:
+def stated(log_bf10: float) -> str:
+    """A Bayes factor with its name, and its inverse too if that is the larger."""
+    inverse = rf", $\mathrm{{BF}}_{{01}}$ = {typeset(-log_bf10)}" if log_bf10 < 0 else ""
+    return f"{BF10} = {typeset(log_bf10)}{inverse}"
+
+
+def by_scale(ax: Axes | None, label: str, scales: Array, log_bf10: Array, used: float) -> Axes:
+    """The evidence along a prior's scales, which include the one `used`."""
+    ax, at = axes(ax), int(np.argmin(np.abs(scales - used)))
+    ax.plot(scales, log_bf10, color=BLUE)
+    key = f"the prior used: {stated(log_bf10[at])}"
+    ax.plot(used, log_bf10[at], "o", color=ORANGE, label=key)
+    scale_axis(ax, label, scales)
+    _evidence_upwards(ax, log_bf10)
+    legend_above(ax)
+    return ax
+
+
+def scale_axis(ax: Axes, label: str, scales: Array) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    ax.set(xscale="log", xlabel=label, xlim=(scales[0], scales[-1]))
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def by_label(ax: Axes | None, labels: Sequence[object], log_bf10: Array, name: str = BF10) -> Axes:
+    """A row for each of some Bayes factors."""
     ax, rows = labelled_rows(ax, labels)
-    mark_undecided(ax.axvspan, ax.axvline)
+    low, high = _limits(log_bf10)
+    _shade_bands(ax, low, high, is_upright=False)
     ax.plot(log_bf10, rows, "o", color=BLUE)
     for row in rows[np.isposinf(log_bf10)]:
         ax.text(1, row, "∞", color=BLUE, va="center", transform=ax.get_yaxis_transform())
-    ax.set_xlabel(EVIDENCE)
-    return ax
-
-
-def coefficients(
-    ax: Axes | None, names: Sequence[str], mean: Array, lower: Array, upper: Array
-) -> Axes:
-    ax, rows = labelled_rows(ax, names)
-    ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.hlines(rows, lower, upper, color=BLUE)
-    ax.plot(mean, rows, "o", color=BLUE)
-    ax.set_xlabel("posterior mean and 95% interval")
-    return ax
-
-
-def density(ax: Axes | None, name: str, at: Array, height: Array, at_zero: float = 0.0) -> Axes:
-    ax = axes(ax)
-    ax.fill_between(at, height, color=BLUE, alpha=0.2, linewidth=0)
-    ax.plot(at, height, color=BLUE)
-    ax.axvline(0, color=GREY, linewidth=0.8)
-    if at_zero:
-        ax.set_title(
-            f"exactly zero with probability {at_zero:.3g}", fontsize="medium", color=ORANGE
-        )
-    ax.set(xlabel=f"coefficient of {literal(name)}", ylabel="posterior density", ylim=(0, None))
+    _mark_ratios(ax.xaxis, low, high, 8)
+    ax.set(xlim=(low, high), xlabel=name)
     return ax
 
 
 def path(ax: Axes | None, n: Array, log_bf10: Array, log_bf10_iid: Array | None = None) -> Axes:
-    ax = axes(ax)
-    mark_undecided(ax.axhspan, ax.axhline)
-    (line,) = ax.plot(n, log_bf10, color=BLUE)
+    ax, shown = axes(ax), [log_bf10]
+    key = f"after the last row: {stated(log_bf10[-1])}"
+    ax.plot(n[-1], log_bf10[-1], "o", color=BLUE, label=key, clip_on=False)
+    ax.plot(n, log_bf10, color=BLUE, linewidth=1.2)
     if log_bf10_iid is not None:
-        line.set_label("allowing for unequal variances")
-        ax.plot(n, log_bf10_iid, color=ORANGE, linewidth=0.8, zorder=1.9, label="the papers' value")
-        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
-    ax.set(xlabel="rows", ylabel=EVIDENCE)
+        key = "assuming equal variances"
+        ax.plot(n, log_bf10_iid, color=ORANGE, linewidth=0.8, zorder=1.9, label=key)
+        shown.append(log_bf10_iid)
+    _evidence_upwards(ax, np.concatenate(shown))
+    ax.set(xlabel="observations", xlim=(0, n[-1]))
+    _mark_counts(ax.xaxis)
+    legend_above(ax)
     return ax
 
 
 def by_position(
-    ax: Axes | None, places: Array, log_bf10: Array, threshold: float, fdr: float
+    ax: Axes | None, places: Array, log_bf10: Array, found: Array, threshold: float, fdr: float
 ) -> Axes:
+    """Evidence by position, with the discoveries `found` marked, and a line at their threshold."""
     ax = axes(ax, (8.0, 3.6))
-    finite = log_bf10[np.isfinite(log_bf10)]
-    heights = np.minimum(log_bf10, finite.max(initial=threshold) * 1.05)
-    found = log_bf10 >= threshold
+    low, high = _limits(np.r_[log_bf10, threshold, 0.0])
+    heights = np.minimum(log_bf10, high)
     # One point to each cell of a fine grid looks the same as all of them.
     cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
     shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]
     ax.plot(places[shown], heights[shown], ".", color=GREY, markersize=3, rasterized=True)
-    ax.plot(places[found], heights[found], "o", color=ORANGE, markersize=4)
-    ax.axhline(threshold, color=BLUE, linewidth=0.8, label=f"false discovery rate {fdr:g}")
-    ax.set(xlabel="candidate", ylabel=EVIDENCE)
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    key = f"discoveries at a false discovery rate of {fdr:g}"
+    ax.plot(places[found], heights[found], "o", color=ORANGE, ms=4, label=key, clip_on=False)
+    if threshold < math.inf:
+        ax.axhline(threshold, color=BLUE, linewidth=0.8)
+    _mark_ratios(ax.yaxis, low, high, 8)
+    _mark_counts(ax.xaxis)
+    ax.set(xlabel="candidate", ylabel=BF10, ylim=(low, high))
+    legend_above(ax)
     return ax
+
+
+def _evidence_upwards(ax: Axes, log_bf10: Array) -> None:
+    """Make the y axis one of evidence, with its bands named on the right."""
+    low, high = _limits(log_bf10)
+    for start, end, name in _shade_bands(ax, low, high, is_upright=True):
+        if end - start > _NAMED_BAND * (high - low):
+            text = f"{name} for $H_{1 if start + end > 0 else 0}$"
+            ax.text(
+                1.015,
+                (start + end) / 2,
+                text,
+                transform=ax.get_yaxis_transform(),
+                va="center",
+                color=DARK,
+                fontsize="small",
+            )
+    _mark_ratios(ax.yaxis, low, high, 14)
+    ax.set(ylim=(low, high), ylabel=BF10)
+
+
+def _limits(log_bf10: Array) -> tuple[float, float]:
+    """An axis for some values. It takes in 1/3 to 3, unless that would flatten them to a line."""
+    finite = log_bf10[np.isfinite(log_bf10)]
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    if max(low, -high) < 12:
+        low, high = min(low, -math.log(3)), max(high, math.log(3))
+    margin = max(0.06 * (high - low), 0.3 if low < 0 < high else 1.3)
+    return low - margin, high + margin
+
+
+def _shade_bands(
+    ax: Axes, low: float, high: float, is_upright: bool
+) -> list[tuple[float, float, str]]:
+    """Shade stronger evidence darker, and give the ends and the name of each band that shows."""
+    shade, rule = (ax.axhspan, ax.axhline) if is_upright else (ax.axvspan, ax.axvline)
+    edges, bands = [*np.log(list(STRENGTHS.values())), math.inf], []
+    for depth, (name, (near, far)) in enumerate(zip(STRENGTHS, itertools.pairwise(edges))):
+        for start, end, colour in ((near, far, BLUE), (-far, -near, ORANGE)):
+            start, end = max(start, low), min(end, high)
+            if start < end:
+                shade(start, end, color=colour, alpha=0.045 * depth, linewidth=0, zorder=0)
+                bands.append((start, end, name))
+    rule(0, color=GREY, linewidth=0.8, zorder=1)
+    return bands
+
+
+def _mark_ratios(axis: Axis, low: float, high: float, most: int) -> None:
+    """Put at most so many ticks at the bands' edges, or else at powers of ten."""
+    from matplotlib.ticker import MaxNLocator
+
+    if high - low < 1.15 * most and max(high, -low) < math.log(1e4):
+        ratios = (1, 3, 10, 30, 100, 300, 1000, 3000)
+        marks = {-math.log(r): f"1/{r}" for r in ratios} | {math.log(r): str(r) for r in ratios}
+    else:
+        locator = MaxNLocator(min(most - 2, 8), integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        powers = locator.tick_values(low / _LOG_10, high / _LOG_10)
+        marks = {p * _LOG_10: f"$10^{{{p:.0f}}}$" if p else "1" for p in powers}
+    places = sorted(place for place in marks if low <= place <= high)
+    axis.set_ticks(places, [marks[place] for place in places])
+
+
+def _mark_counts(axis: Axis) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter("{x:,.0f}")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
+from lindley.display.canvas import COLOURS, TICK_WIDTH, axes, legend_beside, literal, pyplot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = (BLUE, ORANGE, "#2e8b57", "#8e44ad", GREY, "#b03a48")
 _MARKERS = "os^Dv"
+_MOST_TICKS = 25
 
 
 def means(
@@ -27,15 +27,21 @@ def means(
     ax, (first, *others) = axes(ax), factors
     ticks = list(dict.fromkeys(factors[first]))
     count = values.shape[1] // len(ticks)
+    lines, names = [], []
     for line in range(count):
         mean, lower, upper = values[:, line::count]
         at = np.arange(len(ticks)) + (line - (count - 1) / 2) * min(0.08, 0.4 / count)
-        colour, marker = _COLOURS[line % len(_COLOURS)], _MARKERS[line % len(_MARKERS)]
-        name = ", ".join(literal(factors[other][line]) for other in others)
+        colour, marker = COLOURS[line % len(COLOURS)], _MARKERS[line % len(_MARKERS)]
+        names.append(", ".join(str(factors[other][line]) for other in others))
         ax.vlines(at, lower, upper, color=colour)
-        ax.plot(at, mean, marker=marker, color=colour, linewidth=0.8, label=name)
-    ax.set_xticks(range(len(ticks)), [literal(tick) for tick in ticks])
-    ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(first), ylabel=literal(label))
+        lines += ax.plot(at, mean, marker=marker, color=colour, linewidth=0.8 if others else 0)
+    # The axis holds about this many characters side by side.
+    is_crowded = max(len(str(tick)) for tick in ticks) * len(ticks) > 55
+    step = -(-len(ticks) // _MOST_TICKS)
+    ax.set_xticks(range(0, len(ticks), step), [literal(t, TICK_WIDTH) for t in ticks[::step]])
+    if is_crowded:
+        pyplot().setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
+    ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(first), ylabel=literal(label, 36))
     if others:
-        ax.legend(title=literal(", ".join(others)), frameon=False)
+        legend_beside(ax, lines, names, ", ".join(others))
     return ax

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Columns = Mapping[str, Any]
 MOST_ROWS = 25
 _WIDTH = 96
+# The word for each band of evidence, and the Bayes factor at which it starts.
+STRENGTHS = {"weak": 1, "moderate": 3, "strong": 10, "very strong": 30, "extreme": 100}
 
 
 class Summary(NamedTuple):
@@ -124,8 +126,8 @@ def bayes_factor(log_bf: float) -> str:
 
 def strength(log_bf: float) -> str:
     """The usual word for a Bayes factor of this size, in either direction."""
-    scale = ((100, "extreme"), (30, "very strong"), (10, "strong"), (3, "moderate"))
-    return next((word for least, word in scale if abs(log_bf) > math.log(least)), "weak")
+    passed = [word for word, least in STRENGTHS.items() if abs(log_bf) > math.log(least)]
+    return passed[-1] if passed else "weak"
 
 
 def rows_used(n: int, n_dropped: int) -> str:

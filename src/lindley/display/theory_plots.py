@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal
+from lindley.display.canvas import BLUE, COLOURS, GREY, ORANGE, axes, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = (BLUE, ORANGE, "#2e8b57", "#8e44ad", "#b03a48", "#17a2b8", "#7a5c1e", GREY)
 _STYLES = ("-", "--", ":")
 
 
@@ -64,12 +63,12 @@ def curves(
     """
     ax = axes(ax, (7.6, 4.0))
     for place, (name, (values, errors)) in enumerate(quantities.items()):
-        colour, style = _COLOURS[place % 8], _STYLES[place // 8 % 3]
+        colour, style = COLOURS[place % 8], _STYLES[place // 8 % 3]
         ax.plot(x, values, style, marker=".", color=colour, label=literal(name))
         if errors is not None:
             band = values - 2 * errors, values + 2 * errors
             ax.fill_between(x, *band, color=colour, alpha=0.2, linewidth=0)
-    for colour, (name, values) in zip(_COLOURS, (guides or {}).items()):
+    for colour, (name, values) in zip(COLOURS, (guides or {}).items()):
         ax.plot(x, values, "--", color=colour, linewidth=1, label=literal(name))
     ax.set(xscale="log", yscale=yscale, xlabel=labels[0], ylabel=labels[1])
     return _legend(ax, outside=True)
@@ -80,7 +79,7 @@ def trends(ax: Axes | None, quantities: Mapping[str, tuple[Array, Array, bool]])
     ax = axes(ax, (7.6, 4.4))
     ax.axhline(0, color=GREY, linewidth=0.8)
     for place, (name, (n, log_values, wrong)) in enumerate(quantities.items()):
-        colour = _COLOURS[place % 8]
+        colour = COLOURS[place % 8]
         label, style = f"{name} (against)" if wrong else name, _STYLES[place // 8 % 3]
         ax.plot(n, log_values, style, label=label, color=colour, linewidth=3.2 if wrong else 1.2)
     ax.set(xscale="log", yscale="symlog", xlabel="rows", ylabel="log of the quantity")

@@ -77,8 +77,9 @@ class FamilyMarginal:
         return replace(posterior, exact=targets.are_coefficients)
 
     def alternatives(self) -> dict[str, Marginal]:
-        others: dict[str, Marginal] = {}
-        for prior in other_priors(self.prior):
-            others[str(prior)] = other = copy.copy(self)
-            other.prior = prior
-        return others
+        return {str(prior): self.under(prior) for prior in other_priors(self.prior)}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        other = copy.copy(self)
+        other.prior = prior
+        return other

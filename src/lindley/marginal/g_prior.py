@@ -74,10 +74,12 @@ class GPriorMarginal:
         )
 
     def alternatives(self) -> dict[str, Marginal]:
-        others = [GPriorMarginal(self.design, self.base, p) for p in other_priors(self.prior)]
-        for other in others:
-            other._fits = self._fits
-        return {str(other.prior): other for other in others}
+        return {str(prior): self.under(prior) for prior in other_priors(self.prior)}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        other = GPriorMarginal(self.design, self.base, prior)
+        other._fits = self._fits
+        return other
 
 
 def other_priors(prior: Prior) -> list[Prior]:

@@ -41,6 +41,9 @@ class Marginal(Protocol):
     def alternatives(self) -> dict[str, Marginal]:
         """The same under this prior and other reasonable ones, by their descriptions."""
 
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        """The same with another prior on g, and any smooths' scale multiplied by a ratio."""
+
 
 class SmoothMarginal(Marginal, Protocol):
     """A `Marginal` whose models may have smooth terms."""

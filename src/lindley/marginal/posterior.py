@@ -141,9 +141,23 @@ class Posterior:
     def prob_positive(self) -> Array:
         return np.minimum(self.positive_by_fit().sum(axis=0), 1.0)
 
-    def density(self) -> tuple[Array, Array]:
-        """Points across all but a thousandth of the first quantity's posterior, and its density."""
+    def density(self, at: Array) -> Array:
+        """The first quantity's, at some points."""
         _, weight, location, scale = self.components
-        lower, upper = self.interval(0.999)
-        at, unit = np.linspace(lower[0], upper[0], 301), np.ravel(self.unit)[0]
-        return at, student.density(weight, location[0] * unit, scale[0] * unit, self.df, at)
+        unit = np.ravel(self.unit)[0]
+        return student.density(weight, location[0] * unit, scale[0] * unit, self.df, at)
+
+    def interval_beside_zero(self, presence: float, level: float) -> tuple[float, float]:
+        """The first quantity's interval, if it has this law with some probability, and is else 0."""
+        _, weight, location, scale = self.components
+        tail, ends = (1 - level) / 2, []
+        for side in (1, -1):
+            own = side * location[:1]
+            below = presence * float(special.stdtr(self.df, -own[0] / scale[0]) @ weight)
+            if below <= tail <= below + 1 - presence:
+                ends.append(0.0)
+                continue
+            share = (tail if tail < below else tail - (1 - presence)) / presence
+            end = student.quantile(weight, own, scale[:1], self.df, share)[0]
+            ends.append(float(side * end * np.ravel(self.unit)[0]))
+        return ends[0], ends[1]

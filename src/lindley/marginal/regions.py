@@ -55,7 +55,7 @@ class Coefficient(NamedTuple):
         variance, df = estimates.shrunk_variance[:, 0] / (1 + posterior.f2), posterior.robust_df
         if df is None:
             # That has the null's degrees of freedom, unless it is from a sandwich.
-            variance, df = variance * (n - k + 1) / (n - k), n - k
+            variance, df = variance * (n - posterior.k_null) / (n - k), n - k
         se = np.sqrt(variance)
         unit = np.ravel(posterior.unit)[0]
         return cls(prior, np.log(posterior.weight), estimates.shrunk[:, 0] / se, se * unit, df)
@@ -74,20 +74,30 @@ class Coefficient(NamedTuple):
         along = math.log(2 - math.exp(against))
         return (along, against) if is_positive else (against, along)
 
-    def standardised(self, sd: float, level: float) -> tuple[float, float, float]:
-        """The posterior mean of the coefficient over σ, and an equal-tailed interval for it."""
+    def standardised(self, sd: float) -> tuple[Array, Array, Array]:
+        """The posterior of the coefficient over σ, as normal laws' weights, means and SDs."""
         found = integrate(self._log_density, self._starts(), _TOLERANCE)
         g, rho = self._g(found.nodes[:, 1:])[0], np.exp(found.nodes[:, :1])
         shrinkage, weight = g / (1 + g), np.exp(found.log_share).ravel()
-        location = (shrinkage * self.t / rho * self.se / sd).reshape(1, -1)
-        scale = (np.sqrt(shrinkage) * self.se / sd * np.ones_like(rho)).reshape(1, -1)
-        lower, upper = student.interval(weight, location, scale, 1e9, level)
-        return float(location[0] @ weight), float(lower[0]), float(upper[0])
+        location = shrinkage * self.t / rho * self.se / sd
+        scale = np.sqrt(shrinkage) * self.se / sd * np.ones_like(rho)
+        return weight, location.ravel(), scale.ravel()
+
+    def prior_density(self, at: Array) -> Array:
+        """That of the coefficient, with σ and any other variances at their estimates."""
+        g, log_mass = self._prior_nodes()
+        se = math.exp(np.exp(self.log_weight) @ np.log(self.se))
+        scale = np.sqrt(g.ravel()) * se
+        return student.density(np.exp(log_mass).ravel(), np.zeros(1), scale, student.NORMAL, at)
+
+    def _prior_nodes(self) -> tuple[Array, Array]:
+        """Values of g and the logs of their prior masses, as columns."""
+        g, log_density = self._g(_LOG_X[:, None][:, : self._has_mixture])
+        return g, log_density + (math.log(_LOG_X[1] - _LOG_X[0]) if self._has_mixture else 0.0)
 
     def _log_bf(self, region: Region, ends: Array, is_standardised: bool) -> float:
         """The log of the posterior mean of P(region | data, g, ρ) / P(region | ρ)."""
-        g, log_density = self._g(_LOG_X[:, None][:, : self._has_mixture])
-        log_mass = log_density + (math.log(_LOG_X[1] - _LOG_X[0]) if self._has_mixture else 0.0)
+        g, log_mass = self._prior_nodes()
         # The prior's mass depends on the fit only through the true standard error.
         log_se = np.log(self.se / self.se[0])
         spreads = np.sqrt(g) * np.exp(_LOG_RHO)

@@ -9,6 +9,8 @@ from scipy import special
 
 from lindley.checks import Array, number
 
+# With so many degrees of freedom, a law is normal.
+NORMAL = 1e9
 _LAGUERRE = np.polynomial.laguerre.laggauss(16)
 
 
@@ -18,9 +20,8 @@ def interval(
     """Equal-tailed intervals of mixtures, whose components run along the last axis."""
     tail = (1 - number(level, "level", 0, 1)) / 2
     scale = np.maximum(scale, 1e-150)
-    return _quantile(weight, location, scale, df, tail), -_quantile(
-        weight, -location, scale, df, tail
-    )
+    lower = quantile(weight, location, scale, df, tail)
+    return lower, -quantile(weight, -location, scale, df, tail)
 
 
 def density(weight: Array, location: Array, scale: Array, df: float, at: Array) -> Array:
@@ -34,7 +35,7 @@ def _standard_density(z: Array, df: float) -> Array:
     return np.exp(log_peak - (df + 1) / 2 * np.log1p(z * z / df))
 
 
-def _quantile(weight: Array, location: Array, scale: Array, df: float, tail: float) -> Array:
+def quantile(weight: Array, location: Array, scale: Array, df: float, tail: float) -> Array:
     """Newton's method, kept inside the range of the components' own quantiles."""
     own = location + scale * special.stdtrit(df, tail)
     low, high, x = own.min(axis=-1), own.max(axis=-1), own @ weight

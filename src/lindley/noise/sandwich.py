@@ -126,10 +126,10 @@ class SandwichMarginal:
         )
 
     def alternatives(self) -> dict[str, Marginal]:
-        return {
-            str(prior): SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
-            for prior in other_priors(self.prior)
-        }
+        return {str(prior): self.under(prior) for prior in other_priors(self.prior)}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        return SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
 
     def _level_variance(self, spread: Spread, q: int, targets: Targets) -> Array | float:
         """The noise's variance in the levels of an absorbed factor that each quantity rests on."""

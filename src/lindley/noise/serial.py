@@ -132,6 +132,9 @@ class SerialMarginal:
             for label, other in self.plain.alternatives().items()
         }
 
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        return SerialMarginal(self.design, self.plain.under(prior, smooth_ratio), self.timeline)
+
     def series_length(self, model: Model) -> tuple[int, None]:
         return round(max(part.radius[-1] for part in self.whitening(model).series)), None
 

@@ -29,6 +29,7 @@ from lindley.noise.variance_function import (
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
+    from lindley.priors import Prior
 
 _REFITS = 2
 _SAMPLE = 4096
@@ -106,6 +107,9 @@ class WeightedMarginal(AdditiveMarginal):
         others = cast("dict[str, AdditiveMarginal]", super().alternatives())
         weighting = self.weighting._replace(guide={})
         return {label: weighting.applied_to(other) for label, other in others.items()}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> AdditiveMarginal:
+        return self.weighting._replace(guide={}).applied_to(super().under(prior, smooth_ratio))
 
     @cached_property
     def _gain_of_base(self) -> float:

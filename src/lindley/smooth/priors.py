@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -123,6 +123,10 @@ def chance_of_reaching(prior: SmoothPrior, radius: Array) -> Array | float:
     if isinstance(prior, SeriesPrior):
         return 1.0
     return np.asarray(prior.truncation.sf(np.ceil(radius) - 1) / prior.truncation.sf(0))
+
+
+def with_scale_times(prior: SmoothPrior, ratio: float) -> SmoothPrior:
+    return prior if ratio == 1 else replace(prior, scale=min(prior.scale * ratio, 1e8))
 
 
 def fixed_length(prior: SmoothPrior) -> int | None:

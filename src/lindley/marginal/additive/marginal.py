@@ -29,7 +29,7 @@ from lindley.marginal.g_prior import log_bf_of
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Targets
 from lindley.priors import Prior
-from lindley.smooth.priors import SmoothPrior
+from lindley.smooth.priors import SmoothPrior, with_scale_times
 from lindley.smooth.terms import SmoothTerm
 
 if TYPE_CHECKING:
@@ -78,10 +78,7 @@ class AdditiveMarginal:
     def method(self, model: Model) -> Method:
         if model not in self._problems:
             self._problems[model] = Problem.of(self.design, model, self.base, self.prior)
-        smooth = self.smooth
-        if self.stretch != 1:
-            smooth = replace(smooth, scale=min(smooth.scale * self.stretch, 1e8))
-        return method_for(self._problems[model], smooth)
+        return method_for(self._problems[model], with_scale_times(self.smooth, self.stretch))
 
     def effects(self, model: Model) -> Effects:
         """Those of a model's test against the base."""
@@ -159,6 +156,11 @@ class AdditiveMarginal:
             other._problems = self._problems
             others[f"scale {prior.scale:g}, smoothness {prior.smoothness:g}"] = other
         return others
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> AdditiveMarginal:
+        self.design.require_unchanged()
+        smooth = with_scale_times(self.smooth, smooth_ratio)
+        return AdditiveMarginal(self.design, self.base, prior, smooth, self.stretch)
 
     def series_length(self, model: Model) -> tuple[int, Array | None]:
         evidence = self.effects(model).evidence

@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -125,6 +126,8 @@ class Columns:
         values = design.values(slice(None)).T * root.unit - root.shift
         self.q, self.coordinates = np.linalg.qr(values * self.root_weights[:, None])
         self.coordinates[0] += self.coordinates[0, CONSTANT] * root.shift
+        # A prior that is so many times as wide is the usual one, on columns so many times as long.
+        self._stretch = 1.0
         self._slopes: dict[RandomTerm, Slopes] = {}
         self._series: dict[tuple[SmoothTerm, int], Series] = {}
         self._sums: dict[object, Sums] = {}
@@ -133,6 +136,13 @@ class Columns:
     def with_scale(self, scale: float | None) -> Columns:
         other = copy.copy(self)
         other.scale, other._slopes, other._sums = scale, {}, {}
+        return other
+
+    def rescaled(self, smooth_ratio: float, random_ratio: float) -> Columns:
+        """The same, with the scales of the smooths' and the random terms' priors multiplied."""
+        other = self.with_scale(self.scale)
+        other.smooth = replace(self.smooth, scale=self.smooth.scale * smooth_ratio)
+        other._series, other._stretch = {}, self._stretch * random_ratio
         return other
 
     def with_outcome_moved(self, change: Array) -> Columns:
@@ -192,7 +202,7 @@ class Columns:
                     f"the inverse gamma prior has no correlations, so write {term.name} with ||"
                 )
             basis, triangle = np.linalg.qr(self.coordinates[:, margins + own])
-            scale = np.sign(triangle.diagonal()) * math.sqrt(len(self.q))
+            scale = np.sign(triangle.diagonal()) * (math.sqrt(len(self.q)) * self._stretch)
             values = self.q @ (basis * scale)[:, len(margins) :]
             matrix = (np.linalg.inv(triangle) * scale)[:, len(margins) :]
             variance = Variance(term.name, len(own), term.groups, self.scale, term.is_correlated)

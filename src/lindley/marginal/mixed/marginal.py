@@ -135,6 +135,14 @@ class MixedMarginal:
             others[columns.in_words()] = MixedMarginal(columns, self.base, self.prior, self.added)
         return others
 
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        columns = self.columns if smooth_ratio == 1 else self.columns.rescaled(smooth_ratio, 1.0)
+        return MixedMarginal(columns, self.base, prior, self.added)
+
+    def with_random_scale_times(self, ratio: float) -> Marginal:
+        """The same, with the prior of every random SD that many times as wide."""
+        return MixedMarginal(self.columns.rescaled(1.0, ratio), self.base, self.prior, self.added)
+
     def series_length(self, model: Model) -> tuple[int, Array | None]:
         return self._settle(model).length, None
 
