@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -79,6 +79,16 @@ class Weighting(NamedTuple):
             marginal.sketch(model)
         return marginal
 
+    def gain_of_refit(self, effects: Effects) -> Callable[[Array], float]:
+        """From a model's residuals near a fit, to what weights of their own would add to it."""
+        df = np.maximum(1 - effects.leverages(), 0)
+
+        def gain(residuals: Array) -> float:
+            squares = _scaled_squares(self.design, residuals, df, slice(None))
+            return gain_from(self.features, *squares, self.function.beta)
+
+        return gain
+
     def refitted(self, marginal: AdditiveMarginal, model: Model) -> Weighting:
         """The weights that a model's residuals give."""
         beta = fit_log_variance(self.features, *_squares(marginal, model), self.function.beta)[1]
@@ -128,12 +138,7 @@ class WeightedMarginal(AdditiveMarginal):
 
     def _fair_shapes(self, effects: Effects, shapes: Sequence[Shape], log_bfs: Array) -> Array:
         """With many tests, each base's weights are refitted once, and its curves stay put."""
-        weighting, df = self.weighting, np.maximum(1 - effects.leverages(), 0)
-
-        def gain(residuals: Array) -> float:
-            squares = _scaled_squares(self.design, residuals, df, slice(None))
-            return gain_from(weighting.features, *squares, weighting.function.beta)
-
+        gain = self.weighting.gain_of_refit(effects)
         full, fair, test = gain(effects.residuals(slice(None))), log_bfs.copy(), 0
         for shape in shapes:
             count = 1 if shape.place is None else 2
