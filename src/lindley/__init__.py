@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from lindley.jobs.sequential import sequential
     from lindley.jobs.ttest import ttest
     from lindley.results.anova import Anova
-    from lindley.results.comparison import Comparison, Sensitivity
+    from lindley.results.comparison import Comparison
     from lindley.results.family_comparison import FamilyComparison
     from lindley.results.family_selection import FamilySelection
     from lindley.results.means import Means, Pairwise
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from lindley.results.path import EvidencePath
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
+    from lindley.results.selection_sensitivity import SelectionSensitivity
+    from lindley.results.sensitivity import Sensitivity
     from lindley.results.smooth_comparison import Curve, SmoothComparison
     from lindley.results.smooth_selection import SmoothSelection
     from lindley.results.ttest import TTest
@@ -61,7 +63,8 @@ _HOMES = {
     "Power": "jobs.planning",
     "Scan": "results.scan",
     "Selection": "results.selection",
-    "Sensitivity": "results.comparison",
+    "Sensitivity": "results.sensitivity",
+    "SelectionSensitivity": "results.selection_sensitivity",
     "SeriesPrior": "smooth.priors",
     "SievePrior": "smooth.priors",
     "SmoothComparison": "results.smooth_comparison",
@@ -105,6 +108,7 @@ __all__ = [
     "Robust",
     "Scan",
     "Selection",
+    "SelectionSensitivity",
     "Sensitivity",
     "SeriesPrior",
     "SievePrior",

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import lindley
-from lindley.cli.output import as_json
+from lindley.cli.output import as_json, as_report
 from lindley.display.canvas import pyplot
 from lindley.families.request import NAMES, FamilyRequest
 from lindley.noise.request import KINDS, NoiseRequest
@@ -34,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     shared.add_argument("--noise", default="auto", metavar="NAME", help=", ".join(KINDS))
     shared.add_argument("--json", action="store_true", help="print one JSON object")
+    shared.add_argument("--report", action="store_true", help="print a paragraph for a paper")
     shared.add_argument("--plot", metavar="OUT.png", help="also save the result's plot")
     reading = shared.add_argument_group("reading the file")
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
@@ -133,7 +134,8 @@ def _run(options: dict[str, Any]) -> str:
     from lindley.cli.files import read_table
     from lindley.cli.request import Reading
 
-    path, plot, wants_json = (options.pop(name) for name in ("file", "plot", "json"))
+    path, plot = options.pop("file"), options.pop("plot")
+    wants_json, wants_report = options.pop("json"), options.pop("report")
     reading = {name: options.pop(name) for name in Reading._fields[1:]}
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
@@ -164,8 +166,8 @@ def _run(options: dict[str, Any]) -> str:
     if plot:
         tables.get("means", result).plot()
         pyplot().savefig(plot, dpi=150)
-    return (
-        as_json(result, tables)
-        if wants_json
-        else "\n\n".join(map(repr, [result, *tables.values()]))
-    )
+    if wants_json:
+        return as_json(result, tables, wants_report)
+    if wants_report:
+        return as_report([result, *tables.values()])
+    return "\n\n".join(map(repr, [result, *tables.values()]))

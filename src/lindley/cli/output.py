@@ -1,4 +1,4 @@
-"""Results as strictly valid JSON."""
+"""Results as strictly valid JSON, or as paragraphs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lindley.words import printable
+
 # What results work out on request, beside their fields.
 _DERIVED = (
     *("bf10", "bf01", "f_statistic", "p_value", "log_bf_positive", "log_bf_negative"),
@@ -19,10 +21,23 @@ _DERIVED = (
 )
 
 
-def as_json(result: Any, tables: Mapping[str, Any] | None = None) -> str:
+def as_json(result: Any, tables: Mapping[str, Any] | None = None, with_report: bool = False) -> str:
     """One object, with the result's field names and any more tables. An infinity is a string."""
-    more = {name: _public(table) for name, table in (tables or {}).items()}
+    more: dict[str, object] = {name: _public(table) for name, table in (tables or {}).items()}
+    if with_report:
+        more["report"] = _paragraphs([result, *(tables or {}).values()])
     return json.dumps(_plain(_public(result) | more), allow_nan=False)
+
+
+def as_report(results: Sequence[Any]) -> str:
+    """Their paragraphs, and then any cautions, which are for the author and not for the paper."""
+    cautions = dict.fromkeys(caution for result in results for caution in result.cautions)
+    return "\n\n".join([_paragraphs(results), *(printable(f"Caution: {own}") for own in cautions)])
+
+
+def _paragraphs(results: Sequence[Any]) -> str:
+    first, *others = (result.report() for result in results)
+    return "\n\n".join([first, *(other for other in others if other not in first)])
 
 
 def _public(result: Any) -> dict[str, object]:

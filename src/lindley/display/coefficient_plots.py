@@ -20,7 +20,7 @@ from lindley.display.canvas import (
     row_height,
     split,
 )
-from lindley.display.prose import Estimate
+from lindley.display.prose import Estimate, probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,8 +59,8 @@ def density(ax: Axes | None, label: str, title: str, own: Densities, at_zero: fl
     key = "mean {}, 95% interval [{}, {}]".format(*own.estimate.rounded()).replace("-", "−")
     ax.hlines(1.08 * peak, lower, upper, color=BLUE)
     ax.plot(mean, 1.08 * peak, "o", color=BLUE, markersize=5, label=key)
-    if at_zero:
-        key = f"exactly 0, with probability {at_zero:.2g}"
+    if at_zero >= 0.001:
+        key = f"exactly 0, with probability {probability(at_zero)}"
         ax.plot([0, 0], [0, peak], color=ORANGE, linewidth=2, label=key)
     else:
         ax.vlines(0, 0, 1.14 * peak, color=GREY, linewidth=0.8)

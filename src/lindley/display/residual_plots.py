@@ -31,7 +31,7 @@ def side_by_side(ax: Axes | Array | None, title: str, panels: Sequence[Panel]) -
     for own, draw in zip(given, panels):
         draw(own)
         own.locator_params(axis="y", nbins=6)
-    text = textwrap.fill(printable(title), 115).replace("$", r"\$")
+    text = textwrap.fill(printable(title), 40 * len(panels)).replace("$", r"\$")
     if ax is None:
         given[0].figure.suptitle(text, x=0.01, ha="left", fontsize="medium")
     return given[0]
@@ -49,21 +49,23 @@ def bins_of(x: Array) -> Array:
     return np.unique(np.searchsorted(edges, rounded), return_inverse=True)[1]
 
 
-def spread(ax: Axes, name: str, x: Array, residuals: Array, label: str) -> None:
-    """Residuals along a variable, with twice their SD in each bin and over all."""
-    bins, sd = bins_of(x), _root_mean_square(residuals)
+def spread(
+    ax: Axes, name: str, x: Array, residuals: Array, label: str, sd: float | None = None
+) -> None:
+    """Residuals along a variable, with twice their SD in each bin, and twice the one `sd`."""
+    bins, sd = bins_of(x), sd or _root_mean_square(residuals)
     counts = np.bincount(bins)
     middle = np.bincount(bins, x) / counts
     local = sd * np.sqrt(np.bincount(bins, np.square(residuals / sd)) / counts)
     _dots(ax, x, residuals)
-    for sign, keys in ((2, ("±2 SD, locally", "over all")), (-2, (None, None))):
+    for sign, keys in ((2, ("±2 SD, locally", "if constant")), (-2, (None, None))):
         ax.plot(middle, sign * local, ".-", color=ORANGE, linewidth=1.2, label=keys[0])
         ax.axhline(sign * sd, color=DARK, linewidth=0.8, linestyle="--", label=keys[1])
     ax.locator_params(axis="x", nbins=4)
     _finish(ax, name, label)
 
 
-def quantiles(ax: Axes, residuals: Array) -> None:
+def quantiles(ax: Axes, residuals: Array, sd: float | None = None) -> None:
     """Against a normal law's. The k-th of n uniform values is Beta(k, n + 1 - k)."""
     from scipy.special import betaincinv, ndtri
 
@@ -72,18 +74,20 @@ def quantiles(ax: Axes, residuals: Array) -> None:
     lower, middle, upper = (ndtri(betaincinv(k, n + 1 - k, p)) for p in (0.025, 0.5, 0.975))
     key = "95% of normal samples"
     ax.fill_between(middle, lower, upper, color=GREY, alpha=0.3, linewidth=0, label=key)
-    ax.plot(middle, np.sort(residuals) / _root_mean_square(residuals), ".", color=BLUE, ms=3)
+    ax.plot(
+        middle, np.sort(residuals) / (sd or _root_mean_square(residuals)), ".", color=BLUE, ms=3
+    )
     _finish(ax, "normal quantile", "residual, in SDs")
 
 
-def in_time(ax: Axes, name: str, time: Array, steps: Array, residuals: Array, label: str) -> None:
-    """`steps` are the rows' ranks in time. The line breaks where some were left out."""
-    gaps = np.flatnonzero(np.diff(steps) > 1) + 1
+def in_time(ax: Axes, name: str, steps: Array, residuals: Array, label: str) -> None:
+    """`steps` rise by 1 between neighbours in time. A rule marks where rows were left out."""
     ax.axhline(0, color=GREY, linewidth=0.8)
-    broken = np.insert(time, gaps, time[gaps]), np.insert(residuals, gaps, np.nan)
-    ax.plot(*broken, color=BLUE, linewidth=0.8)
+    for gap in np.flatnonzero(np.diff(steps) > 1):
+        ax.axvline(gap + 1.5, color=GREY, linewidth=0.8, linestyle=":")
+    ax.plot(np.arange(1, len(steps) + 1), residuals, color=BLUE, linewidth=0.8)
     ax.locator_params(axis="x", nbins=4)
-    ax.set(xlabel=literal(name, _WIDTH), ylabel=literal(label, _WIDTH))
+    _finish(ax, name, label)
 
 
 def autocorrelations(ax: Axes, steps: Array, residuals: Array) -> None:

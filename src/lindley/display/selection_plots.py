@@ -94,3 +94,13 @@ def by_scale(
     ax.set(ylabel="inclusion probability", ylim=(-0.02, 1.02))
     legend_beside(ax, lines, terms)
     return ax
+
+
+def ranges(ax: Axes | None, terms: Sequence[str], chances: Array) -> Axes:
+    """Each term's inclusion probability under several priors, of which the first was used."""
+    ax, rows = labelled_rows(ax, terms)
+    ax.hlines(rows, chances.min(axis=0), chances.max(axis=0), color=GREY, label="other priors")
+    ax.plot(chances[0], rows, "o", color=BLUE, label="the prior used")
+    ax.set(xlabel="inclusion probability", xlim=(-0.02, 1.02))
+    legend_above(ax)
+    return ax

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display.canvas import BLUE, GREY, ORANGE, axes, literal, pyplot
+from lindley.display.canvas import BLUE, GREY, ORANGE, axes, legend_beside, literal, split
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ def curve(
     ax = axes(ax)
     ax.scatter(points[0][:, 0], points[1], s=9, color=GREY, alpha=0.6, linewidths=0)
     _band(ax, band, BLUE)
-    ax.set(xlabel=literal(name), ylabel=literal(label))
+    ax.set(xlabel=literal(name, 34), ylabel=literal(label, 30))
     return ax
 
 
@@ -42,8 +42,7 @@ def curves(
         _band(ax, band, colour)
     # Beyond ten levels the colours repeat.
     if len(levels) <= 10:
-        lines, labels = ax.lines[-len(levels) :], [literal(level) for level in levels]
-        ax.legend(lines, labels, title=literal(names[2]), frameon=False)
+        legend_beside(ax, ax.lines[-len(levels) :], levels, names[2])
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     return ax
 
@@ -92,16 +91,7 @@ def panels(ax: Axes | Array | None, count: int) -> Array:
         return given[:count]
     across = min(count, 3 if count != 4 else 2)
     down = math.ceil(count / across)
-    if ax is None:
-        figure = pyplot().figure(figsize=(3.6 * across, 2.9 * down), layout="constrained")
-        grid = figure.add_gridspec(down, across)
-    elif len(given) == 1:
-        only = given[0]
-        figure, grid = only.figure, only.get_subplotspec().subgridspec(down, across)
-        only.remove()
-    else:
+    if len(given) > 1:
         raise ValueError(f"ax has {len(given)} axes, but there are {count} terms to plot")
-    made = np.array([figure.add_subplot(grid[place]) for place in range(count)])
-    for panel in made:
-        panel.spines[["top", "right"]].set_visible(False)
-    return made
+    whole = axes(given[0] if len(given) else None, (3.6 * across, 2.9 * down))
+    return np.array(split(whole, count, across))

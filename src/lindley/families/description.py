@@ -51,9 +51,6 @@ class _Overdispersed(Noise):
     def facts(self) -> list[tuple[str, str]]:
         return [("overdispersion", self.why)]
 
-    def in_words(self) -> str:
-        return "; allowing for overdispersion"
-
 
 def noise_of(dispersion: Dispersion) -> Noise:
     return _Overdispersed("unequal", str(dispersion)) if dispersion.name else PLAIN

@@ -130,7 +130,7 @@ def compare(
             raise ValueError(
                 "fitted models bring their own data and weights; leave those arguments out"
             )
-    return compare_models(design, law, series, diagnose=True)
+    return compare_models(design, law, series, diagnose=True, keep_rows=True)
 
 
 def given_models(
@@ -202,8 +202,13 @@ def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypothes
     return Hypotheses(marginal, full, null, is_nested, drops)
 
 
-def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: bool) -> Comparison:
-    """Compare a design's first model with its second, through its third if it has one."""
+def compare_models(
+    design: Design, prior: Prior, smooth: SmoothPrior, diagnose: bool, keep_rows: bool = False
+) -> Comparison:
+    """Compare a design's first model with its second, through its third if it has one.
+
+    With `keep_rows`, the result has a sample of the rows for its plot of residuals.
+    """
     if design.response is not None:
         from lindley.jobs.compare_families import compare_families
 
@@ -229,6 +234,11 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         hypotheses = hypotheses._replace(notes=(*hypotheses.notes, *notes))
     if chosen is not marginal:
         hypotheses = hypotheses._replace(marginal=chosen)
+    sample = None
+    if keep_rows and chosen.design.rows is None:
+        from lindley.results.residuals import sample_of
+
+        sample = sample_of(design)
     result = Comparison(
         log_bf10=log_bf10,
         log_bf10_error=chosen.error(full) + chosen.error(null),
@@ -248,6 +258,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         base=None if is_direct else marginal.base.text,
         _hypotheses=hypotheses,
         _noise=noise,
+        _sample=sample,
     )
     if full.smooths:
         from lindley.results.smooth_comparison import SmoothComparison

@@ -20,12 +20,13 @@ from lindley.noise.request import PLAIN, Noise, NoiseRequest
 from lindley.noise.selection import selection_noise
 from lindley.priors import Prior, as_prior
 from lindley.results.selection import Selection
+from lindley.results.selection_sensitivity import SearchAgain
 from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
 from lindley.search.model_priors import ModelPrior
 from lindley.search.run import ModelWeights, Options, weigh_models
-from lindley.search.searched import FreeTerms, margins_of
-from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
+from lindley.search.searched import FreeTerms, Searched, margins_of
+from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior, with_scale_times
 
 _LIKELY = 0.1
 
@@ -128,10 +129,7 @@ def select(
             "keep the intercept, or put the factors in kept="
         )
     if design.is_mixed:
-        from lindley.jobs.select_mixed import select_mixed
-
         base += [term for term in terms if term.random]
-        return _noted(select_mixed(design, Model(base), options, as_smooth_prior(smooth)), design)
     return select_terms(design, Model(base), options, as_smooth_prior(smooth), diagnose=True)
 
 
@@ -139,10 +137,18 @@ def select_terms(
     design: Design, base: Model, options: Options, smooth: SmoothPrior, diagnose: bool
 ) -> Selection:
     """Weigh the models that lie between a base and the design's first model."""
+    # Only a linear search lets go of the rows. The others can be run again from the start.
+    is_linear = design.response is None and not design.is_mixed and not design.models[0].smooths
+    own = design if is_linear else design.with_own_rows()
+    again = SearchAgain(partial(_inclusion_from_rows, own, base, smooth), options)
     if design.response is not None:
         from lindley.jobs.select_families import select_families
 
-        return select_families(design, base, options)
+        return replace(select_families(design, base, options), _again=again)
+    if design.is_mixed:
+        from lindley.jobs.select_mixed import select_mixed
+
+        return _completed(select_mixed(design, base, options, smooth), design, again)
     full, prior = design.models[0], as_prior(options.prior)
     chosen = FreeTerms.of(design, base, prior)
     searched, free, plain, terms = chosen.searched, chosen.terms, chosen.candidates, chosen.names
@@ -153,7 +159,8 @@ def select_terms(
         ):
             from lindley.jobs.select_smooths import select_smooths
 
-            return _noted(select_smooths(design, base, chosen, options, smooth, diagnose), design)
+            found = select_smooths(design, base, chosen, options, smooth, diagnose)
+            return _completed(found, design, again)
         # The lines fit exactly, which leaves nothing for a curve.
         base = Model([term for term in base.terms if term.smooth is None])
     search = partial(weigh_models, names=names.tolist(), margins=margins_of(free))
@@ -190,12 +197,32 @@ def select_terms(
         _effort=weighed.effort,
         _joint=weighed.found.averages.joint,
         _averaged=averaged,
+        _again=SearchAgain(partial(_inclusion_of, search, candidates, searched), options),
     )
 
 
-def _noted(result: Selection, design: Design) -> Selection:
-    notes = linear_probability(design)
-    return replace(result, _notes=notes) if notes else result
+def _completed(result: Selection, design: Design, again: SearchAgain) -> Selection:
+    return replace(result, _notes=linear_probability(design), _again=again)
+
+
+def _inclusion_from_rows(
+    design: Design, base: Model, smooth: SmoothPrior, options: Options, smooth_ratio: float
+) -> Array:
+    if design.response is None:
+        design.require_unchanged()
+    smooth = with_scale_times(smooth, smooth_ratio)
+    return select_terms(design, base, options, smooth, diagnose=False).inclusion
+
+
+def _inclusion_of(
+    search: Callable[..., ModelWeights],
+    candidates: Candidates,
+    searched: Searched,
+    options: Options,
+    smooth_ratio: float,
+) -> Array:
+    weighed = search(replace(candidates, prior=as_prior(options.prior)), options=options)
+    return searched.by_term(expit(weighed.log_odds))
 
 
 def _search(

@@ -20,6 +20,7 @@ from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT
 from lindley.marginal.integrals import log_bfs
 from lindley.noise import sequences
+from lindley.noise.choose import choose_noise
 from lindley.noise.request import NoiseRequest
 from lindley.parallel import spans, with_progress
 from lindley.priors import Prior, as_prior
@@ -96,6 +97,10 @@ def sequential(
             capped, log_bf10[rows], as_iid[rows], reasons[rows], score
         )
     used = sequences.noise_of(reasons * (log_bf10 != as_iid))
+    at_end = hypotheses
+    if log_bf10[-1] != as_iid[-1]:
+        robust = choose_noise(design.complete()._replace(noise="unequal"), *hypotheses[:3])
+        at_end = hypotheses._replace(marginal=robust.marginal)
     return EvidencePath(
         n=n,
         log_bf10=log_bf10,
@@ -107,6 +112,7 @@ def sequential(
         full=design.models[0].text,
         null=design.models[1].text,
         _noise=used,
+        _at_end=at_end,
         cautions=diagnostics.cautions(diagnostics.Case.of_comparison(design, hypotheses, 0.0)),
     )
 

@@ -83,11 +83,18 @@ def ttest(
     _require_spread(outcome, column)
     if mu:
         name += f" {'-' if mu > 0 else '+'} {abs(mu):g}"
-    return TTest.of(t_test(outcome, column, kept, scale, noise, name), scale)
+    kind = "one-sample" if second is None else "paired" if paired else "two-sample"
+    return TTest.of(t_test(outcome, column, kept, scale, noise, name, keep_rows=True), scale, kind)
 
 
 def t_test(
-    outcome: Array, column: Array, kept: Array | None, scale: float, noise: str, name: str
+    outcome: Array,
+    column: Array,
+    kept: Array | None,
+    scale: float,
+    noise: str,
+    name: str,
+    keep_rows: bool = False,
 ) -> Comparison:
     """Test one column, whose coefficient over σ is Cauchy. `kept` has any intercept."""
     if noise == "auto" and (kept is None or not kept.size):
@@ -103,7 +110,7 @@ def t_test(
         raise ValueError(f"{name} cannot be tested, as the data leave no variation to judge it by")
     # Zellner and Siow's scale is per unit of the column's own spread beside the others.
     spread = abs(fit.triangle[-1, -2]) / design.root.unit[-2] / math.sqrt(fit.n)
-    return compare_models(design, ZellnerSiow(scale * spread), DEFAULT, diagnose=False)
+    return compare_models(design, ZellnerSiow(scale * spread), DEFAULT, False, keep_rows)
 
 
 def _sample(values: ArrayLike, name: str) -> Array:

@@ -88,13 +88,21 @@ class Noise(NamedTuple):
     def facts(self) -> list[tuple[str, str]]:
         return [("noise", f"{self.kind}: {self.why}")] if self.why else []
 
-    def in_words(self) -> str:
-        """A phrase for a report, which is empty for the papers' own noise."""
-        names = {"unequal": "unequal variances", "serial": "serial correlation"}
-        added = f"; with {self.slopes} added" if self.slopes else ""
-        if self.kind == "iid" or (added and self.kind == "clustered"):
-            return added
-        return f"{added}; allowing for {names.get(self.kind, 'clusters')}"
+    def in_words(self, has_random: bool = False) -> str:
+        """A sentence for a report."""
+        subject = "Given the random effects, the noise" if has_random else "The noise"
+        models = {
+            "iid": "independent and normal, with constant variance",
+            "unequal": "independent, allowing for unequal variances",
+            "clustered": "independent between clusters, with any dependence within them",
+            "serial": "normal and serially correlated, as an AR(1) process plus white noise",
+        }
+        if self.slopes and self.kind == "clustered":
+            return f"{subject} was modelled as {models['iid']}; {self.why}."
+        is_finding = self.why not in ("", ASKED) and not self.why.startswith("assumed")
+        why = f" ({self.why})" if is_finding else ""
+        verb = "assumed to be" if self.why.startswith("assumed") else "modelled as"
+        return f"{subject} was {verb} {models[self.kind]}{why}."
 
 
 PLAIN = Noise("iid")

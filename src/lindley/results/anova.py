@@ -13,7 +13,7 @@ import numpy as np
 
 from lindley.checks import Array, number, one_of
 from lindley.display import evidence_plots
-from lindley.display.summary import Columns, Summary, TableResult, bayes_factor, rows_used, strength
+from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.experiments.analysis import Analysis
 from lindley.experiments.experiment import Experiment, Scales
 from lindley.experiments.means import adjusted_means
@@ -22,7 +22,7 @@ from lindley.experiments.units import Units
 from lindley.noise.request import Noise
 from lindley.results.means import Means, Pairwise
 from lindley.search.run import Model
-from lindley.words import printable, shortened
+from lindley.words import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -196,26 +196,16 @@ class Anova(TableResult):
         """The means of the first two factors; or, if there are none, each term's evidence."""
         names = sorted(self._fixed_factors[:2], key=lambda n: -self._experiment.shape([n])[0])
         if not names:
-            return evidence_plots.sensitivity(ax, list(self.terms), self.log_bf_inclusion)
+            return evidence_plots.by_label(
+                ax, list(self.terms), self.log_bf_inclusion, "inclusion Bayes factor"
+            )
         return self.means(names).plot(ax)
 
     def report(self) -> str:
-        """The result as a paragraph for a paper."""
-        findings = []
-        for term, value in zip(self.terms, self.log_bf_inclusion):
-            side, label = ("for", "BFincl") if value >= 0 else ("against", "BFexcl")
-            size = f"{label} = {bayes_factor(abs(value))}"
-            findings.append(f"{strength(value)} evidence {side} {term} ({size})")
-        best, second = self.models[:2]
-        return printable(
-            f"A Bayesian ANOVA of {self._experiment.outcome} (n = {self.n:,}; {self._priors()}"
-            f"{'; random ' + ', '.join(self.random_terms) if self._has_nuisance else ''}"
-            f"{self._noise.in_words()}) compared {len(self.models):,} models. The best was "
-            f"{_written(best)} (BF10 = {bayes_factor(best.log_bf10)}), by a factor of "
-            f"{bayes_factor(best.log_bf10 - second.log_bf10)} over {_written(second)}. Over all "
-            f"models the data give {', '.join(findings[:-1])}{' and ' if findings[1:] else ''}"
-            f"{findings[-1]}."
-        )
+        """A paragraph for a paper: the evidence, the means, the priors and the noise model."""
+        from lindley.results import reports
+
+        return reports.of_anova(self)
 
     @property
     def _has_nuisance(self) -> bool:

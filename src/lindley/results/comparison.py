@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from lindley.checks import Array, number
-from lindley.design import Model, NewData, NewRows
-from lindley.display import evidence_plots
+from lindley.design import Model, NewData, NewRows, Rows
+from lindley.display import prose
 from lindley.display.summary import (
     MOST_ROWS,
     Columns,
@@ -27,7 +27,8 @@ from lindley.marginal.summary_statistics import posterior_probability
 from lindley.marginal.targets import Coefficients, estimable, predictions
 from lindley.noise.request import Noise
 from lindley.priors import Prior
-from lindley.words import printable, shortened
+from lindley.results.sensitivity import ScaleAxis, Sensitivity
+from lindley.words import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,26 +60,6 @@ class Hypotheses(NamedTuple):
 
     def posterior(self, coefficients: Coefficients) -> Posterior:
         return self.marginal.posterior(self.full, coefficients.targets(self.marginal.design))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity(TableResult):
-    """The evidence under other priors: a `log_bf10` for each description in `prior`."""
-
-    prior: Array
-    log_bf10: Array
-    cautions: tuple[str, ...] = ()
-
-    def _columns(self) -> Columns:
-        return {"prior": self.prior, "log_bf10": self.log_bf10}
-
-    def _summary(self) -> Summary:
-        factors = [bayes_factor(value) for value in self.log_bf10]
-        return Summary("Sensitivity to the prior", (), [{**self._columns(), "bf10": factors}])
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """The log Bayes factor under each prior."""
-        return evidence_plots.sensitivity(ax, list(self.prior), self.log_bf10)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -132,6 +113,8 @@ class Comparison(TableResult):
     family: str = "gaussian"
     _hypotheses: Hypotheses
     _noise: Noise
+    # Some of the rows, for `plot_residuals`, where the marginal keeps none.
+    _sample: Rows | None = None
 
     @property
     def bf10(self) -> float:
@@ -307,40 +290,49 @@ class Comparison(TableResult):
     def sensitivity(self) -> Sensitivity:
         """The same comparison under every named prior, and other Cauchy scales.
 
-        With smooth terms it is under other values of their prior's scale and smoothness.
+        With smooth terms it is under other values of their prior's scale and smoothness. Its plot
+        is a curve along the scale of the prior that was used.
         """
-        values, failures = {}, []
-        for label, marginal in self._hypotheses.marginal.alternatives().items():
-            try:
-                values[label] = self._hypotheses.log_bf10(marginal)
-            except ValueError as error:
-                failures.append(f"There is no value for {label}: {error}.")
-        labels = np.array(list(values), dtype=object)
-        return Sensitivity(labels, np.array(list(values.values())), tuple(failures))
+        hypotheses = self._hypotheses
+        others = hypotheses.marginal.alternatives()
+        return Sensitivity.of(hypotheses, others, ScaleAxis.of(hypotheses))
 
     def report(self) -> str:
-        """The result as a sentence for a paper."""
-        winner, loser = (self.full, self.null) if self.log_bf10 >= 0 else (self.null, self.full)
-        subscript = "10" if self.log_bf10 >= 0 else "01"
-        through = f", each compared with {self.base}" if self.base else ""
-        amount = f"{strength(self.log_bf10)} evidence" if self.log_bf10 else "no evidence"
-        return printable(
-            f"The data (n = {self.n:,}) give {amount} for {winner} over {loser}{through} "
-            f"(BF{subscript} = {bayes_factor(abs(self.log_bf10))}, "
-            f"log BF10 = {self.log_bf10:.2f}; {self._prior_in_words()}{self._noise.in_words()})."
-        )
+        """A paragraph for a paper: the evidence, the estimate, the prior and the noise model."""
+        from lindley.results import reports
+
+        return reports.of_comparison(self)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """One tested coefficient's posterior density, or several coefficients' intervals.
+        """One tested coefficient's prior and posterior, or several coefficients' intervals.
 
-        Where the full model has no column of its own, it is the plot of `sensitivity()`.
+        Those in unlike units get panels of their own, of which the first is returned. Where the
+        full model has no column of its own, it is the plot of `sensitivity()`.
         """
+        from lindley.results.coefficient_views import plot_coefficients
+
         if not self.tested:
             return self.sensitivity().plot(ax)
-        # An exact fit leaves no density to draw.
-        if len(self.tested) > 1 or self.rss_ratio == 0:
-            return evidence_plots.coefficients(ax, self.tested, self.coef, *self.coef_interval())
-        return evidence_plots.density(ax, self.tested[0], *self._posterior.density())
+        return plot_coefficients(self, ax)
+
+    def plot_residuals(self, ax: Axes | Array | None = None) -> Axes:
+        """Panels of the full model's residuals that show why its noise model was chosen.
+
+        They have at most 2,000 of the rows. `ax` is a place to divide, or axes for each panel; the
+        first is returned. `arrays.compare` keeps no rows for linear terms under iid noise.
+        """
+        from lindley.results.residuals import plot_residuals
+
+        return plot_residuals(self, ax)
+
+    def _estimates_in_words(self) -> list[str]:
+        from lindley.results import reports
+
+        return [reports.coefficients(self._hypotheses, self.family)] if self.tested else []
+
+    def _priors_in_words(self) -> list[str]:
+        """A report's clause for each prior."""
+        return [f"the tested coefficients had {prose.prior_name(self.prior)}"]
 
     def _prior_in_words(self) -> str:
         return f"{self.prior} prior"

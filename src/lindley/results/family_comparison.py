@@ -20,6 +20,8 @@ from lindley.priors import BIC
 from lindley.results.comparison import Comparison
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from lindley.families.evidence import DevianceTest
 
 
@@ -127,14 +129,16 @@ class FamilyComparison(Comparison):
     def _prior_in_words(self) -> str:
         return f"{self.prior} prior, test-based approximation"
 
-    def report(self) -> str:
-        """The result as a sentence for a paper."""
-        family = FAMILIES[self.family]
-        sentence = f"In a {family.title}, t{super().report()[1:]}"
-        if len(self.tested) != 1 or self._test.is_separated:
-            return sentence
-        ratio, lower, upper = (figure(ends[0]) for ends in (self.ratio, *self.ratio_interval()))
-        return f"{sentence} The {family.ratio} is {ratio} (95% interval {lower} to {upper})."
+    def _estimates_in_words(self) -> list[str]:
+        if self._test.is_separated:
+            return ["Some rows were predicted perfectly (separation), so no estimate is given."]
+        return super()._estimates_in_words()
+
+    def plot_residuals(self, ax: Axes | Array | None = None) -> Axes:
+        """Pearson residuals of counts or totals, which show any overdispersion."""
+        from lindley.results.residuals import plot_dispersion
+
+        return plot_dispersion(self, ax)
 
     def _columns(self, count: int | None = None) -> Columns:
         own = super()._columns(count)

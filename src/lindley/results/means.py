@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display import evidence_plots, mean_plots
-from lindley.display.summary import Columns, Summary, TableResult, bayes_factor, figure
+from lindley.display import coefficient_plots, mean_plots
+from lindley.display.canvas import literal
+from lindley.display.summary import Columns, Summary, TableResult, figure
 from lindley.words import printable
 
 if TYPE_CHECKING:
@@ -37,6 +38,12 @@ class Means(TableResult):
         factors = {name: list(levels) for name, levels in self.levels.items()}
         label = f"{self.outcome}: mean and {self.level:.0%} interval"
         return mean_plots.means(ax, factors, np.array([self.mean, self.lower, self.upper]), label)
+
+    def report(self) -> str:
+        """The means and their intervals, as a sentence for a paper."""
+        from lindley.results import reports
+
+        return printable(reports.of_means(self))
 
     def _columns(self) -> Columns:
         values = {"mean": self.mean, "lower": self.lower, "upper": self.upper}
@@ -80,21 +87,21 @@ class Pairwise(TableResult):
     cautions: tuple[str, ...]
 
     def report(self) -> str:
-        """The result as a sentence for a paper."""
-        odds = map(bayes_factor, self.log_posterior_odds)
-        pairs = "; ".join(f"{own} for {name}" for own, name in zip(odds, self._labels()))
-        return printable(
-            f"With prior odds of {self.prior_odds:.3g}, which allow for the number of pairs, the "
-            f"posterior odds that two levels of {self.factor} differ are {pairs}."
-        )
+        """A paragraph for a paper, with the pairs that have the most evidence first."""
+        from lindley.results import reports
+
+        return reports.of_pairs(self)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each difference and its interval."""
-        ends = self.lower, self.upper
-        return evidence_plots.coefficients(ax, self._labels(), self.difference, *ends)
+        values = np.array([self.difference, self.lower, self.upper])
+        label = "difference: posterior mean and 95% interval"
+        return coefficient_plots.intervals(
+            ax, self._labels(), values, label, None, literal(self.factor)
+        )
 
     def _labels(self) -> list[str]:
-        return [f"{first} against {second}" for first, second in zip(self.first, self.second)]
+        return [f"{first} minus {second}" for first, second in zip(self.first, self.second)]
 
     def _columns(self) -> Columns:
         names = ("first", "second", "difference", "lower", "upper", "log_bf10")

@@ -10,7 +10,8 @@ import numpy as np
 
 from lindley.checks import Array, number, one_of
 from lindley.design import RandomTerm
-from lindley.display import evidence_plots
+from lindley.display import coefficient_plots, prose
+from lindley.display.canvas import heading, literal
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.mixed.marginal import MixedMarginal
 from lindley.results.comparison import Comparison
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     from lindley.marginal.posterior import Posterior
 
-_MOST_PLOTTED = 60
+_MOST_PLOTTED = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,13 +40,26 @@ class Variances(TableResult):
     level: float
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The medians and intervals of the SDs."""
+        """The medians and intervals of the SDs, with an axis for each unit."""
         shown = np.array([name.startswith("SD") for name in self.parameter])
         labels = list(self.group[shown] + ": " + self.parameter[shown])
-        ends = self.lower[shown], self.upper[shown]
-        ax = evidence_plots.coefficients(ax, labels, self.median[shown], *ends)
-        ax.set_xlabel(f"posterior median and {self.level:.0%} interval")
-        return ax
+        values = np.array([self.median, self.lower, self.upper])[:, shown]
+        # The residual SD, whose name is the shortest, has the unit of the intercepts' SDs.
+        units = [name.removesuffix(" of Intercept") for name in self.parameter[shown]]
+        label = f"posterior median and {100 * self.level:g}% interval"
+        return coefficient_plots.intervals(ax, labels, values, label, units)
+
+    def report(self) -> str:
+        """The medians and intervals, as a sentence for a paper."""
+        names = [
+            "the residual SD" if name == "SD" else f"the {name} across {group}"
+            for group, name in zip(self.group, self.parameter)
+        ]
+        values = list(map(prose.Estimate, self.median, self.lower, self.upper))
+        return prose.paragraph(
+            f"The posterior medians, with {100 * self.level:g}% credible intervals, were "
+            f"{prose.bracketed(names, values)}."
+        )
 
     def _columns(self) -> Columns:
         names = ("group", "parameter", "median", "lower", "upper")
@@ -76,10 +90,13 @@ class GroupEffects(TableResult):
         own = np.flatnonzero(self.column == self.column[0])
         places = np.linspace(0, len(own) - 1, min(len(own), _MOST_PLOTTED)).round().astype(int)
         shown = own[np.argsort(-self.mean[own])][places]
-        ends = self.lower[shown], self.upper[shown]
-        ax = evidence_plots.coefficients(ax, list(self.label[shown]), self.mean[shown], *ends)
-        ax.set_xlabel(f"posterior mean and {self.level:.0%} interval")
-        return ax
+        values = np.array([self.mean, self.lower, self.upper])[:, shown]
+        label = f"departure in {self.column[0]}: posterior mean and {100 * self.level:g}% interval"
+        some = f" ({len(shown)} of {len(own):,} levels)" if len(shown) < len(own) else ""
+        title = literal(self.group) + some
+        return coefficient_plots.intervals(
+            ax, list(self.label[shown]), values, literal(label, 60), None, title
+        )
 
     def _columns(self) -> Columns:
         names = ("label", "column", "mean", "sd", "lower", "upper")
@@ -177,7 +194,11 @@ class MixedComparison(Comparison):
         full, null = self._hypotheses[1:3]
         if self.tested or len(full.smooths) > len(null.smooths) or not self.random_terms:
             return super().plot(ax)
-        return self.variances().plot(ax)
+        from lindley.results.coefficient_views import evidence_title
+
+        ax = self.variances().plot(ax)
+        heading(ax, evidence_title(self.log_bf10))
+        return ax
 
     @property
     def _mixed(self) -> MixedMarginal:
@@ -219,6 +240,18 @@ class MixedComparison(Comparison):
         if not terms:
             raise ValueError("only the null model has random terms; swap the two models")
         return terms
+
+    def _estimates_in_words(self) -> list[str]:
+        spreads = [self.variances().report()] if self.random_terms else []
+        return [*super()._estimates_in_words(), *spreads]
+
+    def _priors_in_words(self) -> list[str]:
+        scale = self._mixed.columns.scale
+        random = "random SDs had half-Cauchy priors on the scale of the residual SD"
+        if scale is not None:
+            random = f"random variances had inverse gamma priors with scale {scale:g}"
+        is_fixed = self.tested or self._hypotheses.full.smooths
+        return [*(super()._priors_in_words() if is_fixed else ()), random]
 
     def _prior_in_words(self) -> str:
         random = self._mixed.columns.in_words()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lindley.checks import Array
 from lindley.design import Model
-from lindley.display import smooth_plots
+from lindley.display import prose, smooth_plots
 from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.marginal.interface import SmoothMarginal
 from lindley.noise.request import Noise
@@ -87,9 +87,15 @@ class Nonlinearity(TableResult):
             self.curve(name).plot(panel)
             if not np.isnan(chances).any():
                 best = int(np.argmax(chances))
-                title = f"{SHAPES[best]}, with probability {chances[best]:.2f}"
+                title = f"{SHAPES[best]}, with probability {prose.probability(chances[best])}"
                 panel.set_title(title, size="medium")
         return panels
+
+    def report(self) -> str:
+        """A paragraph for a paper: each term's shape and size, the priors and the noise model."""
+        from lindley.results import reports
+
+        return reports.of_shapes(self)
 
     def _columns(self) -> Columns:
         return {

@@ -12,6 +12,7 @@ from lindley.display import evidence_plots
 from lindley.display.summary import Columns, Summary, TableResult, bayes_factor, rows_used
 from lindley.noise.request import Noise
 from lindley.priors import Prior
+from lindley.results.comparison import Hypotheses
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,11 +37,19 @@ class EvidencePath(TableResult):
     full: str
     null: str
     _noise: Noise
+    # The comparison on all of the rows, for its estimates.
+    _at_end: Hypotheses
     cautions: tuple[str, ...] = ()
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The log Bayes factor against the number of rows, and the papers' if that differs."""
         return evidence_plots.path(ax, self.n, self.log_bf10, **self._papers_path())
+
+    def report(self) -> str:
+        """A paragraph for a paper: the evidence and its course, the estimate, and the model."""
+        from lindley.results import reports
+
+        return reports.of_path(self)
 
     def _papers_path(self) -> dict[str, Array]:
         return {} if self.noise == "iid" else {"log_bf10_iid": self.log_bf10_iid}

@@ -12,10 +12,11 @@ from scipy.special import expit
 
 from lindley.checks import Array, number, one_of
 from lindley.design import NewData
-from lindley.display import evidence_plots, selection_plots
+from lindley.display import selection_plots
 from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.noise.request import Noise
 from lindley.priors import Prior
+from lindley.results.selection_sensitivity import SearchAgain, SelectionSensitivity
 from lindley.search.averages import joint_inclusion
 from lindley.search.coefficients import Averaged
 from lindley.search.model_priors import ModelPrior
@@ -28,10 +29,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from lindley.families.search.average import FamilyAverage
+    from lindley.marginal.posterior import Posterior
     from lindley.search.mixed import MixedAverage
     from lindley.search.shape_fits import ShapeAverage
 
 _MOST_JOINT = 5000
+MOST_MAPPED = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -100,6 +103,7 @@ class Selection(TableResult):
     # It gives the searched terms' posterior log odds under iid noise, and their prior ones.
     _as_iid: Callable[[], tuple[Array, Array]] | None
     _random_terms: tuple[str, ...] = ()
+    _again: SearchAgain | None = None
 
     @cached_property
     def coef(self) -> Array:
@@ -220,31 +224,77 @@ class Selection(TableResult):
         return selection_plots.inclusion(ax, self.terms[shown], *chances)
 
     def plot_models(self, ax: Axes | None = None) -> Axes:
-        """A map of the best models, each as wide as it is probable, coloured by sign."""
+        """A column for each of the best models, as wide as it is probable, coloured by sign."""
         shown = self._likeliest(40)
-        signs = self._signs_of_terms()[shown]
-        return selection_plots.model_map(ax, self.terms[shown], signs, *self._model_map(shown))
+        inside, widths = self._model_map(shown)
+        signs = np.where(inside, self._signs_by_model(len(widths))[shown], np.nan)
+        return selection_plots.model_map(ax, self.terms[shown], signs, widths)
 
-    def _signs_of_terms(self) -> Array:
-        """Each term's sign, or 0 if it has no one coefficient."""
-        starts = self._searched.starts
-        return np.where(np.diff(starts) == 1, np.sign(self.coef[starts[:-1]]), 0)
+    def _signs_by_model(self, count: int) -> Array:
+        """Each term's sign in each of the best models, or 0 if it has no one coefficient.
+
+        Only Gaussian linear models are quick to fit again; others get the averaged sign.
+        """
+        starts, searched = self._searched.starts, self._searched
+        signs = np.tile(np.sign(self.coef), (count, 1))
+        if isinstance(self._averaged, Averaged):
+            names = self.terms[searched.terms]
+            has = np.array([np.isin(names, model.terms) for model in self.models[:count]])
+            signs = searched.by_column(self._averaged.signs_in(has))
+        return np.where(np.diff(starts) == 1, signs[:, starts[:-1]], 0).T
 
     def _model_map(self, shown: Array) -> tuple[Array, Array]:
         """Whether each of some terms is in each of the best models, and their probabilities."""
-        inside = [[term in model.terms for model in self.models] for term in self.terms[shown]]
-        return np.array(inside), np.array([model.probability for model in self.models])
+        models = self.models[:MOST_MAPPED]
+        inside = [[term in model.terms for model in models] for term in self.terms[shown]]
+        return np.array(inside), np.array([model.probability for model in models])
 
     def plot_coefficient(self, column: str, ax: Axes | None = None) -> Axes:
-        """One coefficient's posterior: a density, and the chance that it is exactly zero."""
+        """One coefficient's posterior: a density, its interval, and the chance that it is 0."""
+        from lindley.results.coefficient_views import plot_averaged
+
         place = list(self.columns).index(one_of(column, "column", list(self.columns)))
-        is_searched, posterior = self._searched.columns, None
-        if is_searched[place]:
-            posterior = self._averaged.conditional(int(is_searched[:place].sum()))
+        return plot_averaged(self, place, ax)
+
+    def coef_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of equal-tailed credible intervals for `coef`.
+
+        They count the models that lack a column, so an end is often exactly 0.
+        """
+        level = number(level, "level", 0, 1)
+        lower, upper = np.array([self._interval(at, level) for at in range(len(self.columns))]).T
+        return lower, upper
+
+    def _interval(self, place: int, level: float) -> tuple[float, float]:
+        signs = self._signs[:, place]
+        posterior = self._conditional(place) if signs.max() > (1 - level) / 2 else None
         if posterior is None:
-            raise ValueError(f"{column} is in none of the models that matter, so it has no density")
-        (at, height), present = posterior.density(), self._signs[:, place].sum()
-        return evidence_plots.density(ax, column, at, present * height, max(1 - present, 0))
+            return 0.0, 0.0
+        return posterior.interval_beside_zero(min(signs.sum(), 1.0), level)
+
+    def _conditional(self, place: int) -> Posterior | None:
+        """A column's posterior among the models that have it, if any that matter do."""
+        is_searched = self._searched.columns
+        if not is_searched[place]:
+            return None
+        return self._averaged.conditional(int(is_searched[:place].sum()))
+
+    def sensitivity(self) -> SelectionSensitivity:
+        """The inclusion probabilities under every named prior, and other priors on models.
+
+        Each takes a new search. Its plot is a curve for each term along the prior's scale.
+        """
+        assert self._again is not None
+        return SelectionSensitivity.of(self, self._again)
+
+    def report(self) -> str:
+        """A paragraph for a paper: the likely terms, their estimates, and the model."""
+        from lindley.results import reports
+
+        return reports.of_selection(self)
+
+    def _shapes_in_words(self) -> list[str]:
+        return []
 
     def _likeliest(self, most: int) -> Array:
         return np.lexsort((-self.log_bf_inclusion, -self.inclusion.round(12)))[:most]

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from lindley.checks import Array, finite_array, one_of
 from lindley.design import Design, Model, NewRows
-from lindley.display import smooth_plots
+from lindley.display import evidence_plots, prose, smooth_plots
+from lindley.display.canvas import heading
 from lindley.display.summary import Columns, Summary, TableResult, figure
 from lindley.marginal.interface import SmoothMarginal
 from lindley.marginal.targets import curve_targets, predictions
@@ -142,6 +143,12 @@ class Curve(TableResult):
             ax, (self.inputs[0], label, by.name), by.levels, bands, points, codes
         )
 
+    def report(self) -> str:
+        """Where the curve is lowest and highest, as a sentence for a paper."""
+        from lindley.results import reports
+
+        return prose.paragraph(reports.of_curve(self))
+
     def _partial_residuals(self) -> tuple[Array, Array, Array]:
         """The inputs, the curve plus the residual, and the groups' codes, on some of the rows."""
         design, posterior_of = self._marginal.design, partial(self._marginal.posterior, self._model)
@@ -227,7 +234,26 @@ class SmoothComparison(Comparison):
         last = _smooths(self._marginal, self._hypotheses.full)[-1]
         if last in self._marginal.base.smooths:
             return super().plot(ax)
-        return self.curve(scale="effect" if last.by is None else "outcome").plot(ax)
+        ax = self.curve(scale="effect" if last.by is None else "outcome").plot(ax)
+        heading(ax, evidence_plots.stated(self.log_bf10))
+        return ax
+
+    def _estimates_in_words(self) -> list[str]:
+        last = _smooths(self._marginal, self._hypotheses.full)[-1]
+        if last in self._marginal.base.smooths:
+            return super()._estimates_in_words()
+        # A tested smooth's own line means nothing without the rest of its curve.
+        lines = {self._marginal.design.names[column] for column in last.columns}
+        linear = [] if last.by or lines.issuperset(self.tested) else super()._estimates_in_words()
+        if last.by is not None and last.by.other_products:
+            return linear
+        return [self.curve(scale="effect" if last.by is None else "outcome").report(), *linear]
+
+    def _priors_in_words(self) -> list[str]:
+        from lindley.results import reports
+
+        linear = super()._priors_in_words() if self.tested else []
+        return [*linear, reports.smooth_prior(self.smooth)]
 
     def _prior_in_words(self) -> str:
         linear = f"{self.prior} prior, and " if self.tested else ""

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array
-from lindley.display import selection_plots
+from lindley.display import prose, selection_plots
 from lindley.display.summary import Columns, Summary
 from lindley.marginal.interface import SmoothMarginal
-from lindley.results.selection import Selection
+from lindley.results.selection import MOST_MAPPED, Selection
 from lindley.results.smooth_comparison import Curve, place_of_smooth
 from lindley.search.shape_fits import ShapeAverage
 from lindley.search.shapes import ABSENT, Shapes, ShapeWeights
@@ -78,12 +78,22 @@ class SmoothSelection(Selection):
         return selection_plots.shapes(ax, *(np.asarray(table[name])[shown] for name in names))
 
     def _model_map(self, shown: Array) -> tuple[Array, Array]:
-        count = len(self.models)
+        count = min(len(self.models), MOST_MAPPED)
         inside = np.array(self._found.states[:count])[:, : self._shapes.space.n_terms] != ABSENT
         return self._searched.by_term(inside).T[shown] > 0, self._found.weights[:count]
 
-    def _signs_of_terms(self) -> Array:
-        return np.where(np.isin(self.terms, self.smooth_terms), 0, super()._signs_of_terms())
+    def _signs_by_model(self, count: int) -> Array:
+        is_smooth = np.isin(self.terms, self.smooth_terms)[:, None]
+        return np.where(is_smooth, 0, super()._signs_by_model(count))
+
+    def _shapes_in_words(self) -> list[str]:
+        likely = np.flatnonzero(self.probabilities[:, ABSENT] <= 0.5)
+        names, curved = [self.smooth_terms[at] for at in likely], self.probabilities[likely, -1]
+        chances = [f"{prose.probability(own)} for {name}" for name, own in zip(names, curved)]
+        if not chances:
+            return []
+        curves = [self.curve(name).report() for name in names[: prose.MOST_LISTED]]
+        return [f"The probability of a curved effect was {prose.listed(chances)}.", *curves]
 
     def _columns(self) -> Columns:
         """A row for each free term, and then one for each smooth whose line is kept."""

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from lindley.checks import number
+from lindley.checks import Array, number
+from lindley.display import coefficient_plots
+from lindley.display.prose import Estimate
 from lindley.display.summary import figure
 from lindley.results.comparison import Comparison
+from lindley.results.sensitivity import ScaleAxis, Sensitivity
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SCALES = (0.25, 0.5, math.sqrt(2) / 2, 1.0, math.sqrt(2), 2.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,12 +35,18 @@ class TTest(Comparison):
 
     cohens_d: float
     scale: float
+    _kind: str
 
     @classmethod
-    def of(cls, comparison: Comparison, scale: float) -> TTest:
+    def of(cls, comparison: Comparison, scale: float, kind: str) -> TTest:
         posterior = comparison._posterior
         difference = (posterior.estimates.shrunk * posterior.unit).item()
-        return cls(**comparison._fields(), cohens_d=difference / comparison._noise_sd, scale=scale)
+        return cls(
+            **comparison._fields(),
+            cohens_d=difference / comparison._noise_sd,
+            scale=scale,
+            _kind=kind,
+        )
 
     @property
     def t_statistic(self) -> float:
@@ -39,14 +55,50 @@ class TTest(Comparison):
 
     def effect_size(self, level: float = 0.95) -> tuple[float, float, float]:
         """The posterior mean of the population's d, and the ends of an equal-tailed interval."""
-        from lindley.marginal.regions import Coefficient
+        from lindley.marginal import student
 
-        level = number(level, "level", 0, 1)
-        return Coefficient.of(self._posterior).standardised(self._noise_sd, level)
+        level, (weight, location, scale) = number(level, "level", 0, 1), self._standardised
+        lower, upper = student.interval(weight, location[None], scale[None], student.NORMAL, level)
+        return float(location @ weight), float(lower[0]), float(upper[0])
 
     def report(self) -> str:
-        """The result as two sentences for a paper."""
-        return f"{super().report()} Cohen's d is {self._size_in_words()}."
+        """A paragraph for a paper: the evidence, the estimates, the prior and the noise model."""
+        from lindley.results import reports
+
+        return reports.of_ttest(self)
+
+    def sensitivity(self) -> Sensitivity:
+        """The same test under other Cauchy scales, with BayesFactor's three named ones."""
+        hypotheses, axis = self._hypotheses, ScaleAxis.of(self._hypotheses)
+        assert axis is not None
+        others = {
+            f"Cauchy({scale:.3g})": axis.marginal_at(scale / self.scale)
+            for scale in (self.scale, *_SCALES)
+        }
+        axis = axis._replace(label="scale of the Cauchy prior on d", used=self.scale)
+        return Sensitivity.of(hypotheses, others, axis)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The prior and the posterior of the population's d, with its interval and the evidence."""
+        from lindley.marginal import student
+        from lindley.marginal.regions import Coefficient
+        from lindley.results.coefficient_views import evidence_title
+
+        at, sd = coefficient_plots.points_around(*self.effect_size(0.995)[1:]), self._noise_sd
+        densities = coefficient_plots.Densities(
+            at,
+            student.density(*self._standardised, student.NORMAL, at),
+            Coefficient.of(self._posterior).prior_density(at * sd) * sd,
+            Estimate(*self.effect_size()),
+        )
+        label = f"standardised effect d, of {self.tested[0]}"
+        return coefficient_plots.density(ax, label, evidence_title(self.log_bf10), densities)
+
+    @cached_property
+    def _standardised(self) -> tuple[Array, Array, Array]:
+        from lindley.marginal.regions import Coefficient
+
+        return Coefficient.of(self._posterior).standardised(self._noise_sd)
 
     def _size_in_words(self) -> str:
         mean, lower, upper = self.effect_size()

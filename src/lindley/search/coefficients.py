@@ -105,6 +105,18 @@ class Averaged:
             signs[:, columns] = np.where(sign > 0, aligned[:, None], aligned[::-1, None])
         return signs
 
+    def signs_in(self, has: Array) -> Array:
+        """Each free column's sign in each of some models, given whether each has each term."""
+        places = np.sort(np.where(has, np.arange(has.shape[1]), has.shape[1]), axis=1)
+        places = places[:, : max(has.sum(axis=1).max(), 1)]
+        fits = self.ensemble.candidates.fit(np.where(places < has.shape[1], places, -1))
+        # The last column takes the padding.
+        slopes = np.zeros((len(has), len(self.coef) + 1))
+        np.put_along_axis(slopes, fits.columns, fits.estimate, axis=1)
+        # A coefficient that centring has spread over several columns keeps its averaged sign.
+        slopes[:, self.mixed] = self.coef[self.mixed]
+        return np.sign(slopes[:, :-1])
+
     def conditional(self, place: int) -> Posterior | None:
         """One free column's posterior among the models that have it, if there are any."""
         return self.ensemble.conditional(self.targets(place))

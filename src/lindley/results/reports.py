@@ -1,0 +1,326 @@
+"""The paragraphs that results give for a paper: the finding, the estimate, and the model."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.display import prose
+from lindley.display.prose import MOST_LISTED, Estimate, counted, listed, probability
+from lindley.display.summary import figure
+from lindley.families.records import FAMILIES
+from lindley.results.coefficient_views import first_estimates
+from lindley.search.model_priors import Bernoulli, BetaBinomial, ModelPrior
+
+if TYPE_CHECKING:
+    from lindley.noise.request import Noise
+    from lindley.results.anova import Anova
+    from lindley.results.comparison import Comparison, Hypotheses
+    from lindley.results.means import Means, Pairwise
+    from lindley.results.nonlinearity import Nonlinearity
+    from lindley.results.path import EvidencePath
+    from lindley.results.selection import Selection
+    from lindley.results.smooth_comparison import Curve
+    from lindley.results.ttest import TTest
+    from lindley.smooth.priors import SmoothPrior
+
+_INCLUSION = ("BFincl", "BFexcl")
+
+
+def model_of(family: str, noise: Noise, has_random: bool = False) -> str:
+    """A sentence on the outcome's law."""
+    if family == "gaussian":
+        return noise.in_words(has_random)
+    dispersion = "" if noise.kind == "iid" else f", allowing for overdispersion ({noise.why})"
+    return (
+        f"The model was a {FAMILIES[family].title}{dispersion}, and Bayes factors were "
+        "approximated from the deviance (test-based Bayes factors)."
+    )
+
+
+def smooth_prior(prior: SmoothPrior) -> str:
+    return f"smooth terms had a Gaussian prior on a {prior}"
+
+
+def priors_of(*clauses: str) -> str:
+    text = listed([clause for clause in clauses if clause])
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def coefficients(hypotheses: Hypotheses, family: str = "gaussian") -> str:
+    """A sentence on the tested coefficients, or with a family on their exponentials."""
+    names, values, total = first_estimates(hypotheses)
+    if not total:
+        return ""
+    return _estimates(names, values, total, family)
+
+
+def _estimates(names: list[str], values: list[Estimate], total: int, family: str) -> str:
+    if family == "gaussian":
+        return prose.estimates("coefficient", names, values, total)
+    with np.errstate(over="ignore"):
+        ratios, noun = [Estimate(*np.exp(own)) for own in values], FAMILIES[family].ratio
+    if total == 1:
+        return f"The {noun} for {names[0]} was {ratios[0].in_words()}."
+    return (
+        f"The {noun}s, with 95% credible intervals, were {prose.bracketed(names, ratios, total)}."
+    )
+
+
+def _as_iid(result: Comparison) -> str:
+    if result.noise == "iid" or math.isnan(result.log_bf10_iid):
+        return ""
+    return f"Without that allowance, BF10 would be {prose.ratio(result.log_bf10_iid)}."
+
+
+def of_comparison(result: Comparison) -> str:
+    through = f", each compared with {result.base}" if result.base else ""
+    null = result.null.replace("the same without", "the same model without")
+    found = prose.verdict(result.log_bf10, result.full, null, result.log_bf10_error)
+    if result.log_bf10 < 0 and null != result.null:
+        # The null is named by the full model, so it cannot come first.
+        found = found.replace(
+            f"for {null} over {result.full}", f"against {result.full}, and for {null}"
+        )
+    averaged = [note for note in result._hypotheses.notes if note.startswith("a type III")]
+    return prose.paragraph(
+        f"The data ({prose.sample_size(result.n, result.n_dropped)}) gave {found}{through}.",
+        *(f"This was {note}." for note in averaged),
+        *result._estimates_in_words(),
+        priors_of(*result._priors_in_words()),
+        model_of(result.family, result._noise, result._hypotheses.marginal.design.is_mixed),
+        _as_iid(result),
+    )
+
+
+def of_curve(curve: Curve) -> str:
+    """Where a curve is lowest and highest; for one by groups, in each of the first few."""
+    inputs, is_known = listed(list(curve.inputs)), ~np.isnan(curve.mean)
+    groups = [None] if curve.group is None else list(dict.fromkeys(curve.group[is_known]))
+    ranges = []
+    for group in groups[:MOST_LISTED]:
+        own = np.flatnonzero(is_known if group is None else is_known & (curve.group == group))
+        low, high = (
+            "{} [{}, {}] at ".format(
+                *Estimate(curve.mean[at], curve.lower[at], curve.upper[at]).rounded()
+            )
+            + _point(curve.inputs, curve.x[at])
+            for at in (own[curve.mean[own].argmin()], own[curve.mean[own].argmax()])
+        )
+        ranges.append(f"from {low} to {high}{'' if group is None else f' for {group}'}")
+    subject = f"The effect of {inputs} on {curve.outcome}, relative to its average,"
+    if curve.scale == "outcome":
+        subject = (
+            f"Along {inputs}, with other predictors at their means, the mean of {curve.outcome}"
+        )
+    return (
+        f"{subject} ranged {listed(ranges, len(groups))} (posterior means, with "
+        f"{100 * curve.level:g}% pointwise credible intervals)."
+    )
+
+
+def _point(names: tuple[str, ...], values: Array) -> str:
+    own = np.atleast_1d(values)
+    if own.dtype.kind == "M":
+        return f"{names[0]} = {np.datetime_as_string(own[0], 'D')}"
+    return ", ".join(f"{name} = {figure(float(value))}" for name, value in zip(names, own))
+
+
+def of_ttest(result: TTest) -> str:
+    name = result.tested[0]
+    found = prose.verdict(result.log_bf10, result.full, result.null)
+    difference = Estimate(result.coef[0], *np.ravel(result.coef_interval()))
+    return prose.paragraph(
+        f"A two-sided Bayesian {result._kind} t test "
+        f"({prose.sample_size(result.n, result.n_dropped)}) gave {found}.",
+        f"The posterior mean of {name} was {difference.in_words()}, and that of the standardised "
+        f"effect was {Estimate(*result.effect_size()).in_words()}; Cohen's d in the sample was "
+        f"{result.cohens_d:.2f}.",
+        f"The standardised effect had a Cauchy prior with scale {result.scale:.3g}.",
+        result._noise.in_words(),
+        _as_iid(result),
+    )
+
+
+def of_anova(result: Anova) -> str:
+    experiment, (best, second) = result._experiment, result.models[:2]
+    findings = [
+        f"{prose.amount(value)} {'for' if value >= 0 else 'against'} {term} "
+        f"({prose.factor(value, _INCLUSION)})"
+        for term, value in zip(result.terms, result.log_bf_inclusion)
+    ]
+    written = [" + ".join(model.terms) or "the null model" for model in (best, second)]
+    against_null = f" (BF10 = {prose.ratio(best.log_bf10)} against the null)" if best.terms else ""
+    random = f"All models had random effects of {listed(list(result.random_terms))}."
+    return prose.paragraph(
+        f"A Bayesian ANOVA of {experiment.outcome} "
+        f"({prose.sample_size(result.n, result.n_dropped)}) compared "
+        f"{counted(len(result.models), 'model')} with equal prior probabilities.",
+        f"The best was {written[0]}{against_null}, by a factor of "
+        f"{prose.ratio(best.log_bf10 - second.log_bf10)} over {written[1]}.",
+        f"Averaged over all models, the data gave {listed(findings)}.",
+        *(of_means(result.means(name)) for name in result._fixed_factors[:3]),
+        f"Standardised effects had Cauchy priors with {result._priors().removeprefix('Cauchy ')}.",
+        random if result._has_nuisance else "",
+        result._noise.in_words(bool(result.random_terms)),
+    )
+
+
+def of_means(means: Means) -> str:
+    known = np.flatnonzero(~np.isnan(means.mean))
+    if not len(known):
+        return f"The means by {listed(list(means.levels))} could not be estimated."
+    shown = known[: 2 * MOST_LISTED]
+    cells = [" with ".join(str(own[at]) for own in means.levels.values()) for at in shown]
+    values = [Estimate(means.mean[at], means.lower[at], means.upper[at]) for at in shown]
+    return (
+        f"The adjusted means of {means.outcome} by {listed(list(means.levels))}, with "
+        f"{100 * means.level:g}% intervals, were {prose.bracketed(cells, values, len(known))}."
+    )
+
+
+def of_pairs(result: Pairwise) -> str:
+    tested = np.flatnonzero(~np.isnan(result.log_bf10))
+    order, labels = tested[np.argsort(-result.log_bf10[tested], stable=True)], result._labels()
+    pairs = [
+        "{} [{}, {}] for ".format(
+            *Estimate(result.difference[at], result.lower[at], result.upper[at]).rounded()
+        )
+        + f"{labels[at]} (BF10 = {prose.ratio(result.log_bf10[at])}, posterior odds "
+        f"{prose.ratio(result.log_posterior_odds[at])})"
+        for at in order[: 2 * MOST_LISTED]
+    ]
+    unequal = int((result.noise == "unequal").sum())
+    allowance = f"allowing for unequal variances in {unequal:,} of the {len(tested):,} tests"
+    return prose.paragraph(
+        f"The levels of {result.factor} were compared in pairs by Bayesian t tests (Cauchy prior "
+        f"with scale 0.707; normal noise, {allowance if unequal else 'with equal variances'}).",
+        f"Prior odds of {result.prior_odds:.3g} for each difference allowed for the number of "
+        "pairs (Westfall's correction).",
+        "The posterior mean differences, with 95% credible intervals, were "
+        f"{listed(pairs, len(tested))}."
+        if pairs
+        else "No pair could be tested.",
+    )
+
+
+def of_path(result: EvidencePath) -> str:
+    n, values = int(result.n[-1]), result.log_bf10
+    final, course = float(values[-1]), ""
+    if abs(final) > math.log(10):
+        is_past = values * np.sign(final) > math.log(10)
+        first, last = int(is_past.argmax()), int(np.flatnonzero(~is_past).max(initial=-1)) + 1
+        since = "there" if first == last else f"above it from n = {result.n[last]:,}"
+        name = "BF10" if final > 0 else "BF01"
+        course = f"{name} first exceeded 10 at n = {result.n[first]:,}, and stayed {since}."
+    else:
+        low, high = prose.ratio(values.min()), prose.ratio(values.max())
+        course = f"Along the way, BF10 ranged from {low} to {high}."
+    return prose.paragraph(
+        "The Bayes factor was updated after each observation. At the end "
+        f"({prose.sample_size(n, result.n_dropped)}), the data gave "
+        f"{prose.verdict(final, result.full, result.null)}.",
+        course,
+        coefficients(result._at_end),
+        priors_of(f"the tested coefficients had {prose.prior_name(result.prior)}"),
+        result._noise.in_words(),
+    )
+
+
+def of_shapes(result: Nonlinearity) -> str:
+    from lindley.results.nonlinearity import SHAPES
+
+    findings, curves = [], []
+    for at, term in enumerate(result.terms):
+        chances = result.probabilities[at]
+        if np.isnan(chances).any():
+            findings.append(f"undetermined for {term} ({result.status[at]})")
+            continue
+        shape, curved = SHAPES[chances.argmax()], result.log_bf_curved[at]
+        factors = f"BF = {prose.ratio(result.log_bf_linear[at])} for a line over no effect"
+        if curved > -math.inf:
+            factors += f", and {prose.ratio(curved)} for a curve over a line"
+        findings.append(f"{shape} for {term} (probability {probability(chances.max())}; {factors})")
+        if shape != "absent" and term in result._curves and len(curves) < MOST_LISTED:
+            curves.append(of_curve(result.curve(term)))
+    return prose.paragraph(
+        f"Each numeric term of {result.formula} ({prose.sample_size(result.n, result.n_dropped)}) "
+        "was taken to be absent, linear or curved with equal prior probabilities, while the others "
+        "were left smooth.",
+        f"The most probable shape was {listed(findings)}.",
+        *curves,
+        priors_of(f"slopes had {prose.prior_name(result.prior)}", smooth_prior(result.smooth)),
+        result._noise.in_words(),
+    )
+
+
+def model_prior_name(prior: ModelPrior) -> str:
+    if isinstance(prior, BetaBinomial):
+        return f"a beta-binomial({prior.a:g}, {prior.b:g}) prior"
+    if not isinstance(prior, Bernoulli):
+        return "a beta-binomial prior for the main effects and for each order of interaction"
+    if np.ndim(prior.q):
+        return "a prior with a given inclusion probability for each term"
+    if prior.q == 0.5:
+        return "a uniform prior"
+    return f"a prior that includes each term with probability {prior.q:g}"
+
+
+def of_selection(result: Selection) -> str:
+    order = result._likeliest(len(result.terms))
+    likely, others = order[result.inclusion[order] >= 0.5], order[result.inclusion[order] < 0.5]
+    findings = [
+        f"{result.terms[at]} ({probability(result.inclusion[at])}, "
+        f"{prose.factor(result.log_bf_inclusion[at], _INCLUSION)})"
+        for at in likely[: 2 * MOST_LISTED]
+    ]
+    found = "No term had a posterior inclusion probability of 0.5 or more"
+    if findings:
+        found = (
+            "The posterior inclusion probability was at least 0.5 for "
+            f"{listed(findings, len(likely))}"
+        )
+    if len(others):
+        highest = f"{result.terms[others[0]]} ({probability(result.inclusion[others[0]])})"
+        found += (
+            f"; {'among the rest it was highest' if findings else 'it was highest'} for {highest}"
+        )
+    best, smooth = result.models[0], getattr(result, "smooth", None)
+    kept = [*(name for name in result.kept_columns), *result._random_terms]
+    return prose.paragraph(
+        f"Regression models for {result._averaged.design.names[-1]} were averaged over "
+        f"{counted(len(result.terms), 'candidate term')} "
+        f"({prose.sample_size(result.n, result.n_dropped)})"
+        f"{', with ' + prose.some_of(kept) + ' in every model' if kept else ''}.",
+        f"{found}.",
+        *result._shapes_in_words(),
+        _averaged_coefficients(result, likely),
+        f"The most probable model had {prose.some_of(best.terms) or 'none of the candidates'} "
+        f"(posterior probability {probability(best.probability)}).",
+        priors_of(
+            f"coefficients had {prose.prior_name(result.prior)}",
+            smooth_prior(smooth) if smooth else "",
+            "random SDs had half-Cauchy priors" if result._random_terms else "",
+            f"models had {model_prior_name(result.model_prior)}",
+        ),
+        model_of(result.family, result._noise, bool(result._random_terms)),
+        "All allowed models were enumerated."
+        if result.method == "enumerate"
+        else "Models were sampled by MCMC; the largest Monte Carlo standard error of an inclusion "
+        f"probability was {result.inclusion_error.max():.2g}.",
+    )
+
+
+def _averaged_coefficients(result: Selection, likely: Array) -> str:
+    starts, curved = result._searched.starts, getattr(result, "smooth_terms", ())
+    straight = [at for at in likely if result.terms[at] not in curved]
+    places = [place for at in straight for place in range(starts[at], starts[at + 1])]
+    if not places:
+        return ""
+    shown = places[: 2 * MOST_LISTED]
+    values = [Estimate(result.coef[at], *result._interval(at, 0.95)) for at in shown]
+    sentence = _estimates(list(result.columns[shown]), values, len(places), result.family)
+    return f"Averaged over all models, t{sentence[1:]}"

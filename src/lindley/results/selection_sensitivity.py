@@ -1,0 +1,135 @@
+"""How inclusion probabilities depend on the priors. Each other prior takes a new search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lindley.checks import Array
+from lindley.display import prose, selection_plots
+from lindley.display.summary import Columns, Summary, TableResult
+from lindley.parallel import with_progress
+from lindley.priors import BIC, NAMED, Rescaled, as_prior
+from lindley.results.sensitivity import RELATIVE
+from lindley.search.model_priors import Bernoulli, BetaBinomial
+from lindley.search.run import Options
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from lindley.results.selection import Selection
+
+_RATIOS = 2.0 ** np.arange(-3, 4)
+_MOST_LINES = 12
+
+
+class SearchAgain(NamedTuple):
+    """`run` gives the inclusion probabilities under some options and a ratio of smooths' scales."""
+
+    run: Callable[[Options, float], Array]
+    options: Options
+
+    def under(self, smooth_ratio: float = 1.0, **changes: object) -> Array:
+        # A fixed seed makes the answer repeat, and leaves the user's generator alone.
+        options = replace(self.options, rng=0, progress=False, **changes)  # type: ignore[arg-type]
+        return self.run(options, smooth_ratio)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SelectionSensitivity(TableResult):
+    """`inclusion` has a row for each `prior`, the one used first, and a column for each of `terms`.
+
+    `scale` and `inclusion_by_scale` are the curves that `plot` draws.
+    """
+
+    prior: Array
+    terms: Array
+    inclusion: Array
+    cautions: tuple[str, ...] = ()
+    _again: SearchAgain
+
+    @classmethod
+    def of(cls, selection: Selection, again: SearchAgain) -> SelectionSensitivity:
+        others: dict[str, dict[str, object]] = {
+            name: {"prior": prior}
+            for name, prior in NAMED.items()
+            if prior != selection.prior and not (isinstance(prior, BIC) and selection._random_terms)
+        }
+        for name, prior in (("beta-binomial", BetaBinomial()), ("uniform", Bernoulli())):
+            if prior != selection.model_prior:
+                others[f"{name} on models"] = {"model_prior": prior}
+        rows, failures = {"as used": selection.inclusion}, []
+        for name in with_progress(others, len(others), "priors", again.options.progress):
+            try:
+                rows[name] = again.under(**others[name])  # type: ignore[arg-type]
+            except ValueError as error:
+                failures.append(f"There is no value for {name}: {error}.")
+        return cls(
+            prior=np.array(list(rows), dtype=object),
+            terms=selection.terms,
+            inclusion=np.array(list(rows.values())),
+            cautions=tuple(failures),
+            _again=again,
+        )
+
+    @property
+    def scale(self) -> Array:
+        """Multiples of the scale of the prior on coefficients and curves. BIC has none."""
+        return np.empty(0) if isinstance(self._again.options.prior, BIC) else _RATIOS.copy()
+
+    @cached_property
+    def inclusion_by_scale(self) -> Array:
+        """A row for each of those, and a column for each term."""
+        again, ratios = self._again, self.scale.tolist()
+        prior = as_prior(again.options.prior)
+        rows = [
+            self.inclusion[0] if ratio == 1 else again.under(ratio, prior=Rescaled(prior, ratio))
+            for ratio in with_progress(ratios, len(ratios), "scales", again.options.progress)
+        ]
+        return np.array(rows).reshape(len(ratios), len(self.terms))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The likeliest terms' probabilities along the prior's scale; under BIC, their ranges."""
+        shown = np.argsort(-self.inclusion[0], stable=True)[:_MOST_LINES]
+        names = list(self.terms[shown])
+        if not len(self.scale):
+            return selection_plots.ranges(ax, names, self.inclusion[:, shown])
+        chances = self.inclusion_by_scale[:, shown]
+        return selection_plots.by_scale(ax, RELATIVE, self.scale, names, chances)
+
+    def report(self) -> str:
+        """Which verdicts hold under every prior, as sentences for a paper."""
+        low, high = self.inclusion.min(axis=0), self.inclusion.max(axis=0)
+        always, unsure = self.terms[low >= 0.5], np.flatnonzero((low < 0.5) & (high >= 0.5))
+        ranges = [
+            f"{self.terms[at]} ({prose.probability(low[at])} to {prose.probability(high[at])})"
+            for at in unsure[: 2 * prose.MOST_LISTED]
+        ]
+        return prose.paragraph(
+            f"The search was repeated under {len(self.prior) - 1} other priors "
+            f"({prose.listed(list(self.prior[1:]))}).",
+            "Under all of them, the inclusion probability was at least 0.5 for "
+            f"{prose.some_of(list(always)) or 'no term'}, and below 0.5 for "
+            f"{prose.some_of(list(self.terms[high < 0.5])) or 'no term'}.",
+            f"It depended on the prior for {prose.listed(ranges, len(unsure))}." if ranges else "",
+        )
+
+    def _columns(self) -> Columns:
+        return {"term": self.terms} | dict(zip(self.prior, self.inclusion))
+
+    def _summary(self) -> Summary:
+        order = np.argsort(-self.inclusion[0], stable=True)
+        own = self.inclusion[:, order].round(4)
+        table = {
+            "term": self.terms[order],
+            "inclusion": own[0],
+            "lowest": own.min(axis=0),
+            "lowest under": self.prior[own.argmin(axis=0)],
+            "highest": own.max(axis=0),
+            "highest under": self.prior[own.argmax(axis=0)],
+        }
+        return Summary("Sensitivity to the priors", [("priors", ", ".join(self.prior))], [table])
