@@ -237,7 +237,7 @@ def test_the_result_pickles_prints_and_plots(tables):
     found = compare("type ~ glu + ped", tables["pima"], test="ped")
     again = pickle.loads(pickle.dumps(found))
     assert repr(again) == repr(found)
-    assert "odds ratio is" in again.report()
+    assert "odds ratio for ped was" in again.report()
     assert again.to_frame().odds_ratio[0] == pytest.approx(np.exp(found.coef[0]))
     assert again.sensitivity().log_bf10[0] == found.log_bf10
     assert again.plot().lines

@@ -256,7 +256,7 @@ def test_plots_show_something_without_a_density_or_a_coefficient(data):
     assert exact.plot().lines[-1].get_xdata() == pytest.approx([2])
     assert "∞" in [text.get_text() for text in exact.sensitivity().plot().texts]
     smaller = compare("y ~ a", "y ~ a + b", data, base="y ~ 1")
-    assert smaller.plot().lines[-1].get_xdata()[0] == smaller.log_bf10
+    assert smaller.plot().lines[1].get_xydata().tolist() == [[1, smaller.log_bf10]]
 
 
 @pytest.mark.parametrize("rest", ["", " + b"])

@@ -80,11 +80,13 @@ def literal(text: object, width: int = _AXIS_WIDTH) -> str:
     What does not fit is cut from the middle, as names that start alike differ at their ends.
     """
     whole = printable(str(text))
-    if len(whole) > 2 * width:
-        whole = f"{whole[:width]}…{whole[1 - width :]}"
     lines = textwrap.wrap(whole, width)
-    if len(lines) > 2:
+    if len(lines) > 2 and len(whole) <= 2 * width:
         lines = [whole[:width], whole[width:]]
+    elif len(lines) > 2:
+        ending = whole[1 - width :]
+        part, _, words = ending.partition(" ")
+        lines = [lines[0], "…" + (words if words and len(part) < width / 3 else ending)]
     return "\n".join(lines).replace("$", r"\$")
 
 

@@ -35,6 +35,7 @@ class Densities(NamedTuple):
     posterior: Array
     prior: Array | None
     estimate: Estimate
+    prior_name: str = "prior"
 
 
 def points_around(lower: float, upper: float) -> Array:
@@ -52,7 +53,8 @@ def density(ax: Axes | None, label: str, title: str, own: Densities, at_zero: fl
     peak = own.posterior.max()
     if own.prior is not None:
         peak = max(peak, min(own.prior.max(), 3 * peak))
-        ax.plot(own.at, own.prior, "--", color=DARK, linewidth=1.1, label="prior")
+        key = own.prior_name + (" (almost 0 here)" if own.prior.max() < 0.01 * peak else "")
+        ax.plot(own.at, own.prior, "--", color=DARK, linewidth=1.1, label=key)
     ax.plot(own.at, own.posterior, color=BLUE, label="posterior")
     is_inside = (lower <= own.at) & (own.at <= upper)
     ax.fill_between(own.at, own.posterior, where=is_inside, color=BLUE, alpha=0.15, linewidth=0)
@@ -65,7 +67,7 @@ def density(ax: Axes | None, label: str, title: str, own: Densities, at_zero: fl
     else:
         ax.vlines(0, 0, 1.14 * peak, color=GREY, linewidth=0.8)
     ax.set(xlabel=literal(label, 60), ylabel="density")
-    ax.set(xlim=(own.at[0], own.at[-1]), ylim=(0, 1.45 * peak))
+    ax.set(xlim=(own.at[0], own.at[-1]), ylim=(0, 1.5 * peak))
     ax.locator_params(nbins=6)
     ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
     ax.legend(loc="upper left", frameon=False, fontsize="small", borderaxespad=0.2)
@@ -118,7 +120,7 @@ def _draw_rows(ax: Axes, names: Sequence[object], drawn: Array, values: Array) -
     ax.hlines(rows, drawn[1], drawn[2], color=BLUE)
     ax.plot(drawn[0], rows, "o", color=BLUE, markersize=5)
     for row, own in zip(rows, values.T):
-        text = "{} [{}, {}]".format(*Estimate(*own).rounded()).replace("-", "−")
+        text = Estimate(*own).in_brackets().replace("-", "−")
         ax.text(
             1.02,
             row,
@@ -128,7 +130,7 @@ def _draw_rows(ax: Axes, names: Sequence[object], drawn: Array, values: Array) -
             color=DARK,
             fontsize="small",
         )
-    ax.locator_params(axis="x", nbins=4)
+    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     # A common factor at the axis's end would be hidden by the next panel.
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("-", "−"))
     ax.tick_params(axis="x", labelsize="small")

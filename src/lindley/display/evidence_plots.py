@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lindley.checks import Array
 from lindley.display.canvas import BLUE, DARK, GREY, ORANGE, axes, labelled_rows, legend_above
-from lindley.display.summary import STRENGTHS, bayes_factor
+from lindley.display.summary import STRENGTHS, bayes_factor, strength
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +21,7 @@ BF10 = r"$\mathrm{BF}_{10}$"
 _LOG_10 = math.log(10)
 # The least share of an axis that a band needs for its name.
 _NAMED_BAND = 0.045
+_BAND_STYLE: dict[str, Any] = {"color": DARK, "fontsize": "small"}
 
 
 def typeset(log_bf: float) -> str:
@@ -35,6 +36,11 @@ def stated(log_bf10: float) -> str:
     """A Bayes factor with its name, and its inverse too if that is the larger."""
     inverse = rf", $\mathrm{{BF}}_{{01}}$ = {typeset(-log_bf10)}" if log_bf10 < 0 else ""
     return f"{BF10} = {typeset(log_bf10)}{inverse}"
+
+
+def verdict(log_bf10: float, subject: str = "an effect") -> str:
+    words = f"{strength(log_bf10)} evidence {'for' if log_bf10 > 0 else 'against'} {subject}"
+    return f"{stated(log_bf10)}: {words if log_bf10 else 'no evidence'}"
 
 
 def by_scale(ax: Axes | None, label: str, scales: Array, log_bf10: Array, used: float) -> Axes:
@@ -62,7 +68,10 @@ def by_label(ax: Axes | None, labels: Sequence[object], log_bf10: Array, name: s
     """A row for each of some Bayes factors."""
     ax, rows = labelled_rows(ax, labels)
     low, high = _limits(log_bf10)
-    _shade_bands(ax, low, high, is_upright=False)
+    for start, end, band in _shade_bands(ax, low, high, is_upright=False):
+        if end - start > 2.5 * _NAMED_BAND * (high - low):
+            place, text = ax.get_xaxis_transform(), band.replace(" for", "\nfor")
+            ax.text((start + end) / 2, 1.01, text, transform=place, ha="center", **_BAND_STYLE)
     ax.plot(log_bf10, rows, "o", color=BLUE)
     for row in rows[np.isposinf(log_bf10)]:
         ax.text(1, row, "∞", color=BLUE, va="center", transform=ax.get_yaxis_transform())
@@ -74,14 +83,14 @@ def by_label(ax: Axes | None, labels: Sequence[object], log_bf10: Array, name: s
 def path(ax: Axes | None, n: Array, log_bf10: Array, log_bf10_iid: Array | None = None) -> Axes:
     ax, shown = axes(ax), [log_bf10]
     key = f"after the last row: {stated(log_bf10[-1])}"
-    ax.plot(n[-1], log_bf10[-1], "o", color=BLUE, label=key, clip_on=False)
+    ax.plot(n[-1], log_bf10[-1], "o", color=BLUE, label=key)
     ax.plot(n, log_bf10, color=BLUE, linewidth=1.2)
     if log_bf10_iid is not None:
         key = "assuming equal variances"
         ax.plot(n, log_bf10_iid, color=ORANGE, linewidth=0.8, zorder=1.9, label=key)
         shown.append(log_bf10_iid)
     _evidence_upwards(ax, np.concatenate(shown))
-    ax.set(xlabel="observations", xlim=(0, n[-1]))
+    ax.set(xlabel="observations", xlim=(0, 1.02 * n[-1]))
     _mark_counts(ax.xaxis)
     legend_above(ax)
     return ax
@@ -114,16 +123,8 @@ def _evidence_upwards(ax: Axes, log_bf10: Array) -> None:
     low, high = _limits(log_bf10)
     for start, end, name in _shade_bands(ax, low, high, is_upright=True):
         if end - start > _NAMED_BAND * (high - low):
-            text = f"{name} for $H_{1 if start + end > 0 else 0}$"
-            ax.text(
-                1.015,
-                (start + end) / 2,
-                text,
-                transform=ax.get_yaxis_transform(),
-                va="center",
-                color=DARK,
-                fontsize="small",
-            )
+            place = ax.get_yaxis_transform()
+            ax.text(1.015, (start + end) / 2, name, transform=place, va="center", **_BAND_STYLE)
     _mark_ratios(ax.yaxis, low, high, 14)
     ax.set(ylim=(low, high), ylabel=BF10)
 
@@ -148,8 +149,8 @@ def _shade_bands(
         for start, end, colour in ((near, far, BLUE), (-far, -near, ORANGE)):
             start, end = max(start, low), min(end, high)
             if start < end:
-                shade(start, end, color=colour, alpha=0.045 * depth, linewidth=0, zorder=0)
-                bands.append((start, end, name))
+                shade(start, end, color=colour, alpha=0.035 * depth, linewidth=0, zorder=0)
+                bands.append((start, end, f"{name} for $H_{int(colour == BLUE)}$"))
     rule(0, color=GREY, linewidth=0.8, zorder=1)
     return bands
 

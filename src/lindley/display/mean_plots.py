@@ -18,14 +18,22 @@ _MOST_TICKS = 25
 
 
 def means(
-    ax: Axes | None, factors: Mapping[str, Sequence[object]], values: Array, label: str
+    ax: Axes | None,
+    factors: Mapping[str, Sequence[object]],
+    values: Array,
+    outcome: str,
+    level: float,
 ) -> Axes:
     """The first factor runs along the axis, with a line for each cell of the others.
 
     `factors` has each cell's levels, and `values` has rows of means, lower ends and upper ends.
     """
-    ax, (first, *others) = axes(ax), factors
+    first, *others = factors
     ticks = list(dict.fromkeys(factors[first]))
+    # The characters that fit under a tick. Labels are slanted if two such lines will not do.
+    room, longest = max(56 // len(ticks), 2), max(len(str(tick)) for tick in ticks)
+    is_crowded = longest > room and room < 14
+    ax = axes(ax, (6.4, 4.0 + (0.05 * min(longest, TICK_WIDTH) if is_crowded else 0)))
     count = values.shape[1] // len(ticks)
     lines, names = [], []
     for line in range(count):
@@ -35,13 +43,13 @@ def means(
         names.append(", ".join(str(factors[other][line]) for other in others))
         ax.vlines(at, lower, upper, color=colour)
         lines += ax.plot(at, mean, marker=marker, color=colour, linewidth=0.8 if others else 0)
-    # The axis holds about this many characters side by side.
-    is_crowded = max(len(str(tick)) for tick in ticks) * len(ticks) > 55
     step = -(-len(ticks) // _MOST_TICKS)
-    ax.set_xticks(range(0, len(ticks), step), [literal(t, TICK_WIDTH) for t in ticks[::step]])
+    width = TICK_WIDTH if is_crowded else room
+    ax.set_xticks(range(0, len(ticks), step), [literal(tick, width) for tick in ticks[::step]])
     if is_crowded:
         pyplot().setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
-    ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(first), ylabel=literal(label, 36))
+    ylabel = f"{literal(outcome, 36)}\nmean and {100 * level:g}% interval"
+    ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(first), ylabel=ylabel)
     if others:
         legend_beside(ax, lines, names, ", ".join(others))
     return ax

@@ -11,7 +11,7 @@ from lindley.priors import BIC, GPrior, HyperG, HyperGN, Intrinsic, Prior, Robus
 from lindley.words import printable
 
 # A sentence lists no more items than this.
-MOST_LISTED = 6
+MOST_LISTED = 8
 
 
 class Estimate(NamedTuple):
@@ -21,12 +21,12 @@ class Estimate(NamedTuple):
     lower: float
     upper: float
 
-    def rounded(self) -> list[str]:
-        """All three to the decimal place at which the interval's width has two digits."""
-        width, size = self.upper - self.lower, max(map(abs, self))
+    def rounded(self, width: float | None = None) -> list[str]:
+        """All three to the place at which a `width`, by default their own, has 2 or 3 digits."""
+        width, size = width or self.upper - self.lower, max(map(abs, self))
         if not 1e-12 * size < width < math.inf:
             return [f"{own:.4g}" for own in self]
-        places = 1 - math.floor(math.log10(width / 2))
+        places = 2 - math.floor(math.log10(2 * width))
         # The interval of a ratio or an SD can span orders of magnitude.
         if self.lower > 0 and self.upper > 30 * self.value:
             return [f"{own:.3g}" for own in self]
@@ -35,6 +35,9 @@ class Estimate(NamedTuple):
             return [f"{own:.{digits}e}" if own else "0" for own in self]
         grouping = "," if size >= 1e4 else ""
         return [f"{round(own, max(places, 0)):z{grouping}.{max(places, 0)}f}" for own in self]
+
+    def in_brackets(self, width: float | None = None) -> str:
+        return "{} [{}, {}]".format(*self.rounded(width))
 
     def in_words(self, kind: str = "credible", level: float = 0.95) -> str:
         value, lower, upper = self.rounded()
@@ -98,7 +101,12 @@ def verdict(log_bf10: float, full: str, null: str, error: float = 0.0) -> str:
     winner, loser = (full, null) if log_bf10 > 0 else (null, full)
     log = f", natural log of BF10 = {log_bf10:.2f}" if math.isfinite(log_bf10) else ""
     log += f" ± {error:.2f}" if error >= 0.01 else ""
-    return f"{amount(log_bf10)} for {winner} over {loser} ({factor(log_bf10)}{log})"
+    sides = f"for {winner} over {loser}"
+    if winner.startswith("the same "):
+        # It is named by the other model, and so cannot come first.
+        sides = f"against {loser}, and for {winner}"
+    sides = sides.replace("the same without", "the same model without")
+    return f"{amount(log_bf10)} {sides} ({factor(log_bf10)}{log})"
 
 
 def estimates(noun: str, names: Sequence[str], values: Sequence[Estimate], total: int) -> str:
@@ -109,10 +117,21 @@ def estimates(noun: str, names: Sequence[str], values: Sequence[Estimate], total
     return f"The posterior means of the {noun}s, with 95% credible intervals, were {means}."
 
 
-def bracketed(names: Sequence[object], values: Sequence[Estimate], total: int | None = None) -> str:
-    """As in "1.0 [0.5, 1.5] for a and 2.0 [1.2, 2.8] for b"."""
-    items = ["{} [{}, {}] for {}".format(*own.rounded(), name) for name, own in zip(names, values)]
-    return listed(items, total)
+def bracketed(
+    names: Sequence[object],
+    values: Sequence[Estimate],
+    total: int | None = None,
+    width: float | None = None,
+) -> str:
+    """As in "1.0 [0.5, 1.5] for a and 2.0 [1.2, 2.8] for b". A `width` rounds them all alike."""
+    return listed(
+        [f"{own.in_brackets(width)} for {name}" for name, own in zip(names, values)], total
+    )
+
+
+def coefficient_prior(prior: Prior, count: int) -> str:
+    """A clause on the prior of so many tested coefficients."""
+    return f"the tested coefficient{'' if count == 1 else 's'} had {prior_name(prior)}"
 
 
 def prior_name(prior: Prior) -> str:

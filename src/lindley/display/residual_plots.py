@@ -72,7 +72,7 @@ def quantiles(ax: Axes, residuals: Array, sd: float | None = None) -> None:
     n = len(residuals)
     k = np.arange(1, n + 1)
     lower, middle, upper = (ndtri(betaincinv(k, n + 1 - k, p)) for p in (0.025, 0.5, 0.975))
-    key = "95% of normal samples"
+    key = "95% if normal, pointwise"
     ax.fill_between(middle, lower, upper, color=GREY, alpha=0.3, linewidth=0, label=key)
     ax.plot(
         middle, np.sort(residuals) / (sd or _root_mean_square(residuals)), ".", color=BLUE, ms=3
@@ -118,8 +118,9 @@ def by_group(ax: Axes, name: str, codes: Array, residuals: Array, label: str) ->
     _dots(ax, places[codes], residuals)
     ax.plot(places[order], means[order], "o", color=ORANGE, markersize=3.5, label="mean")
     ax.set_xticks([])
-    some = f" ({len(order)} of them)" if len(order) < len(means) else ""
-    _finish(ax, f"{name}{some}, in order of mean", label)
+    _finish(ax, name, label)
+    some = f"{len(order)} of them, " if len(order) < len(means) else ""
+    ax.set_xlabel(f"{ax.get_xlabel()}\n({some}in order of mean)")
 
 
 def slopes(ax: Axes, names: Sequence[str], x: Array, codes: Array, residuals: Array) -> None:

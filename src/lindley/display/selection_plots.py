@@ -11,7 +11,6 @@ from lindley.checks import Array
 from lindley.display.canvas import (
     BLUE,
     COLOURS,
-    DARK,
     GREY,
     ORANGE,
     axes,
@@ -25,8 +24,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The shares of the map's width that a model needs for a column of its own, and for its rank.
-_THINNEST, _NUMBERED = 0.008, 0.035
-_PALE_BLUE = "#9dbde0"
+_THINNEST, _NUMBERED, _MOST_POOLED = 0.012, 0.03, 0.1
+_PALE_BLUE, _ABSENT = "#9dbde0", "#f0f0f0"
+STATES = {
+    "negative": ORANGE,
+    "positive": BLUE,
+    "included": "#6f7782",
+    "linear": _PALE_BLUE,
+    "curved": BLUE,
+}
 
 
 def inclusion(ax: Axes | None, terms: Array, posterior: Array, error: Array, prior: Array) -> Axes:
@@ -49,33 +55,37 @@ def _with_prior(ax: Axes, rows: Array, prior: Array) -> Axes:
     return ax
 
 
-def model_map(ax: Axes | None, terms: Array, signs: Array, widths: Array) -> Axes:
-    """A column for each model, best first, as wide as it is probable. Slivers are pooled.
+def model_map(ax: Axes | None, terms: Array, states: Array, widths: Array) -> Axes:
+    """A column for each model, best first, as wide as it is probable.
 
-    `signs` is (terms, models): NaN where a term is absent, and 0 where it has no one sign.
+    `states` is (terms, models), with a key of STATES, or "" where a term is absent. Models that
+    are too thin to see are pooled if together they are thin too, and otherwise left out.
     """
-    from matplotlib.colors import ListedColormap
+    from matplotlib.colors import to_rgb
     from matplotlib.patches import Patch
 
     ax, _ = labelled_rows(ax, list(terms))
-    total, colours = widths.sum(), [ORANGE, DARK, BLUE]
-    apart = max(int(np.count_nonzero(widths >= _THINNEST * total)), 1)
-    edges, rows = np.r_[0, np.cumsum(widths[:apart])], np.arange(len(terms) + 1) - 0.5
-    cells = np.ma.masked_invalid(signs[:, :apart])
-    palette = ListedColormap(colours).with_extremes(bad="#ececec")
-    ax.pcolormesh(edges, rows, cells, cmap=palette, vmin=-1, vmax=1, edgecolor="white", lw=0.7)
-    meanings = zip((-1, 0, 1), colours, ("negative", "included", "positive"))
-    keys = [Patch(color=own, label=name) for sign, own, name in meanings if (cells == sign).any()]
-    if apart < len(widths):
-        rest = f"the next {len(widths) - apart:,}" if apart + 1 < len(widths) else "the next"
-        style = {"facecolor": "white", "edgecolor": GREY, "hatch": "////", "linewidth": 0}
-        keys.append(ax.axvspan(edges[-1], total, label=rest, **style))  # type: ignore[arg-type]
-    numbered = np.flatnonzero(widths[:apart] >= _NUMBERED * total)
+    edges = np.r_[0, np.cumsum(widths)]
+    apart = int(np.flatnonzero(widths >= _THINNEST * edges[1:]).max()) + 1
+    is_pooled = apart < len(widths) and edges[apart] > (1 - _MOST_POOLED) * edges[-1]
+    end, states = edges[-1 if is_pooled else apart], states[:, :apart]
+    colours = np.array([[to_rgb(STATES.get(own, _ABSENT)) for own in row] for row in states])
+    rows = np.arange(len(terms) + 1) - 0.5
+    ax.pcolormesh(edges[: apart + 1], rows, colours, edgecolor="white", linewidth=0.8)
+    keys = [Patch(color=colour, label=name) for name, colour in STATES.items() if name in states]
+    if is_pooled and end - edges[apart] > _THINNEST * end:
+        rest = f"{len(widths) - apart} more"
+        keys.append(
+            ax.axvspan(edges[apart], end, label=rest, fc="white", ec=GREY, hatch="////", lw=0)
+        )
+    numbered = np.flatnonzero(widths[:apart] >= _NUMBERED * end)
     ranks = ax.secondary_xaxis("top")
     ranks.set_xticks(edges[numbered] + widths[numbered] / 2, [str(at + 1) for at in numbered])
     ranks.tick_params(length=0, labelsize="small", pad=1)
     ranks.spines["top"].set_visible(False)
-    ax.set(xlabel="cumulative probability of the best models", xlim=(0, total))
+    count = len(widths) if is_pooled else apart
+    models = "the best model" if count == 1 else f"the {count} best models"
+    ax.set(xlabel=f"cumulative probability of {models}", xlim=(0, end))
     legend_above(ax, keys, clearance=12)
     return ax
 

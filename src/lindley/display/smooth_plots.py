@@ -53,6 +53,8 @@ def _band(ax: Axes, band: Sequence[Array], colour: str) -> None:
         from matplotlib.dates import ConciseDateFormatter
 
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    else:
+        ax.locator_params(axis="x", nbins=5)
     ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
     ax.plot(x, mean, color=colour)
 

@@ -23,7 +23,7 @@ from lindley.checks import (
     refuse,
     whole_number,
 )
-from lindley.display import theory_plots
+from lindley.display import prose, theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.integrals import one_log_bf
 from lindley.priors import Numbers, Prior, as_prior
@@ -67,6 +67,24 @@ class Power(TableResult):
     def _summary(self) -> Summary:
         title = f"Chances that BF10 ends above {self.threshold:g}, below 1/{self.threshold:g}"
         return Summary(f"{title}, or between", [("prior", str(self.prior))], [self._columns()])
+
+    def report(self) -> str:
+        """Each case's chances, as sentences for a paper or a grant."""
+        table = self._columns()
+        if len(table["n"]) > prose.MOST_LISTED:
+            raise ValueError(
+                f"a report holds up to {prose.MOST_LISTED} cases, and here are "
+                f"{len(table['n']):,}; use to_frame(), or ask for the one that you chose"
+            )
+        cases = [
+            f"With n = {n:,.0f}, {prose.counted(round(k - k_null), 'tested coefficient')} and "
+            f"Cohen's f² = {f2:g}, the probability is {prose.probability(larger)} that BF10 will "
+            f"exceed {self.threshold:g}, and {prose.probability(null)} that it will fall below "
+            f"1/{self.threshold:g}."
+            for f2, n, k, k_null, larger, null, _ in zip(*table.values())
+        ]
+        model = f"{prose.prior_name(self.prior)}, and independent normal noise of constant variance"
+        return prose.paragraph(*cases, f"These probabilities assume {model}.")
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The three chances against n: the sizes given, or a range around a single one."""

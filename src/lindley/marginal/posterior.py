@@ -148,7 +148,7 @@ class Posterior:
         return student.density(weight, location[0] * unit, scale[0] * unit, self.df, at)
 
     def interval_beside_zero(self, presence: float, level: float) -> tuple[float, float]:
-        """The first quantity's interval, if it has this law with some probability, and is else 0."""
+        """The first quantity's interval, if it has this law by some chance, and is else 0."""
         _, weight, location, scale = self.components
         tail, ends = (1 - level) / 2, []
         for side in (1, -1):

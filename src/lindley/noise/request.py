@@ -88,21 +88,21 @@ class Noise(NamedTuple):
     def facts(self) -> list[tuple[str, str]]:
         return [("noise", f"{self.kind}: {self.why}")] if self.why else []
 
-    def in_words(self, has_random: bool = False) -> str:
-        """A sentence for a report."""
+    def in_words(self, has_random: bool = False, method: str = "") -> str:
+        """A sentence for a report. `method` is what allowed for the noise, if it is not iid."""
         subject = "Given the random effects, the noise" if has_random else "The noise"
-        models = {
-            "iid": "independent and normal, with constant variance",
-            "unequal": "independent, allowing for unequal variances",
-            "clustered": "independent between clusters, with any dependence within them",
-            "serial": "normal and serially correlated, as an AR(1) process plus white noise",
-        }
-        if self.slopes and self.kind == "clustered":
-            return f"{subject} was modelled as {models['iid']}; {self.why}."
-        is_finding = self.why not in ("", ASKED) and not self.why.startswith("assumed")
-        why = f" ({self.why})" if is_finding else ""
-        verb = "assumed to be" if self.why.startswith("assumed") else "modelled as"
-        return f"{subject} was {verb} {models[self.kind]}{why}."
+        iid, means = "independent and normal, with constant variance", method and f" by {method}"
+        if self.why.startswith("assumed"):
+            return f"{subject} was assumed to be {iid}."
+        if self.kind == "unequal":
+            why = "" if self.why in ("", ASKED) else f", because {self.why}"
+            return f"{subject} was modelled as independent, allowing for unequal variances{means}{why}."
+        if self.kind == "iid" or self.slopes:
+            return f"{subject} was modelled as {iid}{self.why and '; '}{self.why}."
+        if self.kind == "clustered":
+            return f"{subject} was allowed any dependence within clusters{means} ({self.why})."
+        serial = "normal and serially correlated, as an AR(1) process plus white noise"
+        return f"{subject} was modelled as {serial} ({self.why})."
 
 
 PLAIN = Noise("iid")

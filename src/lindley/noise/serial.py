@@ -30,6 +30,7 @@ from lindley.smooth.priors import (
 if TYPE_CHECKING:
     from lindley.marginal.additive.marginal import AdditiveMarginal
     from lindley.marginal.interface import Marginal
+    from lindley.priors import Prior
     from lindley.smooth.terms import SmoothTerm
 
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.

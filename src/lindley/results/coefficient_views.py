@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from lindley.display.prose import Estimate
 from lindley.families.records import FAMILIES
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.regions import Coefficient
-from lindley.priors import BIC
+from lindley.priors import BIC, AtSizes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,14 +39,9 @@ def first_estimates(hypotheses: Hypotheses) -> tuple[list[str], list[Estimate], 
     return names, estimates_of(hypotheses.posterior(some)), len(every.source)
 
 
-def evidence_title(log_bf10: float) -> str:
-    verdict = f"{prose.amount(log_bf10)} {'for' if log_bf10 > 0 else 'against'} an effect"
-    return f"{evidence_plots.stated(log_bf10)}: {verdict if log_bf10 else 'no evidence'}"
-
-
 def plot_coefficients(result: Comparison, ax: Axes | None) -> Axes:
     noun = coefficient_noun(result.family)
-    posterior, title = result._posterior, evidence_title(result.log_bf10)
+    posterior, title = result._posterior, evidence_plots.verdict(result.log_bf10)
     # An exact fit leaves no density to draw.
     if len(result.tested) > 1 or result.rss_ratio == 0:
         values = np.array([result.coef, *result.coef_interval()])
@@ -65,11 +61,34 @@ def plot_averaged(result: Selection, place: int, ax: Axes | None) -> Axes:
         raise ValueError(f"{name} is in none of the models that matter, so it has no density")
     at, present = points_of(posterior), result._signs[:, place].sum()
     estimate = Estimate(result.coef[place], *result._interval(place, 0.95))
-    densities = Densities(at, present * posterior.density(at), None, estimate)
-    log_bf = result.log_bf_inclusion[np.searchsorted(result._searched.starts, place, "right") - 1]
+    term, prior = np.searchsorted(result._searched.starts, place, "right") - 1, None
+    if not isinstance(result.prior, BIC) and np.isfinite(posterior.f2).all():
+        prior = result.prior_inclusion[term] * Coefficient.of(_likeliest(posterior)).prior_density(
+            at
+        )
+    key = "prior, in the best model that has it"
+    densities = Densities(at, present * posterior.density(at), prior, estimate, key)
+    log_bf = result.log_bf_inclusion[term]
     title = f"inclusion Bayes factor = {evidence_plots.typeset(log_bf)}"
     label = f"{coefficient_noun(result.family)} of {name}"
     return coefficient_plots.density(ax, label, title, densities, max(1 - present, 0))
+
+
+def _likeliest(posterior: Posterior) -> Posterior:
+    """The one fit of a mixture over models that has the most weight."""
+    at, prior, count = posterior.weight.argmax(), posterior.prior, len(posterior.weight)
+    if isinstance(prior, AtSizes):
+        prior = AtSizes(
+            prior.prior, *(np.broadcast_to(own, count)[at] for own in (prior.n, prior.k))
+        )
+    return replace(
+        posterior,
+        prior=prior,
+        k=int(np.broadcast_to(posterior.k, count)[at]),
+        weight=np.ones(1),
+        f2=posterior.f2[[at]],
+        estimates=posterior.estimates.take(np.array([at])),
+    )
 
 
 def coefficient_noun(family: str) -> str:

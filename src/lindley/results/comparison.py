@@ -295,7 +295,7 @@ class Comparison(TableResult):
         """
         hypotheses = self._hypotheses
         others = hypotheses.marginal.alternatives()
-        return Sensitivity.of(hypotheses, others, ScaleAxis.of(hypotheses))
+        return Sensitivity.of(hypotheses, others, ScaleAxis.of(hypotheses, self.noise))
 
     def report(self) -> str:
         """A paragraph for a paper: the evidence, the estimate, the prior and the noise model."""
@@ -332,7 +332,7 @@ class Comparison(TableResult):
 
     def _priors_in_words(self) -> list[str]:
         """A report's clause for each prior."""
-        return [f"the tested coefficients had {prose.prior_name(self.prior)}"]
+        return [prose.coefficient_prior(self.prior, len(self.tested))]
 
     def _prior_in_words(self) -> str:
         return f"{self.prior} prior"

@@ -36,8 +36,8 @@ class Means(TableResult):
     def plot(self, ax: Axes | None = None) -> Axes:
         """The means and their intervals along the first factor, with a line for the others."""
         factors = {name: list(levels) for name, levels in self.levels.items()}
-        label = f"{self.outcome}: mean and {self.level:.0%} interval"
-        return mean_plots.means(ax, factors, np.array([self.mean, self.lower, self.upper]), label)
+        values = np.array([self.mean, self.lower, self.upper])
+        return mean_plots.means(ax, factors, values, self.outcome, self.level)
 
     def report(self) -> str:
         """The means and their intervals, as a sentence for a paper."""

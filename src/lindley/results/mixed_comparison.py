@@ -10,7 +10,7 @@ import numpy as np
 
 from lindley.checks import Array, number, one_of
 from lindley.design import RandomTerm
-from lindley.display import coefficient_plots, prose
+from lindley.display import coefficient_plots, evidence_plots, prose
 from lindley.display.canvas import heading, literal
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.marginal.mixed.marginal import MixedMarginal
@@ -194,10 +194,9 @@ class MixedComparison(Comparison):
         full, null = self._hypotheses[1:3]
         if self.tested or len(full.smooths) > len(null.smooths) or not self.random_terms:
             return super().plot(ax)
-        from lindley.results.coefficient_views import evidence_title
 
         ax = self.variances().plot(ax)
-        heading(ax, evidence_title(self.log_bf10))
+        heading(ax, evidence_plots.verdict(self.log_bf10, "the full model"))
         return ax
 
     @property

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 _INCLUSION = ("BFincl", "BFexcl")
 
 
-def model_of(family: str, noise: Noise, has_random: bool = False) -> str:
+def model_of(family: str, noise: Noise, has_random: bool = False, method: str = "") -> str:
     """A sentence on the outcome's law."""
     if family == "gaussian":
-        return noise.in_words(has_random)
+        return noise.in_words(has_random, method)
     dispersion = "" if noise.kind == "iid" else f", allowing for overdispersion ({noise.why})"
     return (
         f"The model was a {FAMILIES[family].title}{dispersion}, and Bayes factors were "
@@ -70,6 +70,14 @@ def _estimates(names: list[str], values: list[Estimate], total: int, family: str
     )
 
 
+def _method(result: Comparison) -> str:
+    """What allows for unequal variances or clusters, where there are any."""
+    marginal, full, *_ = result._hypotheses
+    if result.noise == "clustered" or marginal.design.is_mixed:
+        return "a cluster-robust (CR2) test"
+    return "weights from a fitted variance function" if full.smooths else "a robust (HC2) test"
+
+
 def _as_iid(result: Comparison) -> str:
     if result.noise == "iid" or math.isnan(result.log_bf10_iid):
         return ""
@@ -78,20 +86,15 @@ def _as_iid(result: Comparison) -> str:
 
 def of_comparison(result: Comparison) -> str:
     through = f", each compared with {result.base}" if result.base else ""
-    null = result.null.replace("the same without", "the same model without")
-    found = prose.verdict(result.log_bf10, result.full, null, result.log_bf10_error)
-    if result.log_bf10 < 0 and null != result.null:
-        # The null is named by the full model, so it cannot come first.
-        found = found.replace(
-            f"for {null} over {result.full}", f"against {result.full}, and for {null}"
-        )
+    found = prose.verdict(result.log_bf10, result.full, result.null, result.log_bf10_error)
+    is_mixed = result._hypotheses.marginal.design.is_mixed
     averaged = [note for note in result._hypotheses.notes if note.startswith("a type III")]
     return prose.paragraph(
         f"The data ({prose.sample_size(result.n, result.n_dropped)}) gave {found}{through}.",
         *(f"This was {note}." for note in averaged),
         *result._estimates_in_words(),
         priors_of(*result._priors_in_words()),
-        model_of(result.family, result._noise, result._hypotheses.marginal.design.is_mixed),
+        model_of(result.family, result._noise, is_mixed, _method(result)),
         _as_iid(result),
     )
 
@@ -104,10 +107,8 @@ def of_curve(curve: Curve) -> str:
     for group in groups[:MOST_LISTED]:
         own = np.flatnonzero(is_known if group is None else is_known & (curve.group == group))
         low, high = (
-            "{} [{}, {}] at ".format(
-                *Estimate(curve.mean[at], curve.lower[at], curve.upper[at]).rounded()
-            )
-            + _point(curve.inputs, curve.x[at])
+            f"{Estimate(curve.mean[at], curve.lower[at], curve.upper[at]).in_brackets()} at "
+            f"{_point(curve.x[at])}"
             for at in (own[curve.mean[own].argmin()], own[curve.mean[own].argmax()])
         )
         ranges.append(f"from {low} to {high}{'' if group is None else f' for {group}'}")
@@ -122,11 +123,12 @@ def of_curve(curve: Curve) -> str:
     )
 
 
-def _point(names: tuple[str, ...], values: Array) -> str:
+def _point(values: Array) -> str:
     own = np.atleast_1d(values)
     if own.dtype.kind == "M":
-        return f"{names[0]} = {np.datetime_as_string(own[0], 'D')}"
-    return ", ".join(f"{name} = {figure(float(value))}" for name, value in zip(names, own))
+        return str(np.datetime_as_string(own[0], "D"))
+    text = ", ".join(figure(float(value)) for value in own)
+    return text if len(own) == 1 else f"({text})"
 
 
 def of_ttest(result: TTest) -> str:
@@ -140,7 +142,7 @@ def of_ttest(result: TTest) -> str:
         f"effect was {Estimate(*result.effect_size()).in_words()}; Cohen's d in the sample was "
         f"{result.cohens_d:.2f}.",
         f"The standardised effect had a Cauchy prior with scale {result.scale:.3g}.",
-        result._noise.in_words(),
+        result._noise.in_words(False, _method(result)),
         _as_iid(result),
     )
 
@@ -176,20 +178,20 @@ def of_means(means: Means) -> str:
     shown = known[: 2 * MOST_LISTED]
     cells = [" with ".join(str(own[at]) for own in means.levels.values()) for at in shown]
     values = [Estimate(means.mean[at], means.lower[at], means.upper[at]) for at in shown]
+    width = float(np.median((means.upper - means.lower)[shown]))
     return (
         f"The adjusted means of {means.outcome} by {listed(list(means.levels))}, with "
-        f"{100 * means.level:g}% intervals, were {prose.bracketed(cells, values, len(known))}."
+        f"{100 * means.level:g}% intervals, were {prose.bracketed(cells, values, len(known), width)}."
     )
 
 
 def of_pairs(result: Pairwise) -> str:
     tested = np.flatnonzero(~np.isnan(result.log_bf10))
     order, labels = tested[np.argsort(-result.log_bf10[tested], stable=True)], result._labels()
+    differences = list(map(Estimate, result.difference, result.lower, result.upper))
     pairs = [
-        "{} [{}, {}] for ".format(
-            *Estimate(result.difference[at], result.lower[at], result.upper[at]).rounded()
-        )
-        + f"{labels[at]} (BF10 = {prose.ratio(result.log_bf10[at])}, posterior odds "
+        f"{differences[at].in_brackets()} for {labels[at]} (BF10 = "
+        f"{prose.ratio(result.log_bf10[at])}, posterior odds "
         f"{prose.ratio(result.log_posterior_odds[at])})"
         for at in order[: 2 * MOST_LISTED]
     ]
@@ -213,7 +215,7 @@ def of_path(result: EvidencePath) -> str:
     if abs(final) > math.log(10):
         is_past = values * np.sign(final) > math.log(10)
         first, last = int(is_past.argmax()), int(np.flatnonzero(~is_past).max(initial=-1)) + 1
-        since = "there" if first == last else f"above it from n = {result.n[last]:,}"
+        since = "above it" if first == last else f"above it from n = {result.n[last]:,}"
         name = "BF10" if final > 0 else "BF01"
         course = f"{name} first exceeded 10 at n = {result.n[first]:,}, and stayed {since}."
     else:
@@ -225,7 +227,7 @@ def of_path(result: EvidencePath) -> str:
         f"{prose.verdict(final, result.full, result.null)}.",
         course,
         coefficients(result._at_end),
-        priors_of(f"the tested coefficients had {prose.prior_name(result.prior)}"),
+        priors_of(prose.coefficient_prior(result.prior, len(result._at_end.coefficients().source))),
         result._noise.in_words(),
     )
 
@@ -285,11 +287,9 @@ def of_selection(result: Selection) -> str:
         )
     if len(others):
         highest = f"{result.terms[others[0]]} ({probability(result.inclusion[others[0]])})"
-        found += (
-            f"; {'among the rest it was highest' if findings else 'it was highest'} for {highest}"
-        )
+        found += f". {'Among the rest, it' if findings else 'It'} was highest for {highest}"
     best, smooth = result.models[0], getattr(result, "smooth", None)
-    kept = [*(name for name in result.kept_columns), *result._random_terms]
+    kept = [*result.kept_columns, *result._random_terms]
     return prose.paragraph(
         f"Regression models for {result._averaged.design.names[-1]} were averaged over "
         f"{counted(len(result.terms), 'candidate term')} "

@@ -125,7 +125,8 @@ def _some(count: int, n: int) -> str:
 
 def _title(result: Comparison, count: int) -> str:
     why = f": {result._noise.why}" if result._noise.why else ""
-    return f"The noise was taken as {result.noise}{why}{_some(count, result.n)}"
+    kind = {"iid": "iid normal", "unequal": "unequal in variance"}.get(result.noise, result.noise)
+    return f"The noise was taken as {kind}{why}{_some(count, result.n)}"
 
 
 def _kept_rows(result: Comparison) -> Rows:
@@ -214,7 +215,10 @@ def _telling_variables(result: Comparison, design: Design, shown: Shown) -> list
         for column in [*full.columns_beyond(null), *null.columns][:_MOST_COLUMNS]
         if column != CONSTANT and column not in stand_ins and np.ptp(shown.values[column])
     ]
-    if columns and len(set(full.columns) - {CONSTANT}) + len(full.smooths) > 1:
+    if not columns and not design.is_mixed and not stand_ins:
+        return [("observation", np.arange(1.0, len(shown.fitted) + 1))]
+    # The fitted values of one straight column are that column over again.
+    if len(set(columns)) > 1 or (columns and (full.smooths or full.random or stand_ins)):
         best = max(columns, key=lambda own: _unevenness(shown.values[own], shown.residuals))
         centred = ", centred" if _is_centred(design, best) else ""
         found.append((f"{design.names[best]}{centred}", shown.values[best]))

@@ -224,30 +224,23 @@ class Selection(TableResult):
         return selection_plots.inclusion(ax, self.terms[shown], *chances)
 
     def plot_models(self, ax: Axes | None = None) -> Axes:
-        """A column for each of the best models, as wide as it is probable, coloured by sign."""
-        shown = self._likeliest(40)
-        inside, widths = self._model_map(shown)
-        signs = np.where(inside, self._signs_by_model(len(widths))[shown], np.nan)
-        return selection_plots.model_map(ax, self.terms[shown], signs, widths)
+        """A column for each of the best models, as wide as it is probable.
 
-    def _signs_by_model(self, count: int) -> Array:
-        """Each term's sign in each of the best models, or 0 if it has no one coefficient.
-
-        Only Gaussian linear models are quick to fit again; others get the averaged sign.
+        Gaussian linear models show each coefficient's sign in that model, and smooths their shape.
         """
-        starts, searched = self._searched.starts, self._searched
-        signs = np.tile(np.sign(self.coef), (count, 1))
-        if isinstance(self._averaged, Averaged):
-            names = self.terms[searched.terms]
-            has = np.array([np.isin(names, model.terms) for model in self.models[:count]])
-            signs = searched.by_column(self._averaged.signs_in(has))
-        return np.where(np.diff(starts) == 1, signs[:, starts[:-1]], 0).T
+        shown, (states, widths) = self._likeliest(40), self._model_map()
+        return selection_plots.model_map(ax, self.terms[shown], states[shown], widths)
 
-    def _model_map(self, shown: Array) -> tuple[Array, Array]:
-        """Whether each of some terms is in each of the best models, and their probabilities."""
-        models = self.models[:MOST_MAPPED]
-        inside = [[term in model.terms for model in models] for term in self.terms[shown]]
-        return np.array(inside), np.array([model.probability for model in models])
+    def _model_map(self) -> tuple[Array, Array]:
+        """Each term's state in each of the best models, as (terms, models); and their chances."""
+        models, searched = self.models[:MOST_MAPPED], self._searched
+        has = np.array([np.isin(self.terms, model.terms) for model in models])
+        states = np.full(has.shape, "included")
+        if isinstance(self._averaged, Averaged):
+            signs = searched.by_column(self._averaged.signs_in(has[:, searched.terms]))
+            signs = signs[:, searched.starts[:-1]] * (np.diff(searched.starts) == 1)
+            states[signs < 0], states[signs > 0] = "negative", "positive"
+        return np.where(has, states, "").T, np.array([model.probability for model in models])
 
     def plot_coefficient(self, column: str, ax: Axes | None = None) -> Axes:
         """One coefficient's posterior: a density, its interval, and the chance that it is 0."""

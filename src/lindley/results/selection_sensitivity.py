@@ -109,13 +109,15 @@ class SelectionSensitivity(TableResult):
             f"{self.terms[at]} ({prose.probability(low[at])} to {prose.probability(high[at])})"
             for at in unsure[: 2 * prose.MOST_LISTED]
         ]
+        sides = {"at least 0.5": always, "below 0.5": self.terms[high < 0.5]}
+        firm = [f"{side} for {prose.some_of(list(own))}" for side, own in sides.items() if len(own)]
         return prose.paragraph(
             f"The search was repeated under {len(self.prior) - 1} other priors "
             f"({prose.listed(list(self.prior[1:]))}).",
-            "Under all of them, the inclusion probability was at least 0.5 for "
-            f"{prose.some_of(list(always)) or 'no term'}, and below 0.5 for "
-            f"{prose.some_of(list(self.terms[high < 0.5])) or 'no term'}.",
-            f"It depended on the prior for {prose.listed(ranges, len(unsure))}." if ranges else "",
+            f"The inclusion probability was always {', and always '.join(firm)}." if firm else "",
+            f"The verdict depended on the prior for {prose.listed(ranges, len(unsure))}."
+            if ranges
+            else "",
         )
 
     def _columns(self) -> Columns:

@@ -37,7 +37,7 @@ class ScaleAxis(NamedTuple):
     marginal_at: Callable[[float], Marginal]
 
     @classmethod
-    def of(cls, hypotheses: Hypotheses) -> ScaleAxis | None:
+    def of(cls, hypotheses: Hypotheses, noise: str) -> ScaleAxis | None:
         """That of whatever is tested: smooths, columns or random terms. BIC has no scale."""
         marginal, full, null, *_ = hypotheses
         prior, is_mixed = marginal.prior, marginal.design.is_mixed
@@ -51,7 +51,7 @@ class ScaleAxis(NamedTuple):
             return cls(label, mixed.columns.scale or 1.0, _COARSE, mixed.with_random_scale_times)
         if isinstance(prior, BIC):
             return None
-        is_slow = is_mixed or full.smooths or hasattr(marginal, "timeline")
+        is_slow = is_mixed or full.smooths or noise == "serial"
         ratios, at = _COARSE if is_slow else _FINE, partial(_rescaled, marginal, prior)
         if isinstance(prior, ZellnerSiow):
             return cls("scale of the Cauchy prior", prior.scale, ratios, at)
@@ -126,7 +126,7 @@ class Sensitivity(TableResult):
     def report(self) -> str:
         """The range of the evidence, as sentences for a paper."""
         low, high = (
-            f"{prose.ratio(self.log_bf10[at])} ({self.prior[at]})"
+            f"{prose.ratio(self.log_bf10[at])} under {self.prior[at]}"
             for at in (self.log_bf10.argmin(), self.log_bf10.argmax())
         )
         sentences = [f"Across {len(self.prior)} priors, BF10 ranged from {low} to {high}."]

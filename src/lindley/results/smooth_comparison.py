@@ -235,7 +235,7 @@ class SmoothComparison(Comparison):
         if last in self._marginal.base.smooths:
             return super().plot(ax)
         ax = self.curve(scale="effect" if last.by is None else "outcome").plot(ax)
-        heading(ax, evidence_plots.stated(self.log_bf10))
+        heading(ax, evidence_plots.verdict(self.log_bf10, "the full model"))
         return ax
 
     def _estimates_in_words(self) -> list[str]:

@@ -77,14 +77,12 @@ class SmoothSelection(Selection):
         names = ("term", "linear", "curved", "prior_inclusion")
         return selection_plots.shapes(ax, *(np.asarray(table[name])[shown] for name in names))
 
-    def _model_map(self, shown: Array) -> tuple[Array, Array]:
+    def _model_map(self) -> tuple[Array, Array]:
         count = min(len(self.models), MOST_MAPPED)
-        inside = np.array(self._found.states[:count])[:, : self._shapes.space.n_terms] != ABSENT
-        return self._searched.by_term(inside).T[shown] > 0, self._found.weights[:count]
-
-    def _signs_by_model(self, count: int) -> Array:
-        is_smooth = np.isin(self.terms, self.smooth_terms)[:, None]
-        return np.where(is_smooth, 0, super()._signs_by_model(count))
+        shapes = np.array(self._found.states[:count])[:, : self._shapes.space.n_terms]
+        states = np.array(["", *_SHAPES[1:]], object)[self._searched.by_term(shapes).astype(int).T]
+        states[(states != "") & ~np.isin(self.terms, self.smooth_terms)[:, None]] = "included"
+        return states, self._found.weights[:count]
 
     def _shapes_in_words(self) -> list[str]:
         likely = np.flatnonzero(self.probabilities[:, ABSENT] <= 0.5)

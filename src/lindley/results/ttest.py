@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from lindley.checks import Array, number
-from lindley.display import coefficient_plots
+from lindley.display import coefficient_plots, evidence_plots
 from lindley.display.prose import Estimate
 from lindley.display.summary import figure
 from lindley.results.comparison import Comparison
@@ -69,7 +69,7 @@ class TTest(Comparison):
 
     def sensitivity(self) -> Sensitivity:
         """The same test under other Cauchy scales, with BayesFactor's three named ones."""
-        hypotheses, axis = self._hypotheses, ScaleAxis.of(self._hypotheses)
+        hypotheses, axis = self._hypotheses, ScaleAxis.of(self._hypotheses, self.noise)
         assert axis is not None
         others = {
             f"Cauchy({scale:.3g})": axis.marginal_at(scale / self.scale)
@@ -82,7 +82,6 @@ class TTest(Comparison):
         """The prior and the posterior of the population's d, with its interval and the evidence."""
         from lindley.marginal import student
         from lindley.marginal.regions import Coefficient
-        from lindley.results.coefficient_views import evidence_title
 
         at, sd = coefficient_plots.points_around(*self.effect_size(0.995)[1:]), self._noise_sd
         densities = coefficient_plots.Densities(
@@ -92,7 +91,9 @@ class TTest(Comparison):
             Estimate(*self.effect_size()),
         )
         label = f"standardised effect d, of {self.tested[0]}"
-        return coefficient_plots.density(ax, label, evidence_title(self.log_bf10), densities)
+        return coefficient_plots.density(
+            ax, label, evidence_plots.verdict(self.log_bf10), densities
+        )
 
     @cached_property
     def _standardised(self) -> tuple[Array, Array, Array]:

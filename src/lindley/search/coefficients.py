@@ -109,13 +109,17 @@ class Averaged:
         """Each free column's sign in each of some models, given whether each has each term."""
         places = np.sort(np.where(has, np.arange(has.shape[1]), has.shape[1]), axis=1)
         places = places[:, : max(has.sum(axis=1).max(), 1)]
-        fits = self.ensemble.candidates.fit(np.where(places < has.shape[1], places, -1))
+        candidates = self.ensemble.candidates
+        fits = candidates.fit(np.where(places < has.shape[1], places, -1))
         # The last column takes the padding.
-        slopes = np.zeros((len(has), len(self.coef) + 1))
-        np.put_along_axis(slopes, fits.columns, fits.estimate, axis=1)
-        # A coefficient that centring has spread over several columns keeps its averaged sign.
-        slopes[:, self.mixed] = self.coef[self.mixed]
-        return np.sign(slopes[:, :-1])
+        padded = np.zeros((len(has), len(self.coef) + 1))
+        np.put_along_axis(padded, fits.columns, fits.estimate, axis=1)
+        free = padded[:, :-1] / candidates.norms[:-1]
+        if len(self.mixed):
+            slopes = np.zeros((len(has), self.design.outcome))
+            slopes[:, candidates.columns] = free
+            free[:, self.mixed] = slopes[:, self.mixtures.columns] @ self.mixtures.matrix.T
+        return np.sign(free)
 
     def conditional(self, place: int) -> Posterior | None:
         """One free column's posterior among the models that have it, if there are any."""
