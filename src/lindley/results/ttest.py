@@ -41,12 +41,8 @@ class TTest(Comparison):
     def of(cls, comparison: Comparison, scale: float, kind: str) -> TTest:
         posterior = comparison._posterior
         difference = (posterior.estimates.shrunk * posterior.unit).item()
-        return cls(
-            **comparison._fields(),
-            cohens_d=difference / comparison._noise_sd,
-            scale=scale,
-            _kind=kind,
-        )
+        d = difference / comparison._noise_sd
+        return comparison._extended(cls, cohens_d=d, scale=scale, _kind=kind)
 
     @property
     def t_statistic(self) -> float:
