@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lindley.checks import Seed, entry_point
 from lindley.families.request import FamilyRequest
@@ -39,12 +39,13 @@ def compare(
     family: str | None = None,
     counts: ArrayLike | None = None,
     offset: ArrayLike | None = None,
+    by: ArrayLike | None = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     weights: ArrayLike | None = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Comparison:
+) -> Comparison | Any:  # With `by` it is a GroupComparisons, which other calls need not rule out.
     """Compare two nested models that are given as arrays. Float input is not copied.
 
     Parameters
@@ -64,6 +65,8 @@ def compare(
         Whether both models have a constant.
     offset : array_like, shape (n,), optional
         With a family, what is added to the linear predictor, such as the log of an exposure.
+    by : array_like, shape (n,) or (n, g), optional
+        A label for each row, or several. Each group is compared alone.
     noise, cluster, time, family, counts, prior, smooth, weights, threads, progress
         As in `lindley.compare`.
 
@@ -83,6 +86,11 @@ def compare(
     blocks = {"kept": kept, "tested": tested, "curved": curved}
     request = NoiseRequest.of(noise, cluster, time)
     outcome = FamilyRequest.of(family, counts, offset)
+    if by is not None:
+        from lindley.jobs.compare_groups import Arrays, of_arrays
+
+        given = Arrays(y, blocks, intercept, weights, request, outcome, domain)
+        return of_arrays(given, by, law, as_smooth_prior(smooth), threads, progress)
     design = family_design(y, blocks, intercept, weights, threads, progress, request, outcome)
     if curved is not None:
         design, smooth = with_curve(design, domain), as_smooth_prior(smooth)
