@@ -1,13 +1,10 @@
 """Draws the figures of theory.md and planning.md: python docs/make_theory_figures.py"""
 
-from pathlib import Path
-
-import matplotlib.pyplot as plt
+from saving import save
 
 import lindley
 from lindley import theory
 
-IMAGES = Path(__file__).parent / "images"
 RESULTS = {
     "power": lambda: lindley.power(0.15, n=133, k=3),
     "g-priors": theory.g_prior_consistency,
@@ -17,5 +14,5 @@ RESULTS = {
 
 if __name__ == "__main__":
     for name, make in RESULTS.items():
-        make().plot().figure.savefig(IMAGES / f"theory-{name}.png", dpi=80)
-        plt.close()
+        make().plot()
+        save(f"theory-{name}")

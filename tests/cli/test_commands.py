@@ -161,6 +161,16 @@ def test_other_commands_print_their_fields_and_save_a_plot(run, tmp_path, comman
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_report_is_the_results_paragraph_and_then_its_cautions(capsys, tmp_path):
+    table, path = {"x": [1.0, 2, 3, 5], "y": [2.0, 4, 6, 10]}, tmp_path / "exact.csv"
+    path.write_text("x,y\n1,2\n2,4\n3,6\n5,10\n")
+    found = lindley.compare("y ~ x", "y ~ 1", table)
+    assert main(["compare", str(path), "y ~ x", "y ~ 1", "--report"]) == 0
+    assert capsys.readouterr().out == f"{found.report()}\n\nCaution: {found.cautions[0]}\n"
+    assert main(["compare", str(path), "y ~ x", "y ~ 1", "--report", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["report"] == found.report()
+
+
 def test_missing_file_is_named(capsys, tmp_path):
     assert main(["compare", str(tmp_path / "absent.csv"), *MODELS]) == 2
     assert "absent.csv: No such file" in capsys.readouterr().err

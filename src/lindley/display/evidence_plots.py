@@ -64,8 +64,15 @@ def scale_axis(ax: Axes, label: str, scales: Array) -> None:
     ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def by_label(ax: Axes | None, labels: Sequence[object], log_bf10: Array, name: str = BF10) -> Axes:
-    """A row for each of some Bayes factors."""
+def by_label(
+    ax: Axes | None,
+    labels: Sequence[object],
+    log_bf10: Array,
+    name: str = BF10,
+    found: Array | None = None,
+    fdr: float = 0.05,
+) -> Axes:
+    """A row for each of some Bayes factors, with any discoveries `found` at an `fdr` marked."""
     ax, rows = labelled_rows(ax, labels)
     low, high = _limits(log_bf10)
     for start, end, band in _shade_bands(ax, low, high, is_upright=False):
@@ -73,6 +80,9 @@ def by_label(ax: Axes | None, labels: Sequence[object], log_bf10: Array, name: s
             place, text = ax.get_xaxis_transform(), band.replace(" for", "\nfor")
             ax.text((start + end) / 2, 1.01, text, transform=place, ha="center", **_BAND_STYLE)
     ax.plot(log_bf10, rows, "o", color=BLUE)
+    if found is not None and found.any():
+        ax.plot(log_bf10[found], rows[found], "o", color=ORANGE, label=_discoveries(fdr))
+        legend_above(ax, clearance=22)
     for row in rows[np.isposinf(log_bf10)]:
         ax.text(1, row, "∞", color=BLUE, va="center", transform=ax.get_yaxis_transform())
     _mark_ratios(ax.xaxis, low, high, 8)
@@ -107,7 +117,7 @@ def by_position(
     cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
     shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]
     ax.plot(places[shown], heights[shown], ".", color=GREY, markersize=3, rasterized=True)
-    key = f"discoveries at a false discovery rate of {fdr:g}"
+    key = _discoveries(fdr) if found.any() else f"no {_discoveries(fdr)}"
     ax.plot(places[found], heights[found], "o", color=ORANGE, ms=4, label=key, clip_on=False)
     if threshold < math.inf:
         ax.axhline(threshold, color=BLUE, linewidth=0.8)
@@ -116,6 +126,10 @@ def by_position(
     ax.set(xlabel="candidate", ylabel=BF10, ylim=(low, high))
     legend_above(ax)
     return ax
+
+
+def _discoveries(fdr: float) -> str:
+    return f"discoveries at a false discovery rate of {fdr:g}"
 
 
 def _evidence_upwards(ax: Axes, log_bf10: Array) -> None:

@@ -215,6 +215,10 @@ def _compared(
             continue
         log_bf10[group], log_bf10_iid[group] = found.log_bf10, found.log_bf10_iid
         status[group], n[group], noise[group] = _status_of(found), found.n, found.noise
+        if status[group] in ("ok", "exact fit") and (
+            alone.best is None or found.log_bf10 > alone.best.log_bf10
+        ):
+            alone = alone._replace(best=found)
         if found.n > found.k:
             p_value = found.p_value
             alone.p_value[at] = np.nan if p_value is None else p_value

@@ -207,11 +207,12 @@ def _completed(result: Selection, design: Design, again: SearchAgain) -> Selecti
 
 def _inclusion_from_rows(
     design: Design, base: Model, smooth: SmoothPrior, options: Options, smooth_ratio: float
-) -> Array:
+) -> tuple[Array, Array]:
     if design.response is None:
         design.require_unchanged()
     smooth = with_scale_times(smooth, smooth_ratio)
-    return select_terms(design, base, options, smooth, diagnose=False).inclusion
+    found = select_terms(design, base, options, smooth, diagnose=False)
+    return found.inclusion, found.inclusion_error
 
 
 def _inclusion_of(
@@ -220,9 +221,9 @@ def _inclusion_of(
     searched: Searched,
     options: Options,
     smooth_ratio: float,
-) -> Array:
+) -> tuple[Array, Array]:
     weighed = search(replace(candidates, prior=as_prior(options.prior)), options=options)
-    return searched.by_term(expit(weighed.log_odds))
+    return searched.by_term(expit(weighed.log_odds)), weighed.error
 
 
 def _search(

@@ -98,7 +98,7 @@ def sequential(
         )
     used = sequences.noise_of(reasons * (log_bf10 != as_iid))
     at_end = hypotheses
-    if log_bf10[-1] != as_iid[-1]:
+    if reasons[-1]:
         robust = choose_noise(design.complete()._replace(noise="unequal"), *hypotheses[:3])
         at_end = hypotheses._replace(marginal=robust.marginal)
     return EvidencePath(

@@ -96,7 +96,8 @@ class Noise(NamedTuple):
             return f"{subject} was assumed to be {iid}."
         if self.kind == "unequal":
             why = "" if self.why in ("", ASKED) else f", because {self.why}"
-            return f"{subject} was modelled as independent, allowing for unequal variances{means}{why}."
+            unequal = "independent, allowing for unequal variances"
+            return f"{subject} was modelled as {unequal}{means}{why}."
         if self.kind == "iid" or self.slopes:
             return f"{subject} was modelled as {iid}{self.why and '; '}{self.why}."
         if self.kind == "clustered":

@@ -332,7 +332,13 @@ class Comparison(TableResult):
     def _estimates_in_words(self) -> list[str]:
         from lindley.results import reports
 
-        return [reports.coefficients(self._hypotheses, self.family)] if self.tested else []
+        if self.rss_ratio == 0:
+            return ["The full model fitted exactly, which left no noise to give an interval."]
+        if not self.tested:
+            return []
+        beside = "That is the effect of a column when it is added to the null model."
+        sentence = reports.coefficients(self._hypotheses, self.family)
+        return [sentence] if self._hypotheses.drops_columns else [sentence, beside]
 
     def _priors_in_words(self) -> list[str]:
         """A report's clause for each prior."""

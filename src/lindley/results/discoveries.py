@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array, number, one_of
+from lindley.display import evidence_plots
 from lindley.display.summary import Columns, Summary, TableResult
+from lindley.words import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 METHODS = {"by": "Benjamini–Yekutieli", "bh": "Benjamini–Hochberg", "e-bh": "e-BH"}
+# A plot names no more tests than this.
+MOST_NAMED = 40
 
 
 class Selected(NamedTuple):
@@ -51,6 +59,19 @@ def step_up(
     return Selected(found, float(log_bf10[found].min(initial=math.inf)))
 
 
+def names_of_pairs(
+    candidate: Array, outcome: Array, names: Array | None, has_outcomes: bool
+) -> list[str]:
+    """Some of a scan's tests, as its user knows them."""
+    own = [f"candidate {at}" for at in candidate] if names is None else list(names)
+    return [f"{name} with outcome {at}" for name, at in zip(own, outcome)] if has_outcomes else own
+
+
+def names_of_groups(by: Sequence[str], groups: Array) -> list[str]:
+    labels = [own if len(by) > 1 else (own,) for own in groups]
+    return [", ".join(f"{name} {value}" for name, value in zip(by, own)) for own in labels]
+
+
 def _harmonic(count: int) -> float:
     """1 + 1/2 + ... + 1/count, by Euler and Maclaurin's series where that is exact to rounding."""
     if count < 2000:
@@ -83,6 +104,24 @@ class Reported(TableResult):
 
     def __getitem__(self, column: str) -> Array:
         return self._table[column]
+
+    def report(self) -> str:
+        """The rule, the count and the best discoveries, as a sentence for a paper."""
+        from lindley.results import many_reports
+
+        return printable(many_reports.of_discoveries(self))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The evidence of each of the best discoveries."""
+        if not len(self):
+            raise ValueError(
+                "there are no discoveries to plot; plot the result that they came from"
+            )
+        return evidence_plots.by_label(ax, self._names(MOST_NAMED), self.log_bf10[:MOST_NAMED])
+
+    @abstractmethod
+    def _names(self, most: int) -> list[str]:
+        """Those of the first few."""
 
     def _columns(self) -> Columns:
         return self._table

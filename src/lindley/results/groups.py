@@ -16,11 +16,13 @@ from lindley.display.summary import MOST_ROWS, Columns, Summary, TableResult, ro
 from lindley.marginal.by_group import Fits
 from lindley.marginal.integrals import with_moments
 from lindley.priors import BIC, Prior
-from lindley.results.discoveries import Reported, step_up
+from lindley.results.discoveries import MOST_NAMED, Reported, names_of_groups, step_up
 from lindley.words import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from lindley.results.comparison import Comparison
 
 
 class Alone(NamedTuple):
@@ -29,6 +31,8 @@ class Alone(NamedTuple):
     places: Array
     p_value: Array
     coef: Array
+    # The comparison that has the most evidence, for the report.
+    best: Comparison | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +40,10 @@ class GroupDiscoveries(Reported):
     """The `groups` that a rule reports, best first. It has a length, and columns by name."""
 
     groups: Array
+    _by: tuple[str, ...]
+
+    def _names(self, most: int) -> list[str]:
+        return names_of_groups(self._by, self.groups[:most])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -139,12 +147,22 @@ class GroupComparisons(TableResult):
             n_tests=len(p_values),
             cautions=self.cautions,
             _table=self._rows(found),
+            _by=self.by,
         )
+
+    def report(self) -> str:
+        """A paragraph for a paper: the verdicts, the best group's estimate, and the model."""
+        from lindley.results import many_reports
+
+        return many_reports.of_groups(self)
 
     def plot(self, ax: Axes | None = None, fdr: float = 0.05, method: str = "by") -> Axes:
         """Each group's evidence: by its label if they are few, or else with the discoveries."""
-        if len(self.n) <= 2 * MOST_ROWS:
-            return evidence_plots.sensitivity(ax, list(self.groups), self.log_bf10)
+        if len(self.n) <= MOST_NAMED:
+            has_test = np.isin(self.status, ("ok", "exact fit"))
+            names = names_of_groups(self.by, self.groups)
+            labels = [name if own else f"{name} (no test)" for name, own in zip(names, has_test)]
+            return evidence_plots.by_label(ax, labels, np.where(has_test, self.log_bf10, np.nan))
         places, found = np.arange(len(self.n)), self.discoveries(fdr, method)
         reported = set(found.groups.tolist())
         marked = np.array([group in reported for group in self.groups.tolist()])

@@ -85,6 +85,22 @@ class GroupEffects(TableResult):
     upper: Array
     level: float
 
+    def report(self) -> str:
+        """Each column's lowest and highest level, as a sentence for a paper."""
+        ranges = []
+        for column in dict.fromkeys(self.column):
+            own = np.flatnonzero(self.column == column)
+            low, high = (
+                f"{prose.Estimate(self.mean[at], self.lower[at], self.upper[at]).in_brackets()} "
+                f"for {self.label[at]}"
+                for at in (own[self.mean[own].argmin()], own[self.mean[own].argmax()])
+            )
+            ranges.append(f"in {column} from {low} to {high}")
+        return prose.paragraph(
+            f"The levels of {self.group} departed from the average {prose.listed(ranges)} "
+            f"(posterior means, with {100 * self.level:g}% credible intervals)."
+        )
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """The first column's effects in order of size; if they are many, an even sample of them."""
         own = np.flatnonzero(self.column == self.column[0])

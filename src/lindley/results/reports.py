@@ -156,13 +156,13 @@ def of_anova(result: Anova) -> str:
     ]
     written = [" + ".join(model.terms) or "the null model" for model in (best, second)]
     against_null = f" (BF10 = {prose.ratio(best.log_bf10)} against the null)" if best.terms else ""
+    margin = f", by a factor of {prose.ratio(best.log_bf10 - second.log_bf10)} over {written[1]}"
     random = f"All models had random effects of {listed(list(result.random_terms))}."
     return prose.paragraph(
         f"A Bayesian ANOVA of {experiment.outcome} "
         f"({prose.sample_size(result.n, result.n_dropped)}) compared "
         f"{counted(len(result.models), 'model')} with equal prior probabilities.",
-        f"The best was {written[0]}{against_null}, by a factor of "
-        f"{prose.ratio(best.log_bf10 - second.log_bf10)} over {written[1]}.",
+        f"The best was {written[0]}{against_null}{margin if second.terms else ''}.",
         f"Averaged over all models, the data gave {listed(findings)}.",
         *(of_means(result.means(name)) for name in result._fixed_factors[:3]),
         f"Standardised effects had Cauchy priors with {result._priors().removeprefix('Cauchy ')}.",
@@ -179,9 +179,10 @@ def of_means(means: Means) -> str:
     cells = [" with ".join(str(own[at]) for own in means.levels.values()) for at in shown]
     values = [Estimate(means.mean[at], means.lower[at], means.upper[at]) for at in shown]
     width = float(np.median((means.upper - means.lower)[shown]))
+    text = prose.bracketed(cells, values, len(known), width)
     return (
         f"The adjusted means of {means.outcome} by {listed(list(means.levels))}, with "
-        f"{100 * means.level:g}% intervals, were {prose.bracketed(cells, values, len(known), width)}."
+        f"{100 * means.level:g}% intervals, were {text}."
     )
 
 
@@ -235,7 +236,8 @@ def of_path(result: EvidencePath) -> str:
 def of_shapes(result: Nonlinearity) -> str:
     from lindley.results.nonlinearity import SHAPES
 
-    findings, curves = [], []
+    findings: list[str] = []
+    curves: list[str] = []
     for at, term in enumerate(result.terms):
         chances = result.probabilities[at]
         if np.isnan(chances).any():

@@ -227,7 +227,7 @@ def _telling_variables(result: Comparison, design: Design, shown: Shown) -> list
 
 def _is_centred(design: Design, column: int) -> bool:
     """Whether a column has another origin than the user's, as those of products do."""
-    both = design.coding and design.coding.uncentring([CONSTANT, column])
+    both = design.coding.uncentring([CONSTANT, column]) if design.coding else None
     return both is not None and bool(both[0, 1])
 
 

@@ -17,7 +17,7 @@ from lindley.noise.request import Noise
 from lindley.noise.scans import Lowered
 from lindley.parallel import spans
 from lindley.priors import Prior
-from lindley.results.discoveries import Reported, step_up
+from lindley.results.discoveries import MOST_NAMED, Reported, names_of_pairs, step_up
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,6 +55,12 @@ class Discoveries(Reported):
     se: Array
     noise: str
     name: Array | None = None
+
+    def _names(self, most: int) -> list[str]:
+        names = None if self.name is None else self.name[:most]
+        return names_of_pairs(
+            self.candidate[:most], self.outcome[:most], names, bool(self.outcome.any())
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,12 +205,20 @@ class Scan(TableResult):
             _facts=tuple(self._noise.facts()),
         )
 
+    def report(self) -> str:
+        """A paragraph for a paper: the discoveries, the best estimate, and the model."""
+        from lindley.results import many_reports
+
+        return many_reports.of_scan(self)
+
     def plot(self, ax: Axes | None = None, fdr: float = 0.05, method: str = "by") -> Axes:
-        """Each candidate's best evidence by its position, with the discoveries marked."""
+        """Each candidate's best evidence by its name or position, with the discoveries marked."""
         found = self.discoveries(fdr, method)
         best = self.log_bf10.max(axis=1) if self.log_bf10.ndim == 2 else self.log_bf10
         places = np.arange(len(best)) if self._places is None else self.candidate
         marked = np.isin(places, found.candidate) & (best >= found.threshold)
+        if self.names is not None and self._places is None and len(best) <= MOST_NAMED:
+            return evidence_plots.by_label(ax, list(self.names), best, found=marked, fdr=fdr)
         return evidence_plots.by_position(ax, places, best, marked, found.threshold, fdr)
 
     def _small_p_values(self, bound: float) -> tuple[Array, Array]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.display import prose, selection_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.parallel import with_progress
@@ -25,18 +26,26 @@ if TYPE_CHECKING:
 
 _RATIOS = 2.0 ** np.arange(-3, 4)
 _MOST_LINES = 12
+# A probability with a larger Monte Carlo error than this says nothing about a prior.
+_ROUGHEST = 0.05
 
 
 class SearchAgain(NamedTuple):
-    """`run` gives the inclusion probabilities under some options and a ratio of smooths' scales."""
+    """`run` takes options and a ratio of smooths' scales, and gives probabilities and errors."""
 
-    run: Callable[[Options, float], Array]
+    run: Callable[[Options, float], tuple[Array, Array]]
     options: Options
 
-    def under(self, smooth_ratio: float = 1.0, **changes: object) -> Array:
-        # A fixed seed makes the answer repeat, and leaves the user's generator alone.
-        options = replace(self.options, rng=0, progress=False, **changes)  # type: ignore[arg-type]
-        return self.run(options, smooth_ratio)
+    def under(self, smooth_ratio: float = 1.0, **changes: Any) -> Array:
+        """The inclusion probabilities. A fixed seed makes them repeat."""
+        options = replace(self.options, rng=0, progress=False, **changes)
+        inclusion, error = self.run(options, smooth_ratio)
+        if error.max() > max(2 * options.tolerance, _ROUGHEST):
+            raise NoAnswer(
+                f"sampling stopped with a standard error of {error.max():.2g}; select again with a "
+                "larger max_steps"
+            )
+        return inclusion
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,18 +63,22 @@ class SelectionSensitivity(TableResult):
 
     @classmethod
     def of(cls, selection: Selection, again: SearchAgain) -> SelectionSensitivity:
-        others: dict[str, dict[str, object]] = {
-            name: {"prior": prior}
-            for name, prior in NAMED.items()
-            if prior != selection.prior and not (isinstance(prior, BIC) and selection._random_terms)
+        others: dict[str, dict[str, Any]] = {
+            name: {"prior": prior} for name, prior in NAMED.items() if prior != selection.prior
         }
         for name, prior in (("beta-binomial", BetaBinomial()), ("uniform", Bernoulli())):
             if prior != selection.model_prior:
                 others[f"{name} on models"] = {"model_prior": prior}
+        if selection._random_terms:
+            others.pop("bic", None)
+        if len(selection.columns) > selection.n / 2:
+            # Large models then fit noise so well that these pick them.
+            for name in ("bic", "beta-binomial on models", "uniform on models"):
+                others.pop(name, None)
         rows, failures = {"as used": selection.inclusion}, []
         for name in with_progress(others, len(others), "priors", again.options.progress):
             try:
-                rows[name] = again.under(**others[name])  # type: ignore[arg-type]
+                rows[name] = again.under(**others[name])
             except ValueError as error:
                 failures.append(f"There is no value for {name}: {error}.")
         return cls(
@@ -83,14 +96,16 @@ class SelectionSensitivity(TableResult):
 
     @cached_property
     def inclusion_by_scale(self) -> Array:
-        """A row for each of those, and a column for each term."""
+        """A row for each of those, and a column for each term; NaN where sampling fell short."""
         again, ratios = self._again, self.scale.tolist()
-        prior = as_prior(again.options.prior)
-        rows = [
-            self.inclusion[0] if ratio == 1 else again.under(ratio, prior=Rescaled(prior, ratio))
-            for ratio in with_progress(ratios, len(ratios), "scales", again.options.progress)
-        ]
-        return np.array(rows).reshape(len(ratios), len(self.terms))
+        prior, rows = as_prior(again.options.prior), np.full((len(ratios), len(self.terms)), np.nan)
+        for at in with_progress(range(len(ratios)), len(ratios), "scales", again.options.progress):
+            if ratios[at] == 1:
+                rows[at] = self.inclusion[0]
+                continue
+            with suppress(NoAnswer):
+                rows[at] = again.under(ratios[at], prior=Rescaled(prior, ratios[at]))
+        return rows
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The likeliest terms' probabilities along the prior's scale; under BIC, their ranges."""

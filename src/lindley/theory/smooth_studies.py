@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, number, one_of
 from lindley.display import theory_plots
-from lindley.display.evidence_plots import EVIDENCE
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.smooth.priors import SeriesPrior, SievePrior
 from lindley.theory.arguments import Seed, rising_sizes, streams
@@ -114,7 +113,7 @@ class SmoothConsistency(TableResult):
 
         if one_of(show, "show", _PLOTS) == "evidence":
             evidence = by_truth(self.mean_log_bf, self.mean_log_bf_error)
-            return theory_plots.curves(ax, self.n, evidence, ("rows", f"mean {EVIDENCE}"), "symlog")
+            return theory_plots.curves(ax, self.n, evidence, ("rows", "mean log BF10"), "symlog")
         if show == "worst":
             worst = {name.replace("_", " "): line for name, line in self._worst().items()}
             ax = theory_plots.curves(ax, self.n, worst, ("rows", "P(wrong)"))
@@ -129,7 +128,7 @@ class SmoothConsistency(TableResult):
             f"limit for {name}": np.full(len(self.n), limit)
             for name, limit in zip(self.truths, self.decay_limit)
         }
-        return theory_plots.curves(ax, self.n, per_row, ("rows", f"{EVIDENCE} / n"), guides=limits)
+        return theory_plots.curves(ax, self.n, per_row, ("rows", "log BF10 / n"), guides=limits)
 
 
 @entry_point
