@@ -12,5 +12,5 @@ def save(name):
     drawn = io.BytesIO()
     plt.savefig(drawn, dpi=100)
     plt.close()
-    picture = Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+    picture = Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     picture.save(Path(__file__).parent / "images" / f"{name}.png", optimize=True)

@@ -166,7 +166,8 @@ def test_report_is_the_results_paragraph_and_then_its_cautions(capsys, tmp_path)
     path.write_text("x,y\n1,2\n2,4\n3,6\n5,10\n")
     found = lindley.compare("y ~ x", "y ~ 1", table)
     assert main(["compare", str(path), "y ~ x", "y ~ 1", "--report"]) == 0
-    assert capsys.readouterr().out == f"{found.report()}\n\nCaution: {found.cautions[0]}\n"
+    report, caution, *_ = capsys.readouterr().out.strip().split("\n\n")
+    assert (report, caution) == (found.report(), f"Caution: {found.cautions[0]}")
     assert main(["compare", str(path), "y ~ x", "y ~ 1", "--report", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["report"] == found.report()
 

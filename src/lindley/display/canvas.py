@@ -15,6 +15,7 @@ from lindley.words import printable
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
 BLUE, ORANGE, GREY, DARK = "#1f5fa8", "#d9730d", "#8a8a8a", "#444444"
 COLOURS = (BLUE, ORANGE, "#2e8b57", "#8e44ad", "#b03a48", "#17a2b8", "#7a5c1e", GREY)
@@ -94,12 +95,12 @@ def heading(ax: Axes, text: str) -> None:
     ax.set_title(text, loc="left", fontsize="medium")
 
 
-def legend_above(ax: Axes, handles: Sequence[Artist] | None = None, clearance: int = 0) -> None:
+def legend_above(ax: Axes, handles: Sequence[Artist] | None = None, clearance: int = 0) -> Legend:
     """A legend in one line, so many points above the axes."""
     from matplotlib.transforms import ScaledTranslation
 
     lift = ScaledTranslation(0, clearance / 72, ax.figure.dpi_scale_trans)
-    ax.legend(
+    return ax.legend(
         handles=handles,
         loc="lower right",
         bbox_to_anchor=(1, 1),

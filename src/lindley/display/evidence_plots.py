@@ -120,11 +120,12 @@ def by_position(
     key = _discoveries(fdr) if found.any() else f"no {_discoveries(fdr)}"
     ax.plot(places[found], heights[found], "o", color=ORANGE, ms=4, label=key, clip_on=False)
     if threshold < math.inf:
-        ax.axhline(threshold, color=BLUE, linewidth=0.8)
+        ax.axhline(threshold, color=BLUE, linewidth=0.8, label="threshold")
     _mark_ratios(ax.yaxis, low, high, 8)
     _mark_counts(ax.xaxis)
     ax.set(xlabel="candidate", ylabel=BF10, ylim=(low, high))
-    legend_above(ax)
+    # Without a frame, the legend's marker would pass for one more discovery.
+    legend_above(ax).set_frame_on(True)
     return ax
 
 
@@ -163,7 +164,7 @@ def _shade_bands(
         for start, end, colour in ((near, far, BLUE), (-far, -near, ORANGE)):
             start, end = max(start, low), min(end, high)
             if start < end:
-                shade(start, end, color=colour, alpha=0.035 * depth, linewidth=0, zorder=0)
+                shade(start, end, color=colour, alpha=0.045 * depth, linewidth=0, zorder=0)
                 bands.append((start, end, f"{name} for $H_{int(colour == BLUE)}$"))
     rule(0, color=GREY, linewidth=0.8, zorder=1)
     return bands

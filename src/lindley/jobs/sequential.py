@@ -97,10 +97,8 @@ def sequential(
             capped, log_bf10[rows], as_iid[rows], reasons[rows], score
         )
     used = sequences.noise_of(reasons * (log_bf10 != as_iid))
-    at_end = hypotheses
-    if reasons[-1]:
-        robust = choose_noise(design.complete()._replace(noise="unequal"), *hypotheses[:3])
-        at_end = hypotheses._replace(marginal=robust.marginal)
+    # The report's estimates are those that `compare` gives on all of the rows.
+    at_end = choose_noise(design.complete()._replace(noise=noise), *hypotheses[:3]).marginal
     return EvidencePath(
         n=n,
         log_bf10=log_bf10,
@@ -112,7 +110,7 @@ def sequential(
         full=design.models[0].text,
         null=design.models[1].text,
         _noise=used,
-        _at_end=at_end,
+        _at_end=hypotheses._replace(marginal=at_end),
         cautions=diagnostics.cautions(diagnostics.Case.of_comparison(design, hypotheses, 0.0)),
     )
 

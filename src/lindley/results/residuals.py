@@ -219,6 +219,9 @@ def _telling_variables(result: Comparison, design: Design, shown: Shown) -> list
         return [("observation", np.arange(1.0, len(shown.fitted) + 1))]
     # The fitted values of one straight column are that column over again.
     if len(set(columns)) > 1 or (columns and (full.smooths or full.random or stand_ins)):
+        if result.noise == "unequal" and not full.smooths:
+            # A linear test is made robust for the variance along what it tests.
+            columns = [own for own in columns if own not in null.column_set] or columns
         best = max(columns, key=lambda own: _unevenness(shown.values[own], shown.residuals))
         centred = ", centred" if _is_centred(design, best) else ""
         found.append((f"{design.names[best]}{centred}", shown.values[best]))
