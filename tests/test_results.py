@@ -120,6 +120,7 @@ def test_only_coefficients_in_one_unit_share_an_axis():
         (("fan ~ a", "fan ~ 1"), lambda r: {"prior": lindley.GPrior(9 * r**2)}),
         (("walk ~ a", "walk ~ 1"), lambda r: {"prior": lindley.ZellnerSiow(r), "noise": "serial"}),
         (("y ~ s(a)", "y ~ a"), lambda r: {"smooth": lindley.SeriesPrior(scale=r), "noise": "iid"}),
+        (("y ~ b + (1 | id)", "y ~ (1 | id)"), lambda r: {"prior": lindley.ZellnerSiow(r)}),
         (("count ~ a", "count ~ 1"), lambda r: {"prior": lindley.GPrior(r**2), "family": "counts"}),
     ],
 )
