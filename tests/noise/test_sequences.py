@@ -171,7 +171,7 @@ def test_the_papers_path_is_shown_only_where_it_was_not_used(data):
     assert_array_equal(path.plot().lines[-1].get_ydata(), papers.log_bf10)
     assert list(papers.to_frame()) == ["n", "row", "log_bf10"]
     assert "iid" not in str(papers)
-    assert papers.plot().get_legend() is None
+    assert len(papers.plot().get_legend().get_texts()) == 1
 
 
 @pytest.mark.parametrize(

@@ -51,11 +51,11 @@ def density(ax: Axes | None, label: str, title: str, own: Densities, at_zero: fl
     """`at_zero` is the probability of exactly 0, which the posterior density then lacks."""
     ax, (mean, lower, upper) = axes(ax), own.estimate
     peak = own.posterior.max()
+    ax.plot(own.at, own.posterior, color=BLUE, label="posterior")
     if own.prior is not None:
         peak = max(peak, min(own.prior.max(), 3 * peak))
         key = own.prior_name + (" (almost 0 here)" if own.prior.max() < 0.01 * peak else "")
         ax.plot(own.at, own.prior, "--", color=DARK, linewidth=1.1, label=key)
-    ax.plot(own.at, own.posterior, color=BLUE, label="posterior")
     is_inside = (lower <= own.at) & (own.at <= upper)
     ax.fill_between(own.at, own.posterior, where=is_inside, color=BLUE, alpha=0.15, linewidth=0)
     key = "mean {}, 95% interval [{}, {}]".format(*own.estimate.rounded()).replace("-", "−")

@@ -91,15 +91,14 @@ def by_label(
 
 
 def path(ax: Axes | None, n: Array, log_bf10: Array, log_bf10_iid: Array | None = None) -> Axes:
-    ax, shown = axes(ax), [log_bf10]
+    ax = axes(ax)
+    _evidence_upwards(ax, log_bf10 if log_bf10_iid is None else np.r_[log_bf10, log_bf10_iid])
     key = f"after the last row: {stated(log_bf10[-1])}"
     ax.plot(n[-1], log_bf10[-1], "o", color=BLUE, label=key)
     ax.plot(n, log_bf10, color=BLUE, linewidth=1.2)
     if log_bf10_iid is not None:
         key = "assuming equal variances"
         ax.plot(n, log_bf10_iid, color=ORANGE, linewidth=0.8, zorder=1.9, label=key)
-        shown.append(log_bf10_iid)
-    _evidence_upwards(ax, np.concatenate(shown))
     ax.set(xlabel="observations", xlim=(0, 1.02 * n[-1]))
     _mark_counts(ax.xaxis)
     legend_above(ax)
