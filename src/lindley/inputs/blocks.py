@@ -167,14 +167,24 @@ def sparse_spans(candidates: Any, outcomes: int) -> list[slice]:
 
 
 def read_sparse(candidates: Any, span: slice) -> Any:
-    return candidates if span == slice(0, candidates.shape[1]) else candidates[:, span]
+    """Some columns that share the matrix's memory, which SciPy's slices and constructors copy."""
+    if span == slice(0, candidates.shape[1]):
+        return candidates
+    starts = candidates.indptr[span.start : span.stop + 1]
+    block = type(candidates)((candidates.shape[0], len(starts) - 1), dtype=candidates.dtype)
+    block.data, block.indptr = candidates.data[starts[0] : starts[-1]], starts - starts[0]
+    block.indices = candidates.indices[starts[0] : starts[-1]]
+    return block
 
 
 def column_spans(candidates: Any, outcomes: int) -> list[slice]:
     """The blocks of columns to test at a time, which do not depend on the number of threads."""
     rows, count = candidates.shape
     in_place = isinstance(candidates, np.ndarray) and _is_readable(candidates)
-    width = max(_VALUES // rows, 64) if in_place else max(_BYTES // (8 * rows), 1)
+    width = max(_BYTES // (8 * rows), 1)
+    if in_place:
+        # Bytes are swept so fast that more of them are needed to repay a block's overhead.
+        width = max(_VALUES * (2 if candidates.itemsize == 1 else 1) // rows, 64)
     width = min(width, _most_columns(outcomes))
     stored = getattr(candidates, "shards", None) or getattr(candidates, "chunks", None)
     if stored and rows * stored[1] * candidates.dtype.itemsize <= 4 * _BYTES:
