@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lindley.design import Design
+from lindley.display.prose import counted
 from lindley.noise.request import PLAIN, Noise
 
 if TYPE_CHECKING:
@@ -62,6 +63,10 @@ def described_scan(scan: Scan, design: Design) -> Scan:
         notes = tuple(("note", note) for note in linear_probability(design))
         return replace(scan, _family_facts=notes) if notes else scan
     family, revised = design.response.family, int(scan._lowered.counts.sum())
-    noise = _Overdispersed("unequal", f"allowed for in {revised:,} tests") if revised else PLAIN
+    noise = (
+        _Overdispersed("unequal", f"allowed for in {counted(revised, 'test')}")
+        if revised
+        else PLAIN
+    )
     facts = (("family", f"{family.name}: {family.title}; test-based approximation"),)
     return replace(scan, family=family.name, _family_facts=facts, _noise=noise)

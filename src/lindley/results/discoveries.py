@@ -69,7 +69,7 @@ def names_of_pairs(
 
 def names_of_groups(by: Sequence[str], groups: Array) -> list[str]:
     labels = [own if len(by) > 1 else (own,) for own in groups]
-    return [", ".join(f"{name} {value}" for name, value in zip(by, own)) for own in labels]
+    return [", ".join(f"{name} = {value}" for name, value in zip(by, own)) for own in labels]
 
 
 def _harmonic(count: int) -> float:

@@ -99,8 +99,8 @@ def of_groups(result: GroupComparisons) -> str:
     priors = example._priors_in_words() if example else [prose.coefficient_prior(result.prior, 2)]
     return prose.paragraph(
         f"{opening} ({_sizes(result.n[is_tested])} in each).",
-        f"BF10 was above 3 in {above:,}, below 1/3 in {below:,} and between those in "
-        f"{len(log_bf10) - above - below:,}{no_test}.",
+        f"BF10 was above 3 in {counted(above, 'group')}, below 1/3 in {below:,} and between those "
+        f"in {len(log_bf10) - above - below:,}{no_test}.",
         "" if isinstance(result.prior, BIC) else of_discoveries(result.discoveries()),
         *_best_of_groups(result, int(np.argmax(np.where(is_tested, result.log_bf10, -np.inf)))),
         reports.priors_of(*priors),

@@ -34,7 +34,8 @@ def model_of(family: str, noise: Noise, has_random: bool = False, method: str = 
     """A sentence on the outcome's law."""
     if family == "gaussian":
         return noise.in_words(has_random, method)
-    dispersion = "" if noise.kind == "iid" else f", allowing for overdispersion ({noise.why})"
+    why = noise.why.removeprefix("allowed for ")
+    dispersion = "" if noise.kind == "iid" else f", allowing for overdispersion ({why})"
     return (
         f"The model was a {FAMILIES[family].title}{dispersion}, and Bayes factors were "
         "approximated from the deviance (test-based Bayes factors)."
