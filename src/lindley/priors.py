@@ -203,6 +203,31 @@ class AtSizes(Prior):
         return self.prior.law(self.n, self.k)
 
 
+@dataclass(frozen=True)
+class Rescaled(Prior):
+    """A prior whose coefficients are `ratio` times as large, so that g is ratio² times."""
+
+    prior: Prior
+    ratio: float
+
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
+        law, offset, scale = self.prior.law(n, k)
+        return law, offset * self.ratio**2, scale * self.ratio**2
+
+
+@dataclass(frozen=True)
+class AtRows(Prior):
+    """The same for `n` alone, such as a number of events or of clusters, at each model's own k."""
+
+    prior: Prior
+    n: float
+
+    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
+        law, offset, scale = self.prior.law(self.n, k)
+        # The robust prior would start below zero with fewer rows than columns.
+        return law, np.maximum(offset, 0.0), scale
+
+
 NAMED: dict[str, Prior] = {
     "intrinsic": Intrinsic(),
     "g": GPrior(),

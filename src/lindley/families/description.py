@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lindley.design import Design
+from lindley.display.prose import counted
 from lindley.display.summary import bayes_factor
 from lindley.noise.choose import changes_verdict
 from lindley.noise.request import PLAIN, Noise
@@ -67,9 +68,6 @@ class _Overdispersed(Noise):
     def facts(self) -> list[tuple[str, str]]:
         return [("overdispersion", self.why)]
 
-    def in_words(self) -> str:
-        return "; allowing for overdispersion"
-
 
 def noise_of(dispersion: Dispersion) -> Noise:
     return _Overdispersed("unequal", str(dispersion)) if dispersion.name else PLAIN
@@ -81,7 +79,8 @@ def described_scan(scan: Scan, design: Design) -> Scan:
         notes = tuple(("note", note) for note in linear_probability(design))
         return replace(scan, _family_facts=notes) if notes else scan
     family, revised = design.response.family, int(scan._lowered.counts.sum())
-    noise = _Overdispersed("unequal", f"allowed for in {revised:,} tests") if revised else PLAIN
+    why = f"allowed for in {counted(revised, 'test')}"
+    noise = _Overdispersed("unequal", why) if revised else PLAIN
     event = f" of {design.response.event}" if design.response.event else ""
     facts = (("family", f"{family.name}: {family.title}{event}; test-based approximation"),)
     return replace(scan, family=family.name, _family_facts=facts, _noise=noise)

@@ -25,7 +25,7 @@ from lindley._kernels import cumulants, newton
 from lindley.checks import Array, refuse
 from lindley.design import Design
 from lindley.families.dispersion import NOMINAL, Dispersion, dispersions
-from lindley.families.evidence import AtEvents, DevianceTest, Evidence
+from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Likelihood
 from lindley.families.marginal import FamilyMarginal
 from lindley.marginal.single_columns import (
@@ -38,7 +38,7 @@ from lindley.marginal.single_columns import (
 )
 from lindley.noise.scans import NONE_LOWERED, Lowered
 from lindley.parallel import spans
-from lindley.priors import Prior
+from lindley.priors import AtRows, Prior
 
 # The share of rows below which a variant is rare, and the deviance above which it is a hit.
 _RARE, _HIT = 0.05, 15.0
@@ -137,7 +137,7 @@ class FamilyTester:
         tests.beta[:], tests.se[:], tests.p_value[:] = *slopes[1:], _chi_square_tail(slopes[0])
         is_known, evidence = ~np.isnan(slopes[0]), Evidence.of(self.null, NOMINAL, self.prior)
         for size in np.unique(events[is_known]).tolist():
-            same, own = is_known & (events == size), AtEvents(self.prior, size)
+            same, own = is_known & (events == size), AtRows(self.prior, size)
             tests.log_bf10[same] = evidence._replace(prior=own).log_bfs(
                 slopes[0, same], self.null.k + 1
             )

@@ -88,13 +88,22 @@ class Noise(NamedTuple):
     def facts(self) -> list[tuple[str, str]]:
         return [("noise", f"{self.kind}: {self.why}")] if self.why else []
 
-    def in_words(self) -> str:
-        """A phrase for a report, which is empty for the papers' own noise."""
-        names = {"unequal": "unequal variances", "serial": "serial correlation"}
-        added = f"; with {self.slopes} added" if self.slopes else ""
-        if self.kind == "iid" or (added and self.kind == "clustered"):
-            return added
-        return f"{added}; allowing for {names.get(self.kind, 'clusters')}"
+    def in_words(self, has_random: bool = False, method: str = "") -> str:
+        """A sentence for a report. `method` is what allowed for the noise, if it is not iid."""
+        subject = "Given the random effects, the noise" if has_random else "The noise"
+        iid, means = "independent and normal, with constant variance", method and f" by {method}"
+        if self.why.startswith("assumed"):
+            return f"{subject} was assumed to be {iid}."
+        if self.kind == "unequal":
+            why = "" if self.why in ("", ASKED) else f", because {self.why}"
+            unequal = "independent, allowing for unequal variances"
+            return f"{subject} was modelled as {unequal}{means}{why}."
+        if self.kind == "iid" or self.slopes:
+            return f"{subject} was modelled as {iid}{self.why and '; '}{self.why}."
+        if self.kind == "clustered":
+            return f"{subject} was allowed any dependence within clusters{means} ({self.why})."
+        serial = "normal and serially correlated, as an AR(1) process plus white noise"
+        return f"{subject} was modelled as {serial} ({self.why})."
 
 
 PLAIN = Noise("iid")

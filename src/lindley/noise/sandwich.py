@@ -6,7 +6,7 @@ squares whose classical F test has that same p-value, so under the null it has t
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ from lindley.noise.projection import Projector
 from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 from lindley.noise.rows import Spread
-from lindley.priors import MixingLaw, Numbers, Prior
+from lindley.priors import AtRows, Prior
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
@@ -32,19 +32,6 @@ if TYPE_CHECKING:
 # Below this many degrees of freedom a few rows of high leverage may be weighted down, if that
 # raises the number by half. The cap is twice the tenth largest tested leverage.
 CAPPING_DF, WORTHWHILE, UNCAPPED = 15, 1.5, 10
-
-
-@dataclass(frozen=True)
-class _AtSize(Prior):
-    """A prior on g as it would be for `size` rows."""
-
-    prior: Prior
-    size: float
-
-    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
-        # Not every prior is defined for fewer rows than columns.
-        law, offset, scale = self.prior.law(self.size, k)
-        return law, np.maximum(offset, 0), scale
 
 
 class SandwichMarginal:
@@ -126,10 +113,10 @@ class SandwichMarginal:
         )
 
     def alternatives(self) -> dict[str, Marginal]:
-        return {
-            str(prior): SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
-            for prior in other_priors(self.prior)
-        }
+        return {str(prior): self.under(prior) for prior in other_priors(self.prior)}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        return SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
 
     def _level_variance(self, spread: Spread, q: int, targets: Targets) -> Array | float:
         """The noise's variance in the levels of an absorbed factor that each quantity rests on."""
@@ -146,7 +133,7 @@ class SandwichMarginal:
         if not self.n_clusters:
             return self.prior
         n = self.design.root.n
-        return _AtSize(
+        return AtRows(
             self.prior, min(max(n / (self.tests[model].inflation or 1), self.n_clusters), n)
         )
 
