@@ -373,3 +373,12 @@ def test_a_small_table_is_overdispersed_only_if_it_varies_too_much():
     assert tested([100, 200, 170, 290]).noise == "iid"
     (caution,) = tested([100, 200, 185, 280]).cautions
     assert "noise='iid'" in caution
+
+
+def test_a_report_says_which_label_is_the_event(r_data):
+    women = r_data("infert").assign(status=lambda d: np.where(d.case, "case", "control"))
+    for found in (
+        lindley.compare("status ~ spontaneous", "status ~ 1", women),
+        lindley.select("status ~ spontaneous + age", women),
+    ):
+        assert "The event was status = control." in found.report()

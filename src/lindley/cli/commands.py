@@ -110,6 +110,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(_run(vars(_parser().parse_args(arguments))))
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # The reader, such as head, has all that it wants.
+        return 0
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
         message = str(error) or "out of memory"
         if isinstance(error, OSError) and error.filename:

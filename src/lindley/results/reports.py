@@ -16,6 +16,7 @@ from lindley.results.coefficient_views import first_estimates
 from lindley.search.model_priors import Bernoulli, BetaBinomial, ModelPrior
 
 if TYPE_CHECKING:
+    from lindley.design import Design
     from lindley.noise.request import Noise
     from lindley.results.anova import Anova
     from lindley.results.comparison import Comparison, Hypotheses
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
     from lindley.smooth.priors import SmoothPrior
 
 _INCLUSION = ("BFincl", "BFexcl")
+
+
+def event_of(design: Design) -> str:
+    """A sentence on which of an outcome's two labels is the event, if it has labels."""
+    event = design.response.event if design.response else ""
+    return f"The event was {event}." if event else ""
 
 
 def model_of(family: str, noise: Noise, has_random: bool = False, method: str = "") -> str:
@@ -96,6 +103,7 @@ def of_comparison(result: Comparison) -> str:
         *result._estimates_in_words(),
         priors_of(*result._priors_in_words()),
         model_of(result.family, result._noise, is_mixed, _method(result)),
+        event_of(result._hypotheses.marginal.design),
         _as_iid(result),
     )
 
@@ -310,6 +318,7 @@ def of_selection(result: Selection) -> str:
             f"models had {model_prior_name(result.model_prior)}",
         ),
         model_of(result.family, result._noise, bool(result._random_terms)),
+        event_of(result._averaged.design),
         "All allowed models were enumerated."
         if result.method == "enumerate"
         else "Models were sampled by MCMC; the largest Monte Carlo standard error of an inclusion "
