@@ -300,6 +300,77 @@ def test_a_paths_report_has_the_estimate_of_the_last_comparison():
     assert shown[0] == shown[1]
 
 
+WEIGHED = {
+    "linear": lambda w: compare("y ~ a", TABLE, test="a", weights=w),
+    "unequal": lambda w: compare("fan ~ a", TABLE, test="a", weights=w, noise="unequal"),
+    "serial": lambda w: compare("walk ~ a", TABLE, test="a", weights=w, noise="serial"),
+    "smooth": lambda w: compare("fan ~ s(a)", "fan ~ a", TABLE, weights=w),
+    "absorbed": lambda w: compare(
+        "y ~ a + C(pair)", TABLE.assign(pair=np.arange(N) // 2), test="a", weights=w
+    ),
+    "mixed": lambda w: compare("grouped ~ a + (1 | id)", TABLE, test="a", weights=w),
+    "groups": lambda w: compare("y ~ a", TABLE, test="a", by="arm", weights=w),
+    "shapes": lambda w: lindley.nonlinearity("fan ~ a", TABLE, weights=w),
+    "selection": lambda w: select("fan ~ a + b", TABLE, weights=w),
+    "scan": lambda w: lindley.scan(TABLE.y, TABLE[["a", "b"]], weights=w),
+    "path": lambda w: lindley.sequential("y ~ a", "y ~ 1", TABLE, weights=w),
+}
+
+
+@pytest.mark.parametrize("kind", WEIGHED)
+def test_a_report_names_the_users_weights_and_no_others(kind):
+    assert "precision weights" not in WEIGHED[kind](None).report()
+    for weights in (np.linspace(0.5, 1.5, N), np.linspace(0.3, 0.9, N)):
+        assert "precision weights" in WEIGHED[kind](weights).report()
+
+
+def test_reports_name_the_reference_level_the_event_and_the_deaths():
+    table = TABLE.assign(ill=np.where(TABLE.y > 0, "yes", "no"), died=np.arange(N) % 4 > 0)
+    for found in (
+        compare("y ~ arm", table, test="arm"),
+        select("y ~ C(id > 5)", table.assign(y=table.y + table.id)),
+    ):
+        assert re.search(r"reference level was (arm = \$q\$|C\(id > 5\) = False)\.", found.report())
+    assert "reference" not in compare("y ~ a + arm", table, test="a").report()
+    assert "reference" not in compare("y ~ C(arm, Sum)", "y ~ 1", table).report()
+    assert "The event was ill = yes." in lindley.scan(table.ill, table[["a", "b"]]).report()
+    assert "The event was ill = yes." in compare("ill ~ a", table, test="a", by="arm").report()
+    assert "90 events" in compare("Surv(np.exp(y), died) ~ a", table, test="a").report()
+
+
+@pytest.mark.parametrize(("noise", "covariance"), [("iid", "nonrobust"), ("auto", "HC2")])
+def test_an_anovas_report_has_its_covariates_slopes_in_their_own_units(noise, covariance):
+    from statsmodels.formula.api import ols
+
+    table = TABLE.assign(x=1000 + 4 * TABLE.a, out=TABLE.y + TABLE.e * TABLE.a.abs())
+    fit = ols("out ~ C(arm, Sum) * x", table).fit(cov_type=covariance, use_t=True)
+    report = lindley.anova("out ~ arm * x", table, noise=noise).report()
+    slope, lower, upper = numbers_after("slope of out", report)
+    assert_allclose(slope, fit.params["x"], atol=0.005)
+    # The robust interval has fewer degrees of freedom than statsmodels gives it.
+    half = np.diff(fit.conf_int().loc["x"])[0] / 2
+    assert_allclose((upper - lower) / 2, half, rtol=0.03 if noise == "iid" else 0.1)
+
+
+def test_an_anova_of_one_row_in_each_cell_has_a_report():
+    table = TABLE.groupby(["id", "arm"], as_index=False).y.mean().query("id < 4")
+    assert "left no intervals" in lindley.anova("y ~ arm * C(id)", table).report()
+
+
+def test_with_clusters_only_the_penalty_of_bic_counts_the_fewer_rows():
+    table = TABLE.assign(x=TABLE.id % 2, y=TABLE.grouped + 6 * (TABLE.id % 2))
+    found = compare("y ~ x", table, test="x", cluster="id", prior="bic")
+    # The data are worth between the 12 clusters and all the rows.
+    fit = N / 2 * np.log1p(stats.f.isf(found.p_value, 1, N - 2) / (N - 2))
+    assert fit - np.log(N) / 2 < found.log_bf10 <= fit - np.log(12) / 2 + 1e-8
+
+
+def test_a_plot_of_few_groups_marks_their_discoveries():
+    found = compare("y ~ a", TABLE, test="a", by="arm")
+    marked, _ = line_of(found.plot(fdr=0.2), "discoveries")
+    assert sorted(marked) == sorted(found.discoveries(0.2).log_bf10)
+
+
 @pytest.mark.parametrize(
     ("values", "text"),
     [

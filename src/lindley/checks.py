@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 
 
 class NoAnswer(ValueError):
-    """A smooth test that these data cannot answer, with the `status` that sums up why."""
+    """A question that these data cannot answer, with the `status` that sums up why."""
 
     def __init__(self, message: str, status: str = "") -> None:
         super().__init__(message)

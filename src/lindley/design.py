@@ -250,6 +250,9 @@ class Coding(Protocol):
     def uncentring(self, columns: Sequence[int]) -> Array | None:
         """The matrix from these columns' coefficients to the uncentred ones', unless it is I."""
 
+    def reference_levels(self, columns: Collection[int]) -> dict[str, object]:
+        """For each factor that has dummies among these columns, the level that has none."""
+
     def level_names(self, levels: Array) -> list[str]:
         """The names of the dummies of some levels of the absorbed factor."""
 
@@ -306,6 +309,14 @@ class Design(NamedTuple):
     @property
     def is_mixed(self) -> bool:
         return any(model.random for model in self.models)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the user gave precision weights, which a root shows without its rows."""
+        own = self.original or self
+        if self.response is not None:
+            return False
+        return own.root.root_unit != 1 or abs(own.mean_weight - 1) > 1e-9
 
     @property
     def outcome(self) -> int:

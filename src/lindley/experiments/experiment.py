@@ -55,6 +55,8 @@ class Experiment(NamedTuple):
     groupings: Mapping[str, Groups]
     random: Sequence[RandomEffect]
     n_dropped: int
+    # The SD of each covariate of one column, in its own unit.
+    spreads: Mapping[str, float]
 
     def is_continuous(self, effect: Effect) -> bool:
         return any(name in self.covariates for name in effect)

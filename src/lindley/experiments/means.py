@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.experiments.evidence import whitened
 from lindley.experiments.experiment import Effect, Experiment, contrasts, row_products
 from lindley.experiments.units import Units
@@ -53,12 +53,41 @@ def adjusted_means(
     """Rows of means, lower ends and upper ends for some factors' cells; NaN if not estimable."""
     shape, flat = experiment.shape(names), FlatModel.of(experiment)
     cells = dict(zip(names, np.indices(shape).reshape(len(shape), -1)))
-    wanted = _loadings(experiment, [(), *experiment.terms], cells)
+    values = _estimated(
+        experiment, flat, _loadings(experiment, [(), *experiment.terms], cells), level
+    )
+    if is_robust and (units := Units.of(experiment)) is not None:
+        wanted = _loadings(experiment, list(units.between), cells)
+        values[1:] = values[0] + (values[1:] - values[0]) * _widening(units, wanted, cells, level)
+    return flat.centre + flat.unit * values
+
+
+def adjusted_slopes(
+    experiment: Experiment, names: Sequence[str], level: float, is_robust: bool
+) -> Array:
+    """The same rows for some covariates' slopes, in the data's units."""
+
+    def own_columns(terms: Sequence[Effect]) -> Array:
+        marks = [[term == (name,) for name in names] for term in terms]
+        return np.repeat(np.array(marks, float), list(map(experiment.width, terms)), axis=0)
+
+    flat = FlatModel.of(experiment)
+    values = _estimated(experiment, flat, own_columns([(), *experiment.terms]), level)
+    if is_robust and (units := Units.of(experiment)) is not None:
+        wanted = own_columns(list(units.between))
+        # A slope within units has its random slope in place of this.
+        widening = np.where(wanted.any(axis=0), _widening(units, wanted, {}, level), 1.0)
+        values[1:] = values[0] + (values[1:] - values[0]) * widening
+    return flat.unit * values / [experiment.spreads[name] for name in names]
+
+
+def _estimated(experiment: Experiment, flat: FlatModel, wanted: Array, level: float) -> Array:
+    """Those rows for the loadings `wanted` (columns, quantities), in the flat model's units."""
     random = [experiment.random_columns(effect, None) for effect in experiment.random]
     likelihood = Likelihood(Sums.of(random, flat.dense), [], len(experiment.y))
     df = likelihood.n - likelihood.n_fixed
     if df < 1:
-        raise ValueError(
+        raise NoAnswer(
             "the full model has a column for each row, so its means have no intervals; leave out "
             "its highest interaction"
         )
@@ -70,10 +99,8 @@ def adjusted_means(
     assert variance is not None
     mean = weight @ location
     ends = np.array(student.interval(weight, location.T, np.sqrt(variance.T), df, level))
-    if is_robust and (own := Units.of(experiment)) is not None:
-        ends = mean + (ends - mean) * _widening(own, cells, level)
     is_estimable = np.abs(flat.gram @ flat.basis @ loadings - wanted).max(axis=0) < 1e-6
-    return np.where(is_estimable, flat.centre + flat.unit * np.vstack([mean, ends]), np.nan)
+    return np.where(is_estimable, np.vstack([mean, ends]), np.nan)
 
 
 def _loadings(experiment: Experiment, terms: Sequence[Effect], cells: Mapping[str, Array]) -> Array:
@@ -91,7 +118,7 @@ def _loadings(experiment: Experiment, terms: Sequence[Effect], cells: Mapping[st
     return np.hstack(parts).T
 
 
-def _widening(units: Units, cells: Mapping[str, Array], level: float) -> Array:
+def _widening(units: Units, wanted: Array, cells: Mapping[str, Array], level: float) -> Array:
     """The width of each mean's robust interval, over that of one which pools the units' variances.
 
     A mean is Σ a y over the units. Its robust variance is Σ a² e² / (1 - h), with leverages h and
@@ -100,7 +127,7 @@ def _widening(units: Units, cells: Mapping[str, Array], level: float) -> Array:
     experiment, between = units.experiment, np.hstack(list(units.between.values()))
     basis = whitened(between.T @ between)
     q, within = between @ basis, [name for name in units.within if name in cells]
-    shares = np.square(q @ basis.T @ _loadings(experiment, list(units.between), cells))
+    shares = np.square(q @ basis.T @ wanted)
     scores = units.scores(units.y, within)
     squares, df = np.square(scores - q @ (q.T @ scores)), len(q) - q.shape[1]
     if df < 1 or not squares.any():

@@ -77,10 +77,12 @@ def described_scan(scan: Scan, design: Design) -> Scan:
     """A scan that knows the family of its first outcome, whose null has this design."""
     if design.response is None:
         notes = tuple(("note", note) for note in linear_probability(design))
-        return replace(scan, _family_facts=notes) if notes else scan
+        return replace(scan, _family_facts=notes, _is_weighted=design.is_weighted)
     family, revised = design.response.family, int(scan._lowered.counts.sum())
     why = f"allowed for in {counted(revised, 'test')}"
     noise = _Overdispersed("unequal", why) if revised else PLAIN
     event = f" of {design.response.event}" if design.response.event else ""
     facts = (("family", f"{family.name}: {family.title}{event}; test-based approximation"),)
-    return replace(scan, family=family.name, _family_facts=facts, _noise=noise)
+    return replace(
+        scan, family=family.name, _family_facts=facts, _noise=noise, _event=design.response.event
+    )

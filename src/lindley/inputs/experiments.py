@@ -44,7 +44,7 @@ def read_experiment(text: object, source: Source, subject: str | None) -> Experi
         )
     groupings, random = _random_effects(formula, rows)
     slopes = (slope for bar in formula.bars for slope in bar.slopes)
-    factors, covariates = {}, {}
+    factors, covariates, spreads = {}, {}, {}
     for part in dict.fromkeys(part for own in (*formula.products, *slopes) for part in own):
         variable = rows.variables[part]
         if isinstance(variable, Labels):
@@ -54,10 +54,13 @@ def read_experiment(text: object, source: Source, subject: str | None) -> Experi
             factors[part.text] = _factor(part.text, Labels(codes, (False, True)))
         else:
             covariates[part.text] = _covariate(part.text, variable.values)
+            if covariates[part.text].shape[1] == 1:
+                values = variable.values.astype(np.float64)
+                spreads[part.text] = float(np.ptp(values) / np.ptp(covariates[part.text]))
     terms = {_effect(own): term_name(own) for own in sorted(formula.products, key=len)}
     y = outcome.values.astype(np.float64)
     parts = dict(sorted(factors.items())), covariates, terms, groupings, random
-    experiment = Experiment(formula.outcome.text, y, *parts, rows.n_dropped)
+    experiment = Experiment(formula.outcome.text, y, *parts, rows.n_dropped, spreads)
     _require_estimable(experiment)
     require_small([], sum(map(experiment.width, terms)))
     return experiment

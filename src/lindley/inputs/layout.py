@@ -165,6 +165,16 @@ class Layout:
         monomials = self._monomials()
         return centring.uncentring([monomials[column] for column in columns], centres)
 
+    def reference_levels(self, columns: Collection[int]) -> dict[str, object]:
+        wanted = set(columns)
+        parts = (own for term, own in self.parts.items() if not wanted.isdisjoint(term.columns))
+        return {
+            part.expression.text: part.levels[0]
+            for own in parts
+            for part in own
+            if part.levels and part.coding is None and len(part.labels) < len(part.levels)
+        }
+
     def level_names(self, levels: Array) -> list[str]:
         assert self.absorbed is not None
         expression, own = self.absorbed.expression, self.levels[self.absorbed.expression]

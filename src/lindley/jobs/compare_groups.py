@@ -61,6 +61,7 @@ class _Job(NamedTuple):
     texts: tuple[str, str]
     threads: int | None
     progress: bool
+    is_weighted: bool
 
 
 def of_table(
@@ -101,7 +102,16 @@ def of_table(
         return compare_models(design, prior, smooth, diagnose=False)
 
     texts = formulas[0].text, formulas[1].text
-    job = _Job(grouping, labels, alone, prior, texts, source.threads, source.progress)
+    job = _Job(
+        grouping,
+        labels,
+        alone,
+        prior,
+        texts,
+        source.threads,
+        source.progress,
+        source.weights is not None,
+    )
     is_plain = len(formulas) == 2 and not averaged and _has_independent_rows(noise)
     if evaluated is None or not is_plain or any(own.smooths or own.bars for own in formulas):
         return _compared(job, None, None)
@@ -141,7 +151,7 @@ def of_arrays(
         )
 
     texts = design.models[0].text, design.models[1].text
-    job = _Job(grouping, labels, alone, prior, texts, threads, progress)
+    job = _Job(grouping, labels, alone, prior, texts, threads, progress, given.weights is not None)
     if has_curve or design.response is not None or not _has_independent_rows(given.noise):
         return _compared(job, None, None)
     return _compared(job, design._replace(noise=given.noise.kind), ({}, ()))
@@ -242,6 +252,7 @@ def _compared(
         _fits=fits,
         _alone=alone,
         _tests_one_column=tests_one_column,
+        _is_weighted=job.is_weighted,
     )
 
 

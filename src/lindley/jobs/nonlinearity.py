@@ -107,6 +107,7 @@ def nonlinearity(
         n_dropped=design.root.n_dropped,
         prior=law,
         smooth=series,
+        _is_weighted=design.is_weighted,
         cautions=(*(choice.cautions if choice else ()), *diagnostics.cautions(case)),
         _noise=used,
         _model=full,

@@ -88,9 +88,13 @@ class Noise(NamedTuple):
     def facts(self) -> list[tuple[str, str]]:
         return [("noise", f"{self.kind}: {self.why}")] if self.why else []
 
-    def in_words(self, has_random: bool = False, method: str = "") -> str:
+    def in_words(
+        self, has_random: bool = False, method: str = "", is_weighted: bool = False
+    ) -> str:
         """A sentence for a report. `method` is what allowed for the noise, if it is not iid."""
-        subject = "Given the random effects, the noise" if has_random else "The noise"
+        given = ["the random effects"] if has_random else []
+        given += ["the rows' precision weights"] if is_weighted else []
+        subject = f"Given {' and '.join(given)}, the noise" if given else "The noise"
         iid, means = "independent and normal, with constant variance", method and f" by {method}"
         if self.why.startswith("assumed"):
             return f"{subject} was assumed to be {iid}."

@@ -6,6 +6,7 @@ squares whose classical F test has that same p-value, so under the null it has t
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ from lindley.noise.projection import Projector
 from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 from lindley.noise.rows import Spread
-from lindley.priors import AtRows, Prior
+from lindley.priors import BIC, AtRows, Prior
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
@@ -78,7 +79,11 @@ class SandwichMarginal:
         if model not in self.tests:
             return 0.0
         fit = self.least_squares(model)
-        return one_log_bf(self._prior(model), self.tests[model].f2, fit.n, fit.k, fit.k_null)
+        value = one_log_bf(self._prior(model), self.tests[model].f2, fit.n, fit.k, fit.k_null)
+        if self.n_clusters and isinstance(self.prior, BIC):
+            # f2 already allows for the clusters, so only the penalty counts the fewer rows.
+            value += (fit.k - fit.k_null) / 2 * math.log(fit.n / self._rows_worth(model))
+        return value
 
     def error(self, model: Model) -> float:
         return 0.0
@@ -130,12 +135,13 @@ class SandwichMarginal:
 
     def _prior(self, model: Model) -> Prior:
         """With clusters, the prior is that of as many independent rows as the data are worth."""
-        if not self.n_clusters:
+        if not self.n_clusters or isinstance(self.prior, BIC):
             return self.prior
+        return AtRows(self.prior, self._rows_worth(model))
+
+    def _rows_worth(self, model: Model) -> float:
         n = self.design.root.n
-        return AtRows(
-            self.prior, min(max(n / (self.tests[model].inflation or 1), self.n_clusters), n)
-        )
+        return min(max(n / (self.tests[model].inflation or 1), self.n_clusters), n)
 
 
 def _through_base(

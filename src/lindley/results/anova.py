@@ -13,10 +13,11 @@ import numpy as np
 
 from lindley.checks import Array, number, one_of
 from lindley.display import evidence_plots
+from lindley.display.prose import Estimate
 from lindley.display.summary import Columns, Summary, TableResult, rows_used
 from lindley.experiments.analysis import Analysis
 from lindley.experiments.experiment import Experiment, Scales
-from lindley.experiments.means import adjusted_means
+from lindley.experiments.means import adjusted_means, adjusted_slopes
 from lindley.experiments.pairs import pair_regressions, westfall_prior_odds
 from lindley.experiments.units import Units
 from lindley.noise.request import Noise
@@ -202,7 +203,7 @@ class Anova(TableResult):
         return self.means(names).plot(ax)
 
     def report(self) -> str:
-        """A paragraph for a paper: the evidence, the means, the priors and the noise model."""
+        """A paragraph for a paper: the evidence, means and slopes, priors and noise model."""
         from lindley.results import reports
 
         return reports.of_anova(self)
@@ -215,6 +216,15 @@ class Anova(TableResult):
     def _fixed_factors(self) -> list[str]:
         experiment = self._experiment
         return [t[0] for t in experiment.terms if len(t) == 1 and t[0] in experiment.factors]
+
+    def _slopes(self, most: int) -> dict[str, Estimate]:
+        """Those of the first few covariates that have one, averaged as the means are."""
+        experiment = self._experiment
+        names = [name for name in experiment.spreads if (name,) in experiment.terms][:most]
+        if not names:
+            return {}
+        values = adjusted_slopes(experiment, names, 0.95, self._asked != "iid").T
+        return {name: Estimate(*own) for name, own in zip(names, values) if not np.isnan(own[0])}
 
     def _factors(self, given: str | Sequence[str]) -> list[str]:
         """The factors that a user names, with or without C()."""

@@ -79,6 +79,7 @@ class GroupComparisons(TableResult):
     _fits: Fits
     _alone: Alone
     _tests_one_column: bool
+    _is_weighted: bool
 
     @cached_property
     def p_value(self) -> Array:
@@ -157,18 +158,26 @@ class GroupComparisons(TableResult):
         return many_reports.of_groups(self)
 
     def plot(self, ax: Axes | None = None, fdr: float = 0.05, method: str = "by") -> Axes:
-        """Each group's evidence: by its label if they are few, or else with the discoveries."""
-        if len(self.n) <= MOST_NAMED:
-            has_test = np.isin(self.status, ("ok", "exact fit"))
-            names = names_of_groups(self.by, self.groups)
-            labels = [name if own else f"{name} (no test)" for name, own in zip(names, has_test)]
-            return evidence_plots.by_label(ax, labels, np.where(has_test, self.log_bf10, np.nan))
-        places, found = np.arange(len(self.n)), self.discoveries(fdr, method)
+        """Each group's evidence, by its label if they are few, with the discoveries marked."""
+        is_few = len(self.n) <= MOST_NAMED
+        if is_few and isinstance(self.prior, BIC):
+            return self._plot_by_label(ax, None, fdr)
+        found = self.discoveries(fdr, method)
         reported = set(found.groups.tolist())
         marked = np.array([group in reported for group in self.groups.tolist()])
+        if is_few:
+            return self._plot_by_label(ax, marked, fdr)
+        places = np.arange(len(self.n))
         ax = evidence_plots.by_position(ax, places, self.log_bf10, marked, found.threshold, fdr)
         ax.set_xlabel("group")
         return ax
+
+    def _plot_by_label(self, ax: Axes | None, marked: Array | None, fdr: float) -> Axes:
+        has_test = np.isin(self.status, ("ok", "exact fit"))
+        names = names_of_groups(self.by, self.groups)
+        labels = [name if own else f"{name} (no test)" for name, own in zip(names, has_test)]
+        values = np.where(has_test, self.log_bf10, np.nan)
+        return evidence_plots.by_label(ax, labels, values, found=marked, fdr=fdr)
 
     def _rows(self, chosen: Array | slice) -> dict[str, Array]:
         names = ["log_bf10", "log_bf10_iid", "coef", "p_value", "n", "noise", "status"]

@@ -14,7 +14,7 @@ from lindley.display.prose import Estimate, counted
 from lindley.families.records import FAMILIES
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.single_columns import Tests
-from lindley.noise.request import ASKED, PLAIN
+from lindley.noise.request import ASKED, PLAIN, Noise
 from lindley.priors import BIC
 from lindley.results import reports
 from lindley.results.coefficient_views import estimates_of
@@ -43,11 +43,9 @@ def of_scan(scan: Scan) -> str:
     used = scan.n[scan.status == "ok"]
     sizes = f" ({_sizes(used)})" if len(used) else ""
     untested = scan.n_tests - int(scan._counts[0])
-    noise = reports.model_of(scan.family, scan._noise)
+    noise = reports.model_of(scan.family, scan._noise, is_weighted=scan._is_weighted)
     if scan.family == "gaussian" and scan.noise != "iid":
-        noise = (
-            f"The noise was modelled as independent, allowing for unequal variances{_why(scan)}."
-        )
+        noise = f"{Noise('unequal').in_words(is_weighted=scan._is_weighted)[:-1]}{_why(scan)}."
     return prose.paragraph(
         f"A scan tested {candidates} one at a time{outcomes}{sizes}.",
         f"For lack of variation or of rows, {counted(untested, 'test')} gave no evidence."
@@ -57,6 +55,7 @@ def of_scan(scan: Scan) -> str:
         _best_of_scan(scan) if len(used) else "",
         f"Each tested coefficient had {prose.prior_name(scan.prior)}.",
         noise,
+        f"The event was {scan._event}." if scan._event else "",
     )
 
 
@@ -96,15 +95,18 @@ def of_groups(result: GroupComparisons) -> str:
     above, below = (int((sign * log_bf10 > np.log(3)).sum()) for sign in (1, -1))
     no_test = f"; {untested:,} allowed no test" if untested else ""
     example = result._alone.best
-    priors = example._priors_in_words() if example else [prose.coefficient_prior(result.prior, 2)]
+    plain = prose.coefficient_prior(result.prior, 1 if result._tests_one_column else 2)
+    priors = example._priors_in_words() if example else [plain]
+    dropped = f", after dropping {counted(result.n_dropped, 'incomplete row')}"
     return prose.paragraph(
-        f"{opening} ({_sizes(result.n[is_tested])} in each).",
+        f"{opening} ({_sizes(result.n[is_tested])} in each{dropped if result.n_dropped else ''}).",
         f"BF10 was above 3 in {counted(above, 'group')}, below 1/3 in {below:,} and between those "
         f"in {len(log_bf10) - above - below:,}{no_test}.",
         "" if isinstance(result.prior, BIC) else of_discoveries(result.discoveries()),
         *_best_of_groups(result, int(np.argmax(np.where(is_tested, result.log_bf10, -np.inf)))),
         reports.priors_of(*priors),
         _noise_of_groups(result, Counter(result.noise[is_tested].tolist())),
+        reports.event_of(example._hypotheses.marginal.design) if example else "",
     )
 
 
@@ -140,9 +142,10 @@ def _noise_of_groups(result: GroupComparisons, counts: Counter[str]) -> str:
         for kind in allowed
         if counts[kind]
     ]
-    plain = reports.model_of(family, PLAIN, has_random)
+    plain = reports.model_of(family, PLAIN, has_random, is_weighted=result._is_weighted)
     if not others:
         return plain
     if family == "gaussian" and not counts["iid"]:
-        return f"The model of the noise allowed {prose.listed(others)}."
+        noise = "weighted noise" if result._is_weighted else "noise"
+        return f"The model of the {noise} allowed {prose.listed(others)}."
     return f"{plain[:-1]}, but with allowance {prose.listed(others)}."

@@ -65,6 +65,7 @@ class Nonlinearity(TableResult):
     smooth: SmoothPrior
     cautions: tuple[str, ...]
     _noise: Noise
+    _is_weighted: bool
     _model: Model
     # For each term that can be curved, a marginal of that model and the term's smooth.
     _curves: dict[str, tuple[SmoothMarginal, SmoothTerm]]

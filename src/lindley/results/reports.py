@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lindley.checks import Array
+from lindley.checks import Array, NoAnswer
 from lindley.display import prose
 from lindley.display.prose import MOST_LISTED, Estimate, counted, listed, probability
 from lindley.display.summary import figure
@@ -37,10 +38,21 @@ def event_of(design: Design) -> str:
     return f"The event was {event}." if event else ""
 
 
-def model_of(family: str, noise: Noise, has_random: bool = False, method: str = "") -> str:
+def references(design: Design, columns: Sequence[int]) -> str:
+    """A sentence on the levels from which some columns' coefficients are differences."""
+    levels = design.coding.reference_levels(columns) if design.coding else {}
+    named = [f"{factor} = {level}" for factor, level in levels.items()]
+    if not named:
+        return ""
+    return f"The reference {'levels were' if named[1:] else 'level was'} {listed(named)}."
+
+
+def model_of(
+    family: str, noise: Noise, has_random: bool = False, method: str = "", is_weighted: bool = False
+) -> str:
     """A sentence on the outcome's law."""
     if family == "gaussian":
-        return noise.in_words(has_random, method)
+        return noise.in_words(has_random, method, is_weighted)
     why = noise.why.removeprefix("allowed for ")
     dispersion = "" if noise.kind == "iid" else f", allowing for overdispersion ({why})"
     return (
@@ -63,7 +75,9 @@ def coefficients(hypotheses: Hypotheses, family: str = "gaussian") -> str:
     names, values, total = first_estimates(hypotheses)
     if not total:
         return ""
-    return _estimates(names, values, total, family)
+    columns = hypotheses.coefficients().source[: len(names)].tolist()
+    sentence = _estimates(names, values, total, family)
+    return prose.paragraph(sentence, references(hypotheses.marginal.design, columns))
 
 
 def _estimates(names: list[str], values: list[Estimate], total: int, family: str) -> str:
@@ -95,15 +109,20 @@ def _as_iid(result: Comparison) -> str:
 def of_comparison(result: Comparison) -> str:
     through = f", each compared with {result.base}" if result.base else ""
     found = prose.verdict(result.log_bf10, result.full, result.null, result.log_bf10_error)
-    is_mixed = result._hypotheses.marginal.design.is_mixed
+    design = result._hypotheses.marginal.design
+    events = getattr(result, "events", 0) if result.family == "cox" else 0
+    size = prose.sample_size(result.n, result.n_dropped)
+    size += f"; {counted(events, 'event')}" if events else ""
     averaged = [note for note in result._hypotheses.notes if note.startswith("a type III")]
     return prose.paragraph(
-        f"The data ({prose.sample_size(result.n, result.n_dropped)}) gave {found}{through}.",
+        f"The data ({size}) gave {found}{through}.",
         *(f"This was {note}." for note in averaged),
         *result._estimates_in_words(),
         priors_of(*result._priors_in_words()),
-        model_of(result.family, result._noise, is_mixed, _method(result)),
-        event_of(result._hypotheses.marginal.design),
+        model_of(
+            result.family, result._noise, design.is_mixed, _method(result), design.is_weighted
+        ),
+        event_of(design),
         _as_iid(result),
     )
 
@@ -173,11 +192,25 @@ def of_anova(result: Anova) -> str:
         f"{counted(len(result.models), 'model')} with equal prior probabilities.",
         f"The best was {written[0]}{against_null}{margin if second.terms else ''}.",
         f"Averaged over all models, the data gave {listed(findings)}.",
-        *(of_means(result.means(name)) for name in result._fixed_factors[:3]),
+        *_estimates_of_anova(result),
         f"Standardised effects had Cauchy priors with {result._priors().removeprefix('Cauchy ')}.",
         random if result._has_nuisance else "",
         result._noise.in_words(bool(result.random_terms)),
     )
+
+
+def _estimates_of_anova(result: Anova) -> list[str]:
+    try:
+        sentences = [of_means(result.means(name)) for name in result._fixed_factors[:3]]
+        slopes = result._slopes(MOST_LISTED)
+    except NoAnswer:
+        return ["The full model had a column for each row, which left no intervals."]
+    if slopes:
+        sentences.append(
+            f"The adjusted slope of {result._experiment.outcome}, with its 95% interval, was "
+            f"{prose.bracketed(list(slopes), list(slopes.values()))}."
+        )
+    return sentences
 
 
 def of_means(means: Means) -> str:
@@ -238,7 +271,7 @@ def of_path(result: EvidencePath) -> str:
         course,
         coefficients(result._at_end),
         priors_of(prose.coefficient_prior(result.prior, len(result._at_end.coefficients().source))),
-        result._noise.in_words(),
+        result._noise.in_words(is_weighted=result._at_end.marginal.design.is_weighted),
     )
 
 
@@ -266,7 +299,7 @@ def of_shapes(result: Nonlinearity) -> str:
         f"The most probable shape was {listed(findings)}.",
         *curves,
         priors_of(f"slopes had {prose.prior_name(result.prior)}", smooth_prior(result.smooth)),
-        result._noise.in_words(),
+        result._noise.in_words(is_weighted=result._is_weighted),
     )
 
 
@@ -300,9 +333,10 @@ def of_selection(result: Selection) -> str:
         highest = f"{result.terms[others[0]]} ({probability(result.inclusion[others[0]])})"
         found += f". {'Among the rest, it' if findings else 'It'} was highest for {highest}"
     best, smooth = result.models[0], getattr(result, "smooth", None)
+    design = result._averaged.design
     kept = [*result.kept_columns, *result._random_terms]
     return prose.paragraph(
-        f"Regression models for {result._averaged.design.names[-1]} were averaged over "
+        f"Regression models for {design.names[-1]} were averaged over "
         f"{counted(len(result.terms), 'candidate term')} "
         f"({prose.sample_size(result.n, result.n_dropped)})"
         f"{', with ' + prose.some_of(kept) + ' in every model' if kept else ''}.",
@@ -317,8 +351,8 @@ def of_selection(result: Selection) -> str:
             "random SDs had half-Cauchy priors" if result._random_terms else "",
             f"models had {model_prior_name(result.model_prior)}",
         ),
-        model_of(result.family, result._noise, bool(result._random_terms)),
-        event_of(result._averaged.design),
+        model_of(result.family, result._noise, bool(result._random_terms), "", design.is_weighted),
+        event_of(design),
         "All allowed models were enumerated."
         if result.method == "enumerate"
         else "Models were sampled by MCMC; the largest Monte Carlo standard error of an inclusion "
@@ -335,4 +369,8 @@ def _averaged_coefficients(result: Selection, likely: Array) -> str:
     shown = places[: 2 * MOST_LISTED]
     values = [Estimate(result.coef[at], *result._interval(at, 0.95)) for at in shown]
     sentence = _estimates(list(result.columns[shown]), values, len(places), result.family)
-    return f"Averaged over all models, t{sentence[1:]}"
+    design, names = result._averaged.design, set(result.columns[shown])
+    columns = [at for at, name in enumerate(design.names) if name in names]
+    return prose.paragraph(
+        f"Averaged over all models, t{sentence[1:]}", references(design, columns)
+    )

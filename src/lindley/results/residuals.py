@@ -126,7 +126,9 @@ def _some(count: int, n: int) -> str:
 def _title(result: Comparison, count: int) -> str:
     why = f": {result._noise.why}" if result._noise.why else ""
     kind = {"iid": "iid normal", "unequal": "unequal in variance"}.get(result.noise, result.noise)
-    return f"The noise was taken as {kind}{why}{_some(count, result.n)}"
+    is_mixed = result._hypotheses.marginal.design.is_mixed
+    subject = "Given the random effects, the noise" if is_mixed else "The noise"
+    return f"{subject} was taken as {kind}{why}{_some(count, result.n)}"
 
 
 def _kept_rows(result: Comparison) -> Rows:

@@ -94,6 +94,9 @@ class Scan(TableResult):
     _noise: Noise
     family: str = "gaussian"
     _family_facts: tuple[tuple[str, str], ...] = ()
+    # Which of the outcome's two labels is the event, if it has labels.
+    _event: str = ""
+    _is_weighted: bool = False
 
     @classmethod
     def of(
