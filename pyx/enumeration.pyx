@@ -1,7 +1,8 @@
 """Every subset of some terms, by a walk over the tree of in-or-out decisions.
 
 A node holds the triangular factor of the undecided columns and y, with the included ones
-projected out. Including a column drops the first row; excluding it rotates that row away. No step
+projected out; its last entry is kept squared, as the residual sum of squares of the fullest model
+below. Including a column drops the first row; excluding it rotates that row away. No step
 is ever undone, so rounding cannot build up. On the way back, each node turns its children's
 posterior means and covariances into its own. Nodes of one depth go through in batches, a node to
 a vector lane, and nearly all of them have only a column or two left.
@@ -26,6 +27,7 @@ MOST_COLUMNS = MAX_COLUMNS
 # The log weight of a subtree that has no model in it.
 cdef double NOTHING = -1e300
 cdef double ZEROS[BATCH]
+cdef double TWO_52 = 2.0 ** 52
 
 ctypedef double Row[LANES]
 
@@ -119,6 +121,11 @@ cdef inline double _uniform(uint64_t model) noexcept nogil:
     return from_bits(bits_of(1.0) | (x >> 12) | 1) - 1.0
 
 
+cdef inline double _log_at_least(double x) noexcept nogil:
+    """A bound on log x for x below 1, from its exponent alone."""
+    return 0.7 * (from_bits(bits_of(TWO_52) | bits_of(x) >> 52) - (TWO_52 + 1023))
+
+
 cdef dispatched _leaves(Walk* walk, int count) noexcept nogil:
     cdef Rows leaf = walk.levels[walk.columns].rows
     cdef const uint64_t* chosen = walk.levels[walk.columns].chosen
@@ -133,14 +140,15 @@ cdef dispatched _leaves(Walk* walk, int count) noexcept nogil:
     cdef int64_t wanted = 0
     cdef int i
     for i in range(count):
-        f2[i] = leaf.explained[0][i] / max(leaf.triangle[0][i] * leaf.triangle[0][i], floor)
+        f2[i] = leaf.explained[0][i] / max(leaf.triangle[0][i], floor)
         rank[i] = <int>leaf.rank[0][i]
     walk.lookup.evaluate(walk.lookup.tables, count, rank, f2, weight, u, uu)
     for i in range(count):
         weight[i] += leaf.log_prior[0][i]
-        key[i] = weight[i] - vlog(_uniform(chosen[i]))
-        wanted += (weight[i] > best) | (key[i] > sampled)
+        wanted += (weight[i] > best) | (weight[i] - _log_at_least(_uniform(chosen[i])) > sampled)
     if wanted:
+        for i in range(count):
+            key[i] = weight[i] - vlog(_uniform(chosen[i]))
         for i in range(count):
             _offer(&walk.best, weight[i], chosen[i])
             _offer(&walk.sampled, key[i], chosen[i])
@@ -284,7 +292,7 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
     for i in range(split.dropped, split.total):
         below.explained[0][i] += carried[width - 1][i] * carried[width - 1][i]
         below.rank[0][i] += 1.0
-    for row in range(width):
+    for row in range(width - 1):
         diagonal = below.triangle[_at(row, row)]
         for i in range(split.dropped):
             a, b = carried[row][i], diagonal[i]
@@ -295,6 +303,8 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
             sine[i] = b * inverse if length > 0.0 else 0.0
         for column in range(row + 1, width):
             _rotate(below.triangle[_at(row, column)], carried[column], cosine, sine, split.dropped)
+    _add_product(below.triangle[_at(width - 1, width - 1)], carried[width - 1], carried[width - 1],
+                 split.dropped)
 
 
 cdef inline void _line_up(Rows below, const Split* split, int count) noexcept nogil:
@@ -522,6 +532,7 @@ cdef class Walker:
         for column in range(columns + 1):
             for row in range(column + 1):
                 walk.levels[0].rows.triangle[_at(row, column)][0] = triangle[row, column]
+        walk.levels[0].rows.triangle[_at(columns, columns)][0] = triangle[columns, columns] ** 2
         _open_order(walk, 0, 1)
 
     def run(self, uint64_t fixed, uint64_t prefix):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,8 +29,8 @@ from lindley.linear.root import MOST_COLUMNS
 from lindley.words import nearest, shortened
 
 _ISO_DATE = re.compile(r"\d{4}(-[01]\d(-[0-3]\d|$)|Q[1-4]$)")
-# Once this many columns have been asked for, a frame of up to this many values is read whole.
-_READ_SINGLY, _SMALL = 4, 1 << 16
+# Reading a frame whole costs as much as making this many Series, or one for every so many values.
+_READ_SINGLY, _SERIES_VALUES = 4, 1 << 14
 
 
 class Table:
@@ -57,24 +58,35 @@ class Table:
 
     def __getitem__(self, name: str) -> Variable:
         if name not in self._converted:
-            floats = self._floats.get(name) if len(self._converted) >= _READ_SINGLY else None
-            if floats is None:
-                self._converted[name] = _converted(self._native(name), f"column {name!r}")
+            many = len(self._converted) >= self._read_singly
+            values = self._arrays.get(name) if many else None
+            if values is not None and values.dtype == np.float64:
+                self._converted[name] = Numbers(values)
             else:
-                self._converted[name] = Numbers(floats)
+                column = self._native(name) if values is None else values
+                self._converted[name] = _converted(column, f"column {name!r}")
         return self._converted[name]
 
     @cached_property
-    def _floats(self) -> dict[str, Array]:
-        """The float64 columns of a small DataFrame of numbers, without a Series for each."""
-        data = self._data
-        if not isinstance(data, pd.DataFrame) or self._copies or data.size > _SMALL:
-            return {}
-        types = data.dtypes.tolist()
-        if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in types):
-            return {}
-        columns = zip(self.names, types, data.to_numpy(np.float64).T)
-        return {name: values for name, dtype, values in columns if dtype == np.float64}
+    def _read_singly(self) -> float:
+        """How many columns it takes to make reading a whole frame the quicker way."""
+        rows = self.rows or 0
+        if not isinstance(self._data, pd.DataFrame) or self._copies or rows > _SERIES_VALUES:
+            return math.inf
+        return max(_READ_SINGLY, rows * len(self.names) / _SERIES_VALUES)
+
+    @cached_property
+    def _arrays(self) -> dict[str, Array]:
+        """A DataFrame's columns of NumPy's numbers, without a Series for each."""
+        by_type: dict[np.dtype[Any], list[int]] = {}
+        for at, dtype in enumerate(self._data.dtypes.tolist()):
+            if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+                by_type.setdefault(dtype, []).append(at)
+        arrays: dict[str, Array] = {}
+        for places in by_type.values():
+            part = self._data if len(places) == len(self.names) else self._data.take(places, axis=1)
+            arrays |= zip((self.names[at] for at in places), part.to_numpy().T)
+        return arrays
 
     def with_accessors(self, name: str) -> pd.Series:
         """A column on which pandas' .dt, .str or .cat work."""

@@ -15,6 +15,8 @@ from lindley.words import shortened
 
 # Matrices are often stored with six decimals, or as float32.
 _ROUNDING = 1e-6
+# Beyond a negative variance of this size, a repair moves the probabilities of near copies too far.
+_MOST_REPAIR = 0.05
 # A product is right to about 1e-15, so a residual variance below this could be 0.
 _LEAST_VARIANCE = 1e-13
 
@@ -101,23 +103,39 @@ def root_of_correlations(values: Array, n: int, names: Sequence[str]) -> Root:
 
 
 def _despite_rounding(values: Array, names: Sequence[str]) -> tuple[Array, int]:
-    """The triangle and rank of a matrix that only rounding keeps from being possible.
+    """The root and rank of a matrix that only rounding keeps from being possible.
 
-    It is shrunk towards the identity. The nearest possible matrix would be singular, and could
-    make the outcome an exact function of the difference between two near copies.
+    Its negative variances become 0, and then all grow by a unit in the last decimal. Without that,
+    the outcome could be an exact function of the difference between two near copies.
     """
-    slack = _ROUNDING * math.sqrt(len(values))
-    variances = np.linalg.eigvalsh(values)
-    if variances[0] < -slack:
-        variances, vectors = np.linalg.eigh(values)
+    unit = _last_decimal(values)
+    # Independent errors move a variance by up to 0.6 unit √p, and those of near copies by more.
+    slack = 2 * unit * math.sqrt(len(values))
+    variances, vectors = np.linalg.eigh(values)
+    if variances[0] < -min(slack, _MOST_REPAIR):
+        fault = (
+            "no data could have these correlations, as a combination of the variables would have "
+            f"the variance {variances[0]:.2g}."
+        )
         blame = np.argsort(np.square(vectors) @ np.minimum(variances, 0), stable=True)
         worst, *others = (names[j] for j in blame[:3])
+        coarse = f"Rounding to {unit:g} may be the cause, so give more decimals. Or else "
         raise ValueError(
-            f"no data could have these correlations, as a combination of the variables would have "
-            f"the variance {variances[0]:.2g}. {worst} is most at odds with the rest, above all "
-            f"with {' and '.join(others)}. Look for a wrong sign, a misprint or correlations from "
-            "different samples, or leave it out"
+            f"{fault} {coarse if variances[0] > -slack else ''}{worst} is most at odds with the "
+            f"rest, above all with {' and '.join(others)}. Look for a wrong sign, a misprint or "
+            "correlations from different samples, or leave it out"
         )
-    ridge = max(-2 * variances[0], _ROUNDING)
-    upper = np.linalg.cholesky((values + ridge * np.eye(len(values))) / (1 + ridge), upper=True)
-    return upper, int(np.count_nonzero(variances > slack))
+    root = vectors.T * np.sqrt(np.maximum(variances, 0) + unit)[:, None]
+    root /= np.linalg.norm(root, axis=0)
+    return np.linalg.cholesky(root.T @ root, upper=True), int(np.count_nonzero(variances > slack))
+
+
+def _last_decimal(values: Array) -> float:
+    """The unit to which most correlations are rounded. Those from z-scores may have more digits."""
+    telling = values[(values != 0) & (np.abs(values) < 1)]
+    for unit in (1e-2, 1e-3, 1e-4, 1e-5):
+        # float32 holds a rounded value to 3e-8.
+        is_round = np.abs(telling - unit * np.rint(telling / unit)) < 1e-7
+        if 2 * np.count_nonzero(is_round) > len(telling):
+            return unit
+    return _ROUNDING

@@ -92,10 +92,12 @@ class Formula(NamedTuple):
 
     def find(self, texts: str | Iterable[str], argument: str) -> list[Product | Smooth]:
         """The fixed terms that an argument names, in any spelling. The intercept is ()."""
+        if not (texts := _texts(texts, argument)):
+            return []
         own = {_key(term): term for term in (*self.written, *([()] if self.intercept else []))}
         by_name = {term_name(term): term for term in self.written}
         found: list[Product | Smooth] = []
-        for text in _texts(texts, argument):
+        for text in texts:
             if text in by_name:
                 found.append(by_name[text])
                 continue

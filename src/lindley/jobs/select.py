@@ -22,12 +22,11 @@ from lindley.priors import Prior, as_prior
 from lindley.results.selection import Selection
 from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
+from lindley.search.forward import likely_terms
 from lindley.search.model_priors import ModelPrior
-from lindley.search.run import ModelWeights, Options, weigh_models
+from lindley.search.run import ModelWeights, Options, allowed_models, weigh_models
 from lindley.search.searched import FreeTerms, margins_of
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
-
-_LIKELY = 0.1
 
 
 @entry_point
@@ -211,13 +210,12 @@ def _search(
         return PLAIN, plain, search(plain, options=options), None
     # The papers' own answer is worked out on request, as it would have been now.
     again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
-    first, large = None, free
+    large = free
     if 2 * plain.widths.sum() > plain.df:
-        design, first = _without_time(design), search(plain, options=options)
-        large = _likely_terms(design, free, plain, first)
+        design, large = _without_time(design), _likely_terms(design, free, plain, options)
     noise, fit, change = selection_noise(design, base, Model([*base.terms, *large]), plain.prior)
     if change is None:
-        return noise, plain, first or search(plain, options=options), None
+        return noise, plain, search(plain, options=options), None
     candidates = plain.transformed(fit, change)
     as_iid = partial(_log_odds, partial(search, plain, options=again))
     return noise, candidates, search(candidates, options=options), as_iid
@@ -229,17 +227,18 @@ def _log_odds(search: Callable[[], ModelWeights]) -> tuple[Array, Array]:
 
 
 def _likely_terms(
-    design: Design, free: Sequence[Term], candidates: Candidates, weighed: ModelWeights
+    design: Design, free: Sequence[Term], candidates: Candidates, options: Options
 ) -> list[Term]:
-    """Where the rows are too few to fit every term, those that a first search found likely."""
-    order = np.argsort(-weighed.log_odds, stable=True)
-    is_likely = expit(weighed.log_odds[order]) > _LIKELY
-    is_likely[0] = True
-    most = max(candidates.df // 2, candidates.widths[order[0]])
+    """Where the rows are too few to fit every term, those that may matter.
+
+    They decide the noise, so they must not depend on the seed, the method or the budget.
+    """
+    most = candidates.df // 2
     if design.n_clusters:
-        most = min(most, max(design.n_clusters // 2 - 1, candidates.widths[order[0]]))
-    chosen = order[is_likely & (np.cumsum(candidates.widths[order]) <= most)]
-    return [free[place] for place in np.sort(chosen)]
+        most = min(most, design.n_clusters // 2 - 1)
+    names, unbounded = [term.name for term in free], replace(options, max_size=None)
+    _, space = allowed_models(candidates, names, margins_of(free), unbounded)
+    return [free[place] for place in likely_terms(space, most)]
 
 
 def _without_time(design: Design) -> Design:

@@ -79,10 +79,9 @@ def _unequal(
         names, starts, directions = _own_directions(fit, terms)
         checks = partial(_checks, projector, directions, starts, pooled)
         (totals, squares, powers), q = design.total(checks), np.diff(starts, append=len(directions))
-        ratios, variances = (
-            totals / q,
-            map(partial(ratio_variance, df=df), squares.tolist(), q.tolist()),
-        )
+        # A leverage near 1 inflates `squares`, but no ratio is noisier than a single row's.
+        ratios, squares = totals / q, np.minimum(squares, q**2)
+        variances = map(partial(ratio_variance, df=df), squares.tolist(), q.tolist())
         deviates = list(map(chi_square_deviate, ratios.tolist(), variances))
         worst = int(np.argmax(deviates))
         if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):

@@ -60,6 +60,25 @@ class _Visited(NamedTuple):
     log_total: float
 
 
+def new_sampler(space: Space, gram: Array | None) -> kernel.Sampler:
+    candidates = space.candidates
+    return kernel.Sampler(
+        candidates.root,
+        gram,
+        candidates.floor,
+        candidates.starts,
+        space.links,
+        space.orders,
+        space.logits,
+        space.by_size,
+        space.by_order,
+        space.max_size,
+        space.max_rank,
+        candidates.df,
+        candidates.tables(moments=False),
+    )
+
+
 class _Chains:
     """The chains, which all run batches of the same `lengths`, and what they estimate together."""
 
@@ -76,23 +95,7 @@ class _Chains:
         self.gram = _gram(candidates.root) if width <= MOST_GRAM else None
         # What a step costs on top if it must turn the root.
         self.turn_work = len(candidates.root) * np.square(np.diff(candidates.starts)).sum() / 8
-        self.sampler = per_thread(
-            lambda: kernel.Sampler(
-                candidates.root,
-                self.gram,
-                candidates.floor,
-                candidates.starts,
-                space.links,
-                space.orders,
-                space.logits,
-                space.by_size,
-                space.by_order,
-                space.max_size,
-                space.max_rank,
-                candidates.df,
-                candidates.tables(moments=False),
-            )
-        )
+        self.sampler = per_thread(partial(new_sampler, space, self.gram))
         seeds = np.random.SeedSequence(rng.integers(2**63)).spawn(CHAINS)
         streams = [np.random.default_rng(seed) for seed in seeds]
         largest = min(space.max_size, space.max_rank // 2, 60)
