@@ -254,7 +254,7 @@ cdef inline void _rotate(unaliased row, unaliased carried, const double* cosine,
         carried[i] = cosine[i] * b - sine[i] * a
 
 
-cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+cdef inline void _branch(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
     """Make the children of some nodes. Givens rotations fold an excluded column's row away."""
     cdef Level* level = &walk.levels[depth]
     cdef Level* child = level + 1
@@ -267,7 +267,6 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
     cdef double a, b, length, inverse
     cdef int i, row, column, place, width = walk.columns - depth
     cdef uint64_t bit = level.bit
-    _classify(walk, level, first, count, split)
     for column in range(width):
         _inherit_row(carried[column], here.triangle[_at(0, column + 1)] + first, split, count)
         for row in range(column + 1):
@@ -305,6 +304,17 @@ cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* spl
             _rotate(below.triangle[_at(row, column)], carried[column], cosine, sine, split.dropped)
     _add_product(below.triangle[_at(width - 1, width - 1)], carried[width - 1], carried[width - 1],
                  split.dropped)
+
+
+cdef dispatched _descend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+    cdef Split whole
+    _classify(walk, &walk.levels[depth], first, count, split)
+    if split.simple and count == BATCH:
+        # With constant counts the loops unroll, and need no remainders.
+        whole.simple, whole.excluded, whole.dropped, whole.total = True, BATCH, BATCH, 2 * BATCH
+        _branch(walk, depth, first, BATCH, &whole)
+    else:
+        _branch(walk, depth, first, count, split)
 
 
 cdef inline void _line_up(Rows below, const Split* split, int count) noexcept nogil:
@@ -365,7 +375,7 @@ cdef inline void _mix_covariance(unaliased out, const double* q, const double* p
         out[i] = q[i] * children[i] + p[i] * (children[count + i] + q[i] * a[i] * b[i])
 
 
-cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+cdef inline void _merge(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
     """Merge each node's children: q and p are the chances that its column is out and in, so
 
     mean = q mean₀ + p mean₁,   cov = q cov₀ + p cov₁ + p q (mean₁ - mean₀)(mean₁ - mean₀)'.
@@ -441,6 +451,13 @@ cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* spli
     for row in range(width + 1):
         _mix(here.size[row] + first, q, &below.size[row][0] if row < width else &ZEROS[0], p,
              &below.size[row - leads][count] if 0 <= row - leads < width else &ZEROS[0], count)
+
+
+cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+    if count == BATCH:
+        _merge(walk, depth, first, BATCH, split)
+    else:
+        _merge(walk, depth, first, count, split)
 
 
 cdef void _visit(Walk* walk, int depth, int first, int count) noexcept nogil:

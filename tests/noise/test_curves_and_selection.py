@@ -116,6 +116,31 @@ def test_selection_holds_among_more_candidates_than_half_the_rows(rng):
     assert ours < papers / 2
 
 
+def test_a_wide_selections_noise_does_not_depend_on_the_search(rng):
+    x = rng.lognormal(size=(30, 4)).repeat(4, axis=1) + 0.3 * rng.normal(size=(30, 16))
+    y = x[:, 0] + x[:, 5] ** 2 * rng.normal(size=30)
+    exact = arrays.select(y, x, noise="unequal", model_prior="uniform")
+    evidence = {model.terms: model.log_bf10 for model in exact.models}
+    for seed in range(5):
+        options = {"method": "sample", "rng": seed, "max_steps": 400}
+        sampled = arrays.select(y, x, noise="unequal", model_prior="uniform", **options)
+        shared = [model for model in sampled.models if model.terms in evidence]
+        assert shared
+        assert [m.log_bf10 for m in shared] == pytest.approx([evidence[m.terms] for m in shared])
+
+
+@pytest.mark.parametrize("blur", [0, 1e-3])
+def test_near_copies_do_not_make_iid_noise_look_unequal(rng, blur):
+    """Copies that differ in a row or two give those rows a leverage of 1, or nearly."""
+    kinds = []
+    for _ in range(60):
+        x = rng.integers(3, size=(150, 6)).repeat(5, axis=1) + blur * rng.normal(size=(150, 30))
+        x[rng.integers(150, size=40), rng.integers(30, size=40)] += 1
+        kinds.append(arrays.select(rng.normal(size=150), x, max_size=1).noise)
+    # The checks are meant to give a false alarm 5% of the time.
+    assert kinds.count("unequal") <= 8
+
+
 def test_selection_holds_in_clusters(rng):
     labels = np.repeat(np.arange(30), 10)
     draws = (rng.normal(size=(30, 5))[labels] + 0.3 * rng.normal(size=(300, 5)) for _ in range(60))

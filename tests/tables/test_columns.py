@@ -132,3 +132,13 @@ def test_a_small_frame_of_numbers_is_read_as_its_columns_are(rng):
     frame, plain = (compare(formula, d, test="f") for d in (pd.DataFrame(columns), columns))
     assert (frame.k, frame.n) == (10, 59)
     assert frame.log_bf10 == pytest.approx(plain.log_bf10, abs=1e-12)
+
+
+def test_a_wide_frame_of_mixed_types_is_read_as_its_columns_are(rng):
+    types = [np.int8, np.float32, np.float64, np.uint16, bool]
+    columns = {f"x{j}": rng.integers(3, size=400).astype(types[j % 5]) for j in range(200)}
+    columns |= {"site": rng.choice(list("uvw"), 400), "y": rng.normal(size=400)}
+    frame = pd.DataFrame(columns).astype({"x5": "Int64"})
+    ours, plain = (compare("y ~ .", d, test="x199") for d in (frame, columns))
+    assert ours.k == 203
+    assert ours.log_bf10 == pytest.approx(plain.log_bf10, abs=1e-10)

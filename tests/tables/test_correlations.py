@@ -54,6 +54,31 @@ def test_z_scores_and_ld_give_what_the_genotypes_give(rng, decimals):
     assert [{*found.terms} for found in ours.credible_sets()] == [{"x30", "x31"}]
 
 
+@pytest.fixture
+def locus(rng):
+    """An outcome, and more variants than people, in strong LD."""
+    x = (np.cumsum(rng.random((2, 100, 150)) < 0.03, axis=2) % 2).sum(axis=0)[:, 30:]
+    return pd.DataFrame(x).add_prefix("x").assign(y=x[:, 20] - x[:, 90] + rng.normal(size=100))
+
+
+@pytest.mark.parametrize(("decimals", "dtype"), [(4, float), (3, float), (3, np.float32)])
+def test_a_rounded_singular_matrix_is_repaired(locus, decimals, dtype):
+    matrix = locus.corr().round(decimals).astype(dtype)
+    assert np.linalg.eigvalsh(matrix)[0] < -(10.0**-decimals)
+    ours = lindley.select("y ~ .", from_correlations(matrix, 100), max_size=2)
+    theirs = lindley.select("y ~ .", locus, max_size=2, noise="iid")
+    assert_allclose(ours.inclusion, theirs.inclusion, atol=0.02)
+
+
+def test_rounding_excuses_neither_two_decimals_nor_a_flipped_allele(locus):
+    with pytest.raises(ValueError, match=r"Rounding to 0\.01 may be the cause"):
+        from_correlations(locus.corr().round(2), 100)
+    matrix = locus.corr().round(3)
+    matrix.loc["y", "x20"] = matrix.loc["x20", "y"] = -matrix.loc["y", "x20"]
+    with pytest.raises(ValueError, match=r"\d\. (x20|y) is most at odds"):
+        from_correlations(matrix, 100)
+
+
 @pytest.mark.parametrize("name", ["a", "c", "e"])
 def test_an_impossible_matrix_names_its_worst_variable(rows, name):
     matrix = rows.drop(columns="y").corr()

@@ -15,8 +15,8 @@ from lindley.words import shortened
 
 # Matrices are often stored with six decimals, or as float32.
 _ROUNDING = 1e-6
-# Beyond a negative variance of this size, a repair moves the probabilities of near copies too far.
-_MOST_REPAIR = 0.05
+# Repairing a matrix of fewer decimals moved inclusion probabilities by 0.5 and more.
+_COARSEST = 1e-3
 # A product is right to about 1e-15, so a residual variance below this could be 0.
 _LEAST_VARIANCE = 1e-13
 
@@ -112,7 +112,7 @@ def _despite_rounding(values: Array, names: Sequence[str]) -> tuple[Array, int]:
     # Independent errors move a variance by up to 0.6 unit √p, and those of near copies by more.
     slack = 2 * unit * math.sqrt(len(values))
     variances, vectors = np.linalg.eigh(values)
-    if variances[0] < -min(slack, _MOST_REPAIR):
+    if variances[0] < -(slack if unit <= _COARSEST else _ROUNDING):
         fault = (
             "no data could have these correlations, as a combination of the variables would have "
             f"the variance {variances[0]:.2g}."

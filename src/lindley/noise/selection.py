@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 from scipy.special import ndtri
@@ -78,10 +79,11 @@ def _unequal(
     if design.noise != "unequal":
         names, starts, directions = _own_directions(fit, terms)
         checks = partial(_checks, projector, directions, starts, pooled)
-        (totals, squares, powers), q = design.total(checks), np.diff(starts, append=len(directions))
+        totals, squares, unseen, powers = design.total(checks)
+        q = np.diff(starts, append=len(directions))
         # A leverage near 1 inflates `squares`, but no ratio is noisier than a single row's.
         ratios, squares = totals / q, np.minimum(squares, q**2)
-        variances = map(partial(ratio_variance, df=df), squares.tolist(), q.tolist())
+        variances = map(ratio_variance, squares.tolist(), q.tolist(), repeat(df), unseen.tolist())
         deviates = list(map(chi_square_deviate, ratios.tolist(), variances))
         worst = int(np.argmax(deviates))
         if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):
@@ -120,8 +122,9 @@ def _own_directions(fit: NestedFit, terms: Sequence[Term]) -> tuple[list[str], A
 def _checks(
     projector: Projector, directions: Array, starts: Array, pooled: float, rows: Rows
 ) -> Sums:
-    """For each term's leverages t, Σ t r² and Σ t² / (1 - h); and then Σ 1, Σ r² and Σ r⁴."""
-    totals, squares, powers = np.zeros(len(starts)), np.zeros(len(starts)), np.zeros(3)
+    """For each term's leverages t, Σ t r², Σ t² / (1 - h), and Σ t over the rows that have no
+    residual; and then Σ 1, Σ r² and Σ r⁴."""
+    (totals, squares, unseen), powers = np.zeros((3, len(starts))), np.zeros(3)
     for part in projector.chunks(rows, len(directions)):
         variances, inverse = row_variances(part, pooled)
         variances /= pooled
@@ -130,9 +133,10 @@ def _checks(
         if len(starts) < len(shares):
             shares = np.add.reduceat(shares, starts)
         totals += shares @ variances
+        unseen += shares[:, inverse == 0].sum(axis=1)
         squares += np.square(shares, out=shares) @ inverse
         powers += np.array([len(variances), variances.sum(), variances @ variances])
-    return Sums((totals, squares, powers))
+    return Sums((totals, squares, unseen, powers))
 
 
 def _jackknife(projector: Projector, pooled: float, rows: Rows) -> Array:
