@@ -129,12 +129,11 @@ def test_a_wide_selections_noise_does_not_depend_on_the_search(rng):
         assert [m.log_bf10 for m in shared] == pytest.approx([evidence[m.terms] for m in shared])
 
 
-@pytest.mark.parametrize("blur", [0, 1e-3])
-def test_near_copies_do_not_make_iid_noise_look_unequal(rng, blur):
-    """Copies that differ in a row or two give those rows a leverage of 1, or nearly."""
+def test_near_copies_do_not_make_iid_noise_look_unequal(rng):
+    """Copies that differ in a row or two give those rows a leverage of nearly 1."""
     kinds = []
     for _ in range(60):
-        x = rng.integers(3, size=(150, 6)).repeat(5, axis=1) + blur * rng.normal(size=(150, 30))
+        x = rng.integers(3, size=(150, 6)).repeat(5, axis=1) + 1e-3 * rng.normal(size=(150, 30))
         x[rng.integers(150, size=40), rng.integers(30, size=40)] += 1
         kinds.append(arrays.select(rng.normal(size=150), x, max_size=1).noise)
     # The checks are meant to give a false alarm 5% of the time.

@@ -124,7 +124,9 @@ class TableReader:
         """Some of a formula's linear terms, and their margins."""
         named = {term for term in terms if not isinstance(term, Smooth)}
         margins = {lower for term in named for lower in lower_powers(self.powers(term))}
-        return [p for p in formula.products if p in named or (margins and self.powers(p) in margins)]
+        return [
+            p for p in formula.products if p in named or (margins and self.powers(p) in margins)
+        ]
 
     def powers(self, product: Product) -> Powers:
         return Request((), self.programs, ()).powers(product)

@@ -99,7 +99,8 @@ class _Groups:
         has, related = self.has[allowed], self.correlations(allowed, allowed) >= min_correlation
         chosen = [int(np.searchsorted(allowed, seed))]
         # The weights of the models that have none of the set.
-        missed = self.weights * (1 - has[chosen].toarray()[0])
+        missed = self.weights.copy()
+        missed[self._models_with(seed)] = 0.0
         left = max(1 - self.chance[seed], 0.0)
         missed *= left / max(missed.sum(), 1e-300)
         is_open, whole = related[chosen[0]].copy(), has @ self.weights
@@ -107,14 +108,19 @@ class _Groups:
             gain = has @ missed
             beside = np.maximum(whole - gain, 0)
             stands_in = gain * (1 - left - beside) > _LEAST_ODDS_RATIO * beside * (left - gain)
+            # Gains only fall as the set grows, so their sum bounds what it can still cover.
+            is_hopeless = 1 - left + gain @ is_open < coverage
             gain *= is_open & stands_in
-            if gain.max() <= 0:
+            if is_hopeless or gain.max() <= 0:
                 break
             chosen.append(int(gain.argmax()))
             is_open &= related[chosen[-1]]
-            missed[has[chosen[-1:]].indices] = 0.0
+            missed[self._models_with(allowed[chosen[-1]])] = 0.0
             left = missed.sum()
         return np.sort(allowed[chosen]), float(1 - left)
+
+    def _models_with(self, group: int) -> Array:
+        return np.asarray(self.has.indices[self.has.indptr[group] : self.has.indptr[group + 1]])
 
 
 def _basis(candidates: Candidates, term: int) -> Array:

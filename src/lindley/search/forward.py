@@ -21,7 +21,9 @@ def likely_terms(space: Space, most_columns: int) -> Array:
     model, least_rate = np.empty(0, np.intc), np.ones(space.n_terms)
     while True:
         # One step of a chain weighs every neighbour, and a term's rate of entry rises with its odds.
-        _, _, _, totals, *_, chances = sampler.run(model, np.zeros((1, 2)), least_rate, 1, np.inf, 0)
+        _, _, _, totals, *_, chances = sampler.run(
+            model, np.zeros((1, 2)), least_rate, 1, np.inf, 0
+        )
         rate = Totals(*totals).moves
         if not len(model):
             model = np.array([rate.argmax()], np.intc)
