@@ -31,7 +31,11 @@ HOT = {
     ],
     "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0", "memory = carry"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
-    "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
+    "enumeration.pyx": [
+        "vexp(-fabs(within - without))",
+        "length = sqrt(",
+        "(_uniform(chosen[i])) >",
+    ],
     "sampler.pyx": [
         "vexp(-0.5 * fabs(odds[term]))",
         "row[j] -= factor * along[j]",
@@ -44,10 +48,16 @@ HOT = {
     "models.pyx": ["rho = row[j] * scale[i]"],
     "scan.pyx": [
         "_shifted(x[i], code, x_shift",
-        "total[target] = out[target",
+        "value = staged[i * CHUNK + lane]",
+        "out[j] = x[j] - shifts[j]",
+        "a0, a1, square = a0 + x[i]",
         "least[i], greatest[i]",
     ],
     "tilt.pyx": ["first += a[i] * b[i]", "present[i] = 1.0", "u[i] *= unit", "left = e[i] - along"],
+    "slopes.pyx": ["squares[j] = _regress(", "sound += _regress("],
+    "genotypes.pyx": ["value, shift = x[i], shifts[", "totals[lane] += (a[lane]"],
+    "variance_screen.pyx": ["u[i] -= a * q[i] + b", "square = u[i] * u[i]", "left = e[i] - along"],
+    "grouped.pyx": ["value = x[i] * unit", "has_residual = 1.0 if", "total += w[i] * a[i]"],
     "profiles.pyx": ["value = row[j] - ", "ratio[lane] = weight[lane]"],
     "splines.pyx": ["first[i] = _four_splines("],
     "kolmogorov.pyx": ["out[i] = _log_bound(t[i]"],
@@ -60,11 +70,16 @@ HOT = {
         "sums[0][lane] += a[i]",
         "out[i] += ((factors[j]",
     ],
-    "cumulants.pyx": ["sums[0][lane] += a[t]", "left = tile[", "extremes[lane] = x if"],
+    "cumulants.pyx": [
+        "sums[0][lane] += a[t]",
+        "square = tile[",
+        "left, move = tile[",
+        "low[lane] = x if",
+    ],
     "variances.pyx": ["grown[i] = vlog1p("],
 }
 # NEON cannot multiply 64-bit integers.
-NOT_ON_ARM = {"vlog(_uniform("}
+NOT_ON_ARM = {"(_uniform(chosen[i])) >"}
 
 
 def vectorised_loops(build, log, width):

@@ -25,15 +25,18 @@ if TYPE_CHECKING:
     from lindley.jobs.sequential import sequential
     from lindley.jobs.ttest import ttest
     from lindley.results.anova import Anova
-    from lindley.results.comparison import Comparison, Sensitivity
+    from lindley.results.comparison import Comparison
     from lindley.results.family_comparison import FamilyComparison
     from lindley.results.family_selection import FamilySelection
+    from lindley.results.groups import GroupComparisons, GroupDiscoveries
     from lindley.results.means import Means, Pairwise
     from lindley.results.mixed_comparison import GroupEffects, MixedComparison, Variances
     from lindley.results.nonlinearity import Nonlinearity
     from lindley.results.path import EvidencePath
     from lindley.results.scan import Discoveries, Scan
     from lindley.results.selection import Selection
+    from lindley.results.selection_sensitivity import SelectionSensitivity
+    from lindley.results.sensitivity import Sensitivity
     from lindley.results.smooth_comparison import Curve, SmoothComparison
     from lindley.results.smooth_selection import SmoothSelection
     from lindley.results.ttest import TTest
@@ -50,6 +53,8 @@ _HOMES = {
     "Curve": "results.smooth_comparison",
     "Discoveries": "results.scan",
     "EvidencePath": "results.path",
+    "GroupComparisons": "results.groups",
+    "GroupDiscoveries": "results.groups",
     "GroupEffects": "results.mixed_comparison",
     "FamilyComparison": "results.family_comparison",
     "FamilySelection": "results.family_selection",
@@ -61,7 +66,8 @@ _HOMES = {
     "Power": "jobs.planning",
     "Scan": "results.scan",
     "Selection": "results.selection",
-    "Sensitivity": "results.comparison",
+    "Sensitivity": "results.sensitivity",
+    "SelectionSensitivity": "results.selection_sensitivity",
     "SeriesPrior": "smooth.priors",
     "SievePrior": "smooth.priors",
     "SmoothComparison": "results.smooth_comparison",
@@ -92,6 +98,8 @@ __all__ = [
     "FamilyComparison",
     "FamilySelection",
     "GPrior",
+    "GroupComparisons",
+    "GroupDiscoveries",
     "GroupEffects",
     "Hierarchical",
     "HyperG",
@@ -105,6 +113,7 @@ __all__ = [
     "Robust",
     "Scan",
     "Selection",
+    "SelectionSensitivity",
     "Sensitivity",
     "SeriesPrior",
     "SievePrior",

@@ -10,7 +10,6 @@ dispersion has the real rows' degrees of freedom.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,7 +19,7 @@ from lindley.checks import Array
 from lindley.families.dispersion import Dispersion
 from lindley.families.likelihood import Fit, Likelihood
 from lindley.marginal.integrals import log_bfs, one_log_bf
-from lindley.priors import BIC, MixingLaw, Numbers, Prior
+from lindley.priors import BIC, AtRows, Numbers, Prior
 
 if TYPE_CHECKING:
     from lindley.marginal.posterior import Posterior
@@ -31,19 +30,6 @@ KNOWN_VARIANCE = 10**15
 _NO_INFORMATION = 1e-7
 
 
-@dataclass(frozen=True)
-class AtEvents(Prior):
-    """A prior on g whose sample size is a number of events."""
-
-    prior: Prior
-    events: float
-
-    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
-        law, offset, scale = self.prior.law(self.events, k)
-        # The robust prior would start below zero with fewer events than columns.
-        return law, np.maximum(offset, 0.0), scale
-
-
 class Evidence(NamedTuple):
     """Turns deviances against a null of rank `k_null` into Bayes factors and posteriors.
 
@@ -51,7 +37,7 @@ class Evidence(NamedTuple):
     null's `total`. If that is None, each model leaves as much as the dispersion says.
     """
 
-    prior: AtEvents
+    prior: AtRows
     n: int
     k_null: int
     scale: float
@@ -66,7 +52,7 @@ class Evidence(NamedTuple):
             mean = response.family.mean(likelihood.eta(likelihood.null))
             events = float(response.weight @ (mean / (1 + dispersion.extra * mean)))
         n = response.n if dispersion.name else KNOWN_VARIANCE
-        return cls(AtEvents(prior, events), n, likelihood.k_null, dispersion.scale)
+        return cls(AtRows(prior, events), n, likelihood.k_null, dispersion.scale)
 
     def within(self, z: float, k: int) -> Evidence:
         """For the models inside the one that gave the dispersion, which has this z and rank."""
@@ -86,7 +72,7 @@ class Evidence(NamedTuple):
     def log_bfs(self, z: Array, k: Numbers) -> Array:
         """For deviances of models whose rank is k, or whose ranks are."""
         if isinstance(self.prior.prior, BIC):
-            penalty = (k - self.k_null) * np.log(self.prior.events)
+            penalty = (k - self.k_null) * np.log(self.prior.n)
             return (np.maximum(z, 0.0) / self.scale - penalty) / 2
         if len(z) == 1 and not np.ndim(k):
             f2 = float(self.f2(z[0], k))

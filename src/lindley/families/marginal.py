@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
     from lindley.marginal.posterior import Posterior
 
+_GREAT_LEVERAGE = 0.1
+
 
 class FamilyMarginal:
     """A `Marginal` that rests on each model's deviance against the base, under one dispersion."""
@@ -54,6 +56,20 @@ class FamilyMarginal:
             self._columns[model] = basis, basis.likelihood(self.design)
         return self._columns[model][1]
 
+    def outlying_row(self, model: Model) -> int | None:
+        """The single trial with the most leverage on the tested columns, if it has a great deal."""
+        own, response = self.likelihood(model), self.design.response
+        assert response is not None
+        tested = own.x[own.n_flat :]
+        # The columns are orthogonal, and have one length.
+        length = np.square(tested[0]) @ own.response.counts
+        least = length * max(_GREAT_LEVERAGE, 5 * len(tested) / own.response.n)
+        if np.einsum("ji,ji->i", tested, tested).max() < least:
+            return None
+        values = self._columns[model][0].values(self.design)[own.n_flat :]
+        squares = np.square(values).sum(axis=0) * (response.weight == 1)
+        return int(squares.argmax()) if squares.max() >= least else None
+
     def test(self, model: Model) -> DevianceTest:
         key = model, self.dispersion
         if key not in self._tests:
@@ -77,8 +93,9 @@ class FamilyMarginal:
         return replace(posterior, exact=targets.are_coefficients)
 
     def alternatives(self) -> dict[str, Marginal]:
-        others: dict[str, Marginal] = {}
-        for prior in other_priors(self.prior):
-            others[str(prior)] = other = copy.copy(self)
-            other.prior = prior
-        return others
+        return {str(prior): self.under(prior) for prior in other_priors(self.prior)}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        other = copy.copy(self)
+        other.prior = prior
+        return other

@@ -6,20 +6,26 @@ Q'WQ = I, and for a candidate x let x̃ = x - QQ'Wx and κ = Σ w x̃². Then
     s = x̃'(y - μ) / √κ     ρ₃ = Σ κ₃ x̃³ / κ^1.5     ρ₄ = Σ κ₄ x̃⁴ / κ²     c = |Q'(κ₃ x̃²)|² / κ²
     deviance ≈ s² - ρ₃ s³ / 3 + (3 ρ₃² + 3 c - ρ₄) s⁴ / 12
 
-That series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
+A candidate's gaps are left out of these sums, and move the null's η by δ. That takes Σ κ₃ x̃ δ² / 2
+from the score, and adds Σ κ₃ x̃² δ to κ.
+
+The series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
 likelihood beside the null's quadratic for everyone else. The rest, and hits, are fitted in full.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy import special
 from scipy.linalg import solve_triangular
 
 from lindley._kernels import cumulants, newton
 from lindley.checks import Array, refuse
 from lindley.design import Design
 from lindley.families.dispersion import NOMINAL, Dispersion, dispersions
-from lindley.families.evidence import AtEvents, DevianceTest, Evidence
+from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Likelihood
 from lindley.families.marginal import FamilyMarginal
 from lindley.marginal.single_columns import (
@@ -28,17 +34,18 @@ from lindley.marginal.single_columns import (
     IS_CONSTANT,
     OK,
     TOO_FEW_ROWS,
-    Tests,
     Workspace,
 )
 from lindley.noise.scans import NONE_LOWERED, Lowered
 from lindley.parallel import spans
-from lindley.priors import Prior
+from lindley.priors import AtRows, Prior
 
 # The share of rows below which a variant is rare, and the deviance above which it is a hit.
 _RARE, _HIT = 0.05, 15.0
 # The most that |ρ₃ s|, |ρ₄| s² and a typical row's squared move may be; and the series' last term.
 _MOST_SKEW, _MOST_LAST_TERM = 0.4, 0.05
+# The most that the terms left out for a candidate's gaps could add to its deviance.
+_MOST_LEFT_OUT = 0.1
 # Short of a hit, Newton's method stops at this decrement.
 _ROUGH_TOLERANCE = 1e-3
 # If Pearson's test of the null is within this factor of rejecting, each candidate gets its own.
@@ -47,6 +54,29 @@ _SUSPICIOUS = 5
 _UNBOUNDED = 100.0
 # The candidates that the series reads at a time, and the values that are copied to be fitted.
 _SWEPT, _COPIED = 128, 1 << 19
+_UNTESTED = (0.0, np.nan, np.nan, 1.0)
+
+
+class FamilyTests(NamedTuple):
+    """As `Tests`, whose p-values here come from deviances, and so have to be kept."""
+
+    log_bf10: Array
+    beta: Array
+    se: Array
+    n: Array
+    status: Array
+    p_value: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int]) -> FamilyTests:
+        kinds = (float, float, float, np.int32, np.uint8, float)
+        return cls._make(np.empty(shape, kind) for kind in kinds)
+
+    def p_values(self, at: Array | slice) -> Array:
+        return self.p_value.ravel()[at]
+
+    def may_reach(self, p_value: float, at: slice) -> Array:
+        return self.p_values(at) <= p_value
 
 
 class FamilyTester:
@@ -68,53 +98,60 @@ class FamilyTester:
         q = solve_triangular(lower, own.x, lower=True)
         self.at_null = Likelihood(response._replace(offset=eta), q, len(q))
         residual = response.weight * (response.y - response.family.mean(eta))
+        # What each row adds to the number of rows, of events and of trials.
+        sizes = np.column_stack([response.counts, response.weight * response.y, response.weight])
+        self.totals = sizes.sum(axis=0)
         below, beside = (0, -len(eta) % cumulants.TILE), (0, -len(q) % cumulants.GROUP)
         self.padded = (
             np.pad(self.rows, below, "edge").astype(np.intc),
             np.pad(-q.T, (below, beside)).copy(),
             np.pad(q * variance, (beside, below)).copy(),
             np.pad(q * third, (beside, below)).copy(),
-            np.pad(np.column_stack([residual, variance, third, fourth]), (below, (0, 0))),
+            np.pad(np.column_stack([residual, variance, third, fourth, sizes]), (below, (0, 0))),
         )
 
     def test(
-        self, block: Array, code: float, first: int, work: Workspace, out: Tests, whole: bool
+        self, block: Array, code: float, first: int, work: Workspace, out: FamilyTests, whole: bool
     ) -> tuple[float, float]:
         """Fill `out` as `Tester.test` does, and return the range of 0 and the values."""
-        tests = Tests(*(field[:, 0] for field in out))
+        tests = FamilyTests(*(field[:, 0] for field in out))
         response, count = self.null.response, block.shape[1]
-        tests.n[:], tests.status[:] = response.n, OK
         with np.errstate(over="ignore"):
             parts = (block[:, span] for span in spans(count, _SWEPT))
             sums, lows, highs = zip(*(cumulants.power_sums(x, code, *self.padded) for x in parts))
+        powers, in_gaps, lengths = np.split(np.hstack(sums), [8, 11])
+        tests.n[:], total, trials = (self.totals[:, None] - in_gaps).round()
+        tests.status[:], events = OK, np.asarray(response.family.events(total, trials))
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
-        slopes, events = _by_series(np.hstack(sums)), np.full(count, response.events, float)
+        slopes = _by_series(powers, *lengths)
         if self.null.null.diverges:
             slopes[:] = np.nan
         else:
-            few_events = response.events < FEWEST_EVENTS * (self.null.k + 1)
+            enough = FEWEST_EVENTS * (self.null.k + 1)
+            few_events = np.minimum(events, self.null.open_events) < enough
             waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
             for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
                 at = waiting[span]
                 x = self._values(block, at, code)
-                slopes[:, at], tests.n[at], events[at] = self._by_newton(x, slopes[:, at])
-        tests.beta[:], tests.se[:] = slopes[1:]
+                slopes[:, at] = self._by_newton(x, slopes[:, at], few_events[at])
+        tests.beta[:], tests.se[:], tests.p_value[:] = *slopes[1:], _chi_square_tail(slopes[0])
         is_known, evidence = ~np.isnan(slopes[0]), Evidence.of(self.null, NOMINAL, self.prior)
         for size in np.unique(events[is_known]).tolist():
-            same, own = is_known & (events == size), AtEvents(self.prior, size)
+            same, own = is_known & (events == size), AtRows(self.prior, size)
             tests.log_bf10[same] = evidence._replace(prior=own).log_bfs(
                 slopes[0, same], self.null.k + 1
             )
         for j in np.flatnonzero(~is_known).tolist():
             x = self._values(block, np.array([j]), code)[0]
             refuse(np.isinf(x), f"candidates[{first + j}]", x, "it must be finite, or NaN")
-            tests.n[j] = response.counts @ ~np.isnan(x)
             tests.status[j], alone, unit = self._alone(x)
-            found = (0.0, np.nan, np.nan) if alone is None else self._tested(alone, NOMINAL, unit)
-            tests.log_bf10[j], tests.beta[j], tests.se[j] = found
+            found = _UNTESTED if alone is None else self._tested(alone, NOMINAL, unit)
+            tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = found
         return min(lows), max(highs)
 
-    def revise(self, block: Array, code: float, first: int, tests: Tests) -> Lowered:
+    def revise(
+        self, block: Array, code: float, first: int, work: Workspace, tests: FamilyTests
+    ) -> Lowered:
         """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
         if not self.may_be_overdispersed:
             return NONE_LOWERED
@@ -123,7 +160,7 @@ class FamilyTester:
             _, alone, unit = self._alone(self._values(block, np.array([j]), code)[0])
             if alone is not None and (allowed := dispersions(alone, self.noise)):
                 least = min(self._tested(alone, dispersion, unit) for dispersion in allowed)
-                tests.log_bf10[j], tests.beta[j], tests.se[j] = least
+                tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = least
                 revised.append(j)
         at = np.array(revised, np.intp)
         places = (first + at) * self.n_outcomes + self.place
@@ -139,22 +176,15 @@ class FamilyTester:
             x[x == code] = np.nan
         return x
 
-    def _by_newton(self, x: Array, slopes: Array) -> tuple[Array, Array, Array]:
-        """Finish the slopes of the rows of x, and give each one's rows and events."""
+    def _by_newton(self, x: Array, slopes: Array, is_few: Array) -> Array:
+        """Finish the slopes of the rows of x, some of which have few events."""
         own, k = self.at_null, self.null.k
         fitter, unknown = own.fitter(k), np.isnan(slopes[0])
         slopes[:, unknown] = newton.fit_beside(fitter, x[unknown], _RARE, _ROUGH_TOLERANCE)
         again = np.flatnonzero(~(slopes[0] <= _HIT))
         slopes[:, again] = newton.fit_beside(fitter, x[again], 0.0, TOLERANCE)
-        family, y, counts, weight, *_ = own.response
-        gaps = np.isnan(x)
-        has_gaps, by_row = gaps.any(axis=1), np.column_stack([counts, weight * y, weight])
-        totals = np.tile(by_row.sum(axis=0), (len(x), 1))
-        totals[has_gaps] -= gaps[has_gaps] @ by_row
-        events = np.array([family.events(*pair) for pair in totals[:, 1:].round().tolist()])
-        is_few = events < FEWEST_EVENTS * (k + 1)
         # Bartlett's factor rests on the null's fit, which gaps would change.
-        slopes[0, is_few & has_gaps] = np.nan
+        slopes[0, is_few & np.isnan(x).any(axis=1)] = np.nan
         few = np.flatnonzero(is_few & ~np.isnan(slopes[0]))
         if len(few):
             spread = np.ptp(x[few], axis=1, keepdims=True)
@@ -165,7 +195,7 @@ class FamilyTester:
                 [np.tile(np.arange(k), (len(few), 1)), k + np.arange(len(few))]
             )
             slopes[0, few] /= together.bartlett(models, np.full(len(few), k + 1))
-        return slopes, totals[:, 0], events
+        return slopes
 
     def _alone(self, x: Array) -> tuple[int, Likelihood | None, float]:
         """One candidate's status, its likelihood if that is OK, and its column's unit there."""
@@ -193,26 +223,36 @@ class FamilyTester:
 
     def _tested(
         self, alone: Likelihood, dispersion: Dispersion, unit: float
-    ) -> tuple[float, float, float]:
-        """The log Bayes factor, and the coefficient and its standard error unless they diverge."""
+    ) -> tuple[float, float, float, float]:
+        """The log Bayes factor; the coefficient and its se, unless they diverge; the p-value."""
         test = DevianceTest(alone, dispersion)
         fit, log_bf10 = test.likelihood.full, test.log_bf(test.evidence(self.prior))
         se = np.sqrt(dispersion.scale) / fit.lower[-1, -1]
+        z, df = test.z / dispersion.scale, alone.response.n - len(alone.x)
+        p_value = float(special.fdtrc(1, df, z) if dispersion.name else _chi_square_tail(z))
         if fit.diverges and se > _UNBOUNDED:
-            return log_bf10, np.nan, np.nan
-        return log_bf10, fit.beta[-1] / unit, se / unit
+            return log_bf10, np.nan, np.nan, p_value
+        return log_bf10, fit.beta[-1] / unit, se / unit, p_value
+
+
+def _chi_square_tail(deviance: Array | float) -> Array:
+    return special.erfc(np.sqrt(np.maximum(deviance, 0) / 2))
 
 
 @np.errstate(all="ignore")
-def _by_series(sums: Array) -> Array:
+def _by_series(powers: Array, explained: Array, skewed: Array) -> Array:
     """Each candidate's deviance, coefficient and standard error, or NaN where the series fails."""
-    score, kappa, third, fourth, reach, explained, skewed = sums
+    score, kappa, third, fourth, reach, bend, stretch, moved = powers
+    score, kappa = score - bend / 2, kappa + stretch
     root = np.sqrt(kappa)
     s, rho3, rho4, c = score / root, third / root**3, fourth / kappa**2, skewed / kappa**2
     quartic = 3 * rho3**2 + 3 * c - rho4
     last = quartic * s**4 / 12
     sizes = np.abs([rho3 * s, rho4 * s**2, reach / kappa**2 * s**2])
     holds = (sizes.max(axis=0) < _MOST_SKEW) & (np.abs(last) < _MOST_LAST_TERM)
+    # By Hölder's inequality, this bounds the fourth-order terms in δ, which are left out.
+    a, b = np.abs(s) * reach**0.25 / root, moved**0.25
+    holds &= (a * b * (a**2 / 3 + a * b / 2 + b**2 / 3) < _MOST_LEFT_OUT) & (b < _MOST_SKEW)
     holds &= (kappa > 1e-8 * explained) & (kappa > 1e-100) & (kappa < 1e100)
     beta = (s - rho3 * s**2 / 2 + quartic * s**3 / 6) / root
     se = 1 / (root * np.sqrt(1 + rho3 * s + (rho4 - rho3**2 - 3 * c) * s**2 / 2))

@@ -19,7 +19,8 @@ from lindley.results.comparison import Comparison, Hypotheses
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior
 
 if TYPE_CHECKING:
-    from lindley.inputs.tables import Source
+    from lindley.inputs.formula import Formula
+    from lindley.inputs.tables import Source, TableReader
 
 RANDOM_SCALES = {"half-cauchy": None, "inverse-gamma": 1.0}
 SATURATED = (
@@ -44,6 +45,7 @@ def compare(
     time: Any = None,
     family: str | None = None,
     counts: Any = None,
+    by: Any = None,
     prior: str | Prior = "intrinsic",
     smooth: SmoothPrior = DEFAULT,
     random_prior: str = "half-cauchy",
@@ -51,7 +53,7 @@ def compare(
     base: Any = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Comparison:
+) -> Comparison | Any:  # With `by` it is a GroupComparisons, which other calls need not rule out.
     """How strongly the data favour one regression model over another that is nested in it.
 
     Parameters
@@ -80,6 +82,9 @@ def compare(
         approximation, and formulas may have an ``offset(np.log(exposure))``.
     counts : str or array_like, optional
         How many times each row occurs, or the name of that column.
+    by : str, sequence of str or array_like, optional
+        Columns, or a label for each row. Each group is compared alone, and the result is a
+        `GroupComparisons`. Rows that have no label are dropped.
     prior : str or Prior
         The prior on g, as in `log_bf`.
     smooth : SeriesPrior or SievePrior
@@ -118,11 +123,17 @@ def compare(
     outcome = FamilyRequest.of(family, counts)
     if isinstance(full, str):
         source = Source(data, weights, caller_scope(), threads, progress, request, True, outcome)
+        if by is not None:
+            from lindley.jobs.compare_groups import of_table
+
+            return of_table(models, test, source, by, law, series, random_scale)
         design = read_models(models, test, source, absorb_tested=cluster is None)
         if design.is_mixed:
             design = design._replace(random_scale=random_scale)
     elif test is not None:
         raise TypeError("test= needs a formula; with fitted models, give the null model's fit")
+    elif by is not None:
+        raise TypeError("by= needs formulas and a table, as fitted models have pooled the groups")
     else:
         outcome.require_plain("fitted models")
         design = design_of_fits(models, threads, request)
@@ -130,7 +141,7 @@ def compare(
             raise ValueError(
                 "fitted models bring their own data and weights; leave those arguments out"
             )
-    return compare_models(design, law, series, diagnose=True)
+    return compare_models(design, law, series, diagnose=True, keep_rows=True)
 
 
 def given_models(
@@ -162,15 +173,23 @@ def read_models(
     from lindley.inputs.tables import TableReader
 
     reader = TableReader(source)
+    formulas, averaged = read_formulas(reader, texts, test)
+    # Beside a smooth, a tested factor's every dummy has to be whitened.
+    if absorb_tested and not any(formula.smooths for formula in formulas):
+        return reader.design(formulas, [p for f in formulas for p in f.products], averaged)
+    return reader.design(formulas, None, averaged)
+
+
+def read_formulas(
+    reader: TableReader, texts: Mapping[str, object], test: str | Iterable[str] | None
+) -> tuple[list[Formula], list[str]]:
+    """The formulas, with the null that `test` makes; and the variables that it averages over."""
     averaged: list[str] = []
     formulas = [reader.parse(text, role) for role, text in texts.items()]
     if test is not None:
         null, averaged = reader.without(formulas[0], test)
         formulas.insert(1, null)
-    # Beside a smooth, a tested factor's every dummy has to be whitened.
-    if absorb_tested and not any(formula.smooths for formula in formulas):
-        return reader.design(formulas, [p for f in formulas for p in f.products], averaged)
-    return reader.design(formulas, None, averaged)
+    return formulas, averaged
 
 
 def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypotheses:
@@ -202,12 +221,17 @@ def hypotheses_of(design: Design, prior: Prior, smooth: SmoothPrior) -> Hypothes
     return Hypotheses(marginal, full, null, is_nested, drops)
 
 
-def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: bool) -> Comparison:
-    """Compare a design's first model with its second, through its third if it has one."""
+def compare_models(
+    design: Design, prior: Prior, smooth: SmoothPrior, diagnose: bool, keep_rows: bool = False
+) -> Comparison:
+    """Compare a design's first model with its second, through its third if it has one.
+
+    With `keep_rows`, the result has a sample of the rows for its plot of residuals.
+    """
     if design.response is not None:
         from lindley.jobs.compare_families import compare_families
 
-        return compare_families(design, prior)
+        return compare_families(design, prior, diagnose)
     hypotheses = hypotheses_of(design, prior, smooth)
     marginal, full, null = hypotheses[:3]
     fit = marginal.least_squares(full)
@@ -229,6 +253,11 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         hypotheses = hypotheses._replace(notes=(*hypotheses.notes, *notes))
     if chosen is not marginal:
         hypotheses = hypotheses._replace(marginal=chosen)
+    sample = None
+    if keep_rows and chosen.design.rows is None:
+        from lindley.results.residuals import sample_of
+
+        sample = sample_of(design)
     result = Comparison(
         log_bf10=log_bf10,
         log_bf10_error=chosen.error(full) + chosen.error(null),
@@ -248,6 +277,7 @@ def compare_models(design: Design, prior: Prior, smooth: SmoothPrior, diagnose: 
         base=None if is_direct else marginal.base.text,
         _hypotheses=hypotheses,
         _noise=noise,
+        _sample=sample,
     )
     if full.smooths:
         from lindley.results.smooth_comparison import SmoothComparison

@@ -6,7 +6,7 @@ squares whose classical F test has that same p-value, so under the null it has t
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,27 +24,14 @@ from lindley.noise.projection import Projector
 from lindley.noise.residuals import Residuals
 from lindley.noise.robust_test import RobustTest
 from lindley.noise.rows import Spread
-from lindley.priors import MixingLaw, Numbers, Prior
+from lindley.priors import AtRows, Prior
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
 
 # Below this many degrees of freedom a few rows of high leverage may be weighted down, if that
 # raises the number by half. The cap is twice the tenth largest tested leverage.
-_FEW_DF, _WORTHWHILE, _UNCAPPED = 15, 1.5, 10
-
-
-@dataclass(frozen=True)
-class _AtSize(Prior):
-    """A prior on g as it would be for `size` rows."""
-
-    prior: Prior
-    size: float
-
-    def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
-        # Not every prior is defined for fewer rows than columns.
-        law, offset, scale = self.prior.law(self.size, k)
-        return law, np.maximum(offset, 0), scale
+CAPPING_DF, WORTHWHILE, UNCAPPED = 15, 1.5, 10
 
 
 class SandwichMarginal:
@@ -67,13 +54,13 @@ class SandwichMarginal:
             marginal = cls(plain, tests, plain.prior, design.n_clusters)
             return marginal._with_variance_function(design, full)
         test = RobustTest.of(residuals)
-        if not design.n_clusters and fit.n > 2 * _UNCAPPED and test.spread.eta < _FEW_DF:
+        if not design.n_clusters and fit.n > 2 * UNCAPPED and test.spread.eta < CAPPING_DF:
             capped = _with_capped_leverage(design, residuals.projector)
             weighted = GPriorMarginal(capped, plain.base, plain.prior)
             refit = weighted.least_squares(full)
             if refit.k == fit.k and refit.rss:
                 retest = RobustTest.of(Residuals(capped, refit))
-                if retest.spread.eta > _WORTHWHILE * test.spread.eta:
+                if retest.spread.eta > WORTHWHILE * test.spread.eta:
                     design, plain, test = capped, weighted, retest
         marginal = cls(plain, {full: test}, plain.prior, design.n_clusters)
         return marginal._with_variance_function(design, full)
@@ -126,10 +113,10 @@ class SandwichMarginal:
         )
 
     def alternatives(self) -> dict[str, Marginal]:
-        return {
-            str(prior): SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
-            for prior in other_priors(self.prior)
-        }
+        return {str(prior): self.under(prior) for prior in other_priors(self.prior)}
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        return SandwichMarginal(self.plain, self.tests, prior, self.n_clusters)
 
     def _level_variance(self, spread: Spread, q: int, targets: Targets) -> Array | float:
         """The noise's variance in the levels of an absorbed factor that each quantity rests on."""
@@ -146,7 +133,7 @@ class SandwichMarginal:
         if not self.n_clusters:
             return self.prior
         n = self.design.root.n
-        return _AtSize(
+        return AtRows(
             self.prior, min(max(n / (self.tests[model].inflation or 1), self.n_clusters), n)
         )
 
@@ -180,12 +167,12 @@ def _through_base(
 def _with_capped_leverage(design: Design, projector: Projector) -> Design:
     """The weights depend on the predictors alone, so the test stays valid."""
     largest = np.sort(np.concatenate(design.gather(partial(_largest_leverages, projector))))
-    cap = max(2 * largest[-_UNCAPPED], 1e-8 * largest[-1])
+    cap = max(2 * largest[-UNCAPPED], 1e-8 * largest[-1])
     return design.reweighted(partial(_capping_weights, projector, cap))
 
 
 def _largest_leverages(projector: Projector, rows: Rows) -> Array:
-    tops = [np.sort(part.tested)[-_UNCAPPED:] for part in projector.chunks(rows)]
+    tops = [np.sort(part.tested)[-UNCAPPED:] for part in projector.chunks(rows)]
     return np.concatenate([np.empty(0), *tops])
 
 

@@ -30,6 +30,7 @@ from lindley.smooth.priors import (
 if TYPE_CHECKING:
     from lindley.marginal.additive.marginal import AdditiveMarginal
     from lindley.marginal.interface import Marginal
+    from lindley.priors import Prior
     from lindley.smooth.terms import SmoothTerm
 
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
@@ -137,6 +138,9 @@ class SerialMarginal:
             label: SerialMarginal(self.design, other, self.timeline)
             for label, other in self.plain.alternatives().items()
         }
+
+    def under(self, prior: Prior, smooth_ratio: float = 1.0) -> Marginal:
+        return SerialMarginal(self.design, self.plain.under(prior, smooth_ratio), self.timeline)
 
     def series_length(self, model: Model) -> tuple[int, None]:
         return round(max(part.radius[-1] for part in self.whitening(model).series)), None

@@ -20,6 +20,8 @@ from lindley.priors import BIC
 from lindley.results.comparison import Comparison
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from lindley.families.evidence import DevianceTest
 
 
@@ -38,7 +40,8 @@ class FamilyComparison(Comparison):
     deviance : float
         Twice the log of the likelihood ratio, with no allowance for overdispersion.
     bartlett : float
-        What that was divided by. It is 1 with five or more events for each column.
+        What that was divided by. It is 1 with five or more events for each column, unless the
+        null predicts most of them.
     log_bf10_by_dispersion : tuple of (str, float)
         The evidence under each account of overdispersion, if that was allowed for. `log_bf10` is
         then the least of them, `noise` is "unequal", and `log_bf10_iid` ignores it.
@@ -127,14 +130,16 @@ class FamilyComparison(Comparison):
     def _prior_in_words(self) -> str:
         return f"{self.prior} prior, test-based approximation"
 
-    def report(self) -> str:
-        """The result as a sentence for a paper."""
-        family = FAMILIES[self.family]
-        sentence = f"In a {family.title}, t{super().report()[1:]}"
-        if len(self.tested) != 1 or self._test.is_separated:
-            return sentence
-        ratio, lower, upper = (figure(ends[0]) for ends in (self.ratio, *self.ratio_interval()))
-        return f"{sentence} The {family.ratio} is {ratio} (95% interval {lower} to {upper})."
+    def _estimates_in_words(self) -> list[str]:
+        if self._test.is_separated:
+            return ["Some rows were predicted perfectly (separation), so no estimate is given."]
+        return super()._estimates_in_words()
+
+    def plot_residuals(self, ax: Axes | Array | None = None) -> Axes:
+        """Pearson residuals of counts or totals, which show any overdispersion."""
+        from lindley.results.residuals import plot_dispersion
+
+        return plot_dispersion(self, ax)
 
     def _columns(self, count: int | None = None) -> Columns:
         own = super()._columns(count)

@@ -18,12 +18,10 @@ def likely_terms(space: Space, most_columns: int) -> Array:
     A large model grows by an eighth at a time, so that the rounds are few.
     """
     sampler, widths = new_sampler(space, None), space.candidates.widths
-    model, least_rate = np.empty(0, np.intc), np.ones(space.n_terms)
+    model, one_step, least_rate = np.empty(0, np.intc), np.zeros((1, 2)), np.ones(space.n_terms)
     while True:
-        # One step of a chain weighs every neighbour, and a term's rate of entry rises with its odds.
-        _, _, _, totals, *_, chances = sampler.run(
-            model, np.zeros((1, 2)), least_rate, 1, np.inf, 0
-        )
+        # A chain's step weighs every neighbour, and a term's rate of entry rises with its odds.
+        _, _, _, totals, *_, chances = sampler.run(model, one_step, least_rate, 1, np.inf, 0)
         rate = Totals(*totals).moves
         if not len(model):
             model = np.array([rate.argmax()], np.intc)
