@@ -324,6 +324,11 @@ def test_a_report_names_the_users_weights_and_no_others(kind):
         assert "precision weights" in WEIGHED[kind](weights).report()
 
 
+def test_reports_of_curves_say_when_weights_were_fitted():
+    for found in (select("fan ~ s(a) + b", TABLE), lindley.nonlinearity("fan ~ a", TABLE)):
+        assert "weights from a fitted variance function" in found.report()
+
+
 def test_reports_name_the_reference_level_the_event_and_the_deaths():
     table = TABLE.assign(ill=np.where(TABLE.y > 0, "yes", "no"), died=np.arange(N) % 4 > 0)
     for found in (
@@ -331,6 +336,8 @@ def test_reports_name_the_reference_level_the_event_and_the_deaths():
         select("y ~ C(id > 5)", table.assign(y=table.y + table.id)),
     ):
         assert re.search(r"reference level was (arm = \$q\$|C\(id > 5\) = False)\.", found.report())
+    absorbed = compare("y ~ C(pair)", "y ~ 1", table.assign(pair=np.arange(N) // 2))
+    assert "The reference level was C(pair) = 0." in absorbed.report()
     assert "reference" not in compare("y ~ a + arm", table, test="a").report()
     assert "reference" not in compare("y ~ C(arm, Sum)", "y ~ 1", table).report()
     assert "The event was ill = yes." in lindley.scan(table.ill, table[["a", "b"]]).report()

@@ -168,12 +168,17 @@ class Layout:
     def reference_levels(self, columns: Collection[int]) -> dict[str, object]:
         wanted = set(columns)
         parts = (own for term, own in self.parts.items() if not wanted.isdisjoint(term.columns))
-        return {
+        levels = {
             part.expression.text: part.levels[0]
             for own in parts
             for part in own
             if part.levels and part.coding is None and len(part.labels) < len(part.levels)
         }
+        laid_out = {column for term in (INTERCEPT, *self.parts) for column in term.columns}
+        if self.absorbed is not None and self.has_reference_level and wanted - laid_out:
+            factor = self.absorbed.expression
+            levels[factor.text] = self.levels[factor][0]
+        return levels
 
     def level_names(self, levels: Array) -> list[str]:
         assert self.absorbed is not None

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from lindley.smooth.priors import SmoothPrior
 
 _INCLUSION = ("BFincl", "BFexcl")
+_FITTED_WEIGHTS = "weights from a fitted variance function"
 
 
 def event_of(design: Design) -> str:
@@ -97,7 +98,7 @@ def _method(result: Comparison) -> str:
     marginal, full, *_ = result._hypotheses
     if result.noise == "clustered" or marginal.design.is_mixed:
         return "a cluster-robust (CR2) test"
-    return "weights from a fitted variance function" if full.smooths else "a robust (HC2) test"
+    return _FITTED_WEIGHTS if full.smooths else "a robust (HC2) test"
 
 
 def _as_iid(result: Comparison) -> str:
@@ -299,7 +300,7 @@ def of_shapes(result: Nonlinearity) -> str:
         f"The most probable shape was {listed(findings)}.",
         *curves,
         priors_of(f"slopes had {prose.prior_name(result.prior)}", smooth_prior(result.smooth)),
-        result._noise.in_words(is_weighted=result._is_weighted),
+        result._noise.in_words(False, _FITTED_WEIGHTS, result._is_weighted),
     )
 
 
@@ -333,7 +334,7 @@ def of_selection(result: Selection) -> str:
         highest = f"{result.terms[others[0]]} ({probability(result.inclusion[others[0]])})"
         found += f". {'Among the rest, it' if findings else 'It'} was highest for {highest}"
     best, smooth = result.models[0], getattr(result, "smooth", None)
-    design = result._averaged.design
+    design, method = result._averaged.design, _FITTED_WEIGHTS if smooth else ""
     kept = [*result.kept_columns, *result._random_terms]
     return prose.paragraph(
         f"Regression models for {design.names[-1]} were averaged over "
@@ -351,7 +352,9 @@ def of_selection(result: Selection) -> str:
             "random SDs had half-Cauchy priors" if result._random_terms else "",
             f"models had {model_prior_name(result.model_prior)}",
         ),
-        model_of(result.family, result._noise, bool(result._random_terms), "", design.is_weighted),
+        model_of(
+            result.family, result._noise, bool(result._random_terms), method, design.is_weighted
+        ),
         event_of(design),
         "All allowed models were enumerated."
         if result.method == "enumerate"
