@@ -1,10 +1,12 @@
 """Files as people save them, each against the same table in Python."""
 
+import datetime
 import gzip
 import json
 import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
@@ -195,3 +197,77 @@ def test_levels_that_look_alike_get_a_caution(other):
     (caution,) = lindley.compare(FORMULA, "score ~ 1", table).cautions
     assert repr(other) in caution
     assert "'Örebro'" in caution
+
+
+def test_merged_cells_belong_to_each_of_their_rows(run):
+    table = TABLE.sort_values("site")
+    assert_like(run(table.set_index(["site", "dose"]).to_excel, name="a.xlsx"), table)
+
+
+@pytest.mark.parametrize("form", ["%H:%M", "%H:%M:%S", "%I:%M %p"])
+def test_times_are_numbers(run, form):
+    table = TABLE.assign(day=np.arange(24) % 6 * 250)
+    times = (pd.Timestamp(0) + pd.to_timedelta(table.day, "min")).dt
+    assert_like(run(text(table.assign(day=times.strftime(form)))), table)
+    assert_like(run(table.assign(day=times.time).to_parquet, name="a.parquet"), table)
+
+
+def test_a_workbook_has_durations_and_dilutions(run):
+    table = TABLE.assign(day=np.arange(24) % 6 * 11, site=np.tile(["1:10", "1:20", "1:40"], 8))
+
+    def save(path):
+        book = openpyxl.Workbook()
+        book.active.append(list(table))
+        for site, dose, hours, score in table.itertuples(index=False):
+            book.active.append([site, dose, datetime.timedelta(hours=hours), score])
+        book.save(path)
+
+    assert_like(run(save, name="a.xlsx"), table)
+
+
+@pytest.mark.parametrize("form", ["{}%", "${:,.2f}", "{} €"])
+def test_per_cent_and_money_are_numbers(run, form):
+    assert_like(run(text(TABLE.assign(dose=TABLE.dose.map(form.format)))))
+
+
+def test_money_can_be_in_doubt(run):
+    assert "--decimal" in run("score,dose\n" + '1,"$1,200"\n2,$900\n' * 3, formula="score ~ dose")
+
+
+@pytest.mark.parametrize("label", ["{} Summe", "Subtotal", ""])
+@pytest.mark.parametrize("kind", ["sum", "mean"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_summaries_of_groups_are_refused(run, label, kind, step):
+    parts = []
+    for site, own in TABLE.drop(columns="day").groupby("site"):
+        summary = own[["dose", "score"]].agg([kind]).round(2).assign(site=label.format(site))
+        parts += [own, summary][::step]
+    assert f"row {9 if step == 1 else 1}" in run(text(pd.concat(parts)), formula="score ~ dose")
+
+
+@pytest.mark.parametrize("ending", ["sav", "dta"])
+def test_value_labels(run, ending):
+    def labelled(codes, labels, *options, formula="score ~ site"):
+        write, table = getattr(pyreadstat, f"write_{ending}"), TABLE.assign(site=codes)
+        labels = {"site": labels, "dose": {1: "twice", 2: "twice"}}
+        table["dose"] = np.tile([1, 2], 12)
+        return run(
+            lambda path: write(table, str(path), variable_value_labels=labels),
+            *options,
+            name=f"a.{ending}",
+            formula=formula,
+        )
+
+    codes, names = [*np.tile([1, 2, 3], 8)[:-1], 9], {1: "a", 2: "b", 3: "c"}
+    for missing in ("9", "refused"):
+        found = labelled(codes, names | {9: "refused"}, "--missing", missing)
+        assert_like(found, TABLE[:-1], "score ~ site")
+    assert "has none" in labelled(codes, names)
+    assert_like(labelled(codes, names, "--missing", "9"), TABLE[:-1], "score ~ site")
+    for scale in ({code: str(code) for code in codes}, {1: "low", 3: "middle", 9: "high"}):
+        assert_like(labelled(codes, scale), TABLE.assign(site=codes), "score ~ site")
+
+
+def test_one_number_among_words_is_a_label(run):
+    table = TABLE.assign(site=np.tile(["4", "4", "f"], 8))
+    assert_like(run(text(table)), table.replace("4", "four"))

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from lindley.cli.dates import as_dates, looks_like_date
+from lindley.cli.dates import as_dates, as_durations, looks_like_date
 from lindley.cli.request import Reading
 
 _MISSING = {"", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "#NULL!", "NaN", "nan", "NULL", "null"}
@@ -52,8 +52,17 @@ def _marks(cells: Collection[str]) -> list[str]:
     return [mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, cells))]
 
 
+def _without_unit(cells: Collection[str]) -> tuple[Collection[str], int]:
+    """Cells without a sign for per cent or money that all of them have; and what to divide by."""
+    for unit in "%$€£":
+        if all(unit in cell for cell in cells):
+            return [cell.replace(unit, "", 1).strip() for cell in cells], 100 if unit == "%" else 1
+    return cells, 1
+
+
 def decimal_mark(texts: list[set[str]], names: list[str], reading: Reading) -> str:
     """The file's decimal mark, if its numbers leave no doubt about the columns that are used."""
+    texts = [set(_without_unit(own)[0]) for own in texts]
     fits = [_marks(own) for own in texts]
     # A column that fits one mark alone has a value such as 0,5 or 12.25.
     proven = {marks[0] for marks in fits if len(marks) == 1}
@@ -95,10 +104,10 @@ def typed_column(column: pd.Series, reading: Reading) -> pd.Series:
         return _without_codes(column, ".", reading)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_categories(column.cat.categories.intersection(reading.missing))
-    if pd.api.types.infer_dtype(column) != "string":
+    if pd.api.types.infer_dtype(column) not in ("string", "time"):
         return column
     name, (codes, distinct) = str(column.name), pd.factorize(column)
-    texts = pd.Series(distinct.tolist(), dtype=object)
+    texts = pd.Series(list(map(str, distinct.tolist())), dtype=object)
     texts = texts[~texts.str.strip().isin(["", *reading.missing])]
     dates = None if reading.only_labels(name) else _dates(texts, codes, name, reading)
     return _spread(texts if dates is None else dates, codes, len(distinct))
@@ -111,6 +120,8 @@ def _spread(values: pd.Series, codes: np.ndarray, count: int) -> pd.Series:
 
 def _dates(texts: pd.Series, codes: np.ndarray, name: str, reading: Reading) -> pd.Series | None:
     """A column that no formula uses matters only as the rows' order in time."""
+    if reading.uses(name) and (durations := as_durations(texts)) is not None:
+        return durations
     readings = as_dates(texts, reading.dates)
     if not reading.uses(name):
         in_order = [code for code in pd.unique(codes) if code in texts.index] if readings else []
@@ -126,13 +137,14 @@ def _dates(texts: pd.Series, codes: np.ndarray, name: str, reading: Reading) -> 
 def _numbers(texts: pd.Series, mark: str, is_told: bool) -> pd.Series | None:
     if len(texts) and all(cell.lower() in ("true", "false") for cell in texts):
         return (texts.str.lower() == "true").astype("boolean")
-    marks = _marks(texts)
+    cells, divisor = _without_unit(texts)
+    marks = _marks(cells)
     if len(marks) == 1 and not is_told:
         mark = marks[0]
     if mark not in marks:
         return None
     plain = str.maketrans({mark: ".", _OTHER[mark]: None, " ": None})
-    return pd.Series([float(cell.translate(plain)) for cell in texts], texts.index, float)
+    return pd.Series([float(cell.translate(plain)) / divisor for cell in cells], texts.index, float)
 
 
 def _without_codes(numbers: pd.Series, mark: str, reading: Reading) -> pd.Series:

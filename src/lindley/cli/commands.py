@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     select.add_argument("formula", metavar="FORMULA", help="the largest model, such as 'y ~ .'")
     for job in (compare, select):
         job.add_argument("--family", metavar="NAME", help=", ".join(NAMES))
+        job.add_argument("--threads", type=int, metavar="N", help="the most to use")
         job.add_argument("--counts", metavar="COLUMN", help="how many times each row occurs")
     select.add_argument("--kept", action="append", metavar="TERM", help="a term in every model")
     select.add_argument(
@@ -96,8 +97,10 @@ def _parser() -> argparse.ArgumentParser:
     select.add_argument("--max-size", type=int, metavar="N", help="the most free terms")
     select.add_argument("--method", metavar="NAME", help="auto, enumerate or sample")
     select.add_argument("--tolerance", type=float, metavar="ERROR", help="of sampling (0.005)")
+    select.add_argument("--max-steps", type=int, metavar="N", help="of sampling")
+    select.add_argument("--top", type=int, metavar="N", help="the best models to keep")
     select.add_argument(
-        "--seed", dest="rng", type=int, default=0, metavar="N", help="of sampling (0)"
+        "--seed", "--rng", dest="rng", type=int, default=0, metavar="N", help="of sampling (0)"
     )
     return parser
 

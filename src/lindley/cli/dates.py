@@ -16,6 +16,21 @@ _DATE = re.compile(
     r"(?:[ T,:]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?) ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?")
+_TIME = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AP])M)?")
+
+
+def as_durations(texts: pd.Series) -> pd.Series | None:
+    """Times of day, since midnight, and lengths of time; if all of these are such."""
+    if not len(texts) or not all(map(_TIME.fullmatch, texts)):
+        return None
+    parts = texts.str.extract(_TIME)
+    days, hours, minutes, seconds = (parts[at].astype(float) for at in range(4))
+    # These are dilutions, such as 1:10 and 1:20.
+    if seconds.isna().all() and (hours == 1).all():
+        return None
+    hours = hours.where(parts[4].isna(), hours % 12 + 12 * (parts[4] == "P"))
+    minutes += 60 * (hours + 24 * days.fillna(0))
+    return pd.to_timedelta(60 * minutes + seconds.fillna(0), unit="s")
 
 
 def looks_like_date(cell: str) -> bool:

@@ -19,6 +19,7 @@ from lindley.cli.cells import typed_column
 from lindley.cli.request import Reading
 from lindley.cli.stray_values import refuse_missing_codes, refuse_summary_rows
 from lindley.cli.text_tables import HEAD, read_text
+from lindley.cli.value_labels import Labelled
 
 _UNPACKERS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
@@ -31,7 +32,7 @@ class Format(NamedTuple):
     """A kind of file, and the `module` that its reader needs from one of our extras."""
 
     name: str
-    read: Callable[[Any, Reading], pd.DataFrame | dict[str, pd.DataFrame]]
+    read: Callable[[Any, Reading], pd.DataFrame | Labelled | dict[str, pd.DataFrame]]
     module: str = "pandas"
     extra: str = "files"
 
@@ -94,13 +95,35 @@ def _read_format(form: Format, source: Any, path: str, reading: Reading) -> pd.D
         stored = form.read(source, reading)
     if isinstance(stored, dict):
         return _table_in_workbook(stored, reading)
+    if isinstance(stored, Labelled):
+        stored = stored.table(reading)
     for name in filter(reading.uses, stored.columns[~stored.columns.duplicated(False)]):
         stored[name] = typed_column(stored[name], reading)
     return stored
 
 
 def _workbook(file: Any, reading: Reading) -> dict[str, pd.DataFrame]:
-    return pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="calamine")
+    from python_calamine import SheetTypeEnum, load_workbook
+
+    book = load_workbook(file)
+    names = [own.name for own in book.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
+    # The library cannot tell which of OpenDocument's cells are merged.
+    merged = not file.name.lower().endswith(".ods")
+    return {name: _cells(book.get_sheet_by_name(name, load_merged_cells=merged)) for name in names}
+
+
+def _cells(sheet: Any) -> pd.DataFrame:
+    """A cell that is merged down several rows belongs to each of them."""
+    rows = [list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return pd.DataFrame(rows, dtype=object)
+
+
+def _cell(value: object) -> object:
+    """A workbook keeps whole numbers as floats, even in headings and labels."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _table_in_workbook(sheets: dict[str, pd.DataFrame], reading: Reading) -> pd.DataFrame:
@@ -120,26 +143,16 @@ def _table_in_workbook(sheets: dict[str, pd.DataFrame], reading: Reading) -> pd.
     return read_text(text, reading._replace(decimal=mark))
 
 
-def _with_labels(read: Callable[[bool], pd.DataFrame], reading: Reading) -> pd.DataFrame:
-    """Numbers become their labels if all of them have one, and not if only a scale's ends have."""
-    table = read(False)
-    if not reading.codes:
-        for name, labelled in read(True).select_dtypes("category").items():
-            if all(isinstance(label, str) for label in labelled.cat.categories):
-                order = table[name].groupby(labelled, observed=True).min().sort_values().index
-                table[name] = labelled.cat.set_categories(list(order))
-    return table
-
-
-def _stata(file: Any, reading: Reading) -> pd.DataFrame:
+def _stata(file: Any, reading: Reading) -> Labelled:
     content = file.read()
-    return _with_labels(
-        lambda labels: pd.read_stata(io.BytesIO(content), convert_categoricals=labels), reading
-    )
+    codes = pd.read_stata(io.BytesIO(content), convert_categoricals=False)
+    used = [] if reading.codes else list(filter(reading.uses, codes))
+    return Labelled(codes, pd.read_stata(io.BytesIO(content), columns=used) if used else codes)
 
 
-def _spss(file: Any, reading: Reading) -> pd.DataFrame:
-    return _with_labels(lambda labels: pd.read_spss(file.name, None, labels), reading)
+def _spss(file: Any, reading: Reading) -> Labelled:
+    codes = pd.read_spss(file.name, convert_categoricals=False)
+    return Labelled(codes, codes if reading.codes else pd.read_spss(file.name))
 
 
 def _from_arrow(table: Any, names: list[str]) -> pd.DataFrame:

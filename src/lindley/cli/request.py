@@ -28,6 +28,9 @@ class Reading(NamedTuple):
     def uses(self, column: str) -> bool:
         return bool(column) and (self.names(column) or has_dot(self.formulas))
 
+    def is_outcome(self, column: str) -> bool:
+        return bool(re.match(rf"\s*({_mention(column)})\s*~", self.formulas))
+
     def only_labels(self, column: str) -> bool:
         """Whether a column stands nowhere but in C(), or after a random term's bar."""
         if not self.names(column):

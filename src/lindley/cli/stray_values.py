@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ from lindley.cli.request import Reading
 _LAST_ROWS, _FEWEST_ABOVE, _MOST_DECIMALS, _COMPARED = 8, 4, 9, 10_000
 # How unlikely a row's likeness to a mean or SD must be, with a label that is odd and without.
 _WITH_ODD_LABEL, _WITHOUT = 0.02, 1e-6
+# The same for the summaries of groups, of which this many are checked.
+_IN_GROUPS, _MOST_GROUPS = 1e-4, 20
 _KINDS = ("total", "mean", "SD")
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
 _CODES = [*_NINES, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
@@ -27,6 +31,8 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
     columns = [table.iloc[:, at].to_numpy(float, na_value=np.nan) for at in numeric]
     with np.errstate(all="ignore"):
         found = _total(table, columns) or _last_rows(table, columns)
+        if not found:
+            _refuse_subtotals(table[:_COMPARED], [values[:_COMPARED] for values in columns])
     if not found:
         return
     row, kind = found
@@ -38,6 +44,47 @@ def refuse_summary_rows(table: pd.DataFrame) -> None:
         f"row {row + 1} looks like the {kind} of the other rows{others}; delete any such row, or "
         "give --as-is if it is an observation"
     )
+
+
+def _refuse_subtotals(table: pd.DataFrame, columns: list[Array]) -> None:
+    """Refuse rows that their labels set apart, if each sums up the rows above it or below it."""
+    for rows in _rows_set_apart(table):
+        for kind, step in itertools.product(("total", "mean"), (1, -1)):
+            ends = np.flatnonzero(rows[::step])
+            chance = math.prod(_chance_of_groups(own[::step], ends, kind) for own in columns)
+            if chance < _IN_GROUPS:
+                first, second = np.flatnonzero(rows)[:2] + 1
+                raise ValueError(
+                    f"row {first}, row {second} and any like them each look like the {kind} of a "
+                    "group of rows; delete them, or give --as-is if they are observations"
+                )
+
+
+def _rows_set_apart(table: pd.DataFrame) -> Iterator[Array]:
+    """Sets of rows whose label is blank, or is their own, or is that of the first or last row."""
+    for _, column in table.select_dtypes(exclude="number").items():
+        codes = pd.factorize(column)[0]
+        is_alone = np.bincount(codes + 1)[codes + 1] == 1
+        for rows in (is_alone, *(codes == code for code in {-1, codes[0], codes[-1]})):
+            if 2 <= rows.sum() <= (len(rows) + 2) / 3:
+                yield rows
+
+
+def _chance_of_groups(values: Array, ends: Array, kind: str) -> float:
+    """How often observations would match the groups above them as those at `ends` do; or else 1."""
+    chances = {}
+    for before, end in itertools.pairwise([-1, *ends[:_MOST_GROUPS]]):
+        group, value = values[before + 1 : end], values[end]
+        group = group[~np.isnan(group)]
+        if len(group) < 2 or math.isnan(value):
+            continue
+        summary = group.sum() if kind == "total" else group.mean()
+        rounding = _rounding(value) + 1e-12 * abs(summary)
+        if not abs(value - summary) <= rounding:
+            return 1.0
+        # A design repeats its values, and that is no further evidence.
+        chances[value] = min(1.0, 2 * rounding / (group.std() + abs(summary - group.mean())))
+    return math.prod(chances.values()) if len(chances) > 1 else 1.0
 
 
 def _total(table: pd.DataFrame, columns: list[Array]) -> tuple[int, str] | None:
@@ -84,8 +131,9 @@ def _last_rows(table: pd.DataFrame, columns: list[Array]) -> tuple[int, str] | N
         chances = {key: chance for key, chance in chances.items() if chance < math.inf}
         if not chances:
             return None
-    for (row, _, kind), chance in chances.items():
-        if chance < (_WITH_ODD_LABEL if is_odd[row] else _WITHOUT):
+    for (row, end, kind), chance in chances.items():
+        are_odd = all(is_odd[own] for own in range(end, row + 1))
+        if chance < (_WITH_ODD_LABEL if are_odd else _WITHOUT):
             return row, kind
     return None
 

@@ -213,6 +213,9 @@ def refuse_disguised(
         alike = [place for place in sample if pattern.fullmatch(str(levels[place]))]
         if 2 * counts[alike].sum() <= counts[sample].sum() and 2 * len(alike) <= len(sample):
             continue
+        # One number among words, as in "4", "f" and "r", is a label like them.
+        if pattern is _NUMBER and len(alike) == 1 < len(sample):
+            continue
         kind, remedy, shown = "like dates", "convert it, or write them as 2024-01-31", alike[0]
         if all(_YEAR_FIRST.match(str(levels[place])) for place in alike):
             remedy = "convert it with pd.to_datetime"
