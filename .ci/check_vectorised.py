@@ -31,7 +31,11 @@ HOT = {
     ],
     "kalman.pyx": ["surprise = value - expected", "precision[lane] = 1.0", "memory = carry"],
     "series.pyx": ["rise[k] * x[first + i]", "rise[k] * at[i]"],
-    "enumeration.pyx": ["vexp(-fabs(within - without))", "length = sqrt(", "vlog(_uniform("],
+    "enumeration.pyx": [
+        "vexp(-fabs(within - without))",
+        "length = sqrt(",
+        "(_uniform(chosen[i])) >",
+    ],
     "sampler.pyx": [
         "vexp(-0.5 * fabs(odds[term]))",
         "row[j] -= factor * along[j]",
@@ -75,7 +79,7 @@ HOT = {
     "variances.pyx": ["grown[i] = vlog1p("],
 }
 # NEON cannot multiply 64-bit integers.
-NOT_ON_ARM = {"vlog(_uniform("}
+NOT_ON_ARM = {"(_uniform(chosen[i])) >"}
 
 
 def vectorised_loops(build, log, width):
