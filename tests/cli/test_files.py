@@ -258,7 +258,7 @@ def test_value_labels(run, ending):
             formula=formula,
         )
 
-    codes, names = [*np.tile([1, 2, 3], 8)[:-1], 9], {1: "a", 2: "b", 3: "c"}
+    codes, names = [1, 2, 3] * 7 + [1, 2, 9], {1: "a", 2: "b", 3: "c"}
     for missing in ("9", "refused"):
         found = labelled(codes, names | {9: "refused"}, "--missing", missing)
         assert_like(found, TABLE[:-1], "score ~ site")

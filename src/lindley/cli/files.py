@@ -109,13 +109,14 @@ def _workbook(file: Any, reading: Reading) -> dict[str, pd.DataFrame]:
     names = [own.name for own in book.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
     # The library cannot tell which of OpenDocument's cells are merged.
     merged = not file.name.lower().endswith(".ods")
-    return {name: _cells(book.get_sheet_by_name(name, load_merged_cells=merged)) for name in names}
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=merged) for name in names)
+    return {own.name: _cells(own, own.merged_cell_ranges if merged else None) for own in sheets}
 
 
-def _cells(sheet: Any) -> pd.DataFrame:
+def _cells(sheet: Any, merged: Any) -> pd.DataFrame:
     """A cell that is merged down several rows belongs to each of them."""
     rows = [list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged or ():
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return pd.DataFrame(rows, dtype=object)
