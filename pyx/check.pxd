@@ -64,7 +64,8 @@ cdef inline void add_moments(const double* own, Py_ssize_t stride, Py_ssize_t co
         r2 += square
         r4 += square * square
         fourths += tested * d * square * square
-        signs += (1.0 if own[i] > 0.0 else 0.0) - (1.0 if own[i] < 0.0 else 0.0)
+        # A residual that is only rounding has no sign.
+        signs += (1.0 if own[i] > 1e-9 * sigma else 0.0) - (1.0 if own[i] < -1e-9 * sigma else 0.0)
         cubes += own[i] * own[i] * own[i]
         gap_cubes += gap * gap * gap
         a = has_residual * gap / (fabs(gap) + usual_gap)

@@ -499,7 +499,7 @@ cdef class Evaluator:
             with nogil:
                 first = burst
                 while first < min(burst + size, count):
-                    _load(&s, &nodes[first, 0], count - first, p.d)
+                    _load(&s, &nodes[first, 0] if p.d else NULL, count - first, p.d)
                     _factor(&p, &s)
                     _summarise(&p, &s, n_tested, df, min(<Py_ssize_t>LANES, count - first),
                                &out[0, first], &out[1, first])
@@ -523,7 +523,7 @@ cdef class Evaluator:
         cdef double[::1] before = log_dets
         for first in range(0, count, LANES):
             with nogil:
-                _load(&s, &nodes[first, 0], count - first, p.d)
+                _load(&s, &nodes[first, 0] if p.d else NULL, count - first, p.d)
                 _factor(&p, &s)
                 for i in range(skip):
                     _add_scaled(s.log_det, 1.0, s.log_pivots + i * LANES)

@@ -356,7 +356,7 @@ cdef class Fitter:
                 "each of x's columns must be contiguous")
         require(widest >= 0 and extra >= 0, "widest and extra must not be negative")
         cdef double[:, ::1] rows = np.empty((5, n + 15 & ~7))
-        cdef double[:, ::1] small = np.empty((widest + 4, widest + 1))
+        cdef double[:, ::1] small = np.empty((widest + 5, widest + 1))
         self.held, self.n_columns, self.widest = (
             (x, y, weight, offset, anchor, rows, small), x.shape[0], widest)
         self.p.kind, self.p.n, self.p.extra = kind, n, extra

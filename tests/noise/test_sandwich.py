@@ -388,3 +388,18 @@ def test_a_pass_refuses_offsets_that_do_not_fit(codes, width, count):
     offsets = [(np.array(codes, np.intp), np.zeros((2, width)))] * count
     with pytest.raises(ValueError, match=r"level|offsets"):
         Pass([np.ones(3)], None, *fit, None, offsets)
+
+
+def test_rows_that_fit_exactly_do_not_count_towards_skew(rng):
+    """Their residuals are rounding, whose signs change with the order of the rows."""
+    level = np.r_[np.arange(12), np.repeat([12, 13], 14)]
+    x = rng.lognormal(size=40)
+    for _ in range(20):
+        table = pd.DataFrame({"g": level, "x": x, "y": rng.lognormal(size=40) / (1 + x) + x / 8})
+        found = [
+            lindley.compare(
+                "y ~ C(g) + x", table.iloc[rng.permutation(40)], test="x", noise="unequal"
+            )
+            for _ in range(6)
+        ]
+        assert np.ptp([own.log_bf10 for own in found]) < 1e-8

@@ -85,7 +85,7 @@ def noise_moments(y: Vector, tested: Sequence[Vector], kept: Sequence[Vector]) -
         "r2": [r[i] ** 2 for i in free],
         "r4": [r[i] ** 4 for i in free],
         "fourths": [t[i] * d[i] * r[i] ** 4 for i in free],
-        "signs": [float((value > 0) - (value < 0)) for value in e],
+        "signs": [math.copysign(1, value) for value in e if abs(value) > 1e-9 * sigma],
         "cubes": [value**3 for value in e],
         "gap_cubes": [value**3 for value in gap],
         "pairs": [d[i] * d[j] * dot(rows[i], rows[j]) ** 2 for i in free for j in free],
