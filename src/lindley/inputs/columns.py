@@ -29,6 +29,8 @@ from lindley.linear.root import MOST_COLUMNS
 from lindley.words import nearest, shortened
 
 _ISO_DATE = re.compile(r"\d{4}(-[01]\d(-[0-3]\d|$)|Q[1-4]$)")
+# Taking a frame of several types apart costs as much as reading this many columns.
+_NARROW = 10
 # Reading a frame whole costs as much as making this many Series, or one for every so many values.
 _READ_SINGLY, _SERIES_VALUES = 4, 1 << 14
 
@@ -72,6 +74,8 @@ class Table:
         """How many columns it takes to make reading a whole frame the quicker way."""
         rows = self.rows or 0
         if not isinstance(self._data, pd.DataFrame) or self._copies or rows > _SERIES_VALUES:
+            return math.inf
+        if len(self.names) < _NARROW:
             return math.inf
         return max(_READ_SINGLY, rows * len(self.names) / _SERIES_VALUES)
 

@@ -37,8 +37,12 @@ def _standard_density(z: Array, df: float) -> Array:
 
 def quantile(weight: Array, location: Array, scale: Array, df: float, tail: float) -> Array:
     """Newton's method, kept inside the range of the components' own quantiles."""
-    own = location + scale * special.stdtrit(df, tail)
-    low, high, x = own.min(axis=-1), own.max(axis=-1), own @ weight
+    t, centre = special.stdtrit(df, tail), location @ weight
+    own = location + scale * t
+    low, high = own.min(axis=-1), own.max(axis=-1)
+    # The start is the quantile of one law that has about the mixture's spread.
+    spreads = np.hypot(location - centre[:, None], scale) * np.sqrt(weight)
+    x = np.clip(centre + t * np.hypot.reduce(spreads, axis=-1), low, high)
     active = np.arange(len(x))
     for _ in range(200):
         z = np.clip((x[active, None] - location[active]) / scale[active], -1e100, 1e100)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -74,6 +75,11 @@ class Effects:
         integral = self.evidence.integral
         share = np.exp(integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
+        if share.shape[1] == integral.nodes.shape[1] == 1 and self.evidence.method.is_coarse:
+            # One variance's grid is even, and 1.5 steps to its posterior SD are plenty.
+            places = np.arange(len(share))
+            sd = math.sqrt(np.cov(places, aweights=share[:, 0], ddof=0))
+            share[(places - share.argmax()) % max(int(sd / 1.5), 1) > 0] = 0.0
         nodes, weight = thinned(share.sum(axis=1), most)
         share = share[nodes] * (weight / share[nodes].sum(axis=1))[:, None]
         chosen, weight = thinned(share.ravel(), 8 * most)
