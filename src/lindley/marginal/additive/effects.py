@@ -18,6 +18,7 @@ from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
 from lindley.smooth.expansions import ByGroups
+from lindley.smooth.priors import fixed_length
 from lindley.smooth.terms import SmoothTerm
 
 _MOST_WORK = 3e8
@@ -75,8 +76,8 @@ class Effects:
         integral = self.evidence.integral
         share = np.exp(integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
-        if share.shape[1] == integral.nodes.shape[1] == 1 and self.evidence.method.is_coarse:
-            # One variance's grid is even, and 1.5 steps to its posterior SD are plenty.
+        if share.shape[1] == 1 and _is_even(integral.nodes) and not fixed_length(self.model.smooth):
+            # Beside the error of an infinite series, 1.5 steps to a posterior SD are plenty.
             places = np.arange(len(share))
             sd = math.sqrt(np.cov(places, aweights=share[:, 0], ddof=0))
             share[(places - share.argmax()) % max(int(sd / 1.5), 1) > 0] = 0.0
@@ -263,6 +264,11 @@ class Effects:
         ):
             basis -= self.projection.hidden[targets.groups].T
         return basis, beyond
+
+
+def _is_even(nodes: Array) -> bool:
+    """Whether they are a grid of one variance, in even steps."""
+    return len(nodes) > 2 and nodes.shape[1] == 1 and np.ptp(np.diff(nodes[:, 0])) < 1e-9
 
 
 def _solve(triangle: Array, right: Array, transposed: bool = False) -> Array:
