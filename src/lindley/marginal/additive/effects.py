@@ -76,7 +76,11 @@ class Effects:
         integral = self.evidence.integral
         share = np.exp(integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
-        if share.shape[1] == 1 and _is_even(integral.nodes) and not fixed_length(self.model.smooth):
+        # A selection's members bring nodes of their own, which are no even grid.
+        is_grid = (
+            isinstance(self.evidence, Evidence) and share.shape[1] == integral.nodes.shape[1] == 1
+        )
+        if is_grid and not fixed_length(self.model.smooth):
             # Beside the error of an infinite series, 1.5 steps to a posterior SD are plenty.
             places = np.arange(len(share))
             sd = math.sqrt(np.cov(places, aweights=share[:, 0], ddof=0))
@@ -264,11 +268,6 @@ class Effects:
         ):
             basis -= self.projection.hidden[targets.groups].T
         return basis, beyond
-
-
-def _is_even(nodes: Array) -> bool:
-    """Whether they are a grid of one variance, in even steps."""
-    return len(nodes) > 2 and nodes.shape[1] == 1 and np.ptp(np.diff(nodes[:, 0])) < 1e-9
 
 
 def _solve(triangle: Array, right: Array, transposed: bool = False) -> Array:
