@@ -217,7 +217,7 @@ class Rescaled(Prior):
 
 @dataclass(frozen=True)
 class AtRows(Prior):
-    """The same for `n` alone, such as a number of events or of clusters, at each model's own k."""
+    """A prior on g as it would be for `n` rows, such as a number of events, at each model's k."""
 
     prior: Prior
     n: float
