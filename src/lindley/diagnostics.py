@@ -27,7 +27,7 @@ from lindley.noise.choose import changes_verdict, choose_noise
 from lindley.noise.influence import extreme_rows, f2_bounds
 from lindley.parallel import spans
 from lindley.priors import NAMED, Prior
-from lindley.words import words_in
+from lindley.words import spelled_twice, words_in
 
 if TYPE_CHECKING:
     from lindley.results.comparison import Hypotheses
@@ -320,10 +320,7 @@ def _jumps_between(groups: Array, counts: Array, case: Case) -> bool:
 
 def _lookalike_levels(case: Case) -> Iterator[str]:
     for name, first, second in case.design.coding.lookalike_levels() if case.design.coding else ():
-        yield (
-            f"{name} has both {first!r} and {second!r}, which count as two levels. If they are "
-            "one, spell them alike."
-        )
+        yield spelled_twice(name, first, second)
 
 
 def _lost_products(case: Case) -> Iterator[str]:

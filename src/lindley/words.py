@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Sequence
+from typing import cast
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LAST_STOP = re.compile(r"[.,;](?=\0|\Z)")
 
 
 def printable(text: str) -> str:
@@ -27,6 +30,27 @@ def nearest(name: str, names: Sequence[str]) -> str | None:
     near = difflib.get_close_matches(name.casefold(), folded, 1)
     near = near or [other for other in folded if name.casefold() in re.split(r"\W+", other)]
     return folded[near[0]] if near else None
+
+
+def lookalikes(levels: Sequence[object]) -> tuple[str, str] | None:
+    """Two labels that differ only in case, spaces, a last stop or the encoding of a letter."""
+    if len(levels) < 2 or set(map(type, levels)) != {str}:
+        return None
+    labels = cast("Sequence[str]", levels)
+    # As one text, since there may be a million of them.
+    folded = "".join(unicodedata.normalize("NFKC", "\0".join(labels)).casefold().split())
+    keys = _LAST_STOP.sub("", folded).split("\0")
+    if len(set(keys)) == len(keys) or len(keys) != len(labels):
+        return None
+    first = dict(zip(reversed(keys), reversed(labels)))
+    return next((first[key], own) for key, own in zip(keys, labels) if first[key] != own)
+
+
+def spelled_twice(name: str, first: str, second: str) -> str:
+    return (
+        f"{name} has both {first!r} and {second!r}, which count as two levels. If they are one, "
+        "spell them alike."
+    )
 
 
 def words_in(name: str) -> list[str]:

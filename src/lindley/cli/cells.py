@@ -9,10 +9,11 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from lindley.cli.dates import as_dates, as_durations, looks_like_date
+from lindley.cli.dates import as_dates, as_durations, as_periods, lacks_year, looks_like_date
 from lindley.cli.request import Reading
 
 _MISSING = {"", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "#NULL!", "NaN", "nan", "NULL", "null"}
+_MISSING |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
 _OTHER = {".": ",", ",": "."}
 # A number with each decimal mark, and the same with its thousands perhaps set off.
 _PLAIN = {
@@ -25,6 +26,8 @@ _NUMBER = {
     )
     for mark, other in _OTHER.items()
 }
+# A number and its unit, such as 300 mg, 37.5°C or 12 µg/L.
+_QUANTITY = re.compile(r"([-+]?[.,]?\d[\d.,]*(?: \d{3}[\d.,]*)*) ?((?:°|[^\W\d_]).*)")
 _SPELLING = str.maketrans({"\ufeff": None, "\xa0": " ", "\u202f": " ", "\u2212": "-"})
 
 
@@ -54,15 +57,24 @@ def _marks(cells: Collection[str]) -> list[str]:
 
 def _without_unit(cells: Collection[str]) -> tuple[Collection[str], int]:
     """Cells without a sign for per cent or money that all of them have; and what to divide by."""
-    for unit in "%$€£":
+    for unit in "%$€£¥₹":
         if all(unit in cell for cell in cells):
             return [cell.replace(unit, "", 1).strip() for cell in cells], 100 if unit == "%" else 1
     return cells, 1
 
 
+def _quantities(cells: Collection[str]) -> list[str] | None:
+    """The numbers of cells that all have one unit after them, in the singular or the plural."""
+    if not len(cells) or not all(map(_QUANTITY.fullmatch, cells)):
+        return None
+    numbers, units = zip(*(_QUANTITY.findall(cell)[0] for cell in cells))
+    spellings = {unit.removesuffix("s") if len(unit) > 2 else unit for unit in units}
+    return list(numbers) if len(spellings) == 1 else None
+
+
 def decimal_mark(texts: list[set[str]], names: list[str], reading: Reading) -> str:
     """The file's decimal mark, if its numbers leave no doubt about the columns that are used."""
-    texts = [set(_without_unit(own)[0]) for own in texts]
+    texts = [set(_quantities(own) or _without_unit(own)[0]) for own in texts]
     fits = [_marks(own) for own in texts]
     # A column that fits one mark alone has a value such as 0,5 or 12.25.
     proven = {marks[0] for marks in fits if len(marks) == 1}
@@ -93,7 +105,7 @@ def read(column: pd.Series, name: str, mark: str, reading: Reading) -> pd.Series
         labels = texts.str.replace(r"[.,]0+$", "", regex=True)
         values = values if values.nunique() == labels.nunique() else labels
     elif values is None:
-        values = None if reading.only_labels(name) else _dates(texts, codes, name, reading)
+        values = _measured(texts, codes, name, mark, reading)
     found = _spread(texts if values is None else values, codes, len(distinct))
     return _without_codes(found, mark, reading) if found.dtype.kind == "f" else found
 
@@ -102,6 +114,8 @@ def typed_column(column: pd.Series, reading: Reading) -> pd.Series:
     """One from a format that knows its numbers. Its text may still be blank, or hold dates."""
     if pd.api.types.is_numeric_dtype(column):
         return _without_codes(column, ".", reading)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_categories(column.cat.categories.intersection(reading.missing))
     if pd.api.types.infer_dtype(column) not in ("string", "time"):
@@ -109,13 +123,70 @@ def typed_column(column: pd.Series, reading: Reading) -> pd.Series:
     name, (codes, distinct) = str(column.name), pd.factorize(column)
     texts = pd.Series(list(map(str, distinct.tolist())), dtype=object)
     texts = texts[~texts.str.strip().isin(["", *reading.missing])]
-    dates = None if reading.only_labels(name) else _dates(texts, codes, name, reading)
-    return _spread(texts if dates is None else dates, codes, len(distinct))
+    mark = reading.decimal or decimal_mark([set(texts)], [name], reading)
+    values = _measured(texts, codes, name, mark, reading)
+    return _spread(texts if values is None else values, codes, len(distinct))
 
 
 def _spread(values: pd.Series, codes: np.ndarray, count: int) -> pd.Series:
     """Each row's value, given those of the distinct cells that are not missing."""
     return values.reindex(range(count + 1)).iloc[codes].reset_index(drop=True)
+
+
+def _measured(
+    texts: pd.Series, codes: np.ndarray, name: str, mark: str, reading: Reading
+) -> pd.Series | None:
+    """The dates, periods or quantities that some text stands for; or None if it is labels."""
+    if reading.only_labels(name):
+        return None
+    if (dates := _dates(texts, codes, name, reading)) is not None:
+        return dates
+    values = as_periods(texts)
+    if not reading.uses(name):
+        return values
+    functions, repeats = reading.functions_of(name), 2 * len(texts) <= len(codes)
+    if "C" in functions:
+        return None
+    if values is None:
+        numbers = pd.Series(_quantities(texts) or texts, texts.index)
+        values = _numbers(numbers, mark, reading.decimal is not None)
+    written = name if name.isidentifier() else f"`{name}`"
+    if values is None:
+        if all(map(lacks_year, texts)) and not reading.is_experiment:
+            raise ValueError(
+                f"the dates in column {name!r}, such as {texts.iloc[0]!r}, have no full year; "
+                f"write them as 2020-01 or 2020-01-31, or write C({written}) for a factor"
+            )
+        if not repeats and not functions:
+            _refuse_unread_numbers(texts, name, written)
+        return None
+    if functions or not repeats:
+        return values
+    # Two levels give the same test either way.
+    if reading.is_experiment or len(texts) <= 2:
+        return None
+    raise ValueError(
+        f"column {name!r} has {len(texts)} values such as {texts.iloc[0]!r}, which could be levels "
+        f"or amounts; write C({written}) for a factor, or I({written}) for a slope"
+    )
+
+
+def _refuse_unread_numbers(texts: pd.Series, name: str, written: str) -> None:
+    """Text that hardly repeats, and has digits, is no factor unless the formula says so."""
+    if 2 * texts.str.contains(r"\d").sum() <= len(texts):
+        return
+    shapes = texts.str.replace(r"[-+]?[\d.,]*\d", "0", regex=True)
+    usual = shapes.mode()[0]
+    # Every job refuses a stray word among plain numbers, and names its row.
+    if usual == "0":
+        return
+    is_usual = shapes == usual
+    odd = "" if is_usual.all() else f" and {texts[is_usual.idxmin()]!r}"
+    raise ValueError(
+        f"column {name!r} has {len(texts):,} values such as {texts[is_usual.idxmax()]!r}{odd}, "
+        "which cannot all be read as numbers in one unit or as dates; fix the column, give "
+        f"--missing for what is no value, or write C({written}) for a factor"
+    )
 
 
 def _dates(texts: pd.Series, codes: np.ndarray, name: str, reading: Reading) -> pd.Series | None:

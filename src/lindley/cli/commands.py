@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import io
 import sys
 from collections.abc import Sequence
@@ -18,11 +19,31 @@ from lindley.words import printable
 
 # The options whose columns hold labels.
 _LABELS = ("cluster", "subject", "by")
+_PRIORS = (
+    *("Intrinsic", "GPrior", "ZellnerSiow", "HyperG", "HyperGN", "Robust", "BIC"),
+    *("SeriesPrior", "SievePrior", "Bernoulli", "BetaBinomial", "Hierarchical"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}; see {self.prog} --help")
+
+
+def _prior(text: str) -> object:
+    """A prior's name as it is, or the object of a call such as SeriesPrior(smoothness=2)."""
+    if "(" not in text:
+        return text
+    try:
+        call = ast.parse(text.strip(), mode="eval").body
+        if not isinstance(call, ast.Call) or ast.unparse(call.func) not in _PRIORS:
+            raise ValueError(f"it must be one of {', '.join(_PRIORS)}")
+        values = map(ast.literal_eval, call.args)
+        named = {str(own.arg): ast.literal_eval(own.value) for own in call.keywords}
+        return getattr(lindley, ast.unparse(call.func))(*values, **named)
+    except (SyntaxError, TypeError, ValueError) as error:
+        cause = "its arguments must be numbers or quoted text" if "<ast." in str(error) else error
+        raise argparse.ArgumentTypeError(f"{text} is no prior: {cause}") from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,6 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_argument("--report", action="store_true", help="print a paragraph for a paper")
     shared.add_argument("--plot", metavar="OUT.png", help="also save the result's plot")
+    shared.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, help="of long work, on a terminal"
+    )
     reading = shared.add_argument_group("reading the file")
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     reading.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="if not UTF-8")
@@ -47,11 +71,21 @@ def _parser() -> argparse.ArgumentParser:
     reading.add_argument("--sheet", metavar="NAME", help="of a workbook")
     reading.add_argument("--codes", action="store_true", help="SPSS's or Stata's, not their labels")
     reading.add_argument(
-        "--as-is", action="store_true", help="take what looks like a total or a code as data"
+        "--as-is",
+        action="store_true",
+        help="take what looks like a total, a code or a slip as data",
     )
 
     regression = _Parser(add_help=False)
-    regression.add_argument("--prior", default="intrinsic", metavar="NAME", help=", ".join(NAMED))
+    regression.add_argument(
+        "--prior",
+        type=_prior,
+        metavar="PRIOR",
+        help=f"{', '.join(NAMED)}, or as 'ZellnerSiow(0.5)'",
+    )
+    regression.add_argument(
+        "--smooth", type=_prior, metavar="PRIOR", help="on curves, as 'SeriesPrior(smoothness=2)'"
+    )
     regression.add_argument("--weights", metavar="COLUMN", help="precision weights")
     regression.add_argument(
         "--cluster", metavar="COLUMN", help="rows that share it may be dependent"
@@ -92,7 +126,10 @@ def _parser() -> argparse.ArgumentParser:
         job.add_argument("--counts", metavar="COLUMN", help="how many times each row occurs")
     select.add_argument("--kept", action="append", metavar="TERM", help="a term in every model")
     select.add_argument(
-        "--model-prior", metavar="NAME", help="auto, hierarchical, beta-binomial or uniform"
+        "--model-prior",
+        type=_prior,
+        metavar="PRIOR",
+        help="auto, hierarchical, beta-binomial, uniform, or as 'BetaBinomial(1, 9)'",
     )
     select.add_argument("--max-size", type=int, metavar="N", help="the most free terms")
     select.add_argument("--method", metavar="NAME", help="auto, enumerate or sample")
@@ -143,7 +180,7 @@ def _run(options: dict[str, Any]) -> str:
 
     path, plot = options.pop("file"), options.pop("plot")
     wants_json, wants_report = options.pop("json"), options.pop("report")
-    reading = {name: options.pop(name) for name in Reading._fields[1:]}
+    reading = {name: options.pop(name) for name in Reading._fields[2:]}
     options = {name: value for name, value in options.items() if value is not None}
     # What can be checked without the file is checked before it is read.
     as_prior(options.get("prior", "intrinsic"))
@@ -161,13 +198,15 @@ def _run(options: dict[str, Any]) -> str:
         raise ValueError("give either a NULL formula or --test TERM; see lindley compare --help")
     if plot:
         pyplot().switch_backend("agg")
-    formulas = " ".join(options.get(name, "") for name in ("full", "null", "base", "formula"))
+    lines = [options.get(name, "") for name in ("full", "null", "base", "formula")]
     for role in ("weights", "counts", "cluster", "time", "subject"):
         if role in options:
-            formulas += f" C(`{options[role]}`)" if role in _LABELS else f" `{options[role]}`"
-    formulas += "".join(f" C(`{name}`)" for name in options.get("by", ()))
+            lines.append(f"{'C' if role in _LABELS else 'I'}(`{options[role]}`)")
+    lines += [f"C(`{name}`)" for name in options.get("by", ())]
+    formulas = "\n".join(line.replace("\n", " ") for line in lines)
     factors = {name: options.pop(name) for name in ("means", "pairwise") if name in options}
-    result = _answer(command, data=read_table(path, Reading(formulas, **reading)), **options)
+    table = read_table(path, Reading(formulas, command == "anova", **reading))
+    result = _answer(command, data=table, **options)
     tables: dict[str, Any] = {
         name: getattr(result, name)(factor) for name, factor in factors.items()
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from datetime import datetime
 
 import pandas as pd
 
@@ -12,11 +13,50 @@ _PART = r"\d{1,4}|[A-Za-z]{3,9}"
 # Two parts need something between them, unless one is a month's name.
 _GAP = r"(?:[-./, ]+|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
 _DATE = re.compile(
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
     rf"({_PART}){_GAP}({_PART}){_GAP}(\d{{1,4}})"
     r"(?:[ T,:]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[APap][Mm])?) ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?")
 _TIME = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AP])M)?")
+# A month, quarter or week of a year, in either order.
+_YEAR, _NAME = r"(?P<year>(?:1[89]|2[01])\d\d)", r"[A-Za-z]{3,9}"
+_PERIODS = (
+    re.compile(rf"{_YEAR}(?:[-/]|[-/ :]?(?=[A-Za-z]))(?P<part>[MQWmqw]?\d\d?|{_NAME})"),
+    re.compile(rf"(?P<part>[MQWmqw]?\d\d?|{_NAME})(?:[-/ ]|(?<=[A-Za-z]),? ?){_YEAR}"),
+)
+_MONTHS = "january february march april may june july august september october november december"
+# Excel's Jan-20 is a day or a month.
+_SHORT = "|".join(month[:3] for month in _MONTHS.split())
+_NO_YEAR = re.compile(rf"({_SHORT})[- ]\d\d?|\d\d?[- ]({_SHORT})", re.IGNORECASE)
+
+
+def as_periods(texts: pd.Series) -> pd.Series | None:
+    """The first days of months, quarters or ISO weeks, if all of these are such."""
+    form = next((own for own in _PERIODS if len(texts) and all(map(own.fullmatch, texts))), None)
+    if form is None:
+        return None
+    parts = texts.str.extract(form)
+    # Seasons such as 2010-11 and 2011-12 are labels.
+    if all(f"{(int(year) + 1) % 100:02}" == part for year, part in zip(parts.year, parts.part)):
+        return None
+    try:
+        return pd.Series(map(_first_day, map(int, parts.year), parts.part.str.lower()), texts.index)
+    except ValueError:
+        return None
+
+
+def lacks_year(cell: str) -> bool:
+    return bool(_NO_YEAR.fullmatch(cell))
+
+
+def _first_day(year: int, part: str) -> datetime:
+    if part.isalpha():
+        return datetime(year, [own.startswith(part) for own in _MONTHS.split()].index(True) + 1, 1)
+    number = int(part.lstrip("mqw"))
+    if part[0] == "w":
+        return datetime.fromisocalendar(year, number, 1)
+    return datetime(year, 3 * number - 2 if part[0] == "q" else number, 1)
 
 
 def as_durations(texts: pd.Series) -> pd.Series | None:

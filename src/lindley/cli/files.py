@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import sys
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -17,14 +18,24 @@ import pandas as pd
 
 from lindley.cli.cells import typed_column
 from lindley.cli.request import Reading
-from lindley.cli.stray_values import refuse_missing_codes, refuse_summary_rows
-from lindley.cli.text_tables import HEAD, read_text
+from lindley.cli.stray_values import refuse_missing_codes, refuse_odd_labels, refuse_summary_rows
+from lindley.cli.text_tables import read_text
 from lindley.cli.value_labels import Labelled
+from lindley.cli.workbooks import read_sheets, table_in
+
+
+def _unzipped(content: bytes) -> bytes:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    if len(names := archive.namelist()) != 1:
+        raise ValueError(f"it must hold one table, and has {len(names)} files")
+    return archive.read(names[0])
+
 
 _UNPACKERS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": gzip.decompress,
     ".bz2": bz2.decompress,
     ".xz": lzma.decompress,
+    ".zip": _unzipped,
 }
 
 
@@ -56,6 +67,7 @@ def read_table(path: str, reading: Reading) -> pd.DataFrame:
     if not reading.as_is:
         refuse_summary_rows(table)
         refuse_missing_codes(table, reading)
+        refuse_odd_labels(table, reading)
     return table
 
 
@@ -94,54 +106,12 @@ def _read_format(form: Format, source: Any, path: str, reading: Reading) -> pd.D
     with _unless_damaged(path, form.name):
         stored = form.read(source, reading)
     if isinstance(stored, dict):
-        return _table_in_workbook(stored, reading)
+        return table_in(stored, reading)
     if isinstance(stored, Labelled):
         stored = stored.table(reading)
     for name in filter(reading.uses, stored.columns[~stored.columns.duplicated(False)]):
         stored[name] = typed_column(stored[name], reading)
     return stored
-
-
-def _workbook(file: Any, reading: Reading) -> dict[str, pd.DataFrame]:
-    from python_calamine import SheetTypeEnum, load_workbook
-
-    book = load_workbook(file)
-    names = [own.name for own in book.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
-    # The library cannot tell which of OpenDocument's cells are merged.
-    merged = not file.name.lower().endswith(".ods")
-    sheets = (book.get_sheet_by_name(name, load_merged_cells=merged) for name in names)
-    return {own.name: _cells(own, own.merged_cell_ranges if merged else None) for own in sheets}
-
-
-def _cells(sheet: Any, merged: Any) -> pd.DataFrame:
-    """A cell that is merged down several rows belongs to each of them."""
-    rows = [list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in merged or ():
-        for row in rows[top + 1 : bottom + 1]:
-            row[left : left + 1] = rows[top][left : left + 1]
-    return pd.DataFrame(rows, dtype=object)
-
-
-def _cell(value: object) -> object:
-    """A workbook keeps whole numbers as floats, even in headings and labels."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _table_in_workbook(sheets: dict[str, pd.DataFrame], reading: Reading) -> pd.DataFrame:
-    """A sheet has a text file's titles, notes and totals, so it is read as one."""
-    if reading.sheet is not None and reading.sheet not in sheets:
-        raise ValueError(f"there is no sheet {reading.sheet!r}; the sheets are {list(sheets)}")
-    merits = {
-        name: sum(reading.names(str(cell).strip()) for cell in set(own[:HEAD].to_numpy().flat))
-        for name, own in sheets.items()
-        if own.size and reading.sheet in (None, name)
-    }
-    best = [name for name, merit in merits.items() if merit == max(merits.values())]
-    if len(best) > 1 and merits[best[0]]:
-        raise ValueError(f"the sheets {best} could each be the table; choose one with --sheet")
-    mark = reading.decimal or "."
-    text = sheets[best[0]].to_csv(header=False, index=False, sep="\t", decimal=mark) if best else ""
-    return read_text(text, reading._replace(decimal=mark))
 
 
 def _stata(file: Any, reading: Reading) -> Labelled:
@@ -158,8 +128,13 @@ def _spss(file: Any, reading: Reading) -> Labelled:
 
 def _from_arrow(table: Any, names: list[str]) -> pd.DataFrame:
     """This keeps time zones and the order of levels, and leaves out pandas' unnamed index."""
-    frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    frame = table.to_pandas(types_mapper=_dtype, ignore_metadata=True)
     return frame.reindex(columns=[name for name in names if not name.startswith("__index_level_")])
+
+
+def _dtype(stored: Any) -> pd.ArrowDtype | None:
+    """pandas' own types, such as periods, come back as themselves."""
+    return None if hasattr(stored, "extension_name") else pd.ArrowDtype(stored)
 
 
 def _parquet(file: Any, reading: Reading) -> pd.DataFrame:
@@ -180,7 +155,7 @@ def _feather(file: Any, reading: Reading) -> pd.DataFrame:
     return _from_arrow(table, table.column_names)
 
 
-_EXCEL = Format("Excel", _workbook, "python_calamine")
+_EXCEL = Format("Excel", read_sheets, "python_calamine")
 _FEATHER = Format("Feather", _feather, "pyarrow", "parquet")
 _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls"], _EXCEL),

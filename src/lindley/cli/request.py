@@ -8,11 +8,18 @@ from typing import NamedTuple
 
 from lindley.inputs.formula import has_dot
 
+_NAME = r"\s*(`[^`]*`|[\w.]+)\s*"
+_REMOVED = re.compile(rf"(-({_NAME}|\s*\({_NAME}(\+{_NAME})*\)\s*))+$")
+
 
 class Reading(NamedTuple):
-    """The options of the same names. `formulas` is the text of everything that names a column."""
+    """The options of the same names. `formulas` has a line for everything that names columns.
+
+    `is_experiment` says that a column which could be a factor or a number is a factor.
+    """
 
     formulas: str
+    is_experiment: bool = False
     encoding: str = "utf-8-sig"
     skip: int | None = None
     decimal: str | None = None
@@ -25,8 +32,18 @@ class Reading(NamedTuple):
     def names(self, column: str) -> bool:
         return column in self.formulas and bool(re.search(_mention(column), self.formulas))
 
+    def names_in_any_case(self, column: str) -> bool:
+        return self._replace(formulas=self.formulas.casefold()).names(column.casefold())
+
+    def functions_of(self, column: str) -> set[str]:
+        """Those that take a column as an argument. Comparing it with text counts as C."""
+        mention = _mention(column)
+        if re.search(rf"({mention})\s*([=!]=\s*['\"]|\.str\b|\.isin\b)", self.formulas):
+            return {"C"}
+        return set(re.findall(rf"(\w+)\([^()]*?(?:{mention})", self.formulas))
+
     def uses(self, column: str) -> bool:
-        return bool(column) and (self.names(column) or has_dot(self.formulas))
+        return bool(column) and any(_uses(own, column) for own in self.formulas.split("\n"))
 
     def is_outcome(self, column: str) -> bool:
         return bool(re.match(rf"\s*({_mention(column)})\s*~", self.formulas))
@@ -39,6 +56,15 @@ class Reading(NamedTuple):
         as_label = rf"(\bC\(\s*|\|[^()|]*?)({mention})(?=\s*[,):/])"
         rest, count = re.subn(as_label, r"\1", self.formulas)
         return count > 0 and not re.search(mention, rest)
+
+
+def _uses(formula: str, column: str) -> bool:
+    if column not in formula:
+        return has_dot(formula)
+    # A formula may end by taking columns out, as in y ~ . - a - b or y ~ . - (a + b).
+    mention, rest = _mention(column), _REMOVED.sub("", formula)
+    is_removed = re.search(mention, formula[len(rest) :])
+    return bool(re.search(mention, rest)) or (not is_removed and has_dot(formula))
 
 
 def _mention(column: str) -> str:

@@ -1,4 +1,4 @@
-"""What spreadsheets and statistics programs leave among the data: totals, and codes for missing."""
+"""What people and programs leave among the data: totals, codes for missing, and misspellings."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from lindley.checks import Array
 from lindley.cli.request import Reading
+from lindley.words import lookalikes
 
 _LAST_ROWS, _FEWEST_ABOVE, _MOST_DECIMALS, _COMPARED = 8, 4, 9, 10_000
 # How unlikely a row's likeness to a mean or SD must be, with a label that is odd and without.
@@ -21,6 +22,7 @@ _KINDS = ("total", "mean", "SD")
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
 _CODES = [*_NINES, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 _NEGATIVE_CODES = [-code for code in (*_CODES, 9, 77, 88)]
+_MARKS = ("-", "--", "–", "—", "?", "-9", "-99", "-999", "99", "999")
 
 
 def refuse_summary_rows(table: pd.DataFrame) -> None:
@@ -213,6 +215,31 @@ def refuse_missing_codes(table: pd.DataFrame, reading: Reading) -> None:
                     f"{others.min():g} to {others.max():g}. If it is one, give --missing "
                     f"{code:.10g}; if it is a real value, give --as-is"
                 )
+
+
+def refuse_odd_labels(table: pd.DataFrame, reading: Reading) -> None:
+    """Refuse labels that would make levels, or drop rows, in a way that nobody meant."""
+    for name, column in table.items():
+        if not reading.uses(name) or not (column.dtype.kind in "OU" or reading.only_labels(name)):
+            continue
+        if fault := _fault_of_labels(f"column {name!r}", column):
+            raise ValueError(f"{fault}; if it is as you meant, give --as-is")
+
+
+def _fault_of_labels(name: str, column: pd.Series) -> str:
+    labels = column.dropna().unique().tolist()
+    if pair := lookalikes(labels):
+        first, second = (f"{own!r} (row {column.eq(own).idxmax()})" for own in pair)
+        return f"{name} has both {first} and {second}, which would be two levels. Spell them alike"
+    marks = [own for own in labels if not str(own)[:1].isalpha()]
+    if len(marks) == 1 and len(labels) > 2 and marks[0] in _MARKS:
+        return (
+            f"{name} has {marks[0]!r} at row {column.eq(marks[0]).idxmax()}, which looks like a "
+            f"mark for a missing value. Give --missing={marks[0]}"
+        )
+    if 1 < len(labels) == column.count() <= len(column) / 2 and pd.notna(column.iloc[0]):
+        return f"{name} has each label once, and blanks below it. Fill the labels down"
+    return ""
 
 
 def _stands_apart(code: float, low: float, high: float) -> bool:

@@ -17,7 +17,8 @@ from lindley.cli.request import Reading
 
 # The header is sought among this many rows, and each column's kind is judged on this many.
 HEAD, _SAMPLE = 100, 2000
-_SEPARATORS = "\t;,| "
+# Any run of spaces is one separator, unless each is: then two in a row leave a cell empty.
+_SPACES, _EACH_SPACE = r"\s+", " "
 _MOST_NOTES = 3
 
 
@@ -56,16 +57,20 @@ def read_text(text: str, reading: Reading) -> pd.DataFrame:
 
 def _rows(lines: Iterable[str], separator: str, first: int) -> Iterator[Header]:
     """Each row that has any content, as a `Header` would have it."""
-    reader = csv.reader(islice(lines, first, None), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        islice(lines, first, None),
+        delimiter=" " if separator == _SPACES else separator,
+        skipinitialspace=separator != _EACH_SPACE,
+    )
     for row in filter(any, reader):
-        if separator == " " and not row[-1]:
+        if separator == _SPACES and not row[-1]:
             row.pop()
         yield Header(row, separator, first + reader.line_num)
 
 
 def _header_and_sample(lines: list[str], reading: Reading) -> tuple[Header, list[list[str]]]:
     """The header, which takes in any rows of notes below it; and the first rows of data."""
-    header = _header(lines[: (reading.skip or 0) + HEAD], reading)
+    header = _header(lines[: (reading.skip or 0) + HEAD], _spaces(lines, reading), reading)
     rows = list(_rows(lines, header.separator, header.line))
     if not rows:
         raise ValueError("the file has no rows below its header")
@@ -82,15 +87,25 @@ def _header_and_sample(lines: list[str], reading: Reading) -> tuple[Header, list
     return header._replace(line=rows[notes - 1].line if notes else header.line), sample[notes:]
 
 
-def _header(head: list[str], reading: Reading) -> Header:
+def _spaces(lines: list[str], reading: Reading) -> str:
+    """What spaces would separate. R and pandas write one after each cell, even an empty one."""
+    first = reading.skip or 0
+    each, runs = (
+        {len(row.names) for row in _rows(lines, own, first + 1)} for own in (_EACH_SPACE, _SPACES)
+    )
+    is_quoted = "".join(lines[first : first + 1]).startswith('"')
+    return _EACH_SPACE if len(each) == 1 and (is_quoted or len(runs) > 1) else _SPACES
+
+
+def _header(head: list[str], spaces: str, reading: Reading) -> Header:
     """The row and separator that give the most of the formulas' names, and then the most words.
 
     Counting cells instead would split a row such as 1,5;2,5 at its decimal commas.
     """
     found = []
-    for separator in _SEPARATORS:
+    for separator in (*"\t;,|", spaces):
         rows = list(_rows(head, separator, reading.skip or 0))
-        if separator == " ":
+        if separator == spaces:
             # A title has spaces too, but is not as wide as the rows below it.
             widths = [len(row.names) for row in rows]
             rows = [
@@ -107,9 +122,9 @@ def _header(head: list[str], reading: Reading) -> Header:
         raise ValueError(f"--skip {skip} leaves no lines" if skip else "the file is empty")
 
     def merit(header: Header) -> tuple[int, bool, int, int]:
-        named = sum(map(reading.names, set(header.names)))
+        named = sum(reading.names(n) + reading.names_in_any_case(n) for n in set(header.names))
         words = sum(name[:1].isalpha() for name in header.names)
-        return named, header.separator != " ", words, -header.line
+        return named, header.separator != spaces, words, -header.line
 
     return max(found, key=merit)
 
@@ -117,7 +132,8 @@ def _header(head: list[str], reading: Reading) -> Header:
 def _count_notes(sample: list[list[str]], reading: Reading) -> int:
     """How many first rows hold questions or units, as those of a survey's export do.
 
-    Such a row has no number and no date, and is unlike the rows below it in two columns or more.
+    Such a row has no number and no date. It is unlike the rows below it in two columns or more,
+    or in the only one that it fills.
     """
     below = [[cells.tidy(cell) for cell in own] for own in zip(*sample[_MOST_NOTES:HEAD])]
     skipped = cells.missing(reading)
@@ -129,7 +145,8 @@ def _count_notes(sample: list[list[str]], reading: Reading) -> int:
             return count
         measured = sum(all(map(cells.is_measured, set(rest) - skipped)) for _, rest in own)
         novel = sum(cell not in rest and 2 * len(set(rest)) <= len(rest) for cell, rest in own)
-        if not measured or max(measured, novel) + (novel > 0) < 2:
+        is_lone = len(row) > 1 and sum(cell not in "-–—" for cell, _ in own) <= 1
+        if not measured or (max(measured, novel) + (novel > 0) < 2 and not is_lone):
             return count
     return _MOST_NOTES if below else 0
 
@@ -145,7 +162,7 @@ def _split(
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             frame = pd.read_csv(
                 body,
-                sep=r"\s+" if header.separator == " " else header.separator,
+                sep=header.separator,
                 header=None,
                 names=range(len(header.names)),
                 index_col=False,
@@ -153,7 +170,7 @@ def _split(
                 decimal=mark if mark != header.separator else ".",
                 na_values=list(cells.missing(reading)),
                 keep_default_na=False,
-                skipinitialspace=True,
+                skipinitialspace=header.separator != _EACH_SPACE,
                 low_memory=False,
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning):

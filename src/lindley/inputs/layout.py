@@ -26,6 +26,7 @@ from lindley.inputs.survey import Survey
 from lindley.inputs.variables import Labels, Numbers
 from lindley.linear.groups import LevelValues
 from lindley.linear.root import MOST_COLUMNS, Columns
+from lindley.words import lookalikes
 
 # From this many levels on, absorbing a factor is much cheaper than its dummies.
 FEWEST_ABSORBED = 50
@@ -98,7 +99,7 @@ class Layout:
 
     def lookalike_levels(self) -> Iterator[tuple[str, str, str]]:
         for expression, levels in self.survey.factors.items():
-            if pair := levels.lookalikes():
+            if pair := lookalikes(levels.with_count(True)):
                 yield expression.text, *pair
 
     def rows(self, evaluated: Evaluated) -> Rows:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,19 +28,6 @@ class Levels(NamedTuple):
             return self.factor.levels
         places = np.flatnonzero((self.counts > 0) == present).tolist()
         return tuple(self.factor.levels[place] for place in places)
-
-    def lookalikes(self) -> tuple[str, str] | None:
-        """Two levels with rows that differ only in case, spaces or the encoding of an accent."""
-        levels = cast("tuple[str, ...]", self.with_count(True))
-        if len(levels) < 2 or set(map(type, levels)) != {str}:
-            return None
-        # As one text, since there may be a million of them.
-        folded = unicodedata.normalize("NFKC", "\0".join(levels)).casefold()
-        keys = "".join(folded.split()).split("\0")
-        if len(set(keys)) == len(keys) or len(keys) != len(levels):
-            return None
-        first = dict(zip(reversed(keys), reversed(levels)))
-        return next((first[key], own) for key, own in zip(keys, levels) if first[key] != own)
 
     def merged(self, other: Levels) -> Levels:
         ours, theirs = self.factor.levels, other.factor.levels

@@ -21,6 +21,7 @@ from lindley.jobs.ttest import NOISES
 from lindley.noise.forgotten_slopes import noise_with_slopes
 from lindley.noise.request import ASKED, PLAIN, Noise
 from lindley.results.anova import Anova
+from lindley.words import lookalikes, spelled_twice
 
 # A covariate with no more values than this may have been meant as a factor.
 _FEW_VALUES = 6
@@ -109,6 +110,9 @@ def _under_noise(written: Experiment, noise: str) -> tuple[Noise, Experiment, Ex
 
 
 def _cautions(experiment: Experiment) -> Iterator[str]:
+    for name, factor in experiment.factors.items():
+        if pair := lookalikes(factor.levels):
+            yield spelled_twice(name, *pair)
     for name, columns in experiment.covariates.items():
         count = len(np.unique(columns[:, 0]))
         if count <= min(_FEW_VALUES, len(columns) / 3) and name.isidentifier():
