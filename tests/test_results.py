@@ -57,7 +57,11 @@ PARTS = {
     "smooth": [lambda found: found.curve()],
     "mixed": [lambda found: found.variances(), lambda found: found.group_effects()],
     "groups": [lambda found: found.discoveries()],
-    "anova": [lambda found: found.means("arm"), lambda found: found.pairwise("arm")],
+    "anova": [
+        lambda found: found.means("arm"),
+        lambda found: found.pairwise("arm"),
+        lambda found: found.sensitivity(),
+    ],
     "selection": [lambda found: found.sensitivity()],
     "scan": [lambda found: found.discoveries()],
 }
@@ -110,7 +114,7 @@ def test_a_coefficients_plot_has_its_prior_its_interval_and_its_bayes_factor():
 def test_only_coefficients_in_one_unit_share_an_axis():
     figure = compare("y ~ a * arm + b", "y ~ 1", TABLE).plot().figure
     rows = [[label.get_text()[:5] for label in ax.get_yticklabels()] for ax in figure.axes]
-    assert sorted(rows) == [["a"], ["a:arm"] * 2, ["arm[T"] * 2, ["b"]]
+    assert sorted(rows) == [["a"], ["a:arm"] * 2, ["arm ("] * 2, ["b"]]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +139,52 @@ def test_the_curve_for_a_random_term_meets_the_tables_other_scale():
     found = compare("y ~ (1 | id)", "y ~ 1", TABLE, random_prior="inverse-gamma").sensitivity()
     row = found.log_bf10[list(found.prior).index("inverse gamma random variances of scale 0.5")]
     assert found.log_bf10_by_scale[found.scale == 0.5] == pytest.approx([row], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "scales"),
+    [
+        ("fan ~ arm + a", lambda r: {"fixed_scale": r, "covariate_scale": r / 2**0.5}),
+        ("grouped ~ arm + (1 | id)", lambda r: {"fixed_scale": r}),
+        ("y ~ b", lambda r: {"covariate_scale": r}),
+        ("y ~ (1 | id)", lambda r: {"random_scale": r}),
+    ],
+)
+def test_an_anovas_sensitivity_is_the_anova_at_each_scale(formula, scales):
+    found = lindley.anova(formula, TABLE).sensitivity()
+    for at in (0, 7):
+        again = lindley.anova(formula, TABLE, **scales(found.scale[at]))
+        assert_allclose(found.log_bf_inclusion[at], again.log_bf_inclusion, atol=1e-6)
+        assert_allclose(found.log_bf_matched[at], again.log_bf_matched, atol=1e-6)
+    curves = [ax.lines[0].get_ydata() for ax in found.plot().figure.axes]
+    assert_allclose(curves, found.log_bf_inclusion.T)
+
+
+def test_a_t_tests_report_estimates_the_mean_and_not_its_distance_from_mu():
+    report = lindley.ttest(TABLE.e + 100, mu=100).report()
+    assert "a mean other than 100" in report
+    estimate = float(re.search(r"estimated as ([\d.]+)", report)[1])
+    assert estimate == pytest.approx(100 + TABLE.e.mean(), abs=0.02)
+
+
+def test_reports_name_levels_without_the_notation_of_formulas():
+    report = select("grouped ~ C(id) + a", TABLE).report()
+    assert "for id (1)" in report
+    assert not re.search(r"C\(|\[T\.", report)
+
+
+def test_the_theorys_studies_report_their_own_numbers():
+    theory = lindley.theory
+    linear = theory.g_prior_consistency(n=[10**6, 10**9])
+    assert "g = 100, it went from 0.009 to 0.009 if the null" in linear.report()
+    assert "> 0.999 at g = 1.00 × 10^30" in theory.jeffreys_lindley(g=[100, 1e30]).report()
+    broken = theory.kolmogorov_check([0, 1], 100, [0.1], variance=0.05, rng=1)
+    assert "at 1 of the 1 deviation tried (0.1)" in broken.report()
+    smooth = theory.smooth_consistency(n=[20, 40], replicates=2, rng=1)
+    assert f"{smooth.mean_log_bf[2, -1]:.1f} (" in smooth.report().partition("At n = 40")[2]
+    timid, quick = theory.GaussianSeries(sd=1e-4), {"simulated_n": [20, 40], "replicates": 2}
+    report = theory.conditions(timid, n=[1e6, 1e8], rng=1, **quick).report()
+    assert "P1 (3.12) H" in report.partition("went against")[2].partition(". ")[0]
 
 
 def test_bands_of_evidence_are_named_where_they_lie():

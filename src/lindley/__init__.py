@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lindley.jobs.sequential import sequential
     from lindley.jobs.ttest import ttest
     from lindley.results.anova import Anova
+    from lindley.results.anova_sensitivity import AnovaSensitivity
     from lindley.results.comparison import Comparison
     from lindley.results.family_comparison import FamilyComparison
     from lindley.results.family_selection import FamilySelection
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 _SUBMODULES = ("arrays", "reference", "sklearn", "theory")
 _HOMES = {
     "Anova": "results.anova",
+    "AnovaSensitivity": "results.anova_sensitivity",
     "Bernoulli": "search.model_priors",
     "BetaBinomial": "search.model_priors",
     "Comparison": "results.comparison",
@@ -89,6 +91,7 @@ _HOMES = {
 __all__ = [
     "BIC",
     "Anova",
+    "AnovaSensitivity",
     "Bernoulli",
     "BetaBinomial",
     "Comparison",

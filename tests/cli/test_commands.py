@@ -1,5 +1,7 @@
+import inspect
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -229,3 +231,27 @@ def test_the_noise_options_and_an_unused_date_column_reach_the_comparison(tmp_pa
         right = lindley.compare("y ~ x", "y ~ 1", table, **options)
         assert (found["noise"], found["log_bf10"]) == (noise, pytest.approx(right.log_bf10))
         assert found["log_bf10_iid"] == pytest.approx(right.log_bf10_iid)
+
+
+@pytest.mark.parametrize("command", ["compare", "anova", "nonlinearity", "select"])
+def test_every_keyword_of_a_job_is_an_option_of_its_command(command, capsys):
+    # Any that has no meaning on a command line belongs here.
+    meaningless = set()
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    options = re.findall(r"(?:^  |, )--([a-z-]+)", capsys.readouterr().out, re.MULTILINE)
+    parameters = inspect.signature(getattr(lindley, command)).parameters.values()
+    keywords = {own.name for own in parameters if own.kind is own.KEYWORD_ONLY}
+    assert keywords - {own.replace("-", "_") for own in options} == meaningless
+
+
+def test_priors_are_written_as_in_python(run):
+    options = {"prior": "ZellnerSiow(0.5)", "smooth": "SeriesPrior(smoothness=2, basis='haar')"}
+    priors = {"prior": lindley.ZellnerSiow(0.5), "smooth": lindley.SeriesPrior(2, basis="haar")}
+    models, given = ("y ~ s(x)", "y ~ 1"), [f"--{name}={own}" for name, own in options.items()]
+    found = run(CLEAN, *models, *given, "--no-progress")
+    assert found["log_bf10"] == pytest.approx(lindley.compare(*models, TABLE, **priors).log_bf10)
+    found = run(CLEAN, "y ~ x + size", "--model-prior", "BetaBinomial(1, 9)", command="select")
+    assert found["prior_inclusion"] == pytest.approx([0.1, 0.1])
+    for text, cause in (("Smooth(2)", "one of"), ("SeriesPrior(a)", "numbers"), ("x", "Series")):
+        assert cause in run(CLEAN, *models, "--smooth", text)

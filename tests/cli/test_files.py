@@ -4,6 +4,8 @@ import datetime
 import gzip
 import json
 import sys
+import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -61,7 +63,9 @@ def text(table=TABLE, **options):
 
 def workbook(path):
     with pd.ExcelWriter(path) as book:
-        pd.DataFrame({"About": ["The dose is in mg."]}).to_excel(book, sheet_name="Notes")
+        pd.DataFrame({"Column": ["score", "dose", "site", "day"]}).to_excel(
+            book, sheet_name="Notes"
+        )
         TABLE.to_excel(book, sheet_name="Trial", startrow=2, startcol=1, index=False)
 
 
@@ -75,7 +79,18 @@ def stata(path):
     TABLE.astype({"site": "category"}).to_stata(path, version=118, write_index=False)
 
 
+def zipped(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("export.csv", text())
+
+
 FORMATS = {
+    "a.zip": zipped,
+    "one unit.csv": text().replace("\n", "\n-,mg,,\n", 1),
+    "text.xlsx": partial(
+        TABLE.assign(dose=TABLE.dose.astype(str).str.replace(".", ",")).to_excel, index=False
+    ),
+    "text.parquet": TABLE.astype({"dose": str}).to_parquet,
     "a.xlsx": workbook,
     "a.sav": spss,
     "a.DTA": stata,
@@ -191,12 +206,13 @@ def test_observations_are_not_taken_for_summaries(name):
         assert refuse_summary_rows(table[:end].set_axis(range(1, end + 1))) is None
 
 
-@pytest.mark.parametrize("other", ["örebro", "Örebro ", "O\u0308rebro"])
+@pytest.mark.parametrize("other", ["örebro", "Örebro ", "O\u0308rebro", "Örebro."])
 def test_levels_that_look_alike_get_a_caution(other):
     table = TABLE.assign(site=TABLE.site.mask(TABLE.index == 0, other))
     (caution,) = lindley.compare(FORMULA, "score ~ 1", table).cautions
     assert repr(other) in caution
     assert "'Örebro'" in caution
+    assert lindley.anova("score ~ site", table).cautions == (caution,)
 
 
 def test_merged_cells_belong_to_each_of_their_rows(run):
@@ -271,3 +287,114 @@ def test_value_labels(run, ending):
 def test_one_number_among_words_is_a_label(run):
     table = TABLE.assign(site=np.tile(["4", "4", "f"], 8))
     assert_like(run(text(table)), table.replace("4", "four"))
+
+
+@pytest.mark.parametrize(
+    ("step", "form"),
+    [
+        *(("M", form) for form in ("%Y-%m", "%m/%Y", "%b %Y", "%YM%m")),
+        *(("Q", form) for form in ("%YQ%q", "%Y-Q%q", "Q%q %Y")),
+    ],
+)
+def test_months_and_quarters_are_their_first_days(run, step, form):
+    periods = pd.period_range("2019-04", periods=24, freq=step)
+    table = TABLE.assign(day=periods.to_timestamp())
+    assert_like(run(text(TABLE.assign(day=periods.strftime(form)))), table)
+    assert_like(run(TABLE.assign(day=periods).to_parquet, name="a.parquet"), table)
+
+
+def test_weeks_and_weekdays_are_dates_and_seasons_are_not(run):
+    table = TABLE.assign(day=pd.date_range("2020-11-02", periods=24, freq="7D"))
+    for form in ("%G-W%V", "%A, %B %d, %Y"):
+        assert_like(run(text(table, date_format=form)), table)
+    assert "no full year" in run(text(table, date_format="%b-%d"))
+    assert_like(run(text(TABLE.assign(site=np.tile(["2009-10", "2010-11", "2011-12"], 8)))))
+
+
+@pytest.mark.parametrize("form", ["{} mg", "{}°C", "{} mm Hg", "{} kg/m2"])
+def test_numbers_in_one_unit_are_numbers(run, form):
+    doses = TABLE.dose.map(form.format)
+    assert_like(run(text(TABLE.assign(dose=doses))))
+    mixed = text(TABLE.assign(dose=doses.mask(TABLE.index == 4, "2 g")))
+    assert "and '2 g'" in run(mixed)
+    assert_like(run(mixed, "--missing", "2 g"), TABLE.drop(index=4))
+    assert_like(run(mixed, formula="score ~ . - dose"), formula="score ~ site + day")
+
+
+@pytest.mark.parametrize(
+    "levels", [("1 mg", "2 mg", "32 mg"), ("2020-07", "2020-08", "2023-02")], ids=["unit", "month"]
+)
+def test_amounts_that_repeat_could_be_levels(run, levels, tmp_path, capsys):
+    content = text(TABLE.assign(site=np.tile(levels, 8)))
+    assert "C(site) for a factor, or I(site)" in run(content)
+    assert_like(run(content, formula="score ~ C(site)"), formula="score ~ site")
+    amounts = [1, 2, 32] if "mg" in levels[0] else pd.to_datetime(levels)
+    table = TABLE.assign(site=np.tile(amounts, 8))
+    assert_like(run(content, formula="score ~ I(site)"), table, "score ~ site")
+    assert main(["anova", str(tmp_path / "data.csv"), "score ~ site", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)["log_bf_inclusion"]
+    assert found == pytest.approx(lindley.anova("score ~ site", TABLE).log_bf_inclusion)
+
+
+@pytest.mark.parametrize("has_names", [False, True])
+def test_empty_cells_between_spaces(run, has_names):
+    table = TABLE.copy()
+    table.loc[0, "site"] = table.loc[2, "dose"] = table.loc[9, "score"] = None
+    assert_like(run(table.to_csv(sep=" ", index=has_names, index_label=False)), table)
+
+
+@pytest.mark.parametrize(
+    ("label", "message"),
+    [("örebro", "'Örebro' (row 1) and 'örebro' (row 4)"), ("?", "--missing=?"), ("-99", "row 4")],
+)
+def test_a_stray_label_is_named(run, label, message):
+    table = TABLE.assign(site=TABLE.site.mask(TABLE.index == 3, label))
+    assert message in run(text(table))
+    assert_like(run(text(table), f"--missing={label}"), TABLE.drop(index=3))
+    assert_like(run(text(table), "--as-is"), table)
+
+
+def test_labels_that_are_not_filled_down_are_named(run):
+    table = TABLE.sort_values("site")
+    assert "Fill" in run(text(table.assign(site=table.site.mask(table.site.duplicated()))))
+
+
+def test_a_formula_with_no_saved_value_is_not_missing(run):
+    table = TABLE.assign(dose=TABLE.dose.astype(object).mask(TABLE.index == 5, "=1+2"))
+    assert "no saved value at row 6" in run(table.to_excel, name="a.xlsx")
+    assert_like(run(table.to_excel, name="a.xlsx", formula="score ~ day"), formula="score ~ day")
+
+
+def test_merged_cells_in_opendocument(run):
+    table = TABLE.sort_values("site").drop(columns="day")
+
+    def cell(value, more=""):
+        opening = f'<table:table-cell office:value-type="string" {more}>'
+        return f"{opening}<text:p>{value}</text:p></table:table-cell>"
+
+    blank = '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [blank + "".join(map(cell, table))]
+    for at, (site, dose, score) in enumerate(table.itertuples(index=False)):
+        label = cell(site, 'table:number-rows-spanned="8"')
+        first = "<table:covered-table-cell/>" if at % 8 else label
+        rows.append(blank + first + cell(dose) + cell(score))
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    prefixes = " ".join(
+        f'xmlns:{own}="urn:oasis:names:tc:opendocument:xmlns:{own}:1.0"'
+        for own in ("office", "table", "text")
+    )
+
+    def save(path):
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest/>")
+            archive.writestr(
+                "content.xml",
+                f'<office:document-content {prefixes}><table:table table:name="a">'
+                f'<table:table-row table:number-rows-repeated="3">{blank}</table:table-row>'
+                f"{body}</table:table></office:document-content>",
+            )
+
+    assert_like(
+        run(save, name="a.ods", formula="score ~ dose + site"), table, "score ~ dose + site"
+    )

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lindley.checks import Array
-from lindley.display.canvas import BLUE, DARK, GREY, ORANGE, axes, labelled_rows, legend_above
+from lindley.display.canvas import (
+    BLUE,
+    DARK,
+    GREY,
+    ORANGE,
+    axes,
+    heading,
+    labelled_rows,
+    legend_above,
+    literal,
+    split,
+)
 from lindley.display.summary import STRENGTHS, bayes_factor, strength
 
 if TYPE_CHECKING:
@@ -18,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 BF10 = r"$\mathrm{BF}_{10}$"
+_INCLUSION = r"$\mathrm{BF}_{\mathrm{incl}}$"
 _LOG_10 = math.log(10)
 # The least share of an axis that a band needs for its name.
 _NAMED_BAND = 0.045
@@ -53,6 +65,23 @@ def by_scale(ax: Axes | None, label: str, scales: Array, log_bf10: Array, used: 
     _evidence_upwards(ax, log_bf10)
     legend_above(ax)
     return ax
+
+
+def terms_by_scale(
+    ax: Axes | None, label: str, scales: Array, log_bf: Mapping[str, Array], used: float
+) -> Axes:
+    """The same for each term's inclusion, in panels, as they can be many powers of ten apart."""
+    across, at = min(len(log_bf), 2 if len(log_bf) < 7 else 3), np.argmin(np.abs(scales - used))
+    size = (4.8 * across, 3.1 * math.ceil(len(log_bf) / across))
+    panels = split(axes(ax, size), len(log_bf), across)
+    for panel, (name, values) in zip(panels, log_bf.items()):
+        panel.plot(scales, values, color=BLUE)
+        panel.plot(used, values[at], "o", color=ORANGE)
+        scale_axis(panel, label, scales)
+        _evidence_upwards(panel, values)
+        panel.set_ylabel(_INCLUSION)
+        heading(panel, f"{literal(name, 24)}: {_INCLUSION} = {typeset(values[at])} at {used:.3g}")
+    return panels[0]
 
 
 def scale_axis(ax: Axes, label: str, scales: Array) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.display.canvas import COLOURS, TICK_WIDTH, axes, legend_beside, literal, pyplot
+from lindley.display.prose import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +50,7 @@ def means(
     if is_crowded:
         pyplot().setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
     ylabel = f"{literal(outcome, 36)}\nmean and {100 * level:g}% interval"
-    ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(first), ylabel=ylabel)
+    ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(plain(first)), ylabel=ylabel)
     if others:
         legend_beside(ax, lines, names, ", ".join(others))
     return ax

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,6 +47,17 @@ class Estimate(NamedTuple):
 
 def paragraph(*sentences: str) -> str:
     return printable(" ".join(filter(None, sentences)))
+
+
+def plain(text: str) -> str:
+    """Names without the notation of formulas: C(dose)[T.2] becomes dose (2)."""
+    text = re.sub(r"\bC\((`?)([^(),`]+)\1\)", r"\2", text)
+    return re.sub(r"\[T\.([^]]*)\]", r" (\1)", text)
+
+
+def plain_paragraph(*sentences: str) -> str:
+    """One that quotes no formula."""
+    return plain(paragraph(*sentences))
 
 
 def listed(items: Sequence[str], total: int | None = None) -> str:

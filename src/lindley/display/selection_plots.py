@@ -19,6 +19,7 @@ from lindley.display.canvas import (
     legend_beside,
 )
 from lindley.display.evidence_plots import scale_axis
+from lindley.display.prose import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,13 +37,13 @@ STATES = {
 
 
 def inclusion(ax: Axes | None, terms: Array, posterior: Array, error: Array, prior: Array) -> Axes:
-    ax, rows = labelled_rows(ax, list(terms))
+    ax, rows = labelled_rows(ax, list(map(plain, terms)))
     ax.barh(rows, posterior, xerr=2 * error if error.any() else None, color=BLUE, label="posterior")
     return _with_prior(ax, rows, prior)
 
 
 def shapes(ax: Axes | None, terms: Array, linear: Array, curved: Array, prior: Array) -> Axes:
-    ax, rows = labelled_rows(ax, list(terms))
+    ax, rows = labelled_rows(ax, list(map(plain, terms)))
     ax.barh(rows, linear, color=_PALE_BLUE, label="linear")
     ax.barh(rows, curved, left=linear, color=BLUE, label="curved")
     return _with_prior(ax, rows, prior)
@@ -64,7 +65,7 @@ def model_map(ax: Axes | None, terms: Array, states: Array, widths: Array) -> Ax
     from matplotlib.colors import to_rgb
     from matplotlib.patches import Patch
 
-    ax, _ = labelled_rows(ax, list(terms))
+    ax, _ = labelled_rows(ax, list(map(plain, terms)))
     edges = np.r_[0, np.cumsum(widths)]
     apart = int(np.flatnonzero(widths >= _THINNEST * edges[1:]).max()) + 1
     is_pooled = apart < len(widths) and edges[apart] > (1 - _MOST_POOLED) * edges[-1]
@@ -102,13 +103,13 @@ def by_scale(
         lines += ax.plot(scales, own, style, color=COLOURS[place % len(COLOURS)])
     scale_axis(ax, label, scales)
     ax.set(ylabel="inclusion probability", ylim=(-0.02, 1.02))
-    legend_beside(ax, lines, terms)
+    legend_beside(ax, lines, list(map(plain, terms)))
     return ax
 
 
 def ranges(ax: Axes | None, terms: Sequence[str], chances: Array) -> Axes:
     """Each term's inclusion probability under several priors, of which the first was used."""
-    ax, rows = labelled_rows(ax, terms)
+    ax, rows = labelled_rows(ax, list(map(plain, terms)))
     ax.hlines(rows, chances.min(axis=0), chances.max(axis=0), color=GREY, label="other priors")
     ax.plot(chances[0], rows, "o", color=BLUE, label="the prior used")
     ax.set(xlabel="inclusion probability", xlim=(-0.02, 1.02))

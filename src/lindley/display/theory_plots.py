@@ -30,7 +30,7 @@ def verdicts(ax: Axes | None, n: Array, chances: Mapping[str, Array], marked: fl
         ax.plot(n[order], chance[order], color=colour, label=name.replace("_", " the "))
     if marked is not None:
         ax.axvline(marked, color=GREY, linewidth=0.8, linestyle=":")
-    ax.set(xscale="log", xlabel="rows", ylabel="probability", ylim=(-0.02, 1.02))
+    ax.set(xscale="log", xlabel="sample size", ylabel="probability", ylim=(-0.02, 1.02))
     return _legend(ax)
 
 
@@ -71,6 +71,9 @@ def curves(
     for colour, (name, values) in zip(COLOURS, (guides or {}).items()):
         ax.plot(x, values, "--", color=colour, linewidth=1, label=literal(name))
     ax.set(xscale="log", yscale=yscale, xlabel=labels[0], ylabel=labels[1])
+    if x[-1] < 200 * x[0] and len(x) <= 8:
+        ax.set_xticks(x, [f"{own:,g}" for own in x])
+        ax.set_xticks([], minor=True)
     return _legend(ax, outside=True)
 
 
@@ -82,7 +85,7 @@ def trends(ax: Axes | None, quantities: Mapping[str, tuple[Array, Array, bool]])
         colour = COLOURS[place % 8]
         label, style = f"{name} (against)" if wrong else name, _STYLES[place // 8 % 3]
         ax.plot(n, log_values, style, label=label, color=colour, linewidth=3.2 if wrong else 1.2)
-    ax.set(xscale="log", yscale="symlog", xlabel="rows", ylabel="log of the quantity")
+    ax.set(xscale="log", yscale="symlog", xlabel="sample size", ylabel="log of the quantity")
     logs = np.concatenate([line[1] for line in quantities.values()]).clip(-1e3, 1e3)
     ax.set_ylim(2 * min(logs.min(), -1), 2 * max(logs.max(), 1))
     return _legend(ax, outside=True)

@@ -102,12 +102,12 @@ class _Stratum:
         residuals = self.scores - self.between @ slopes
         df, m = len(residuals) - rank, residuals.shape[1]
         if df < m:
-            return "there are too few subjects to check that its contrasts are equally variable"
+            return "there are too few subjects to check sphericity"
         squares = np.linalg.eigvalsh(residuals.T @ residuals).clip(1e-300)
         statistic = -(df - (2 * m * m + m + 2) / (6 * m)) * np.log(squares / squares.mean()).sum()
         if special.chdtrc(m * (m + 1) / 2 - 1, max(statistic, 0.0)) >= _NOT_SPHERICAL:
             return ""
-        return "its contrasts are not equally variable within subjects"
+        return "Mauchly's test rejects sphericity"
 
 
 def _scores(units: Units, within: Effect, table: Array) -> Array:

@@ -81,7 +81,7 @@ def anova(
     used, experiment, adjusted = _under_noise(written, noise)
     analysis = Analysis.of(adjusted, scales, progress)
     cautions = tuple(_cautions(experiment))
-    return Anova.of(analysis, experiment, written, scales, noise, used, cautions)
+    return Anova.of(analysis, experiment, adjusted, written, scales, noise, used, cautions)
 
 
 def _under_noise(written: Experiment, noise: str) -> tuple[Noise, Experiment, Experiment]:

@@ -84,7 +84,9 @@ def ttest(
     if mu:
         name += f" {'-' if mu > 0 else '+'} {abs(mu):g}"
     kind = "one-sample" if second is None else "paired" if paired else "two-sample"
-    return TTest.of(t_test(outcome, column, kept, scale, noise, name, keep_rows=True), scale, kind)
+    return TTest.of(
+        t_test(outcome, column, kept, scale, noise, name, keep_rows=True), scale, kind, mu
+    )
 
 
 def t_test(

@@ -32,7 +32,7 @@ __all__ = [
 # In the order of the kernel's numbers.
 _FAULTS = (
     "",
-    "in the tested directions it has {:.2g} times its average variance",
+    "the rows that decide the test have {:.2g} times the average variance",
     "it has heavy tails, and few rows decide the test",
     "its spread changes with the predictors, and few rows decide the test",
 )

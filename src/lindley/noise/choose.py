@@ -88,7 +88,9 @@ def _clustered(design: Design, plain: Marginal, full: Model, null: Model) -> Cho
         )
     marginal = SandwichMarginal.of(Residuals(design, plain.least_squares(full)), plain, full, null)
     inflation = marginal.tests[full].inflation if full in marginal.tests else 1.0
-    why = f"{design.n_clusters:,} clusters, which give the test {inflation:.2g} times its variance"
+    why = (
+        f"{design.n_clusters:,} clusters, which multiply the estimate's variance by {inflation:.2g}"
+    )
     return Choice(Noise("clustered", why), marginal)
 
 

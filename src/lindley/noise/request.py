@@ -105,7 +105,8 @@ class Noise(NamedTuple):
         if self.kind == "iid" or self.slopes:
             return f"{subject} was modelled as {iid}{self.why and '; '}{self.why}."
         if self.kind == "clustered":
-            return f"{subject} was allowed any dependence within clusters{means} ({self.why})."
+            dependent = "dependent within clusters" + (method and f", using {method}")
+            return f"{subject} was allowed to be {dependent} ({self.why})."
         serial = "normal and serially correlated, as an AR(1) process plus white noise"
         return f"{subject} was modelled as {serial} ({self.why})."
 

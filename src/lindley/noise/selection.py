@@ -87,7 +87,10 @@ def _unequal(
         deviates = list(map(chi_square_deviate, ratios.tolist(), variances))
         worst = int(np.argmax(deviates))
         if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):
-            why = f"along {names[worst]} it has {ratios[worst]:.2g} times its average variance"
+            why = (
+                f"the rows that decide on {names[worst]} have {ratios[worst]:.2g} times the "
+                "average variance"
+            )
         elif kurtosis_deviate(powers[0] * powers[2] / powers[1] ** 2, df) > HEAVY:
             why = "it has heavy tails"
         else:

@@ -37,7 +37,7 @@ _ROUNDING, _NO_VARIANCE = 1e-9, 1e-13
 _REASONS = (
     "",
     ASKED,
-    "it has more than its average variance in the tested directions",
+    "the rows that decide the test have more than the average variance",
     "the full model fits a discrete outcome exactly",
     "too few rows decide the test to check it",
 )
@@ -142,7 +142,9 @@ def noise_of(reasons: Array) -> Noise:
     if not len(rows):
         return PLAIN
     first, last = rows[[0, -1]] + 1
-    where = f"n = {first:,}" + (f" to {last:,}, in {len(rows):,} rows" if last > first else "")
+    where = f"at {len(rows):,} steps from n = {first:,} to {last:,}"
+    if first == last:
+        where = f"at n = {first:,}"
     return Noise("unequal", f"{_REASONS[np.bincount(reasons[rows]).argmax()]} ({where})")
 
 

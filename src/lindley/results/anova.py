@@ -21,6 +21,7 @@ from lindley.experiments.means import adjusted_means, adjusted_slopes
 from lindley.experiments.pairs import pair_regressions, westfall_prior_odds
 from lindley.experiments.units import Units
 from lindley.noise.request import Noise
+from lindley.results.anova_sensitivity import AnovaSensitivity
 from lindley.results.means import Means, Pairwise
 from lindley.search.run import Model
 from lindley.words import shortened
@@ -71,6 +72,8 @@ class Anova(TableResult):
     n_dropped: int
     cautions: tuple[str, ...]
     _experiment: Experiment
+    # The same with its outcome adjusted for the noise, which is what the models were given.
+    _adjusted: Experiment
     # The same without any slopes that were added, and the noise that was asked for.
     _written: Experiment
     _asked: str
@@ -82,6 +85,7 @@ class Anova(TableResult):
         cls,
         analysis: Analysis,
         experiment: Experiment,
+        adjusted: Experiment,
         written: Experiment,
         scales: Scales,
         asked: str,
@@ -111,6 +115,7 @@ class Anova(TableResult):
             n_dropped=experiment.n_dropped,
             cautions=cautions,
             _experiment=experiment,
+            _adjusted=adjusted,
             _written=written,
             _asked=asked,
             _scales=scales,
@@ -193,6 +198,13 @@ class Anova(TableResult):
             cautions=tuple(cautions[:3]),
         )
 
+    def sensitivity(self, progress: bool = True) -> AnovaSensitivity:
+        """Each term's evidence, from an eighth of its prior's scale to eight times it.
+
+        The noise model stays, and so does the scale of random terms that are in every model.
+        """
+        return AnovaSensitivity.of(self, progress)
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """The means of the first two factors; or, if there are none, each term's evidence."""
         names = sorted(self._fixed_factors[:2], key=lambda n: -self._experiment.shape([n])[0])
@@ -252,11 +264,13 @@ class Anova(TableResult):
         return name, units
 
     def _priors(self) -> str:
+        return f"Cauchy scale {', '.join(self._scales_in_words())}"
+
+    def _scales_in_words(self) -> list[str]:
         experiment = self._experiment
         used = (self._fixed_factors, experiment.random, experiment.covariates)
         kinds = ("fixed effects", "random effects", "covariates")
-        scales = [f"{r:.3g} for {kind}" for r, kind, own in zip(self._scales, kinds, used) if own]
-        return f"Cauchy scale {', '.join(scales)}"
+        return [f"{r:.3g} for {kind}" for r, kind, own in zip(self._scales, kinds, used) if own]
 
     def _columns(self) -> Columns:
         names = ("prior_inclusion", "inclusion", "log_bf_inclusion", "log_bf_matched")

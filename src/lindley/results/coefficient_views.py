@@ -40,18 +40,18 @@ def first_estimates(hypotheses: Hypotheses) -> tuple[list[str], list[Estimate], 
 
 
 def plot_coefficients(result: Comparison, ax: Axes | None) -> Axes:
-    noun = coefficient_noun(result.family)
+    noun, names = coefficient_noun(result.family), list(map(prose.plain, result.tested))
     posterior, title = result._posterior, evidence_plots.verdict(result.log_bf10)
     # An exact fit leaves no density to draw.
     if len(result.tested) > 1 or result.rss_ratio == 0:
         values = np.array([result.coef, *result.coef_interval()])
         label = f"{noun}: posterior mean and 95% interval"
-        return coefficient_plots.intervals(ax, result.tested, values, label, _units(result), title)
+        return coefficient_plots.intervals(ax, names, values, label, _units(result), title)
     at, prior = points_of(posterior), None
     if not isinstance(result.prior, BIC):
         prior = Coefficient.of(posterior).prior_density(at)
     densities = Densities(at, posterior.density(at), prior, estimates_of(posterior)[0])
-    return coefficient_plots.density(ax, f"{noun} of {result.tested[0]}", title, densities)
+    return coefficient_plots.density(ax, f"{noun} of {names[0]}", title, densities)
 
 
 def plot_averaged(result: Selection, place: int, ax: Axes | None) -> Axes:
@@ -70,7 +70,7 @@ def plot_averaged(result: Selection, place: int, ax: Axes | None) -> Axes:
     densities = Densities(at, present * posterior.density(at), prior, estimate, key)
     log_bf = result.log_bf_inclusion[term]
     title = f"inclusion Bayes factor = {evidence_plots.typeset(log_bf)}"
-    label = f"{coefficient_noun(result.family)} of {name}"
+    label = f"{coefficient_noun(result.family)} of {prose.plain(name)}"
     return coefficient_plots.density(ax, label, title, densities, max(1 - present, 0))
 
 

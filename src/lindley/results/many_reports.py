@@ -60,7 +60,8 @@ def of_scan(scan: Scan) -> str:
 
 
 def _why(scan: Scan) -> str:
-    return "" if scan._noise.why == ASKED else f" ({scan._noise.why})"
+    why = scan._noise.why.replace(" lowered for", " had the evidence lowered for")
+    return "" if why == ASKED else f" ({why})"
 
 
 def _sizes(n: Array) -> str:
@@ -100,8 +101,8 @@ def of_groups(result: GroupComparisons) -> str:
     dropped = f", after dropping {counted(result.n_dropped, 'incomplete row')}"
     return prose.paragraph(
         f"{opening} ({_sizes(result.n[is_tested])} in each{dropped if result.n_dropped else ''}).",
-        f"BF10 was above 3 in {counted(above, 'group')}, below 1/3 in {below:,} and between those "
-        f"in {len(log_bf10) - above - below:,}{no_test}.",
+        f"Of these, {above:,} had BF10 above 3, {below:,} below 1/3 and "
+        f"{len(log_bf10) - above - below:,} in between{no_test}.",
         "" if isinstance(result.prior, BIC) else of_discoveries(result.discoveries()),
         *_best_of_groups(result, int(np.argmax(np.where(is_tested, result.log_bf10, -np.inf)))),
         reports.priors_of(*priors),

@@ -53,7 +53,7 @@ class Variances(TableResult):
         """The medians and intervals, as a sentence for a paper."""
         names = [
             "the residual SD" if name == "SD" else f"the {name} across {group}"
-            for group, name in zip(self.group, self.parameter)
+            for group, name in zip(self.group, map(_in_words, self.parameter))
         ]
         values = list(map(prose.Estimate, self.median, self.lower, self.upper))
         return prose.paragraph(
@@ -92,10 +92,10 @@ class GroupEffects(TableResult):
             own = np.flatnonzero(self.column == column)
             low, high = (
                 f"{prose.Estimate(self.mean[at], self.lower[at], self.upper[at]).in_brackets()} "
-                f"for {self.label[at]}"
+                f"for {self.group} {self.label[at]}"
                 for at in (own[self.mean[own].argmin()], own[self.mean[own].argmax()])
             )
-            ranges.append(f"in {column} from {low} to {high}")
+            ranges.append(f"in {_in_words(column)} from {low} to {high}")
         return prose.paragraph(
             f"The levels of {self.group} departed from the average {prose.listed(ranges)} "
             f"(posterior means, with {100 * self.level:g}% credible intervals)."
@@ -107,11 +107,12 @@ class GroupEffects(TableResult):
         places = np.linspace(0, len(own) - 1, min(len(own), _MOST_PLOTTED)).round().astype(int)
         shown = own[np.argsort(-self.mean[own])][places]
         values = np.array([self.mean, self.lower, self.upper])[:, shown]
-        label = f"departure in {self.column[0]}: posterior mean and {100 * self.level:g}% interval"
+        name = _in_words(self.column[0])
+        label = f"departure in {name}: posterior mean and {100 * self.level:g}% interval"
         some = f" ({len(shown)} of {len(own):,} levels)" if len(shown) < len(own) else ""
         title = literal(self.group) + some
         return coefficient_plots.intervals(
-            ax, list(self.label[shown]), values, literal(label, 60), None, title
+            ax, list(self.label[shown]), values, literal(label, 64), None, title
         )
 
     def _columns(self) -> Columns:
@@ -294,3 +295,7 @@ class MixedComparison(Comparison):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixedSmoothComparison(MixedComparison, SmoothComparison):
     """A comparison that has both random and smooth terms."""
+
+
+def _in_words(name: str) -> str:
+    return prose.plain(name).replace("Intercept", "the intercept")

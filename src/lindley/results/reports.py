@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _INCLUSION = ("BFincl", "BFexcl")
 _FITTED_WEIGHTS = "weights from a fitted variance function"
+_T_TESTED = {"one-sample": "mean", "paired": "mean difference", "two-sample": "difference in means"}
 
 
 def event_of(design: Design) -> str:
@@ -78,7 +79,7 @@ def coefficients(hypotheses: Hypotheses, family: str = "gaussian") -> str:
         return ""
     columns = hypotheses.coefficients().source[: len(names)].tolist()
     sentence = _estimates(names, values, total, family)
-    return prose.paragraph(sentence, references(hypotheses.marginal.design, columns))
+    return prose.plain_paragraph(sentence, references(hypotheses.marginal.design, columns))
 
 
 def _estimates(names: list[str], values: list[Estimate], total: int, family: str) -> str:
@@ -161,14 +162,15 @@ def _point(values: Array) -> str:
 
 
 def of_ttest(result: TTest) -> str:
-    name = result.tested[0]
-    found = prose.verdict(result.log_bf10, result.full, result.null)
-    difference = Estimate(result.coef[0], *np.ravel(result.coef_interval()))
+    name, mu = _T_TESTED[result._kind], result._mu
+    found = prose.verdict(result.log_bf10, f"a {name} other than {mu:g}", f"one of {mu:g}")
+    order = "" if result._kind == "one-sample" else " (first sample minus second)"
+    difference = Estimate(result.coef[0] + mu, *np.ravel(result.coef_interval()) + mu)
     return prose.paragraph(
         f"A two-sided Bayesian {result._kind} t test "
         f"({prose.sample_size(result.n, result.n_dropped)}) gave {found}.",
-        f"The posterior mean of {name} was {difference.in_words()}, and that of the standardised "
-        f"effect was {Estimate(*result.effect_size()).in_words()}; Cohen's d in the sample was "
+        f"The {name}{order} was estimated as {difference.in_words()}, and the standardised "
+        f"effect as {Estimate(*result.effect_size()).in_words()}; Cohen's d in the sample was "
         f"{result.cohens_d:.2f}.",
         f"The standardised effect had a Cauchy prior with scale {result.scale:.3g}.",
         result._noise.in_words(False, _method(result)),
@@ -187,14 +189,14 @@ def of_anova(result: Anova) -> str:
     against_null = f" (BF10 = {prose.ratio(best.log_bf10)} against the null)" if best.terms else ""
     margin = f", by a factor of {prose.ratio(best.log_bf10 - second.log_bf10)} over {written[1]}"
     random = f"All models had random effects of {listed(list(result.random_terms))}."
-    return prose.paragraph(
+    return prose.plain_paragraph(
         f"A Bayesian ANOVA of {experiment.outcome} "
         f"({prose.sample_size(result.n, result.n_dropped)}) compared "
         f"{counted(len(result.models), 'model')} with equal prior probabilities.",
         f"The best was {written[0]}{against_null}{margin if second.terms else ''}.",
         f"Averaged over all models, the data gave {listed(findings)}.",
         *_estimates_of_anova(result),
-        f"Standardised effects had Cauchy priors with {result._priors().removeprefix('Cauchy ')}.",
+        f"Standardised effects had Cauchy priors with scale {listed(result._scales_in_words())}.",
         random if result._has_nuisance else "",
         result._noise.in_words(bool(result.random_terms)),
     )
@@ -223,7 +225,7 @@ def of_means(means: Means) -> str:
     values = [Estimate(means.mean[at], means.lower[at], means.upper[at]) for at in shown]
     width = float(np.median((means.upper - means.lower)[shown]))
     text = prose.bracketed(cells, values, len(known), width)
-    return (
+    return prose.plain_paragraph(
         f"The adjusted means of {means.outcome} by {listed(list(means.levels))}, with "
         f"{100 * means.level:g}% intervals, were {text}."
     )
@@ -241,7 +243,7 @@ def of_pairs(result: Pairwise) -> str:
     ]
     unequal = int((result.noise == "unequal").sum())
     allowance = f"allowing for unequal variances in {unequal:,} of the {len(tested):,} tests"
-    return prose.paragraph(
+    return prose.plain_paragraph(
         f"The levels of {result.factor} were compared in pairs by Bayesian t tests (Cauchy prior "
         f"with scale 0.707; normal noise, {allowance if unequal else 'with equal variances'}).",
         f"Prior odds of {result.prior_odds:.3g} for each difference allowed for the number of "
@@ -336,7 +338,7 @@ def of_selection(result: Selection) -> str:
     best, smooth = result.models[0], getattr(result, "smooth", None)
     design, method = result._averaged.design, _FITTED_WEIGHTS if smooth else ""
     kept = [*result.kept_columns, *result._random_terms]
-    return prose.paragraph(
+    return prose.plain_paragraph(
         f"Regression models for {design.names[-1]} were averaged over "
         f"{counted(len(result.terms), 'candidate term')} "
         f"({prose.sample_size(result.n, result.n_dropped)})"

@@ -10,6 +10,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.design import Design, Model, NewRows, RandomTerm, Rows, uneven_sample
 from lindley.display import residual_plots as plots
+from lindley.display.prose import plain
 from lindley.linear.root import CONSTANT
 from lindley.marginal.g_prior import GPriorMarginal
 from lindley.marginal.targets import predictions
@@ -125,7 +126,8 @@ def _some(count: int, n: int) -> str:
 
 def _title(result: Comparison, count: int) -> str:
     why = f": {result._noise.why}" if result._noise.why else ""
-    kind = {"iid": "iid normal", "unequal": "unequal in variance"}.get(result.noise, result.noise)
+    kinds = {"iid": "iid normal", "unequal": "unequal in variance", "serial": "serially correlated"}
+    kind = kinds.get(result.noise, result.noise)
     is_mixed = result._hypotheses.marginal.design.is_mixed
     subject = "Given the random effects, the noise" if is_mixed else "The noise"
     return f"{subject} was taken as {kind}{why}{_some(count, result.n)}"
@@ -226,7 +228,7 @@ def _telling_variables(result: Comparison, design: Design, shown: Shown) -> list
             columns = [own for own in columns if own not in null.column_set] or columns
         best = max(columns, key=lambda own: _unevenness(shown.values[own], shown.residuals))
         centred = ", centred" if _is_centred(design, best) else ""
-        found.append((f"{design.names[best]}{centred}", shown.values[best]))
+        found.append((plain(design.names[best]) + centred, shown.values[best]))
     return sorted(found, key=lambda own: -_unevenness(own[1], shown.residuals))
 
 

@@ -126,9 +126,12 @@ class SelectionSensitivity(TableResult):
         ]
         sides = {"at least 0.5": always, "below 0.5": self.terms[high < 0.5]}
         firm = [f"{side} for {prose.some_of(list(own))}" for side, own in sides.items() if len(own)]
-        return prose.paragraph(
-            f"The search was repeated under {len(self.prior) - 1} other priors "
-            f"({prose.listed(list(self.prior[1:]))}).",
+        others = [
+            prose.prior_name(NAMED[own]) if own in NAMED else f"a {own.replace(' on', ' prior on')}"
+            for own in self.prior[1:]
+        ]
+        return prose.plain_paragraph(
+            f"The search was repeated under {len(others)} other priors: {prose.listed(others)}.",
             f"The inclusion probability was always {', and always '.join(firm)}." if firm else "",
             f"The verdict depended on the prior for {prose.listed(ranges, len(unsure))}."
             if ranges

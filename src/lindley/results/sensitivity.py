@@ -14,6 +14,7 @@ import numpy as np
 from lindley.checks import Array, NoAnswer
 from lindley.display import evidence_plots, prose
 from lindley.display.summary import Columns, Summary, TableResult, bayes_factor
+from lindley.marginal.g_prior import other_priors
 from lindley.priors import BIC, Prior, Rescaled, ZellnerSiow
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ class Sensitivity(TableResult):
     def report(self) -> str:
         """The range of the evidence, as sentences for a paper."""
         low, high = (
-            f"{prose.ratio(self.log_bf10[at])} under {self.prior[at]}"
+            f"{prose.ratio(self.log_bf10[at])} under {self._in_words(self.prior[at])}"
             for at in (self.log_bf10.argmin(), self.log_bf10.argmax())
         )
         sentences = [f"Across {len(self.prior)} priors, BF10 ranged from {low} to {high}."]
@@ -138,6 +139,12 @@ class Sensitivity(TableResult):
                 f"ranged from {low} to {high}."
             )
         return prose.paragraph(*sentences)
+
+    def _in_words(self, label: str) -> str:
+        named = {str(own): own for own in other_priors(self._hypotheses.marginal.prior)}
+        if label in named:
+            return prose.prior_name(named[label])
+        return f"a prior on curves with {label}" if label.startswith("scale") else label
 
     def _columns(self) -> Columns:
         return {"prior": self.prior, "log_bf10": self.log_bf10}

@@ -36,13 +36,14 @@ class TTest(Comparison):
     cohens_d: float
     scale: float
     _kind: str
+    _mu: float
 
     @classmethod
-    def of(cls, comparison: Comparison, scale: float, kind: str) -> TTest:
+    def of(cls, comparison: Comparison, scale: float, kind: str, mu: float) -> TTest:
         posterior = comparison._posterior
         difference = (posterior.estimates.shrunk * posterior.unit).item()
         d = difference / comparison._noise_sd
-        return comparison._extended(cls, cohens_d=d, scale=scale, _kind=kind)
+        return comparison._extended(cls, cohens_d=d, scale=scale, _kind=kind, _mu=mu)
 
     @property
     def t_statistic(self) -> float:
@@ -86,7 +87,7 @@ class TTest(Comparison):
             Coefficient.of(self._posterior).prior_density(at * sd) * sd,
             Estimate(*self.effect_size()),
         )
-        label = f"standardised effect d, of {self.tested[0]}"
+        label = "standardised effect, Cohen's d"
         return coefficient_plots.density(
             ax, label, evidence_plots.verdict(self.log_bf10), densities
         )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, number, one_of
-from lindley.display import theory_plots
+from lindley.display import prose, theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.theory import prior_masses as masses
 from lindley.theory.arguments import Seed, rising_sizes, streams
@@ -119,6 +119,22 @@ class ConditionReport(TableResult):
             ("note", "the conditions are limits, and a trend over finite n is not a proof"),
         ]
         return Summary("Trends in Rousseau and Choi's conditions", facts, [trends, meanings])
+
+    def report(self) -> str:
+        """A paragraph for a paper: which conditions the trends agree with, and which not."""
+        leads = {
+            AGREES: "The trend agreed with",
+            AGAINST: "The trend went against",
+            UNCLEAR: "The trend was unclear for",
+            UNCHECKED: "No numerical check exists for",
+        }
+        names = {own: [c.name for c in self.conditions if c.trend == own] for own in leads}
+        return prose.paragraph(
+            "The quantities in Rousseau and Choi's (2012) conditions for a consistent Bayes factor "
+            f"were followed as the sample size grew, under the prior {self.prior}.",
+            *(f"{leads[own]} {prose.listed(names[own])}." for own in leads if names[own]),
+            "The conditions are limits, so these trends do not prove them.",
+        )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The log of each quantity against n."""

@@ -21,7 +21,7 @@ from lindley.checks import (
     refuse,
     whole_number,
 )
-from lindley.display import theory_plots
+from lindley.display import prose, theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.memory import require_memory_to_broadcast
 from lindley.parallel import in_order, spans, with_progress
@@ -93,6 +93,18 @@ class KolmogorovCheck(TableResult):
             ("terms", f"variance {self.variance:.4g}, within {self.bound:.4g} of their mean"),
         ]
         return Summary(f"Kolmogorov's bound is {verdict}", facts, [self._columns()])
+
+    def report(self) -> str:
+        """A paragraph for a paper: the simulation, and where the bound was broken."""
+        broken = [f"{own:.3g}" for own in self.deviations[~self.holds]]
+        return prose.paragraph(
+            f"Kolmogorov's bound on the upper tail of a mean was checked on {self.replicates:,} "
+            f"samples of size {self.n:,}, whose terms had variance {self.variance:.3g} and lay "
+            f"within {self.bound:.3g} of their mean.",
+            "The 99.9% Clopper–Pearson interval of the tail's frequency lay wholly above the bound "
+            f"at {len(broken) or 'none'} of the {prose.counted(len(self.holds), 'deviation')} "
+            f"tried{f' ({prose.some_of(broken)})' if broken else ''}.",
+        )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The frequencies and their intervals, under the bound."""

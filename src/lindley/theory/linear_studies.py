@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, finite_array, number, refuse, whole_number
-from lindley.display import theory_plots
+from lindley.display import prose, theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.jobs import planning
 from lindley.marginal.integrals import one_log_bf
-from lindley.priors import GPrior, Prior, as_prior
+from lindley.priors import NAMED, GPrior, Prior, as_prior
 from lindley.theory.arguments import rising_sizes, vector, with_intercept
 from lindley.theory.distances import distance_to_null
 
@@ -81,11 +81,28 @@ class LinearConsistency(TableResult):
             "Median log BF10, and the chance of favouring the false model", facts, tables
         )
 
+    def report(self) -> str:
+        """A paragraph for a paper: the chances of a wrong verdict at the first and the last n."""
+        sentences = [
+            f"Under {_in_words(prior)}, it went {_course(null)} if the null model was true, and "
+            f"{_course(other)} if the larger one was."
+            for prior, null, other in zip(
+                self.priors, self.wrong_under_null, self.wrong_under_alternative
+            )
+        ]
+        return prose.paragraph(
+            f"The probability that the Bayes factor favours the false model was computed exactly, "
+            f"from n = {self.n[0]:,.0f} to {self.n[-1]:,.0f}, for a linear model of {self.k} "
+            f"coefficients against one of {self.k_null}, with independent normal noise and an "
+            f"effect of Cohen's f² = {self.f2:.3g} under the larger.",
+            *sentences,
+        )
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """The chance of favouring the false model against n, under each hypothesis."""
         chances = {f"{p}, null": (row, None) for p, row in zip(self.priors, self.wrong_under_null)}
         guides = {f"{p}, alternative": r for p, r in zip(self.priors, self.wrong_under_alternative)}
-        labels = ("rows", "P(the false model is favoured)")
+        labels = ("sample size", "P(the false model is favoured)")
         ax = theory_plots.curves(ax, self.n, chances, labels, "log", guides)
         ax.set_ylim(np.clip(self.wrong_under_null.min() / 10, 1e-30, 1e-3), 2)
         return ax
@@ -129,6 +146,20 @@ class Paradox(TableResult):
             _EXACT,
         ]
         return Summary("The Jeffreys–Lindley paradox", facts, [self._columns()])
+
+    def report(self) -> str:
+        """A paragraph for a paper: how often a real effect is denied, under each prior."""
+        first, last = (
+            f"{prose.probability(self.null_favoured[at])} at g = {prose.ratio(np.log(self.g[at]))}"
+            for at in (0, -1)
+        )
+        return prose.paragraph(
+            f"With n = {self.n:,}, independent normal noise and a real effect of Cohen's f² = "
+            f"{self.f2:.3g}, the exact probability that the Bayes factor favours the false null "
+            f"under Zellner's g-prior was {first} and {last}.",
+            f"Under {_in_words(self.prior)} it was {prose.probability(self.prior_null_favoured)}, "
+            f"and the median BF10 was {prose.ratio(self.prior_median_log_bf)}.",
+        )
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The chance of favouring the false null against g."""
@@ -260,6 +291,14 @@ def jeffreys_lindley(
     denied = [planning.chances(law, 0.0, f2, *study)[1] for law in laws]
     table = variances, np.array(medians[:-1]), np.array(denied[:-1])
     return Paradox(*table, str(default), medians[-1], denied[-1], f2, study[0])
+
+
+def _course(chances: Array) -> str:
+    return f"from {prose.probability(chances[0])} to {prose.probability(chances[-1])}"
+
+
+def _in_words(label: str) -> str:
+    return prose.prior_name(NAMED[label]) if label in NAMED else f"the prior {label}"
 
 
 def _alternative(f2: float, k: int, k_null: int) -> tuple[float, int, int]:

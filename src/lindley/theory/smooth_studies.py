@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lindley.checks import Array, entry_point, number, one_of
-from lindley.display import theory_plots
+from lindley.display import prose, theory_plots
 from lindley.display.summary import Columns, Summary, TableResult
 from lindley.smooth.priors import SeriesPrior, SievePrior
 from lindley.theory.arguments import Seed, rising_sizes, streams
@@ -105,6 +105,31 @@ class SmoothConsistency(TableResult):
         title = "Consistency of the Bayes factor for f, by simulation"
         return Summary(title, [*facts, ("wrong", wrong)], [worst, decay, detail])
 
+    def report(self) -> str:
+        """A paragraph for a paper: the simulation, and how often each truth got a wrong verdict."""
+        replicates, first, last = self.log_bf10.shape[2], f"{self.n[0]:,}", f"{self.n[-1]:,}"
+        shares = [
+            f"from {own[0]:.0%} to {own[-1]:.0%} for “{truth}”"
+            for truth, own in zip(self.truths, self.wrong)
+        ]
+        means = [
+            f"{mean:.1f} ({error:.1f}) for “{truth}”"
+            for truth, mean, error in zip(
+                self.truths, self.mean_log_bf[:, -1], self.mean_log_bf_error[:, -1]
+            )
+        ]
+        nulls = [f"“{own}”" for own, gap in zip(self.truths, self.distance_to_null) if not gap]
+        return prose.paragraph(
+            "The test of a linear model against a partially linear one was simulated "
+            f"{replicates:,} times for each of {prose.counted(len(self.truths), 'true model')} and "
+            f"{len(self.n)} sample sizes, with the prior {self.prior} on the curve.",
+            f"The linear model held for {prose.listed(nulls) or 'none of them'}.",
+            f"From n = {first} to {last}, the share of samples in which the false model's Bayes "
+            f"factor exceeded {self.epsilon:g} went {prose.listed(shares)}.",
+            f"At n = {last}, the mean natural log of BF10, with its Monte Carlo standard error, "
+            f"was {prose.listed(means)}.",
+        )
+
     def plot(self, ax: Axes | None = None, *, show: str = "evidence") -> Axes:
         """Plot "evidence", "worst", "decay" or "contraction" against n, with bands of 2 SE."""
 
@@ -113,22 +138,30 @@ class SmoothConsistency(TableResult):
 
         if one_of(show, "show", _PLOTS) == "evidence":
             evidence = by_truth(self.mean_log_bf, self.mean_log_bf_error)
-            return theory_plots.curves(ax, self.n, evidence, ("rows", "mean log BF10"), "symlog")
+            return theory_plots.curves(
+                ax, self.n, evidence, ("sample size", "mean log BF10"), "symlog"
+            )
         if show == "worst":
             worst = {name.replace("_", " "): line for name, line in self._worst().items()}
-            ax = theory_plots.curves(ax, self.n, worst, ("rows", "P(wrong)"))
+            ax = theory_plots.curves(
+                ax, self.n, worst, ("sample size", "P(the false model is favoured)")
+            )
             ax.set_ylim(0, None)
             return ax
         if show == "contraction":
             distances = by_truth(self.contraction, self.contraction_error)
-            distances["the rate u_n"] = self.rate, np.zeros(len(self.n))
-            return theory_plots.curves(ax, self.n, distances, ("rows", "d_n from the truth"), "log")
+            distances["the theorems' rate"] = self.rate, np.zeros(len(self.n))
+            return theory_plots.curves(
+                ax, self.n, distances, ("sample size", "$d_n$ from the truth"), "log"
+            )
         per_row = by_truth(self.mean_log_bf / self.n, self.mean_log_bf_error / self.n)
         limits = {
             f"limit for {name}": np.full(len(self.n), limit)
             for name, limit in zip(self.truths, self.decay_limit)
         }
-        return theory_plots.curves(ax, self.n, per_row, ("rows", "log BF10 / n"), guides=limits)
+        return theory_plots.curves(
+            ax, self.n, per_row, ("sample size", "log BF10 / n"), guides=limits
+        )
 
 
 @entry_point
