@@ -63,9 +63,7 @@ def text(table=TABLE, **options):
 
 def workbook(path):
     with pd.ExcelWriter(path) as book:
-        pd.DataFrame({"Column": ["score", "dose", "site", "day"]}).to_excel(
-            book, sheet_name="Notes"
-        )
+        pd.DataFrame({"About": ["The dose is in mg."]}).to_excel(book, sheet_name="Notes")
         TABLE.to_excel(book, sheet_name="Trial", startrow=2, startcol=1, index=False)
 
 
@@ -128,6 +126,15 @@ def test_two_likely_sheets_need_a_choice(run):
 
     assert "--sheet" in run(two, name="a.xlsx")
     assert_like(run(two, "--sheet", "Trial", name="a.xlsx"))
+
+
+def test_a_codebook_is_not_the_table(run):
+    def save(path):
+        with pd.ExcelWriter(path) as book:
+            pd.DataFrame({"Column": list(TABLE)}).to_excel(book, sheet_name="Codebook")
+            TABLE.to_excel(book, sheet_name="Trial")
+
+    assert_like(run(save, name="a.xlsx"))
 
 
 def test_codes_can_stand_for_their_labels(run):
@@ -345,7 +352,7 @@ def test_empty_cells_between_spaces(run, has_names):
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [("örebro", "'Örebro' (row 1) and 'örebro' (row 4)"), ("?", "--missing=?"), ("-99", "row 4")],
+    [("örebro", "'Örebro' (row 1) and 'örebro' (row 4)"), ("?", "--missing='?'"), ("-99", "row 4")],
 )
 def test_a_stray_label_is_named(run, label, message):
     table = TABLE.assign(site=TABLE.site.mask(TABLE.index == 3, label))

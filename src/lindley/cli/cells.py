@@ -13,7 +13,6 @@ from lindley.cli.dates import as_dates, as_durations, as_periods, lacks_year, lo
 from lindley.cli.request import Reading
 
 _MISSING = {"", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "#NULL!", "NaN", "nan", "NULL", "null"}
-_MISSING |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
 _OTHER = {".": ",", ",": "."}
 # A number with each decimal mark, and the same with its thousands perhaps set off.
 _PLAIN = {

@@ -22,7 +22,7 @@ _KINDS = ("total", "mean", "SD")
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
 _CODES = [*_NINES, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 _NEGATIVE_CODES = [-code for code in (*_CODES, 9, 77, 88)]
-_MARKS = ("-", "--", "–", "—", "?", "-9", "-99", "-999", "99", "999")
+_MARKS = "- -- – — ? -9 -99 -999 99 999 #DIV/0! #VALUE! #REF! #NAME? #NUM!".split()
 
 
 def refuse_summary_rows(table: pd.DataFrame) -> None:
@@ -235,7 +235,7 @@ def _fault_of_labels(name: str, column: pd.Series) -> str:
     if len(marks) == 1 and len(labels) > 2 and marks[0] in _MARKS:
         return (
             f"{name} has {marks[0]!r} at row {column.eq(marks[0]).idxmax()}, which looks like a "
-            f"mark for a missing value. Give --missing={marks[0]}"
+            f"mark for a missing value. Give --missing={marks[0]!r}"
         )
     if 1 < len(labels) == column.count() <= len(column) / 2 and pd.notna(column.iloc[0]):
         return f"{name} has each label once, and blanks below it. Fill the labels down"

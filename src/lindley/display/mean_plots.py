@@ -52,5 +52,5 @@ def means(
     ylabel = f"{literal(outcome, 36)}\nmean and {100 * level:g}% interval"
     ax.set(xlim=(-0.5, len(ticks) - 0.5), xlabel=literal(plain(first)), ylabel=ylabel)
     if others:
-        legend_beside(ax, lines, names, ", ".join(others))
+        legend_beside(ax, lines, names, plain(", ".join(others)))
     return ax
