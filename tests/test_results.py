@@ -387,7 +387,7 @@ def test_reports_name_the_reference_level_the_event_and_the_deaths():
     ):
         assert re.search(r"reference level was (arm = \$q\$|C\(id > 5\) = False)\.", found.report())
     absorbed = compare("y ~ C(pair)", "y ~ 1", table.assign(pair=np.arange(N) // 2))
-    assert "The reference level was C(pair) = 0." in absorbed.report()
+    assert "The reference level was pair = 0." in absorbed.report()
     assert "reference" not in compare("y ~ a + arm", table, test="a").report()
     assert "reference" not in compare("y ~ C(arm, Sum)", "y ~ 1", table).report()
     assert "The event was ill = yes." in lindley.scan(table.ill, table[["a", "b"]]).report()

@@ -113,7 +113,7 @@ def test_without_sphericity_the_test_is_hotellings(rng):
     table = rng.normal(size=(20, 3)) + np.outer(rng.normal(size=20) * 3 + 0.5, [-1, 0, 1])
     s, a = np.indices(table.shape).reshape(2, -1)
     found = lindley.anova("y ~ C(a)", {"s": s, "a": a, "y": table.ravel()}, subject="s")
-    assert "not equally variable" in repr(found)
+    assert "rejects sphericity" in repr(found)
     gaps = np.diff(table)
     t2 = 20 * gaps.mean(axis=0) @ np.linalg.solve(np.cov(gaps.T), gaps.mean(axis=0))
     y = allow_for_unequal_variances(Units.of(found._experiment), False).y.reshape(20, 3)
@@ -160,7 +160,7 @@ def test_an_empty_cell_is_named_and_leaves_its_means_out(teeth):
 
 def test_results_print_plot_and_pickle(teeth):
     found = pickle.loads(pickle.dumps(lindley.anova("len ~ supp * C(dose)", teeth)))
-    assert "evidence for supp:C(dose)" in found.report()
+    assert "evidence for supp:dose" in found.report()
     for result in (found, found.means(["dose", "supp"]), found.pairwise("dose")):
         assert len(result.to_frame()) in (3, 6)
         assert "<table>" in result._repr_html_()

@@ -97,7 +97,7 @@ def test_the_check_reports_the_references_variance_ratio(rng):
     x = rng.normal(size=90)
     y = x * x * rng.normal(size=90)
     ratio = reference.sandwich(y, [x], [np.ones(90)])[2]
-    assert f"it has {ratio:.2g} times" in repr(arrays.compare(y, x))
+    assert f"have {ratio:.2g} times" in repr(arrays.compare(y, x))
 
 
 def test_iid_noise_gets_the_papers_value_to_the_last_digit(rng):

@@ -167,7 +167,7 @@ def test_the_papers_path_is_shown_only_where_it_was_not_used(data):
     path, papers = (sequential("y ~ arm", "y ~ 1", data, noise=kind) for kind in ("auto", "iid"))
     assert_array_equal(path.to_frame().log_bf10_iid, papers.log_bf10)
     assert "log_bf10_iid" in str(path)
-    assert "unequal: it has more than its average variance" in str(path)
+    assert "unequal: the rows that decide the test have more than" in str(path)
     assert_array_equal(path.plot().lines[-1].get_ydata(), papers.log_bf10)
     assert list(papers.to_frame()) == ["n", "row", "log_bf10"]
     assert "iid" not in str(papers)

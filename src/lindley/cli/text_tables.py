@@ -70,7 +70,7 @@ def _rows(lines: Iterable[str], separator: str, first: int) -> Iterator[Header]:
 
 def _header_and_sample(lines: list[str], reading: Reading) -> tuple[Header, list[list[str]]]:
     """The header, which takes in any rows of notes below it; and the first rows of data."""
-    header = _header(lines[: (reading.skip or 0) + HEAD], _spaces(lines, reading), reading)
+    header = _header(lines[: (reading.skip or 0) + HEAD], reading)
     rows = list(_rows(lines, header.separator, header.line))
     if not rows:
         raise ValueError("the file has no rows below its header")
@@ -97,12 +97,12 @@ def _spaces(lines: list[str], reading: Reading) -> str:
     return _EACH_SPACE if len(each) == 1 and (is_quoted or len(runs) > 1) else _SPACES
 
 
-def _header(head: list[str], spaces: str, reading: Reading) -> Header:
+def _header(head: list[str], reading: Reading) -> Header:
     """The row and separator that give the most of the formulas' names, and then the most words.
 
     Counting cells instead would split a row such as 1,5;2,5 at its decimal commas.
     """
-    found = []
+    found, spaces = [], _spaces(head, reading)
     for separator in (*"\t;,|", spaces):
         rows = list(_rows(head, separator, reading.skip or 0))
         if separator == spaces:
