@@ -10,10 +10,13 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, malloc
 
 from dispatch cimport dispatched
+from legendre cimport PADDED, POINTS, Legendre, by_legendre, suits_legendre
 from lookup cimport Lookup
-from quadrature cimport (LANES, MAX_LEVEL, NODES, Grid, Nodes, Problems, Rules, Shape, Spread,
-                         Sums, begin, fill_grid, fill_rules, fill_spread, finish, locate, weigh)
-from shortcuts cimport by_beta_function, by_beta_series, by_gamma_series
+from quadrature cimport (LANES, MAX_LEVEL, NODES, Grid, Nodes, Problem, Problems, Rules, Shape,
+                         Spread, Sums, begin, fill_grid, fill_rules, fill_spread, finish, locate,
+                         weigh)
+from shortcuts cimport (beta_series_effort, by_beta_function, by_beta_series, by_gamma_series,
+                        gamma_series_effort, suits_beta_function)
 from vecmath cimport bits_of, from_bits, vlog, vlog1p
 
 import numpy as np
@@ -23,14 +26,20 @@ cdef enum:
 
 MIXTURE, FIXED, SCHWARZ = _MIXTURE, _FIXED, _SCHWARZ
 
+# The ways to a remainder, from the cheapest to the one that always serves.
+cdef enum Method:
+    BETA_FUNCTION, BETA_SERIES, GAMMA_SERIES, LEGENDRE, TRAPEZOID
+
 cdef enum:
+    BATCH = 11 * 32     # problems that are sorted among the methods together
+    GRADES = 16         # of effort
     ORDER = 12          # coefficients in each piece's polynomial
     OCTAVES = 96        # that a table spans
     WITH_MOMENTS = 4    # polynomials to a piece: the remainder, two moments and padding
     FRACTION_BITS = 52  # of a double
 
 assert ORDER == 3 * 4, "_read_batch evaluates a piece as three cubics"
-assert <int>ORDER <= <int>LANES, "_fit solves a piece's nodes as one Batch"
+assert max(<int>ORDER, <int>LANES) <= <int>BATCH, "_fit and _read_batch each solve one Batch"
 assert NODES == 7 * 16, "quadrature's _add is written out for seven runs of 16 nodes"
 
 # Beyond this f2 the leading term of the asymptotic expansion is exact in double precision.
@@ -39,23 +48,29 @@ cdef double FAR = 1e60
 cdef Rules RULES
 fill_rules(&RULES)
 
+cdef Legendre GAUSS
+_points, _weights = np.polynomial.legendre.leggauss(POINTS)
+_highest = np.polynomial.legendre.legvander(_points, POINTS - 1).T[[0, -2, -1]]
+GAUSS.position = (_points + 1) / 2
+GAUSS.weights = np.pad(_highest * _weights / 2, [(0, 0), (0, PADDED - POINTS)])
+
 
 cdef struct Law:
     int kind
     Shape shape
 
 
-# Up to LANES problems and their answers. mean and square are E u and E u^2, for u = 1 / (1 + g).
+# Up to BATCH problems and their answers. mean and square are E u and E u^2, for u = 1 / (1 + g).
 cdef struct Batch:
-    double f2[LANES]
-    double m[LANES]
-    double q[LANES]
-    double offset[LANES]
-    double scale[LANES]
-    double log_bf[LANES]
-    double remainder[LANES]
-    double mean[LANES]
-    double square[LANES]
+    double f2[BATCH]
+    double m[BATCH]
+    double q[BATCH]
+    double offset[BATCH]
+    double scale[BATCH]
+    double log_bf[BATCH]
+    double remainder[BATCH]
+    double mean[BATCH]
+    double square[BATCH]
 
 
 cdef inline Law _parse(tuple law) except *:
@@ -77,58 +92,122 @@ cdef inline bint _informative(const Batch* b, int i) noexcept nogil:
     return (b.q[i] > 0.0) & (b.m[i] > b.q[i]) & (b.f2[i] >= 0.0)
 
 
-cdef inline void _pose(const Batch* b, int count, Problems* p) noexcept nogil:
-    """Copy a batch, with a harmless problem in place of each that has no integral."""
-    cdef int i
-    cdef bint real
+cdef inline Problem _problem(const Batch* b, int i) noexcept nogil:
+    return Problem(min(b.f2[i], FAR), b.m[i], b.q[i], 1.0 + b.offset[i], b.scale[i])
+
+
+cdef inline void _pose(Problems* p, int i, Problem problem) noexcept nogil:
+    p.f2[i], p.m[i], p.q[i] = problem.f2, problem.m, problem.q
+    p.base[i], p.scale[i] = problem.base, problem.scale
+
+
+cdef inline double _effort(Method method, const Shape* shape, Problem problem) noexcept nogil:
+    """Below 1 if the method suits the problem, and the larger the longer it will take."""
+    if method == BETA_FUNCTION:
+        return 0.0 if suits_beta_function(shape, problem) else 1.0
+    if method == BETA_SERIES:
+        return beta_series_effort(problem)
+    if method == GAMMA_SERIES:
+        return gamma_series_effort(shape, problem)
+    if method == LEGENDRE:
+        return 0.0 if suits_legendre(problem) else 1.0
+    return 0.0
+
+
+cdef inline int _take(Method method, const Shape* shape, const Batch* b, int count,
+                      int* places) noexcept nogil:
+    """List the unsolved problems that suit a method, and count them.
+
+    The easiest come first, because lanes that go together all wait for the slowest.
+    """
+    cdef int grade[BATCH]
+    cdef int starts[GRADES + 1]
+    cdef int unsorted[BATCH]
+    cdef double effort
+    cdef int i, taken = 0
     for i in range(count):
-        real = _informative(b, i)
-        p.f2[i] = min(b.f2[i], FAR) if real else 0.0
-        p.m[i] = b.m[i] if real else 9.0
-        p.q[i] = b.q[i] if real else 1.0
-        p.base[i] = 1.0 + b.offset[i] if real else 2.0
-        p.scale[i] = b.scale[i] if real else 1.0
+        effort = _effort(method, shape, _problem(b, i))
+        effort = effort if (effort < 1.0) & (b.remainder[i] != b.remainder[i]) else 1.0
+        grade[i] = <int>(effort * <int>GRADES)
+    for i in range(count):
+        places[taken] = i
+        taken += grade[i] < GRADES
+    if taken <= LANES or (method != BETA_SERIES and method != GAMMA_SERIES):
+        return taken
+    for i in range(GRADES + 1):
+        starts[i] = 0
+    for i in range(taken):
+        unsorted[i] = places[i]
+        starts[grade[places[i]] + 1] += 1
+    for i in range(GRADES):
+        starts[i + 1] += starts[i]
+    for i in range(taken):
+        places[starts[grade[unsorted[i]]]] = unsorted[i]
+        starts[grade[unsorted[i]]] += 1
+    return taken
 
 
-cdef inline void _by_series(const Shape* shape, const Problems* p, int count,
-                            double* remainder) noexcept nogil:
-    """The remainders that a series can give, and NaN for the others."""
-    cdef int i
-    if shape.gamma == 0.0:
-        by_beta_series(shape, p, count, remainder)
-        if shape.alpha == 1.0 and p.base[0] > 0.99 * p.scale[0]:
-            by_beta_function(shape, p, count, remainder)
-    elif shape.alpha == -shape.beta:
-        by_gamma_series(shape, p, count, remainder)
-    else:
-        for i in range(count):
-            remainder[i] = NAN
-
-
-cdef inline void _by_rule(const Shape* shape, const Problems* posed, const int* places, int count,
-                          bint moments, Batch* b) noexcept nogil:
-    """The remainders of the problems at some places, and their moments if those are wanted."""
-    cdef Problems p
-    cdef Sums sums
+cdef inline void _by_trapezoid(const Shape* shape, Problems* p, int count, bint moments, Sums* sums,
+                               double* remainder) noexcept nogil:
     cdef Nodes nodes[2]
-    cdef double total[LANES]
-    cdef int i, at
-    for i in range(count):
-        at = places[i]
-        p.f2[i], p.m[i], p.q[i] = posed.f2[at], posed.m[at], posed.q[at]
-        p.base[i], p.scale[i] = posed.base[at], posed.scale[at]
-    locate(shape, &p, count)
+    cdef int i
+    locate(shape, p, count)
     # Each problem begins before the last one is finished, so that neither waits on its stores.
     for i in range(-1, count):
         if i + 1 < count:
-            begin(shape, &p, i + 1, &RULES, &nodes[(i + 1) & 1])
+            begin(shape, p, i + 1, &RULES, &nodes[(i + 1) & 1])
         if i >= 0:
-            finish(shape, &p, i, &RULES, &nodes[i & 1], moments, &sums)
-            total[i], b.mean[places[i]], b.square[places[i]] = sums.total, sums.mean, sums.square
+            finish(shape, p, i, &RULES, &nodes[i & 1], moments, &sums[i])
     for i in range(count):
-        total[i] = shape.log_norm + p.peak[i] + vlog(total[i])
+        remainder[i] = shape.log_norm + p.peak[i] + vlog(sums[i].total)
+
+
+cdef inline void _apply(Method method, const Shape* shape, Batch* b, int count,
+                        bint moments) noexcept nogil:
+    """Give a method those problems that suit it and whose remainders are NaN, LANES at a time."""
+    cdef Problems p
+    cdef Sums sums[LANES]
+    cdef double remainder[LANES]
+    cdef int places[BATCH]
+    cdef int i, at, size, start = 0, taken = _take(method, shape, b, count, places)
+    while start < taken:
+        size = min(<int>LANES, taken - start)
+        for i in range(size):
+            _pose(&p, i, _problem(b, places[start + i]))
+        if method == BETA_FUNCTION:
+            by_beta_function(shape, &p, size, remainder)
+        elif method == BETA_SERIES:
+            by_beta_series(shape, &p, size, remainder)
+        elif method == GAMMA_SERIES:
+            by_gamma_series(shape, &p, size, remainder)
+        elif method == LEGENDRE:
+            by_legendre(&GAUSS, &p, size, remainder)
+        else:
+            _by_trapezoid(shape, &p, size, moments, sums, remainder)
+        for i in range(size):
+            at = places[start + i]
+            b.remainder[at] = remainder[i]
+            if moments:
+                b.mean[at], b.square[at] = sums[i].mean, sums[i].square
+        start += size
+
+
+cdef inline void _find_remainders(const Shape* shape, Batch* b, int count,
+                                  bint moments) noexcept nogil:
+    """Try the methods that there are for this law. Only the last of them gives moments."""
+    cdef int i
     for i in range(count):
-        b.remainder[places[i]] = total[i]
+        b.remainder[i] = NAN if _informative(b, i) else 0.0
+        b.mean[i] = b.square[i] = 0.0
+    if not moments and shape.gamma == 0.0:
+        if shape.alpha == 1.0:
+            _apply(BETA_FUNCTION, shape, b, count, False)
+        _apply(BETA_SERIES, shape, b, count, False)
+        if shape.alpha == 1.0 and shape.beta == 0.5:
+            _apply(LEGENDRE, shape, b, count, False)
+    elif not moments and shape.alpha == -shape.beta:
+        _apply(GAMMA_SERIES, shape, b, count, False)
+    _apply(TRAPEZOID, shape, b, count, moments)
 
 
 cdef void _extend(const Law* law, Batch* b, int i) noexcept nogil:
@@ -152,22 +231,12 @@ cdef void _extend(const Law* law, Batch* b, int i) noexcept nogil:
 
 cdef dispatched _solve(const Law* law, Batch* b, int count, bint moments) noexcept nogil:
     """Fill in the answers to the first `count` problems of a batch."""
-    cdef Problems p
-    cdef int places[LANES]
     cdef double f2, g
-    cdef int i, ordinary = 0, left = 0
+    cdef int i, ordinary = 0
     if law.kind == _MIXTURE:
-        _pose(b, count, &p)
-        if not moments:
-            _by_series(&law.shape, &p, count, b.remainder)
+        _find_remainders(&law.shape, b, count, moments)
         for i in range(count):
-            b.mean[i] = b.square[i] = 0.0
-            places[left] = i
-            left += moments or b.remainder[i] != b.remainder[i]
-        if left:
-            _by_rule(&law.shape, &p, places, left, moments, b)
-        for i in range(count):
-            b.log_bf[i] = p.m[i] * vlog1p(p.f2[i]) + b.remainder[i]
+            b.log_bf[i] = b.m[i] * vlog1p(min(b.f2[i], FAR)) + b.remainder[i]
     elif law.kind == _FIXED:
         for i in range(count):
             f2, g = min(b.f2[i], FAR), b.offset[i]
@@ -223,7 +292,7 @@ def many(tuple law, const double[:] f2, const double[:] m, const double[:] q,
         raise ValueError("moments must have shape (2, len(out))")
     with nogil:
         while start < out.shape[0]:
-            count = <int>min(<Py_ssize_t>LANES, out.shape[0] - start)
+            count = <int>min(<Py_ssize_t>BATCH, out.shape[0] - start)
             for i in range(count):
                 at = start + i
                 _place(&b, i, f2[at], m[at], q[at], offset[at], scale[at])
@@ -252,7 +321,8 @@ def posterior(tuple law, double f2, double m, double q, double offset, double sc
         return np.array([1.0 / (1.0 + offset) if parsed.kind == _FIXED else 0.0]), np.ones(1)
     # With no residual degrees of freedom the posterior is the prior, which is this limit.
     _place(&b, 0, f2, max(m, q * (1.0 + 1e-12)), q, offset, scale)
-    _pose(&b, 1, &p)
+    # Where there is no integral, any harmless problem will do.
+    _pose(&p, 0, _problem(&b, 0) if _informative(&b, 0) else Problem(0.0, 9.0, 1.0, 2.0, 1.0))
     locate(&parsed.shape, &p, 1)
     begin(&parsed.shape, &p, 0, &RULES, &nodes)
     halvings = max(halvings, finish(&parsed.shape, &p, 0, &RULES, &nodes, False, &sums))

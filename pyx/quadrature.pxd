@@ -30,6 +30,10 @@ cdef struct Shape:
     double abruptness     # 1 if it falls off a cliff there, less for a pole of low order
 
 
+cdef struct Problem:
+    double f2, m, q, base, scale
+
+
 cdef struct Problems:
     double f2[LANES]
     double m[LANES]
@@ -234,11 +238,11 @@ cdef inline double _add(const Rules* rules, const Nodes* nodes, Sums* sums) noex
         total[j] = folded[j] + folded[j + 8]
         cosine[j] = (folded[j] - folded[j + 8]) * rules.cosine[j]
         sine[j] = (folded[j] - folded[j + 8]) * rules.sine[j]
-    sums.total += _sum_of_eight(total)
-    return sqrt(_sum_of_eight(cosine) ** 2 + _sum_of_eight(sine) ** 2)
+    sums.total += sum_of_eight(total)
+    return sqrt(sum_of_eight(cosine) ** 2 + sum_of_eight(sine) ** 2)
 
 
-cdef inline double _sum_of_eight(const double* x) noexcept nogil:
+cdef inline double sum_of_eight(const double* x) noexcept nogil:
     return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
 
 

@@ -1,11 +1,12 @@
 # Series for the remainder of quadrature.pxd, each several times cheaper than the rule where it
-# converges. Problems lie side by side in the vector lanes. Each function fills in the remainders
-# that it can vouch for, and leaves NaN in the others.
+# converges. Problems lie side by side in the vector lanes. Each series fills in the remainders that
+# it can vouch for, and NaN for the others. Its "effort" is the share of its terms that a problem is
+# likely to need, so from 1 on it is not worth trying.
 
 from libc.math cimport NAN, fabs, lgamma, sqrt
 
 from dispatch cimport unaliased
-from quadrature cimport LANES, Problems, Shape
+from quadrature cimport LANES, Problem, Problems, Shape
 from vecmath cimport vlog, vlog1p
 
 cdef enum:
@@ -44,6 +45,16 @@ cdef inline bint _is_negligible(double term, double total) noexcept nogil:
     return fabs(term) <= 1e-17 * total
 
 
+cdef inline double beta_series_effort(Problem p) noexcept nogil:
+    """The terms are like a negative binomial's probabilities, and `reach` is its far tail."""
+    cdef double a = (p.base - p.scale) / p.base
+    cdef double gap = p.f2 / (p.base + p.f2) * (1.0 - a)
+    cdef double first = p.m * gap + p.q * a
+    cdef double reach = first + 8.0 * sqrt(fabs(first)) + 10.0
+    cdef double effort = reach / (MOST_TERMS * (1.0 - 1.2 * (a + gap)))
+    return effort if (a > -1e-15) & (p.m < 1e15) & (effort > 0.0) else 1.0
+
+
 cdef inline void by_beta_series(const Shape* s, const Problems* p, int count,
                                 unaliased remainder) noexcept nogil:
     """For gamma = 0, where w = x / (1 + x) is Beta(alpha, beta).
@@ -62,44 +73,41 @@ cdef inline void by_beta_series(const Shape* s, const Problems* p, int count,
     cdef double term[LANES]
     cdef double earlier[LANES]  # c_(j-1), times the moment of w^j
     cdef double total[LANES]
-    cdef double a, gap, first, reach, step, moment, following
+    cdef double step[TERMS_TO_A_CHECK]
+    cdef double a, gap, first, at, moment, following
     cdef double alpha = s.alpha, order = s.alpha + s.beta
     cdef double log_constant = s.log_norm + lgamma(s.alpha)
-    cdef bint is_short
-    cdef int i, j = 0, _term, unfinished = 0
+    cdef int i, j = 0, _term, unfinished = count
     for i in range(count):
         a = (p.base[i] - p.scale[i]) / p.base[i]
         gap = p.f2[i] / (p.base[i] + p.f2[i]) * (1.0 - a)
-        first = p.m[i] * gap + p.q[i] * a
-        # The terms are like a negative binomial's probabilities, and this is its far tail.
-        reach = first + 8.0 * sqrt(fabs(first)) + 10.0
-        is_short = (a > -1e-15) & (p.m[i] < 1e15) & (reach < MOST_TERMS * (1.0 - 1.2 * (a + gap)))
-        slope[i] = first if is_short else 0.0
-        both[i] = 2.0 * a + gap if is_short else 0.0
-        product[i] = a * (a + gap) if is_short else 0.0
+        slope[i], both[i], product[i] = p.m[i] * gap + p.q[i] * a, 2.0 * a + gap, a * (a + gap)
         term[i], earlier[i], total[i] = 1.0, 0.0, 1.0
-        remainder[i] = 0.0 if is_short else NAN
-        unfinished += is_short
-    if not unfinished:
-        return
     while unfinished and j < MOST_TERMS:
         for _term in range(TERMS_TO_A_CHECK):
-            step = 1.0 / (j + 1)
-            for i in range(count):
-                moment = (alpha + j) / (order + j + p.q[i])
-                following = ((slope[i] + both[i] * j) * term[i]
-                             - product[i] * (p.q[i] + (j - 1)) * earlier[i])
-                earlier[i] = moment * term[i]
-                term[i] = (moment * step) * following
-                total[i] += term[i]
-            j += 1
+            step[_term] = 1.0 / (j + _term + 1)
         unfinished = 0
         for i in range(count):
+            for _term in range(TERMS_TO_A_CHECK):
+                at = j + _term
+                moment = (alpha + at) / (order + at + p.q[i])
+                following = ((slope[i] + both[i] * at) * term[i]
+                             - product[i] * (p.q[i] + (at - 1.0)) * earlier[i])
+                earlier[i] = moment * term[i]
+                term[i] = (moment * step[_term]) * following
+                total[i] += term[i]
             unfinished += not _is_negligible(term[i], total[i])
+        j += TERMS_TO_A_CHECK
     for i in range(count):
         first = (log_constant - _log_gamma_ratio(s.beta + p.q[i], order + p.q[i], alpha)
                  - p.q[i] * vlog(p.base[i]) - p.m[i] * vlog1p(p.f2[i] / p.base[i]) + vlog(total[i]))
-        remainder[i] += first if _is_negligible(term[i], total[i]) else NAN
+        remainder[i] = first if _is_negligible(term[i], total[i]) else NAN
+
+
+cdef inline bint suits_beta_function(const Shape* s, Problem p) noexcept nogil:
+    """The log integrand below is concave in log v, and must be falling fast at v = 1."""
+    cdef bint is_falling = p.m * p.f2 > (p.q + s.beta + 10.0) * (p.base + p.f2)
+    return is_falling & (p.m < 1e15) & (fabs(p.base - p.scale) <= 1e-15 * p.base)
 
 
 cdef inline void by_beta_function(const Shape* s, const Problems* p, int count,
@@ -109,26 +117,24 @@ cdef inline void by_beta_function(const Shape* s, const Problems* p, int count,
         beta base^-q ∫ v^(a - 1) (1 + z v)^-m dv    over 0 < v < 1.
 
     Over all v > 0 that integral is z^-a B(a, m - a), and strong evidence has no part beyond 1.
-    Only remainders that are NaN are replaced.
     """
-    cdef double a, z, fall, whole, beyond
-    cdef bint is_whole
-    cdef int i, unknown = 0
+    cdef double a, z, whole, beyond
+    cdef int i
     for i in range(count):
-        unknown += remainder[i] != remainder[i]
-    if not unknown:
-        return
+        a = p.q[i] + s.beta
+        remainder[i] = _log_gamma(a) - _log_gamma_ratio(p.m[i] - a, p.m[i], a)
     for i in range(count):
-        a, z = p.q[i] + s.beta, p.f2[i] / p.base[i]
-        # The log integrand is concave in log v, and this is how fast it falls at v = 1.
-        fall = p.m[i] * z / (1.0 + z) - a
-        whole = _log_gamma(a) - _log_gamma_ratio(p.m[i] - a, p.m[i], a) - a * vlog(z)
-        beyond = -p.m[i] * vlog1p(z)
-        is_whole = ((fall > 1.0) & (beyond < whole - 34.0) & (p.m[i] < 1e15)
-                    & (fabs(p.base[i] - p.scale[i]) <= 1e-15 * p.base[i])
-                    & (remainder[i] != remainder[i]))
-        whole += s.log_norm - p.q[i] * vlog(p.base[i])
-        remainder[i] = whole if is_whole else remainder[i]
+        z = p.f2[i] / p.base[i]
+        whole, beyond = remainder[i] - (p.q[i] + s.beta) * vlog(z), -p.m[i] * vlog1p(z)
+        remainder[i] = (whole + s.log_norm - p.q[i] * vlog(p.base[i])
+                        + (0.0 if beyond < whole - 32.0 else NAN))
+
+
+cdef inline double gamma_series_effort(const Shape* s, Problem p) noexcept nogil:
+    """From 1 on, the terms start to grow again before they are negligible."""
+    cdef double b = (p.base + p.f2) / (s.gamma * p.scale + p.m * p.f2 + p.q * p.base)
+    cdef double effort = b * (p.q + s.beta + 20.0) / 0.45
+    return effort if p.q + s.beta < 100.0 else 1.0
 
 
 cdef inline void by_gamma_series(const Shape* s, const Problems* p, int count,
@@ -153,23 +159,17 @@ cdef inline void by_gamma_series(const Shape* s, const Problems* p, int count,
     cdef double earlier[LANES]   # c_(j-1) and c_(j-2), times the moment of y^j
     cdef double earliest[LANES]
     cdef double total[LANES]
-    cdef double state[LANES]     # 1 while a sum goes on, 0 once it is done, and NaN if it cannot be
+    cdef double state[LANES]     # 1 while a sum goes on, and 0 once it is done
     cdef double a, b, r, step, moment, following
-    cdef bint is_short, is_done
-    cdef int i, j = 0, _term, unfinished = 0
+    cdef bint is_done
+    cdef int i, j = 0, _term, unfinished = count
     for i in range(count):
         r = (p.m[i] * p.f2[i] + p.q[i] * p.base[i]) / p.scale[i]
         rate[i] = s.gamma + r
         a = p.base[i] / (p.scale[i] * rate[i])
         b = (p.base[i] + p.f2[i]) / (p.scale[i] * rate[i])
-        # Otherwise the terms start to grow again before they are negligible.
-        is_short = (b * (p.q[i] + s.beta + 20.0) < 0.45) & (p.q[i] + s.beta < 100.0)
-        share[i] = r / rate[i]
-        both[i] = a + b if is_short else 0.0
-        product[i] = a * b if is_short else 0.0
-        term[i], earlier[i], earliest[i], total[i] = 1.0, 0.0, 0.0, 1.0
-        state[i] = 1.0 if is_short else NAN
-        unfinished += is_short
+        share[i], both[i], product[i] = r / rate[i], a + b, a * b
+        term[i], earlier[i], earliest[i], total[i], state[i] = 1.0, 0.0, 0.0, 1.0, 1.0
     while unfinished and j < MOST_ASYMPTOTIC_TERMS:
         for _term in range(TERMS_TO_A_CHECK):
             step = 1.0 / (j + 1)

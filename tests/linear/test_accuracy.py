@@ -106,7 +106,7 @@ def test_ratio_zero_gives_the_limit(prior, sizes):
 
 
 @pytest.mark.parametrize("prior", PRIORS, ids=str)
-def test_the_series_agree_with_the_rule_wherever_they_take_over(prior, rng):
+def test_the_shortcuts_agree_with_the_rule_wherever_they_take_over(prior, rng):
     def spread(low, high):
         return np.exp(rng.uniform(math.log(low), math.log(high), 20_000))
 

@@ -59,7 +59,12 @@ def log_bfs(
         if tabled:
             table().read(f2, out[span])
         else:
-            sizes = [np.asarray(size)[span] if np.ndim(size) else size for size in (n, k, k_null)]
+            sizes = [
+                size[span].astype(np.float64)
+                if isinstance(size, np.ndarray) and size.ndim
+                else size
+                for size in (n, k, k_null)
+            ]
             law, m, q, offset, scale = _problems(prior, len(f2), *sizes)
             kernel.many(law, f2, m, q, offset, scale, out[span])
 
