@@ -145,7 +145,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the program, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # An ASCII locale is one that nobody set, which Python too takes as UTF-8 by default.
+        encoding = "utf-8" if sys.stdout.encoding == "ascii" else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         print(_run(vars(_parser().parse_args(arguments))))
     except KeyboardInterrupt:
