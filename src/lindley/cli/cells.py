@@ -183,8 +183,8 @@ def _refuse_unread_numbers(texts: pd.Series, name: str, written: str) -> None:
     odd = "" if is_usual.all() else f" and {texts[is_usual.idxmin()]!r}"
     raise ValueError(
         f"column {name!r} has {len(texts):,} values such as {texts[is_usual.idxmax()]!r}{odd}, "
-        "which cannot all be read as numbers in one unit or as dates; fix the column, leave it out, "
-        f"give --missing for what is no value, or write C({written}) for a factor"
+        "which cannot all be read as numbers in one unit or as dates; fix the column, "
+        f"leave it out, give --missing for what is no value, or write C({written}) for a factor"
     )
 
 

@@ -33,7 +33,8 @@ class Reading(NamedTuple):
         return column in self.formulas and bool(re.search(_mention(column), self.formulas))
 
     def names_in_any_case(self, column: str) -> bool:
-        return self._replace(formulas=self.formulas.casefold()).names(column.casefold())
+        folded, formulas = column.casefold(), self.formulas.casefold()
+        return folded in formulas and bool(re.search(_mention(folded), formulas))
 
     def functions_of(self, column: str) -> set[str]:
         """Those that take a column as an argument. Comparing it with text counts as C."""

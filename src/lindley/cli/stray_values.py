@@ -181,13 +181,12 @@ def _rounding(value: float) -> float:
 
 def _has_odd_label(table: pd.DataFrame, row: int, above: int | None = None) -> bool:
     """Whether its label is blank where those `above` are not, or is its own where they repeat."""
-    for at, (_, column) in enumerate(table.items()):
-        own, others = (
-            column.iloc[row],
-            column.iloc[:above][-_COMPARED:].drop(row + 1, errors="ignore"),
-        )
-        # Of the numbers, only a first column that counts the rows is a label.
-        if column.dtype.kind in "iuf" and (at or not others.is_monotonic_increasing):
+    # Of the numbers, only a first column that counts the rows is a label.
+    for at in (at for at, dtype in enumerate(table.dtypes) if not at or dtype.kind not in "iuf"):
+        column = table.iloc[:, at]
+        own = column.iloc[row]
+        others = column.iloc[:above][-_COMPARED:].drop(row + 1, errors="ignore")
+        if column.dtype.kind in "iuf" and not others.is_monotonic_increasing:
             continue
         if pd.isna(own) and not others.hasnans:
             return True
