@@ -21,10 +21,11 @@ cdef enum:
 
 cdef enum:
     # The places of the sums. From TRENDS on, there are 3 for each of 3 features.
-    SPREAD, POOLED, ALONE, SELF_PAIRS, COUNT, R1, R2, R4, FOURTHS, SIGNS, CUBES, GAP_CUBES, TRENDS
+    SPREAD, POOLED, ALONE, SELF_PAIRS, COUNT, R1, R2, R4, FOURTHS, SIGNS, CUBES, GAP_CUBES
+    DIAGONAL, MOST_PAIRS, TRENDS
 
 cdef enum:
-    MOMENTS = 21
+    MOMENTS = 23
     # Below this many degrees of freedom, the test on the variance ratio has little power.
     LOW_POWER_DF = 40
     # Beyond this many rows a column, pairs of different rows add under 0.1% to its variance.
@@ -42,7 +43,7 @@ cdef inline void add_moments(const double* own, Py_ssize_t stride, Py_ssize_t co
     """
     cdef double spread = 0, pooled = 0, alone = 0, self_pairs = 0, rows = 0, r1 = 0, r2 = 0, r4 = 0
     cdef double a1 = 0, a2 = 0, ar = 0, b1 = 0, b2 = 0, br = 0, c1 = 0, c2 = 0, cr = 0
-    cdef double fourths = 0, signs = 0, cubes = 0, gap_cubes = 0
+    cdef double fourths = 0, signs = 0, cubes = 0, gap_cubes = 0, diagonal = 0, most_pairs = 0
     cdef double tested, h, has_residual, inverse, d, square, size, gap, a, b, c
     cdef double sigma = typical[0], usual_gap = typical[1], usual_tested = typical[2]
     cdef double usual_leverage = typical[3], least = NO_SLACK
@@ -59,6 +60,8 @@ cdef inline void add_moments(const double* own, Py_ssize_t stride, Py_ssize_t co
         pooled += tested * (1.0 - has_residual)
         alone += d * d * (1.0 - 2.0 * h)
         self_pairs += d * d * h * h
+        diagonal += d * h
+        most_pairs += d * d * h
         rows += has_residual
         r1 += size
         r2 += square
@@ -75,7 +78,7 @@ cdef inline void add_moments(const double* own, Py_ssize_t stride, Py_ssize_t co
         b1, b2, br = b1 + b, b2 + b * b, br + b * size
         c1, c2, cr = c1 + c, c2 + c * c, cr + c * size
     cdef double[MOMENTS] added = [spread, pooled, alone, self_pairs, rows, r1, r2, r4,
-                                  fourths, signs, cubes, gap_cubes,
+                                  fourths, signs, cubes, gap_cubes, diagonal, most_pairs,
                                   a1, a2, ar, b1, b2, br, c1, c2, cr]
     for i in range(MOMENTS):
         sums[i] += added[i]

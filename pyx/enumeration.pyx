@@ -375,14 +375,15 @@ cdef inline void _mix_covariance(unaliased out, const double* q, const double* p
         out[i] = q[i] * children[i] + p[i] * (children[count + i] + q[i] * a[i] * b[i])
 
 
-cdef inline void _merge(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
+cdef inline void _merge(Walk* walk, int depth, int width, int first, int count,
+                        Split* split) noexcept nogil:
     """Merge each node's children: q and p are the chances that its column is out and in, so
 
     mean = q mean₀ + p mean₁,   cov = q cov₀ + p cov₁ + p q (mean₁ - mean₀)(mean₁ - mean₀)'.
     """
     cdef Level* level = &walk.levels[depth]
     cdef Rows here = level.rows, below = level[1].rows
-    cdef int i, row, column, width = walk.columns - depth, leads = level.leads
+    cdef int i, row, column, leads = level.leads
     cdef Row* slope = walk.scratch
     cdef Row* gap = slope + width
     cdef double p[BATCH]
@@ -454,10 +455,15 @@ cdef inline void _merge(Walk* walk, int depth, int first, int count, Split* spli
 
 
 cdef dispatched _ascend(Walk* walk, int depth, int first, int count, Split* split) noexcept nogil:
-    if count == BATCH:
-        _merge(walk, depth, first, BATCH, split)
+    cdef int width = walk.columns - depth
+    if count != BATCH:
+        _merge(walk, depth, width, first, count, split)
+    elif width == 1:
+        _merge(walk, depth, 1, first, BATCH, split)
+    elif width == 2:
+        _merge(walk, depth, 2, first, BATCH, split)
     else:
-        _merge(walk, depth, first, count, split)
+        _merge(walk, depth, width, first, BATCH, split)
 
 
 cdef void _visit(Walk* walk, int depth, int first, int count) noexcept nogil:

@@ -9,7 +9,7 @@ from libc.math cimport M_PI, NAN, cos, exp, expm1, fabs, lgamma, log, log1p
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, malloc
 
-from dispatch cimport dispatched
+from dispatch cimport aligned, dispatched
 from legendre cimport PADDED, POINTS, Legendre, by_legendre, suits_legendre
 from lookup cimport Lookup
 from quadrature cimport (LANES, MAX_LEVEL, NODES, Grid, Nodes, Problem, Problems, Rules, Shape,
@@ -347,8 +347,10 @@ cdef struct Table:
     double m, q, offset, scale, lead, stretch
     int split, shift  # the bits of w's fraction that name a piece, and those that lie within it
     uint64_t pieces   # 0 until the table is first used
-    double** fitted   # NULL for a piece that no polynomial fits, which is left to the quadrature
-    char* tried
+    # NULL for a piece that no polynomial fits, which is left to the quadrature, and for one more
+    # entry that stands for all beyond the last piece.
+    double** fitted
+    void** memory     # that holds each piece, and NULL until it has been tried
 
 
 cdef struct TableSet:
@@ -357,6 +359,7 @@ cdef struct TableSet:
     Table* tables
 
 
+cdef double* NO_PIECE = NULL
 cdef double CHEBYSHEV[ORDER][ORDER]   # T_degree at each node
 cdef double POWERS[ORDER][ORDER]      # T_degree as powers
 for _degree in range(ORDER):
@@ -406,18 +409,18 @@ cdef const double* _prepare(TableSet* owner, Table* table, double f2) noexcept n
     """The coefficients of f2's piece, once it has had its chance to be fitted; or else NULL."""
     cdef uint64_t piece = (bits_of(1.0 + table.stretch * f2) - bits_of(1.0)) >> table.shift
     cdef uint64_t pieces = OCTAVES << table.split
+    cdef double** fitted
     if piece >= pieces:
         return NULL
     if table.pieces == 0:
-        table.fitted = <double**>calloc(pieces, sizeof(double*) + 1)
-        if table.fitted == NULL:
+        fitted = <double**>calloc(2 * pieces + 1, sizeof(double*))
+        if fitted == NULL:
             return NULL
-        table.tried, table.pieces = <char*>(table.fitted + pieces), pieces
-    if not table.tried[piece]:
-        table.tried[piece] = True
-        table.fitted[piece] = <double*>malloc(ORDER * owner.width * sizeof(double))
+        table.fitted, table.memory, table.pieces = fitted, <void**>(fitted + pieces + 1), pieces
+    if table.memory[piece] == NULL:
+        table.memory[piece] = malloc(ORDER * owner.width * sizeof(double) + 63)
+        table.fitted[piece] = aligned(table.memory[piece])
         if table.fitted[piece] != NULL and not _fit(owner, table, piece):
-            free(table.fitted[piece])
             table.fitted[piece] = NULL
     return table.fitted[piece]
 
@@ -441,15 +444,23 @@ cdef inline void _read_batch(TableSet* owner, int width, Py_ssize_t count, const
     cdef const double* pieces[LANES]
     cdef Table* table = owner.tables
     cdef const double* c
-    cdef uint64_t bits, piece
+    cdef uint64_t piece[LANES]
+    cdef uint64_t bits
     cdef Py_ssize_t i, row, missed = 0
     for i in range(count):
         if index != NULL:
             table = &owner.tables[index[i]]
         bits = bits_of(1.0 + table.stretch * f2[i]) - bits_of(1.0)
-        piece, within[i], lead[i] = bits >> table.shift, bits << table.split, table.lead
-        pieces[i] = table.fitted[piece] if piece < table.pieces else NULL
-        missed += pieces[i] == NULL
+        piece[i] = min(bits >> table.shift, table.pieces)
+        within[i], lead[i] = bits << table.split, table.lead
+        if index != NULL:
+            pieces[i] = table.fitted[piece[i]]
+            missed += pieces[i] == NULL
+    # With one table the loop above vectorises, so long as this is left out of it.
+    if index == NULL:
+        for i in range(count):
+            pieces[i] = table.fitted[piece[i]]
+            missed += pieces[i] == NULL
     if missed:
         missed = 0
         for i in range(count):
@@ -552,15 +563,16 @@ cdef class Tables:
             table.stretch = 1.0 + (m[i] / (1.0 + offset[i]) if table.lead else 0.0)
             # The remainder bends within a relative width of 1 / sqrt(q).
             table.split = 2 + (q[i] > 4) + (q[i] > 16) + (q[i] > 128)
-            table.shift = FRACTION_BITS - table.split
+            table.shift, table.fitted = FRACTION_BITS - table.split, &NO_PIECE
 
     def __dealloc__(self):
         cdef Py_ssize_t i
         cdef uint64_t piece
         for i in range(self.count):
             for piece in range(self.contents.tables[i].pieces):
-                free(self.contents.tables[i].fitted[piece])
-            free(self.contents.tables[i].fitted)
+                free(self.contents.tables[i].memory[piece])
+            if self.contents.tables[i].pieces:
+                free(self.contents.tables[i].fitted)
         free(self.contents.tables)
 
     def capsule(self):

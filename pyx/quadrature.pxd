@@ -298,8 +298,10 @@ cdef inline int finish(const Shape* s, const Problems* p, int i, const Rules* ru
     if moments:
         _add_moments(nodes, first, last, sums)
     # These constants are empirical: after a change, run bench/accuracy.py to measure the error.
-    # Priors that are light-tailed, or narrower than the likelihood, need the most care.
-    if s.beta > 1.0 or (s.gamma > 0.0 and min(p.scale[i], p.m[i] - p.q[i]) < 4.0):
+    # Priors that are light-tailed, or narrower than the likelihood, need the most care. So does
+    # one column where the prior is flat over a wide range of g.
+    if (s.beta > 1.0 or (s.gamma > 0.0 and min(p.scale[i], p.m[i] - p.q[i]) < 4.0)
+            or (s.gamma == 0.0 and p.q[i] < 1.0 and p.scale[i] > 2.0 * p.base[i])):
         spectrum *= 30.0
     gap = s.abruptness * _gap_at(p.knees[0][i], grid, nodes)
     for part in range(1, 4):

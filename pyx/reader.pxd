@@ -5,6 +5,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, strlen
 
 from dispatch cimport unaliased
+from gather cimport prefetch
 
 
 cdef struct Column:
@@ -64,6 +65,11 @@ cdef inline void load(const Column* source, Py_ssize_t first, Py_ssize_t count,
             out[i] = (<const float*>(start + i * stride))[0]
     elif stride == sizeof(double):
         memcpy(out, start, count * sizeof(double))
+    elif stride >= 256 and <size_t>start & 63 < 8:
+        # Long rows lie too far apart for the processor to see what the next eight columns will need.
+        for i in range(count):
+            out[i] = (<const double*>(start + i * stride))[0]
+            prefetch(start + i * stride + 128)
     else:
         for i in range(count):
             out[i] = (<const double*>(start + i * stride))[0]

@@ -21,6 +21,7 @@ CORNERS = {
     "no intercept": (0.9, 12, 1, 0),
     "plateau": (1e-15, 8, 7, 3),
     "sharp peak": (0.4, 3000, 1001, 1),
+    "one column on a flat stretch of the prior": (1 / 1.054882, 5044, 2, 1),
     "huge and nearly null": (1 - 3e-9, 10**9, 4, 2),
 }
 

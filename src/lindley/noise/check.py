@@ -18,7 +18,7 @@ from lindley._kernels.residuals import (
     kurtosis_deviate,
     ratio_variance,
 )
-from lindley.noise.residuals import Residuals
+from lindley.noise.residuals import Moments, Residuals
 
 __all__ = [
     "FEW_DF",
@@ -29,6 +29,8 @@ __all__ = [
     "why_not_iid",
 ]
 
+# From this many columns on, the pairs of rows are half of a pass, so bounds on them are tried first.
+_WIDE = 48
 # In the order of the kernel's numbers.
 _FAULTS = (
     "",
@@ -45,6 +47,16 @@ def why_not_iid(residuals: Residuals) -> str:
     if df < 3 or not fit.rss or not q:
         return ""
     with_pairs = n < ROWS_FOR_PAIRS * len(projector.order) and not projector.tests_levels
+
+    def verdict(sums: Moments, pairs: float) -> str:
+        found = fault(np.array([*sums[:-2], *sums.trends]), pairs, q, df, fit.f2)
+        return _FAULTS[found].format((sums.spread + sums.pooled) / q)
+
+    if with_pairs and fit.k >= _WIDE and projector.absorbed is None:
+        # The pairs are ‖Q'DQ‖², which lies between (tr Q'DQ)² / k and tr Q'D²Q.
+        sums = residuals.moments()
+        at_least = verdict(sums, sums.diagonal**2 / fit.k)
+        if at_least == verdict(sums, sums.most_pairs):
+            return at_least
     sums = residuals.moments(with_pairs)
-    found = fault(np.array([*sums[:-2], *sums.trends]), sums.pairs, q, df, fit.f2)
-    return _FAULTS[found].format((sums.spread + sums.pooled) / q)
+    return verdict(sums, sums.pairs)

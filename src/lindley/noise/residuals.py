@@ -34,6 +34,8 @@ class Moments(NamedTuple):
     signs: float  # Σ sign e
     cubes: float  # Σ e³
     gap_cubes: float  # Σ gap³, for the full model's fitted value less the null's
+    diagonal: float  # Σ D h
+    most_pairs: float  # Σ D² h
     # Σ f, Σ f² and Σ f r, for f each of the gap, t and h, squashed into [-1, 1].
     trends: list[float]
     # Σ D_i D_j H_ij² over all pairs of rows, or as much of it as was asked for.

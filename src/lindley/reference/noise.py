@@ -80,6 +80,8 @@ def noise_moments(y: Vector, tested: Sequence[Vector], kept: Sequence[Vector]) -
         "pooled": [t[i] for i in range(n) if i not in d],
         "alone": [d[i] ** 2 * (1 - 2 * h[i]) for i in free],
         "self_pairs": [(d[i] * h[i]) ** 2 for i in free],
+        "diagonal": [d[i] * h[i] for i in free],
+        "most_pairs": [d[i] ** 2 * h[i] for i in free],
         "n": [1.0 for _ in free],
         "r1": [r[i] for i in free],
         "r2": [r[i] ** 2 for i in free],
