@@ -1,4 +1,4 @@
-# Some columns of a matrix whose rows are contiguous, where each value has a cache line to itself.
+# Fetching a matrix's values early: runs of them, and columns that cross contiguous rows.
 
 from libc.stdint cimport int8_t
 
@@ -20,6 +20,13 @@ cdef extern from *:
 cdef enum:
     BATCH = 16        # columns at a time, of which neighbours share their cache lines
     STRETCH = 64      # rows at a time
+
+
+cdef inline void request(const stored* x, Py_ssize_t count) noexcept nogil:
+    """Start to fetch some values. Unasked, memory and arithmetic wait for each other."""
+    cdef Py_ssize_t line
+    for line in range((count * sizeof(stored) + 63) >> 6):
+        prefetch(<const char*>x + 64 * line)
 
 
 cdef inline void gather(const stored* x, Py_ssize_t row_step, const Py_ssize_t* offsets,

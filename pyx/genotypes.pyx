@@ -11,18 +11,15 @@ from libc.stdint cimport int8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from dispatch cimport aligned, dispatched, unaliased
+from gather cimport request, stored
 from vecmath cimport bits_of
 
 import numpy as np
 
-ctypedef fused stored:
-    double
-    float
-    int8_t
-
 cdef enum:
     PATTERNS = 81
     WORD_ROWS = 16
+    RUN = 256         # values of a row that are packed while the next ones are fetched
     LANES = 16        # targets at a time, so that a word's four tables fit the first-level cache
 
 # What a word's r-th row is multiplied by: 3^(r mod 4) in byte r div 4.
@@ -62,7 +59,9 @@ cdef dispatched _pack(const stored* x, Block* b, double code, double* own) noexc
 
     Each is first added up in `own`, which has room for a row or a column of them.
     """
-    cdef Py_ssize_t i, j, r, size = b.n_words, count = b.count
+    cdef Py_ssize_t i, j, r, length, size = b.n_words, count = b.count
+    cdef const stored* row
+    cdef const stored* following
     cdef uint32_t* words = b.words
     if b.row_step != 1:
         for j in range(count):
@@ -70,8 +69,15 @@ cdef dispatched _pack(const stored* x, Block* b, double code, double* own) noexc
         for i in range(size):
             memset(own, 0, count * sizeof(double))
             for r in range((b.rows - i + size - 1) // size):
-                b.found |= _pack_run(x + (r * size + i) * b.row_step, count, code, b.shifts, True,
-                                     PLACES[r], own)
+                row = x + (r * size + i) * b.row_step
+                following = row + size * b.row_step if (r + 1) * size + i < b.rows else row
+                j = 0
+                while j < count:
+                    length = min(<Py_ssize_t>RUN, count - j)
+                    request(row + j + RUN if j + RUN < count else following, RUN)
+                    b.found |= _pack_run(row + j, length, code, b.shifts + j, True, PLACES[r],
+                                         own + j)
+                    j += RUN
             if b.found & HAS_OTHER:
                 return
             for j in range(count):
@@ -81,6 +87,7 @@ cdef dispatched _pack(const stored* x, Block* b, double code, double* own) noexc
         b.shifts[j] = 2 * (x[j * b.column_step] == 2)
         memset(own, 0, size * sizeof(double))
         for r in range((b.rows + size - 1) // size):
+            request(x + min(j + 1, count - 1) * b.column_step + r * size, size)
             b.found |= _pack_run(x + j * b.column_step + r * size, min(size, b.rows - r * size),
                                  code, b.shifts + j, False, PLACES[r], own)
         if b.found & HAS_OTHER:

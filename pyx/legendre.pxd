@@ -4,9 +4,9 @@
 #
 #     sqrt(1 + c) base^-q ∫ v^(q - 1/2) (1 + c v)^-3/2 (1 + z v)^-m dv / 2    over 0 < v < 1.
 #
-# Put c v = sinh²θ, and it is sqrt(1 + 1 / c) base^-q ∫ v^q (1 + z v)^-m sech²θ dθ. For whole 2q that
-# integrand is analytic and has no long tails. It bends near the ends of its range, which is where
-# the rule's points crowd. They are placed in t, where e^θ = (1 + t)^16, as that needs no exp.
+# Put c v = sinh²θ, and it is sqrt(1 + 1 / c) base^-q ∫ v^q (1 + z v)^-m sech²θ dθ. For whole 2q
+# that integrand is analytic and has no long tails. It bends near the ends of its range, which is
+# where the rule's points crowd. They are placed in t, where e^θ = (1 + t)^16, as that needs no exp.
 
 from libc.math cimport NAN, floor, sqrt
 from libc.stdint cimport int64_t

@@ -13,7 +13,7 @@ from libc.stdint cimport int8_t, uint64_t
 from libc.string cimport memset
 
 from dispatch cimport aligned, dispatched, unaliased
-from gather cimport prefetch, stored
+from gather cimport prefetch, request, stored
 from sums cimport EXTRAS, GAPS, SHIFT, SQUARES
 from vecmath cimport bits_of, from_bits
 
@@ -101,13 +101,6 @@ cdef inline double _shifted(stored x, double code, double shift, double* absent)
     cdef uint64_t keep = -<uint64_t>((value == value) & (value != code))
     absent[0] = from_bits(bits_of(1.0) & ~keep)
     return from_bits(bits_of(value - shift) & keep)
-
-
-cdef inline void _request(const stored* x, Py_ssize_t count) noexcept nogil:
-    """Start to fetch some values. Unasked, memory and arithmetic wait for each other."""
-    cdef Py_ssize_t line
-    for line in range((count * sizeof(stored) + 63) >> 6):
-        prefetch(<const char*>x + 64 * line)
 
 
 cdef inline double _first_value(const stored* x, const Sweep* b, Py_ssize_t j) noexcept nogil:
@@ -214,8 +207,8 @@ cdef dispatched _by_columns(const stored* x, const Sweep* b, Py_ssize_t step) no
                 rows = min(piece, last - at)
                 left, right = x + j * b.column_step + at, x + other * b.column_step + at
                 if other + 1 < b.count:
-                    _request(left + b.column_step, rows)
-                    _request(right + b.column_step, rows)
+                    request(left + b.column_step, rows)
+                    request(right + b.column_step, rows)
                 u, v = shifts[j * stride], shifts[other * stride]
                 for group in range(_groups(b)):
                     t = b.targets + group * GROUP * step + at
@@ -302,7 +295,7 @@ cdef dispatched _by_short_columns(const stored* x, const Sweep* b, Py_ssize_t st
         for j in range(count):
             sums = b.sums + (first + j) * stride
             if first + count + j < b.count:
-                _request(x + (first + count + j) * b.rows, b.rows)
+                request(x + (first + count + j) * b.rows, b.rows)
             if b.width == NARROW:
                 _sum_column(staged + j * padded, b.targets, step, vectors, True, sums,
                             sums + NARROW + SQUARES)
@@ -561,7 +554,7 @@ cdef dispatched _clean(const stored* x, const Sweep* b, Py_ssize_t first, Py_ssi
                        totals + 2 * m + j, False, out + j * rows, totals + j, totals + m + j)
     else:
         for i in range(rows):
-            _request(x + min(first + i + 4, b.rows - 1) * b.row_step, m)
+            request(x + min(first + i + 4, b.rows - 1) * b.row_step, m)
             _clean_run(x + (first + i) * b.row_step, m, b, b.targets + first + i,
                        totals + 2 * m, True, out + i * m, totals, totals + m)
     for j in range(m):

@@ -29,7 +29,7 @@ __all__ = [
     "why_not_iid",
 ]
 
-# From this many columns on, the pairs of rows are half of a pass, so bounds on them are tried first.
+# From this many columns on, pairs of rows are half of a pass, so bounds on them are tried first.
 _WIDE = 48
 # In the order of the kernel's numbers.
 _FAULTS = (
