@@ -11,6 +11,8 @@ from typing import cast
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LAST_STOP = re.compile(r"[.,;](?=\0|\Z)")
+# Aa, AaBb and A/a, in which the case is the meaning.
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -43,7 +45,8 @@ def lookalikes(levels: Sequence[object]) -> tuple[str, str] | None:
     if len(set(keys)) == len(keys) or len(keys) != len(labels):
         return None
     first = dict(zip(reversed(keys), reversed(labels)))
-    return next((first[key], own) for key, own in zip(keys, labels) if first[key] != own)
+    pairs = ((first[key], own) for key, own in zip(keys, labels) if first[key] != own)
+    return next((pair for pair in pairs if not all(map(_GENOTYPE.fullmatch, pair))), None)
 
 
 def spelled_twice(name: str, first: str, second: str) -> str:

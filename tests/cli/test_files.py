@@ -405,3 +405,47 @@ def test_merged_cells_in_opendocument(run):
     assert_like(
         run(save, name="a.ods", formula="score ~ dose + site"), table, "score ~ dose + site"
     )
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        *("1A 2A 3A", "8th 9th 10th", "3M 6M 12M", "1990s 2000s 2010s", "2001/2 2002/3 2003/4"),
+        *("50:50 60:40 70:30", "12:12 16:08 08:16", "18-24 25-34 65+", "+ - 0"),
+        *("AA Aa aa", "AABB AaBb aabb", "A/A A/a a/a"),
+    ],
+)
+def test_labels_that_only_look_like_amounts_or_slips_are_levels(run, levels):
+    found = run(text(TABLE.assign(site=np.tile(levels.split(), 8))))
+    assert_like(found)
+    assert not any("spell" in own for own in found["cautions"])
+
+
+@pytest.mark.parametrize("form", ["P{}", "{}A"])
+def test_subjects_of_whom_one_dropped_out_are_levels(run, form):
+    table = TABLE.assign(site=[form.format(at // 2 + 1) for at in range(24)])[:-1]
+    assert_like(run(text(table)), table)
+
+
+def test_numbered_labels_are_never_a_slope_unasked(run):
+    content = text(TABLE.assign(dose=[f"{at}k" for at in range(24)]))
+    assert "could be levels or amounts" in run(content)
+    assert_like(
+        run(content, formula="score ~ I(dose)"), TABLE.assign(dose=range(24)), "score ~ dose"
+    )
+
+
+def test_only_computing_with_a_column_makes_it_amounts(run):
+    table = TABLE.assign(site=np.tile(["1g", "2g", "5g"], 8))
+    for formula in ("score ~ Q('site')", "score ~ lag(site)"):
+        assert "could be levels or amounts" in run(text(table), formula=formula)
+    for formula in ("score ~ s(dose, by=site)", "score ~ I('2g' == site)"):
+        assert_like(run(text(table), formula=formula), table, formula)
+
+
+def test_amounts_that_repeat_can_be_an_outcome_and_many_are_no_factor(run, tmp_path, capsys):
+    table = pd.concat([TABLE] * 2).assign(score=lambda d: d.score.round())
+    assert_like(run(text(table.assign(score=table.score.map("{:g} kg".format)))), table)
+    run(text(table.assign(dose=table.dose.map("{} mg".format))))
+    assert main(["anova", str(tmp_path / "data.csv"), "score ~ site + dose"]) == 2
+    assert "could be levels or amounts" in capsys.readouterr().err

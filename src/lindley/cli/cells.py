@@ -27,6 +27,11 @@ _NUMBER = {
 }
 # A number and its unit, such as 300 mg, 37.5°C or 12 µg/L.
 _QUANTITY = re.compile(r"([-+]?[.,]?\d[\d.,]*(?: \d{3}[\d.,]*)*) ?((?:°|[^\W\d_]).*)")
+# Labels such as 1A and 10th only look like that. Grams, hours and metres are likelier to be units.
+_NUMBERED = re.compile(r"\d+([^\W\dghm]|st|nd|rd|th)")
+_IDENTIFIER = re.compile(r"[^\W\d][\w-]*")
+# With more values than this, what could be amounts is not taken for a factor unasked.
+_MOST_LEVELS = 12
 _SPELLING = str.maketrans({"\ufeff": None, "\xa0": " ", "\u202f": " ", "\u2212": "-"})
 
 
@@ -159,10 +164,11 @@ def _measured(
         if not repeats and not functions:
             _refuse_unread_numbers(texts, name, written)
         return None
-    if functions or not repeats:
+    is_numbered = all(map(_NUMBERED.fullmatch, texts))
+    if functions or reading.is_outcome(name) or not (repeats or is_numbered):
         return values
     # Two levels give the same test either way.
-    if reading.is_experiment or len(texts) <= 2:
+    if len(texts) <= (_MOST_LEVELS if reading.is_experiment or is_numbered else 2):
         return None
     raise ValueError(
         f"column {name!r} has {len(texts)} values such as {texts.iloc[0]!r}, which could be levels "
@@ -172,7 +178,7 @@ def _measured(
 
 def _refuse_unread_numbers(texts: pd.Series, name: str, written: str) -> None:
     """Text that hardly repeats, and has digits, is no factor unless the formula says so."""
-    if 2 * texts.str.contains(r"\d").sum() <= len(texts):
+    if 2 * texts.str.contains(r"\d").sum() <= len(texts) or all(map(_IDENTIFIER.fullmatch, texts)):
         return
     shapes = texts.str.replace(r"[-+]?[\d.,]*\d", "0", regex=True)
     usual = shapes.mode()[0]

@@ -6,6 +6,7 @@ import itertools
 import re
 from datetime import datetime
 
+import numpy as np
 import pandas as pd
 
 _ORDERS = ("dmy", "mdy", "ymd")
@@ -37,8 +38,8 @@ def as_periods(texts: pd.Series) -> pd.Series | None:
     if form is None:
         return None
     parts = texts.str.extract(form)
-    # Seasons such as 2010-11 and 2011-12 are labels.
-    if all(f"{(int(year) + 1) % 100:02}" == part for year, part in zip(parts.year, parts.part)):
+    # Seasons such as 2010-11 and 2001/2 are labels.
+    if all(str(int(year) + 1).endswith(part) for year, part in zip(parts.year, parts.part)):
         return None
     try:
         return pd.Series(map(_first_day, map(int, parts.year), parts.part.str.lower()), texts.index)
@@ -65,8 +66,8 @@ def as_durations(texts: pd.Series) -> pd.Series | None:
         return None
     parts = texts.str.extract(_TIME)
     days, hours, minutes, seconds = (parts[at].astype(float) for at in range(4))
-    # These are dilutions, such as 1:10 and 1:20.
-    if seconds.isna().all() and (hours == 1).all():
+    # These are dilutions, such as 1:10 and 1:20, or shares of a whole, such as 50:50 and 70:30.
+    if seconds.isna().all() and ((hours == 1).all() or np.ptp(hours + minutes) == 0):
         return None
     hours = hours.where(parts[4].isna(), hours % 12 + 12 * (parts[4] == "P"))
     minutes += 60 * (hours + 24 * days.fillna(0))

@@ -37,11 +37,12 @@ class Reading(NamedTuple):
         return folded in formulas and bool(re.search(_mention(folded), formulas))
 
     def functions_of(self, column: str) -> set[str]:
-        """Those that take a column as an argument. Comparing it with text counts as C."""
+        """Those that compute with a column. To group by it or compare it with text is as C."""
         mention = _mention(column)
-        if re.search(rf"({mention})\s*([=!]=\s*['\"]|\.str\b|\.isin\b)", self.formulas):
+        before, after = r"""(\bby\s*=|['"]\s*[=!]=)""", r"""([=!]=\s*['"]|\.str\b|\.isin\b)"""
+        if re.search(rf"{before}\s*({mention})|({mention})\s*{after}", self.formulas):
             return {"C"}
-        return set(re.findall(rf"(\w+)\([^()]*?(?:{mention})", self.formulas))
+        return set(re.findall(rf"(\w+)\([^()]*?(?:{mention})", self.formulas)) - {"Q", "lag"}
 
     def uses(self, column: str) -> bool:
         return bool(column) and any(_uses(own, column) for own in self.formulas.split("\n"))
