@@ -165,6 +165,12 @@ def test_a_t_tests_report_estimates_the_mean_and_not_its_distance_from_mu():
     assert "a mean other than 100" in report
     estimate = float(re.search(r"estimated as ([\d.]+)", report)[1])
     assert estimate == pytest.approx(100 + TABLE.e.mean(), abs=0.02)
+    assert "for a mean of 100 over a mean other than 100" in report
+
+
+def test_reports_keep_the_bracket_of_an_interval():
+    table = TABLE.assign(band=pd.cut(TABLE.a, [-9, 0, 9]))
+    assert "band ((0, 9]) was" in compare("y ~ band", "y ~ 1", table).report()
 
 
 def test_reports_name_levels_without_the_notation_of_formulas():

@@ -52,7 +52,7 @@ def paragraph(*sentences: str) -> str:
 def plain(text: str) -> str:
     """Names without the notation of formulas: C(dose)[T.2] becomes dose (2)."""
     text = re.sub(r"\bC\((?:([\w.]+)|`([^`]+)`)\)", r"\1\2", text)
-    return re.sub(r"\[T\.([^]]*)\]", r" (\1)", text)
+    return re.sub(r"\[T\.(.*?)\](?!\])", r" (\1)", text)
 
 
 def plain_paragraph(*sentences: str) -> str:

@@ -163,7 +163,9 @@ def _point(values: Array) -> str:
 
 def of_ttest(result: TTest) -> str:
     name, mu = _T_TESTED[result._kind], result._mu
-    found = prose.verdict(result.log_bf10, f"a {name} other than {mu:g}", f"one of {mu:g}")
+    found = prose.verdict(
+        result.log_bf10, f"a {name} other than {mu:.12g}", f"a {name} of {mu:.12g}"
+    )
     order = "" if result._kind == "one-sample" else " (first sample minus second)"
     difference = Estimate(result.coef[0] + mu, *np.ravel(result.coef_interval()) + mu)
     return prose.paragraph(
