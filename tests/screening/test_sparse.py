@@ -28,7 +28,7 @@ def assert_same(result, expected, rtol=1e-8):
 
 def with_wide_indices(x):
     x = sparse.csr_array(x)
-    x.indices, x.indptr = x.indices.astype(np.int64), x.indptr.astype(np.int64)
+    x.indices = x.indices.astype(np.int64)
     return x
 
 
@@ -37,7 +37,7 @@ def with_each_entry_twice(x):
     return sparse.csc_array((x.data.repeat(2) / 2, x.indices.repeat(2), 2 * x.indptr), x.shape)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8, np.uint64, bool])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.longdouble, np.int8, np.uint64, bool])
 @pytest.mark.parametrize(
     "kind",
     [
@@ -47,6 +47,7 @@ def with_each_entry_twice(x):
 )
 def test_every_format_and_type_gives_the_answer_of_the_dense_matrix(rng, kind, dtype):
     dense, kept = entries(rng, 120, 40, 0.03).toarray().astype(dtype), rng.normal(size=(120, 3))
+    dense[:, 5] = 1
     y, x = rng.lognormal(size=(120, 3)) + 5 * dense[:, :3], kind(dense)
     before = x.nnz
     assert_same(lindley.scan(y, x, kept=kept), lindley.scan(y, dense, kept=kept))

@@ -32,6 +32,8 @@ def _as_compressed(candidates: Any, outcomes: int) -> Any:
     if candidates.dtype.kind not in "fiub":
         raise TypeError(f"candidates must hold real numbers, not {candidates.dtype}")
     matrix = candidates.reshape(-1, 1) if candidates.ndim == 1 else candidates
+    if matrix.dtype == np.longdouble:
+        matrix = matrix.astype(np.float64)
     is_one_block = matrix.nnz <= _VALUES and matrix.shape[1] <= _most_columns(outcomes)
     if matrix.format != "csr" or not is_one_block:
         matrix = matrix.tocsc()

@@ -32,7 +32,8 @@ class SparseTester(Tester):
     ) -> tuple[float, float]:
         """As `Tester.test`. The range is always that of all of the block's values."""
         values, is_by_rows = np.ascontiguousarray(block.data, np.float64), block.format == "csr"
-        places, starts = map(np.ascontiguousarray, (block.indices, block.indptr))
+        places = np.ascontiguousarray(block.indices)
+        starts = np.ascontiguousarray(block.indptr, places.dtype)
         sums = kernel.sweep(
             values, places, starts, is_by_rows, block.shape[1], code, self.targets_by_row
         )
