@@ -449,3 +449,10 @@ def test_amounts_that_repeat_can_be_an_outcome_and_many_are_no_factor(run, tmp_p
     run(text(table.assign(dose=table.dose.map("{} mg".format))))
     assert main(["anova", str(tmp_path / "data.csv"), "score ~ site + dose"]) == 2
     assert "could be levels or amounts" in capsys.readouterr().err
+
+
+def test_a_code_for_an_unknown_day_is_not_a_day(run):
+    days = TABLE.day.dt.strftime("%m/%d/%Y").mask(TABLE.index == 4, "1/-9/2024")
+    assert "'1/-9/2024'" in run(text(TABLE.assign(day=days)))
+    assert_like(run(text(TABLE.assign(day=days)), "--missing=1/-9/2024"), TABLE.drop(index=4))
+    assert_like(run(text(date_format="%b. %d, %Y")))

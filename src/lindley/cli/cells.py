@@ -180,7 +180,7 @@ def _refuse_unread_numbers(texts: pd.Series, name: str, written: str) -> None:
     """Text that hardly repeats, and has digits, is no factor unless the formula says so."""
     if 2 * texts.str.contains(r"\d").sum() <= len(texts) or all(map(_IDENTIFIER.fullmatch, texts)):
         return
-    shapes = texts.str.replace(r"[-+]?[\d.,]*\d", "0", regex=True)
+    shapes = texts.str.replace(r"((?<!\S)[-+])?[\d.,]*\d", "0", regex=True)
     usual = shapes.mode()[0]
     # Every job refuses a stray word among plain numbers, and names its row.
     if usual == "0":

@@ -11,8 +11,8 @@ import pandas as pd
 
 _ORDERS = ("dmy", "mdy", "ymd")
 _PART = r"\d{1,4}|[A-Za-z]{3,9}"
-# Two parts need something between them, unless one is a month's name.
-_GAP = r"(?:[-./, ]+|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
+# Two parts need something between them, unless one is a month's name. 1/-9/1876 lacks its day.
+_GAP = r"(?: *[-./,][ ,]*| +|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
 _DATE = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
     rf"({_PART}){_GAP}({_PART}){_GAP}(\d{{1,4}})"
