@@ -8,6 +8,7 @@ of word s.
 
 from libc.math cimport fabs
 from libc.stdint cimport int8_t, uint32_t, uint64_t
+from libc.stdlib cimport abs
 from libc.string cimport memset
 
 from dispatch cimport aligned, dispatched, unaliased
@@ -164,7 +165,7 @@ cdef dispatched _look_up(const Block* b, const double* targets, Py_ssize_t width
 
 
 def sweep(const stored[:, :] x, double code, const double[:, ::1] targets, double[:, ::1] sums):
-    """Fill sums as `scan.sweep` does, and return True; or False, if x holds any other value.
+    """Fill sums as `scan.sweep` does, and return the words; or None, if x holds any other value.
 
     `targets` has a row for each row of x. If any candidate has gaps, all are said to.
     """
@@ -177,15 +178,44 @@ def sweep(const stored[:, :] x, double code, const double[:, ::1] targets, doubl
     if (min(b.rows, b.count, width) < 1 or targets.shape[0] != b.rows
             or sums.shape[0] != b.count or sums.shape[1] != width + 3):
         raise ValueError("targets must match the rows of x, and sums its columns and the targets")
-    cdef uint32_t[::1] words = np.empty(b.n_words * b.word_step, np.uint32)
+    packed = np.empty((b.n_words, b.word_step), np.uint32)
+    cdef uint32_t[:, ::1] words = packed
     cdef double[::1] shifts = np.empty(b.count), own = np.empty(max(b.count, b.n_words) + 8)
-    b.words, b.shifts = &words[0], &shifts[0]
+    b.words, b.shifts = &words[0, 0], &shifts[0]
     with nogil:
         _pack(&x[0, 0], &b, code, aligned(&own[0]))
     if b.found & HAS_OTHER:
-        return False
+        return None
     cdef double[::1] memory = np.zeros((4 * PATTERNS + b.count) * LANES + 8)
     cdef double* tables = aligned(&memory[0])
     with nogil:
         _look_up(&b, &targets[0, 0], width, tables, tables + 4 * PATTERNS * LANES, &sums[0, 0])
-    return True
+    return packed
+
+
+cdef dispatched _unpack(const uint32_t* words, Py_ssize_t size, int shift,
+                        int8_t* out) noexcept nogil:
+    cdef Py_ssize_t i, byte
+    cdef int pattern, place, digit
+    for byte in range(4):
+        for i in range(size):
+            pattern = words[i] >> 8 * byte & 255
+            for place in range(4):
+                digit, pattern = pattern % 3, pattern // 3
+                out[(4 * byte + place) * size + i] = abs(digit - shift)
+
+
+def unpack(const uint32_t[:, ::1] words, const double[:] shifts):
+    """Genotypes from their words, of which each has a row here. A gap comes back as the shift.
+
+    Each column of the result is padded to whole words.
+    """
+    cdef Py_ssize_t j, size = words.shape[1]
+    if shifts.shape[0] != words.shape[0] or size == 0:
+        raise ValueError("there must be a shift for each row of words")
+    result = np.empty((words.shape[0], WORD_ROWS * size), np.int8)
+    cdef int8_t[:, ::1] out = result
+    with nogil:
+        for j in range(words.shape[0]):
+            _unpack(&words[j, 0], size, <int>shifts[j], &out[j, 0])
+    return result.T

@@ -66,13 +66,14 @@ def valid_calls():
         slopes.finish: [ones(3, 5), *design, ones(3, 1), ones(3, 1), ones(3, 1), *gaps],
         sparse.sweep: [ones(2), rows, np.arange(3), False, 2, np.nan, ones(2, 6)],
         genotypes.sweep: [x, np.nan, ones(5, 2), ones(3, 5)],
+        genotypes.unpack: [np.ones((3, 2), np.uint32), ones(3)],
         evidence.one: [LAW, 1, 14.5, 1, 7.5, 7.5],
         evidence.posterior: [LAW, 1, 14.5, 1, 7.5, 7.5, 0],
     }
 
 
 # The (argument, axis) that may be shorter, since they only set how much work is done.
-FREE = {series.design: (3, 0), series.total: (3, 0), scan.sweep: (0, 0)}
+FREE = {series.design: (3, 0), series.total: (3, 0), scan.sweep: (0, 0), genotypes.unpack: (0, 1)}
 
 
 @pytest.mark.parametrize("function", valid_calls(), ids=lambda f: f"{f.__module__}.{f.__name__}")

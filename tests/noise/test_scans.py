@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import lindley
 from lindley import reference
+from lindley._kernels import genotypes
 from lindley._kernels import tilt as kernel
 from lindley.noise import tilt
 
@@ -270,3 +271,19 @@ def test_small_p_values_follow_the_noise_even_where_the_evidence_is_weak(rng, no
         shares.append(np.mean(result.p_value < 0.04))
     # As iid, 41% would be.
     assert np.mean(shares) < 0.08
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_packed_genotypes_get_the_second_look_that_other_numbers_get(rng, order):
+    x = np.asarray(rng.integers(0, 3, (405, 300)), float, order=order)
+    y = rng.normal(size=(405, 30)) * (1 + 0.3 * x[:, :30]) + 0.5 * x[:, :30]
+    x[5, 40], y[7] = np.nan, np.nan
+    packed, halved = lindley.scan(y, x), lindley.scan(y, x / 2)
+    assert (packed.log_bf10 < packed.log_bf10_iid).any()
+    np.testing.assert_allclose(packed.log_bf10, halved.log_bf10, atol=1e-9)
+
+
+def test_unpacking_restores_the_genotypes(rng):
+    x, sums = rng.integers(0, 3, (37, 9), np.int8), np.empty((9, 4))
+    words = genotypes.sweep(x, np.nan, np.ones((37, 1)), sums)
+    np.testing.assert_array_equal(genotypes.unpack(words.T[:9].copy(), sums[:, -1])[:37], x)

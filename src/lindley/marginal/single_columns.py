@@ -72,7 +72,7 @@ class Workspace:
     """What one thread keeps from block to block.
 
     `sums` are those of the latest block, and `is_plain` marks the candidates that were tested from
-    them and have no gaps.
+    them and have no gaps. If it held only genotypes, `words` has them packed.
     """
 
     saw_nan: bool = False
@@ -80,6 +80,16 @@ class Workspace:
     tables: dict[tuple[Tester, int], Tables] = field(default_factory=dict)
     sums: Array = field(default_factory=lambda: np.empty((0, 0)))
     is_plain: Array = field(default_factory=lambda: np.empty(0, bool))
+    words: Array | None = None
+
+    def again(self, block: Array, candidates: Array) -> tuple[Array, Array, Array]:
+        """Where some plain candidates are quickest to read: a block, its sums, and their places."""
+        if self.words is None:
+            return block, self.sums, candidates
+        wanted, places = np.unique(candidates, return_inverse=True)
+        sums = self.sums[wanted]
+        values = genotypes.unpack(self.words.take(wanted, axis=1).T.copy(), sums[:, _SHIFT])
+        return values[: len(block)], sums, places
 
     def matrix(self, name: str, rows: int, width: int) -> Array:
         """Memory that is used again for each block, as fresh pages cost more than short columns."""
@@ -246,15 +256,17 @@ class Tester:
 
     def _sums(self, block: Array, code: float, work: Workspace, seen: Array | None) -> Array:
         """For each candidate, its products with the targets and the kernel's extra sums."""
-        rows, count = block.shape
+        (rows, count), work.words = block.shape, None
         if self.width <= _MOST_SWEPT:
             sums = work.matrix("sums", count, len(self.targets) + kernel.EXTRA_SUMS)
             careful = work.saw_nan or not self._is_complete(code)
             kernel.sweep(block, careful, code, self.targets, sums, seen)
             return sums
         sums = work.matrix("sums", count, self.width + kernel.EXTRA_SUMS)
-        if count >= _FEWEST_LOOKED_UP and genotypes.sweep(block, code, self.targets_by_row, sums):
-            return sums
+        if count >= _FEWEST_LOOKED_UP:
+            work.words = genotypes.sweep(block, code, self.targets_by_row, sums)
+            if work.words is not None:
+                return sums
         buffer = work.matrix("copy", _COPIED_ROWS, _COPIED_COLUMNS).ravel()
         for columns in spans(count, _COPIED_COLUMNS):
             part, totals = block[:, columns], sums[columns]

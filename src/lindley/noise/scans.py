@@ -159,11 +159,10 @@ class SecondLook:
         is_clear, tester = work.is_plain[candidates] & ~self.is_tilted[outcomes], self.tester
         if isinstance(tester, SparseTester) or not is_clear.any():
             return candidates, outcomes
-        null = (work.sums, self._singles, tester.k_null, tester.n)
+        values, sums, places = work.again(block, candidates[is_clear])
+        null = (sums, self._singles, tester.k_null, tester.n)
         least_score = self.highest_deviate - kernel.DEVIATE_MARGIN
-        is_clear[is_clear] = are_clear(
-            block, *null, candidates[is_clear], outcomes[is_clear], least_score
-        )
+        is_clear[is_clear] = are_clear(values, *null, places, outcomes[is_clear], least_score)
         return candidates[~is_clear], outcomes[~is_clear]
 
     @cached_property
