@@ -66,7 +66,7 @@ cdef inline void load(const Column* source, Py_ssize_t first, Py_ssize_t count,
     elif stride == sizeof(double):
         memcpy(out, start, count * sizeof(double))
     elif stride >= 256 and <size_t>start & 63 < 8:
-        # Long rows lie too far apart for the processor to see what the next eight columns will need.
+        # Long rows lie too far apart for the processor to foresee what later columns need.
         for i in range(count):
             out[i] = (<const double*>(start + i * stride))[0]
             prefetch(start + i * stride + 128)

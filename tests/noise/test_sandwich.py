@@ -405,11 +405,11 @@ def test_rows_that_fit_exactly_do_not_count_towards_skew(rng):
         assert np.ptp([own.log_bf10 for own in found]) < 1e-8
 
 
-@pytest.mark.parametrize("tested", [3, 55])
-def test_bounds_on_the_pairs_of_a_wide_design_change_no_verdict(rng, monkeypatch, tested):
-    x = rng.standard_t(5, size=(300, 60))
+@pytest.mark.parametrize(("n", "tested"), [(300, 3), (300, 55), (100, 59), (150, 59)])
+def test_bounds_on_the_pairs_of_a_wide_design_change_no_verdict(rng, monkeypatch, n, tested):
+    x = rng.standard_t(5 if n == 300 else 100, size=(n, 60))
     spread = np.abs(x[:, :1]) ** np.linspace(0, 0.6, 60)
-    outcomes = (rng.normal(size=(300, 60)) * spread).T
+    outcomes = (rng.normal(size=(n, 60)) * spread).T
 
     def verdicts():
         return [arrays.compare(y, x[:, :tested], kept=x[:, tested:]).noise for y in outcomes]

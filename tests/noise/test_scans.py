@@ -5,7 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import lindley
 from lindley import reference
@@ -287,3 +287,14 @@ def test_unpacking_restores_the_genotypes(rng):
     x, sums = rng.integers(0, 3, (37, 9), np.int8), np.empty((9, 4))
     words = genotypes.sweep(x, np.nan, np.ones((37, 1)), sums)
     np.testing.assert_array_equal(genotypes.unpack(words.T[:9].copy(), sums[:, -1])[:37], x)
+
+
+def test_weighted_residuals_are_tilted_about_their_mean(rng):
+    weights, kept = rng.uniform(1, 10, 6000), np.c_[rng.random(6000) < 0.01, rng.normal(size=6000)]
+    x = 1.0 * (rng.random((6000, 200)) < 0.001)
+    y = rng.lognormal(size=6000) + 0.3 * weights + 5 * x[:, :50].sum(axis=1)
+    dense, pooled = (
+        lindley.scan(y, own, kept=kept, weights=weights) for own in (x, sparse.csc_array(x))
+    )
+    assert (dense.log_bf10 < dense.log_bf10_iid).any()
+    assert_allclose(pooled.log_bf10, dense.log_bf10, atol=0.005)

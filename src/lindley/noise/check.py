@@ -18,6 +18,7 @@ from lindley._kernels.residuals import (
     kurtosis_deviate,
     ratio_variance,
 )
+from lindley.linear.nested import NestedFit
 from lindley.noise.residuals import Moments, Residuals
 
 __all__ = [
@@ -47,16 +48,28 @@ def why_not_iid(residuals: Residuals) -> str:
     if df < 3 or not fit.rss or not q:
         return ""
     with_pairs = n < ROWS_FOR_PAIRS * len(projector.order) and not projector.tests_levels
-
-    def verdict(sums: Moments, pairs: float) -> str:
-        found = fault(np.array([*sums[:-2], *sums.trends]), pairs, q, df, fit.f2)
-        return _FAULTS[found].format((sums.spread + sums.pooled) / q)
-
     if with_pairs and fit.k >= _WIDE and projector.absorbed is None:
-        # The pairs are ‖Q'DQ‖², which lies between (tr Q'DQ)² / k and tr Q'D²Q.
-        sums = residuals.moments()
-        at_least = verdict(sums, sums.diagonal**2 / fit.k)
-        if at_least == verdict(sums, sums.most_pairs):
-            return at_least
+        found = _by_bounds(residuals.moments(), fit)
+        if found is not None:
+            return found
     sums = residuals.moments(with_pairs)
-    return verdict(sums, sums.pairs)
+    return _verdict(sums, sums.pairs, fit)
+
+
+def _verdict(sums: Moments, pairs: float, fit: NestedFit) -> str:
+    q = fit.k - fit.k_null
+    found = fault(np.array([*sums[:-2], *sums.trends]), pairs, q, fit.n - fit.k, fit.f2)
+    return _FAULTS[found].format((sums.spread + sums.pooled) / q)
+
+
+def _by_bounds(sums: Moments, fit: NestedFit) -> str | None:
+    """The verdict, if it is the same for any pairs ‖Q'DQ‖² from (tr Q'DQ)² / k to tr Q'D²Q.
+
+    The two ends speak for what lies between them where d has a variance, and many rows decide.
+    """
+    q, least, most = fit.k - fit.k_null, sums.diagonal**2 / fit.k, sums.most_pairs
+    has_variance = ratio_variance(sums.alone + least, q, fit.n - fit.k, sums.pooled) > 1e-12
+    if not has_variance or q * (q + 1) < 2 * FEW_DF * (sums.alone + most):
+        return None
+    found = _verdict(sums, least, fit)
+    return found if found == _verdict(sums, most, fit) else None

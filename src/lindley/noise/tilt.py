@@ -44,9 +44,12 @@ def skewness_deviate(skewness: float, n: int) -> float:
 
 
 def cumulant_table(residuals: Array) -> Array:
-    """K(t) = log mean exp(t r) and its slope, for r = √n times a unit vector, and then for -r."""
+    """K(t) = log mean exp(t r) and its slope, for r = √n times a unit vector, and then for -r.
+
+    The r are centred first, as weighted residuals do not sum to zero.
+    """
     table = np.zeros(TABLE_SHAPE)
-    values, counts = _pooled(math.sqrt(len(residuals)) * residuals)
+    values, counts = _pooled(math.sqrt(len(residuals)) * (residuals - residuals.mean()))
     for side, r in zip(table, (values, -values)):
         largest, sums = r.max(), np.zeros((*OCTAVES.shape, 2))
         for start in range(0, len(r), _ROWS):
