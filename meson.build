@@ -46,6 +46,7 @@ kernels = {
   'series': [],
   'splines': [],
   'profiles': reordered_sums,
+  'shapes': reordered_sums + sixteen_lanes,
   'variances': [],
   'mixed': whole_lanes,
   'distances': [],

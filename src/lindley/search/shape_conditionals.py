@@ -10,49 +10,21 @@ As in shape_scores.py, that counts relative to its value with no free curve, tim
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from typing import NamedTuple
-
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import solve_triangular
 
 from lindley._kernels.profiles import profile
+from lindley._kernels.shapes import Sweeper
 from lindley.checks import Array
 from lindley.linear.nested import combinations
 from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.profiles import Grid
 from lindley.marginal.additive.ridge import EPS, LostInRounding
-from lindley.search.shapes import ABSENT, CURVED, LINEAR, Shapes, State, with_shape
+from lindley.search.shapes import Shapes
 
 # Two terms are alike if the first few of their columns have a canonical correlation above this.
 _ALIKE = 0.7
 _LEADING_COLUMNS = 3
-
-
-class Whitening(NamedTuple):
-    """The Gram matrix of the other columns, after whitening by the curves in some `slots`.
-
-    `places` has each column's row in it.
-    """
-
-    gram: Array
-    places: Array
-    slots: frozenset[int] = frozenset()
-
-    def block(self, columns: Array) -> Array:
-        places = self.places[columns]
-        return self.gram.take(places, 0).take(places, 1)
-
-
-class _Lines(NamedTuple):
-    """The independent linear columns of some terms and then y.
-
-    `log_factor` turns the log likelihood of a model that has them into its log weight.
-    """
-
-    columns: Array
-    log_factor: float
 
 
 class Conditionals:
@@ -81,106 +53,60 @@ class Conditionals:
         self.n_smooth = width = len(ridge.axes)
         last = _coordinates(largest, self.candidates.columns)
         cross = ridge.gram[:width, width:] @ last
-        gram = np.block([[ridge.gram[:width, :width], cross], [cross.T, last.T @ last]])
-        self.plain = Whitening(gram, np.arange(len(gram)))
+        self.gram = np.block([[ridge.gram[:width, :width], cross], [cross.T, last.T @ last]])
         self._tables = self.candidates.tables(moments=False)
-        self._lines: dict[tuple[bool, ...], _Lines] = {}
         kept = sorted(self.axes.keys() - shapes.smooths.keys(), key=self.axes.__getitem__)
-        log_g = np.zeros(len(shapes.slots))
-        log_g[kept] = kept_log_g
-        self._straight = self.whitening(kept, shapes.smallest, log_g)
+        self._straight = self._lines_beside(kept, kept_log_g)
 
-    def whitening(self, slots: Iterable[int], state: State, log_g: Array) -> Whitening:
-        """That by some slots, which serves for as long as they stay as they are."""
-        slots, is_left = frozenset(slots), np.full(len(self.plain.gram), True)
-        curved = [place for place in sorted(slots) if state[place] == CURVED]
-        for place in curved:
-            is_left[self.columns[place]] = False
-        gram = self._whitened(self.plain, curved, log_g, np.flatnonzero(is_left))
-        return Whitening(gram, is_left.cumsum() - 1, slots)
+    def sweeper(self) -> Sweeper:
+        """The kernel that draws from these laws."""
+        slots, t, log_mass, first = np.zeros((len(self.shapes.slots), 5), np.intc), [], [], 0
+        slots[:, 0] = self.shapes.smallest
+        for place, grid in self.grids.items():
+            own = self.columns[place]
+            slots[place, 1:] = own[0], own[-1] + 1, first, first + len(grid.t)
+            t.append(grid.t)
+            log_mass.append(grid.log_mass - self.handicaps[place])
+            first += len(grid.t)
+        grids = np.concatenate(t), np.concatenate(log_mass)
+        return Sweeper(
+            self.gram, self.n_smooth, slots, *grids, self.df, self._lines_of, LostInRounding
+        )
 
-    def log_weights(self, place: int, state: State, log_g: Array, given: Whitening) -> Array:
-        """Those of a slot's outcomes, up to a constant that the other curves alone decide."""
-        slot, grid = self.shapes.slots[place], self.grids.get(place)
-        logs = np.full(2 if grid is None else 2 + len(grid.t), -math.inf)
-        present = self._lines_of(with_shape(state, place, LINEAR))
-        if present.log_factor == -math.inf:
-            # Only the absent term is allowed, but a move between two terms needs its weight.
-            grid = None
-        others = [
-            other
-            for other in self.axes
-            if state[other] == CURVED and other != place and other not in given.slots
-        ]
-        own = self.columns[place] if grid else present.columns[:0]
-        width = len(own)
-        wanted = np.concatenate([own, present.columns])
-        gram = self._whitened(given, others, log_g, wanted)
-        if slot.line:
-            absent = self._lines_of(with_shape(state, place, ABSENT))
-            if not self.candidates.dependent:
-                inner = width + np.searchsorted(present.columns, absent.columns)
-                without = gram.take(inner, 0).take(inner, 1)
-            else:
-                without = self._whitened(given, others, log_g, absent.columns)
-            logs[ABSENT] = absent.log_factor + self._log_likelihoods(without, 0, np.zeros(1))[0]
-        g = np.concatenate([[0.0], grid.g]) if grid else np.zeros(1)
-        logs[LINEAR : LINEAR + len(g)] = present.log_factor + self._log_likelihoods(gram, width, g)
-        if grid:
-            logs[CURVED:] += grid.log_mass - self.handicaps[place]
-        if LINEAR not in slot.shapes:
-            logs[LINEAR] = -math.inf
-        return logs
+    def _lines_beside(self, curved: list[int], log_g: Array) -> Array:
+        """W'V⁻¹W = W'W - W'Z (Z'Z + G⁻¹)⁻¹ Z'W, for the linear columns and y, and some curves Z."""
+        lines = self.gram[self.n_smooth :, self.n_smooth :]
+        if not curved:
+            return lines
+        own = np.concatenate([self.columns[place] for place in curved])
+        precisions = np.repeat(np.exp(-log_g), [len(self.columns[place]) for place in curved])
+        root = np.linalg.cholesky(self.gram[np.ix_(own, own)] + np.diag(precisions))
+        taken = solve_triangular(root, self.gram[own, self.n_smooth :], lower=True)
+        return lines - taken.T @ taken
 
-    def _log_likelihoods(self, gram: Array, width: int, g: Array) -> Array:
-        """For each g of the first `width` columns. The rest are linear columns and then y."""
-        log_det, lines_log_det, _, rss = _profile(gram, width, g)
-        df = self.df - (len(gram) - width - 1)
-        return -0.5 * (log_det + lines_log_det + df * np.log(rss))
+    def _lines_of(self, is_in: bytes) -> tuple[Array, float]:
+        """A model's independent linear columns, and the log of its weight over its likelihood."""
+        candidates, inside = self.candidates, self.shapes.inside(is_in)
+        columns = np.flatnonzero(np.repeat(inside, np.diff(candidates.starts)) & candidates.usable)
+        if candidates.dependent and len(columns):
+            columns = candidates.fit(np.flatnonzero(inside)[None]).columns[0]
+        columns = columns[columns >= 0]
+        log_factor = self.shapes.log_prior(is_in) + self._log_factor(columns)
+        return (self.n_smooth + columns).astype(np.intc), log_factor
 
     def _log_factor(self, columns: Array) -> float:
         """Some lines' log marginal under their prior, less that under a flat one."""
-        gram, log_bf = self._straight.block(columns), np.zeros(1)
-        _, _, explained, rss = _profile(gram, 0, np.zeros(1))
-        if rank := len(columns) - 1:
+        rank, log_bf, own = len(columns), np.zeros(1), np.append(columns, -1)
+        gram, outcome = self._straight.take(own, 0).take(own, 1), np.eye(rank + 1)[-1]
+        _, log_det, explained, rss = profile(gram[None], 0, outcome, np.zeros(1))[:, 0]
+        if rank:
             self._tables.read(explained / rss, log_bf, np.array([rank], np.intc))
         marginal = log_bf - 0.5 * self.candidates.df * np.log(explained + rss)
-        return float((marginal - self._log_likelihoods(gram, 0, np.zeros(1)))[0])
+        return float((marginal + 0.5 * (log_det + (self.df - rank) * np.log(rss)))[0])
 
-    def _whitened(self, given: Whitening, curved: list[int], log_g: Array, wanted: Array) -> Array:
-        """W'V⁻¹W = W'W - W'Z (Z'Z + G⁻¹)⁻¹ Z'W, for the columns W that are `wanted`."""
-        if not curved:
-            return given.block(wanted)
-        order = np.concatenate([*(self.columns[place] for place in curved), wanted])
-        block, head = given.block(order), 0
-        diagonal = block.reshape(-1)[:: len(block) + 1]
-        for place in curved:
-            width = len(self.columns[place])
-            diagonal[head : head + width] += math.exp(-log_g[place])
-            head += width
-        root, failed = lapack.dpotrf(block[:head, :head].T, lower=True, clean=False)
-        if failed:
-            raise LostInRounding
-        taken = blas.dtrsm(1.0, root, block[:head, head:].T, side=1, lower=True, trans_a=True)
-        return block[head:, head:] - taken @ taken.T
-
-    def _lines_of(self, state: State) -> _Lines:
-        inside = self.shapes.inside(state)
-        if inside not in self._lines:
-            candidates = self.candidates
-            columns = np.flatnonzero(
-                np.repeat(inside, np.diff(candidates.starts)) & candidates.usable
-            )
-            if candidates.dependent and len(columns):
-                columns = candidates.fit(np.flatnonzero(inside)[None]).columns[0]
-            columns = self.n_smooth + np.append(columns[columns >= 0], len(candidates.columns))
-            log_factor = self.shapes.log_prior(state) + self._log_factor(columns)
-            self._lines[inside] = _Lines(columns, log_factor)
-        return self._lines[inside]
-
-    def alike(self) -> list[list[int]]:
-        """For each slot, the others that could stand in for it."""
-        gram, starts, bases = self.plain.gram, self.candidates.starts, {}
+    def alike(self) -> Array:
+        """For each two slots, whether one could stand in for the other."""
+        gram, starts, bases = self.gram, self.candidates.starts, {}
         for place, slot in enumerate(self.shapes.slots):
             if len(slot.shapes) == 1:
                 continue
@@ -190,21 +116,13 @@ class Conditionals:
             values, vectors = np.linalg.eigh(gram[np.ix_(own, own)])
             real = values > 1e-9 * max(values[-1], EPS)
             bases[place] = own, vectors[:, real] / np.sqrt(values[real])
-        alike: list[list[int]] = [[] for _ in self.shapes.slots]
+        alike = np.zeros((len(self.shapes.slots),) * 2, bool)
         for first, (rows, left) in bases.items():
             for second, (columns, right) in bases.items():
                 if first < second and left.size and right.size:
                     correlations = left.T @ gram[np.ix_(rows, columns)] @ right
-                    if np.linalg.norm(correlations, 2) > _ALIKE:
-                        alike[first].append(second)
-                        alike[second].append(first)
-        return alike
-
-
-def _profile(gram: Array, width: int, g: Array) -> Array:
-    outcome = np.zeros(len(gram) - width)
-    outcome[-1] = 1.0
-    return profile(gram[None], width, outcome, g)[:, 0]
+                    alike[first, second] = np.linalg.norm(correlations, 2) > _ALIKE
+        return alike | alike.T
 
 
 def _coordinates(largest: Expanded, columns: list[int]) -> Array:

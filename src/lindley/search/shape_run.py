@@ -85,7 +85,7 @@ def weigh_shapes(
     found = sampler.run()
     chosen, weights = thinned(found.weights, _MOST_MEMBERS)
     draws = [
-        (shapes.model(found.states[at]), np.array(sampler.draws[found.states[at]]), weight)
+        (shapes.model(found.states[at]), sampler.draws[found.states[at]], weight)
         for at, weight in zip(chosen.tolist(), weights.tolist())
     ]
     return found, partial(_drawn_members, marginal, largest, draws)
