@@ -16,6 +16,8 @@ import numpy as np
 cdef enum:
     LANES = 8
     PANEL = 4  # rows that are factored together, so that each earlier row is read once for all
+    BLOCK = 32  # rows and columns that are brought up to date together
+    DEPTH = 96  # earlier columns at a time, so that two blocks' entries in them stay in the cache
 
 # Beyond these the likelihood is held constant. The inverse of a matrix needs the nearer floor.
 cdef double HIGHEST = 24.0, LOWEST = -60.0, LOWEST_IN_MATRIX = -22.0, FURTHEST = 10.0
@@ -121,6 +123,26 @@ cdef inline void _panel_column(double* rows, Py_ssize_t step, const double* othe
         _multiply(rows + row * step + count * LANES, reciprocal)
 
 
+cdef inline void _panel_tile(double* rows, Py_ssize_t step, const double* others,
+                             Py_ssize_t other_step, Py_ssize_t count, double* out) noexcept nogil:
+    """Take the products of two panels' `count` entries off four columns of the first, at `out`."""
+    cdef double total[PANEL][PANEL][LANES]
+    cdef Py_ssize_t k
+    cdef int lane, row, other
+    for row in range(PANEL):
+        for other in range(PANEL):
+            _fill(total[row][other], 0.0)
+    for k in range(count):
+        for row in range(PANEL):
+            for other in range(PANEL):
+                for lane in range(LANES):
+                    total[row][other][lane] += (rows[row * step + k * LANES + lane]
+                                                * others[other * other_step + k * LANES + lane])
+    for row in range(PANEL):
+        for other in range(PANEL):
+            _add_scaled(out + row * step + other * LANES, -1.0, total[row][other])
+
+
 cdef inline void _finish_row(double* matrix, Envelope shape, Py_ssize_t i, Py_ssize_t done,
                              double* reciprocals, double* log_pivots) noexcept nogil:
     """Row i of the Cholesky factor, from the column `done` on."""
@@ -147,6 +169,56 @@ cdef inline void _finish_row(double* matrix, Envelope shape, Py_ssize_t i, Py_ss
     memcpy(log_pivots + i * LANES, least, sizeof(least))
     for lane in range(LANES):
         reciprocals[i * LANES + lane] = 1.0 / pivot[lane]
+
+
+cdef inline double* _at(double* matrix, Envelope shape, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return matrix + (shape.offset[i] + j) * LANES
+
+
+cdef inline Py_ssize_t _step(Envelope shape, Py_ssize_t i) noexcept nogil:
+    """From one row to the next, in the panel that begins at i."""
+    return (shape.offset[i + 1] - shape.offset[i]) * LANES
+
+
+cdef inline void _update_block(double* matrix, Envelope shape, Py_ssize_t top, Py_ssize_t bottom,
+                               Py_ssize_t left, Py_ssize_t earliest) noexcept nogil:
+    """Take the columns from `earliest` to `left` off the next block, in some whole panels."""
+    cdef Py_ssize_t i, j, start, stop, k = earliest
+    while k < left:
+        stop, i = min(k + DEPTH, left), top
+        while i < bottom:
+            j = left
+            while j < min(left + BLOCK, i):
+                start = max(shape.first[i], shape.first[j], k)
+                if start < stop:
+                    _panel_tile(_at(matrix, shape, i, start), _step(shape, i),
+                                _at(matrix, shape, j, start), _step(shape, j), stop - start,
+                                _at(matrix, shape, i, j))
+                j += PANEL
+            i += PANEL
+        k = stop
+
+
+cdef inline void _factor_rows(Work* s, Envelope shape, Py_ssize_t top,
+                              Py_ssize_t bottom) noexcept nogil:
+    """A block of whole panels of the Cholesky factor, one block of columns after another."""
+    cdef Py_ssize_t i, j, start, left, earliest = top
+    for i in range(top, bottom):
+        earliest = min(earliest, shape.first[i])
+    left = earliest - earliest % BLOCK
+    while left <= top:
+        _update_block(s.matrix, shape, top, bottom, left, earliest)
+        i = top
+        while i < bottom:
+            for j in range(max(shape.first[i], left), min(left + BLOCK, i)):
+                start = max(shape.first[i], shape.first[j], left)
+                _panel_column(_at(s.matrix, shape, i, start), _step(shape, i),
+                              _at(s.matrix, shape, j, start), j - start, s.reciprocals + j * LANES)
+            if left == top:
+                for j in range(i, i + PANEL):
+                    _finish_row(s.matrix, shape, j, i, s.reciprocals, s.log_pivots)
+            i += PANEL
+        left += BLOCK
 
 
 cdef inline void _factor_small(const Problem* p, Work* s, Py_ssize_t size, double factor,
@@ -281,8 +353,7 @@ cdef inline void _add_pattern(const Problem* p, Work* s, Py_ssize_t pattern) noe
 cdef dispatched _factor(const Problem* p, Work* s) noexcept nogil:
     """From the nodes in s.roots to the factor in s.matrix. s.log_det lacks that one's pivots."""
     cdef double total[LANES]
-    cdef Py_ssize_t i, j, k, panel, start, done, step
-    cdef Envelope shape = p.whole
+    cdef Py_ssize_t i, k, in_panels = p.w - p.w % PANEL
     _fill(s.log_prior, 0.0)
     _fill(s.log_det, 0.0)
     _fill(s.coefficients, 1.0)
@@ -299,18 +370,10 @@ cdef dispatched _factor(const Problem* p, Work* s) noexcept nogil:
     for i in range(p.n_penalties):
         _add_scaled(s.matrix + p.penalties[2 * i] * LANES, 1.0,
                     s.precisions + p.penalties[2 * i + 1] * LANES)
-    for panel in range((p.w + PANEL - 1) // PANEL):
-        i = panel * PANEL
-        done = shape.first[i]
-        if i + PANEL <= p.w:
-            done, step = i, (shape.offset[i + 1] - shape.offset[i]) * LANES
-            for j in range(shape.first[i], i):
-                start = max(shape.first[i], shape.first[j])
-                _panel_column(s.matrix + (shape.offset[i] + start) * LANES, step,
-                              s.matrix + (shape.offset[j] + start) * LANES, j - start,
-                              s.reciprocals + j * LANES)
-        for k in range(i, min(i + PANEL, p.w)):
-            _finish_row(s.matrix, shape, k, done, s.reciprocals, s.log_pivots)
+    for i in range((in_panels + BLOCK - 1) // BLOCK):
+        _factor_rows(s, p.whole, i * BLOCK, min((i + 1) * BLOCK, in_panels))
+    for i in range(in_panels, p.w):
+        _finish_row(s.matrix, p.whole, i, p.whole.first[i], s.reciprocals, s.log_pivots)
 
 
 cdef class Evaluator:
