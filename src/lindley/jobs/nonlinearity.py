@@ -97,7 +97,7 @@ def nonlinearity(
         terms=np.array([term.name for term in smooths], dtype=object),
         log_bf_linear=shapes.log_bfs[:, 0],
         log_bf_curved=shapes.log_bfs[:, 1],
-        log_bf10_error=shapes.errors.max(axis=1),
+        log_bf10_error=np.fmax.reduce(shapes.errors, axis=1),
         probabilities=_probabilities(*shapes.log_bfs.T),
         status=np.array([curve if line == "ok" else line for line, curve in shapes.status], object),
         noise=used.kind,

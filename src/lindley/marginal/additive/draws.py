@@ -10,6 +10,7 @@ import numpy as np
 
 from lindley.checks import Array
 from lindley.marginal.additive.profiles import Profiles
+from lindley.marginal.additive.ridge import Ridge
 from lindley.marginal.variances import log_sum_exp
 from lindley.marginal.variances.sobol import COPIES, Tally
 
@@ -17,14 +18,21 @@ from lindley.marginal.variances.sobol import COPIES, Tally
 class Draws:
     """Draws around the peak of an `anchor`, for models whose `logs` (nodes, models) they average.
 
-    The anchor is the model in column `own`. Each model's `correction` is added to its log marginal.
+    The anchor is the model in column `own`. The logs are those of a `short` ridge. What it lacks
+    is each model's `correction` at the peak, and changes from there as the anchor's profiles do.
     """
 
     def __init__(
-        self, anchor: Profiles, own: int, logs: Callable[[Array], Array], correction: Array
+        self,
+        anchor: Profiles,
+        own: int,
+        short: Ridge,
+        logs: Callable[[Array], Array],
+        correction: Array,
     ) -> None:
-        self.anchor, self.own, self._logs, self.work = anchor, own, logs, anchor.ridge.work
+        self.anchor, self.own, self._logs, self.work = anchor, own, logs, short.work
         self.correction = correction
+        self._gains = anchor.gains_over(short) if len(short.axes) < len(anchor.ridge.axes) else []
         self._proposal = anchor.proposal()
         self._restart(2 * COPIES)
 
@@ -37,6 +45,8 @@ class Draws:
     def _draw(self) -> None:
         nodes, log_density = next(self._rounds)
         others = self.anchor.log_prior(nodes) - log_density
+        for t, grid, gains in zip(nodes.T, self.anchor.grids, self._gains):
+            others += np.interp(t, grid.t, gains)
         self._weights.append(self._logs(self.anchor.within(nodes)) + others[:, None])
         self._nodes.append(nodes)
         self._tally.add(self._weights[-1])

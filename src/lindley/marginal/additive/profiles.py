@@ -81,11 +81,11 @@ class Profiles:
         self.low, self.high = np.array([[grid.t[0], grid.t[-1]] for grid in self.grids]).T
         self.centre, self.profiles = self._climb(start.clip(self.low, self.high))
 
-    def _sweep(self, node: Array) -> list[Profile]:
+    def _sweep(self, ridge: Ridge, node: Array) -> list[Profile]:
         found = []
-        for axis, problem in enumerate(self.ridge.each_given_others(node)):
+        for axis, problem in enumerate(ridge.each_given_others(node)):
             grid = self.grids[axis]
-            whitened = self.ridge.profile(problem, len(self.ridge.columns[axis]), grid.g)
+            whitened = ridge.profile(problem, len(ridge.columns[axis]), grid.g)
             found.append(
                 Profile(problem, whitened, self.log_likelihood(whitened, grid.log_mass)[0])
             )
@@ -93,7 +93,7 @@ class Profiles:
 
     def _climb(self, node: Array) -> tuple[Array, list[Profile]]:
         """Move every variance to the top of its profile at once, or as many as gain together."""
-        profiles, value, last_gain = self._sweep(node), None, math.inf
+        profiles, value, last_gain = self._sweep(self.ridge, node), None, math.inf
         for _ in range(12):
             tops = np.array([grid.t[p.logs.argmax()] for grid, p in zip(self.grids, profiles)])
             if len(node) == 1:
@@ -122,7 +122,8 @@ class Profiles:
                 if not (beyond := self.log_f(further[None])[0, 0]) > reached:
                     break
                 trial, reached = further, beyond
-            node, value, profiles, last_gain = trial, reached, self._sweep(trial), gains.sum()
+            node, value, last_gain = trial, reached, gains.sum()
+            profiles = self._sweep(self.ridge, node)
         return node, profiles
 
     def within(self, nodes: Array) -> Array:
@@ -167,6 +168,14 @@ class Profiles:
         shorter = self.ridge.profile(self.profiles[axis].problem, width, grid.g)
         logs = self.log_likelihood(shorter, grid.log_mass)[0]
         return float(self._log_sums[axis] - log_sum_exp(logs))
+
+    def gains_over(self, short: Ridge) -> list[Array]:
+        """What the columns that a shorter ridge lacks add along each grid, beyond at the centre."""
+        pairs = zip(self.profiles, self._sweep(short, self.centre))
+        gains = (whole.logs - part.logs for whole, part in pairs)
+        return [
+            own - np.interp(t, grid.t, own) for own, t, grid in zip(gains, self.centre, self.grids)
+        ]
 
     def rounding_error(self, df: int) -> float:
         """How far rounding could have moved the log marginal, on df degrees of freedom."""

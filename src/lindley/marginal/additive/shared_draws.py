@@ -5,7 +5,8 @@ ratio of three smaller models' likelihoods to the full model's: with the term st
 line under test, and with it absent. Each model's marginal is the full one's times the posterior
 mean of its ratio. A model whose own posterior lies elsewhere gets draws of its own.
 
-The draws use short series. What the whole series add is taken at the peak.
+The draws use short series. What the whole series add is taken at the peak, and along each
+variance's profile through it.
 """
 
 from __future__ import annotations
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 STRAIGHT, PRESENT, ABSENT = range(3)
 # A model that is less probable than this, in logs, may have its peak anywhere.
 _FAR = 12.0
+# One that is within this of the full model is owed a small error, and so its series' whole profiles.
+_CLOSE = 30.0
 # The length of a short series, where the data do not ask for more.
 _SHORT = 12
 # Draws serve a model while the SD of its log ratio is below this, and only up to some number.
@@ -51,11 +54,12 @@ Key = tuple[int, int] | None
 class _Apart(NamedTuple):
     """A smaller model around its own peak.
 
-    The `anchor` has short series, and `whole` has all of their columns if those could matter.
-    `correction` is what they add to each of the shape's three log marginals.
+    `whole` has all of the series' columns if those could matter, and is then the `anchor`.
+    `correction` is what they add to the `short` ones at its peak, in the shape's three models.
     """
 
     anchor: Profiles
+    short: Ridge
     whole: Submodel | None
     correction: Array
 
@@ -84,8 +88,8 @@ class SharedEvidence(Evidence):
         halves = np.array(model.lengths)[model.places] / (2 if method.is_coarse else 1)
         self._in_half, every = model.radius <= halves, range(len(model.expansions))
         halved = np.flatnonzero(self._in_half)
-        self._halved = self._profiles(model.ridge.take(halved), self._curves.absent, start)
-        full = Submodel(method, model, model.ridge, every, self._curves.absent, self._halved.centre)
+        start = self._profiles(model.ridge.take(halved), self._curves.absent, start).centre
+        full = Submodel(method, model, model.ridge, every, self._curves.absent, start)
         super().__init__(method, full, [])
         self._pairs: list[tuple[Key, tuple[int, int]]] = []
         for place, shape in enumerate(shapes):
@@ -121,13 +125,11 @@ class SharedEvidence(Evidence):
         return is_first & self._in_half
 
     def _shared_draws(self) -> Draws:
-        anchor, peak = self._halved, self.variances.centre
-        short = np.flatnonzero(self._short(peak))
-        if len(short) < len(anchor.ridge.axes):
-            anchor = self._profiles(self.model.ridge.take(short), self._curves.absent, peak)
+        anchor = _profiles_of(self.full)
+        short = np.flatnonzero(self._short(anchor.centre))
         logs = partial(self._around_full, self._ridge.take(short))
-        added = self._at_peak - logs(peak[None])[0]
-        draws = Draws(anchor, 0, logs, added - added[0] + self.full.rough - anchor.rough)
+        added = self._at_peak - logs(anchor.centre[None])[0]
+        draws = Draws(anchor, 0, self.model.ridge.take(short), logs, added)
         draws.work = 3 * draws.work + 1e6 * len(self._sharing)
         return draws
 
@@ -191,30 +193,22 @@ class SharedEvidence(Evidence):
         straight, present, absent = self._at_peak[1 + 3 * place : 4 + 3 * place]
         loss = max(self._at_peak[0] - straight, 0) + max(present - absent, 0) * (own == ABSENT)
         start = peak[others] - 2 * loss / model.n
-        anchor, whole = (
-            self._profiles(model.ridge_beyond(shape.free, short), log_likelihood, start),
-            None,
-        )
+        ridge, whole = model.ridge_beyond(shape.free, short), None
+        anchor = self._profiles(ridge, log_likelihood, start)
         # Another term may take over the one that is left out, and then need all of its columns.
         takes_over = (anchor.centre > np.maximum(start, peak[others] - 1) + 1.5).any()
         peak[others] = anchor.centre
         strengths = (model.left * np.exp(peak)[model.places] * is_other)[~is_short]
         decided = np.square(strengths / (1 + strengths)).sum()
-        if takes_over or decided > 2 * allowed_error(loss, self.accuracy):
+        if takes_over or loss < _CLOSE or decided > 2 * allowed_error(loss, self.accuracy):
             ridge = model.ridge_beyond(shape.free)
             whole = Submodel(self.method, model, ridge, others, log_likelihood, peak)
-            assert whole.variances is not None
-            peak[others] = whole.variances.centre
-            short = np.flatnonzero(self._short(peak) & is_other)
-            anchor = self._profiles(ridge.take(short), log_likelihood, peak[others])
+            anchor = _profiles_of(whole)
+            peak[others] = anchor.centre
+            ridge = ridge.take(np.flatnonzero(self._short(peak) & is_other))
         every = model.ridge_beyond(shape.free, np.flatnonzero(is_other))
-        added = (
-            _three_at(line, every, peak[None, others])
-            - _three_at(line, anchor.ridge, peak[None, others])
-        )[0]
-        if whole is not None:
-            added += whole.rough - anchor.rough - added[own]
-        self._apart[place, own] = _Apart(anchor, whole, added)
+        longer, shorter = (_three_at(line, each, peak[None, others])[0] for each in (every, ridge))
+        self._apart[place, own] = _Apart(anchor, ridge, whole, longer - shorter)
         return self._apart[place, own]
 
     def look_further(self) -> bool:
@@ -224,9 +218,9 @@ class SharedEvidence(Evidence):
         self._far = sorted(small for (_, small), far in zip(self._pairs, self.rough > _FAR) if far)
         logs = self._at_peak - self._at_peak[0] + self.full.rough
         for place, own in self._far:
-            anchor, _, correction = self._set_apart(place, own)
-            three = _three_at(self._lines[place], anchor.ridge, anchor.centre[None])[0]
-            three += anchor.rough - three[own] + correction
+            anchor, short, whole, correction = self._set_apart(place, own)
+            three = _three_at(self._lines[place], short, anchor.centre[None])[0] + correction
+            three += anchor.rough - three[own] + (0.0 if whole else correction[own])
             logs[1 + 3 * place + own : 4 + 3 * place] = three[own:]
         self.rough = self._differences(logs)
         return True
@@ -322,14 +316,19 @@ class SharedEvidence(Evidence):
 
     def _draw_apart(self, sources: dict[Key, Source], place: int, own: int) -> None:
         """Give one of a shape's models its own draws, which also serve the smaller ones."""
-        anchor, _, correction = self._set_apart(place, own)
-        draws = Draws(anchor, own, partial(_three_at, self._lines[place], anchor.ridge), correction)
+        anchor, short, _, correction = self._set_apart(place, own)
+        draws = Draws(anchor, own, short, partial(_three_at, self._lines[place], short), correction)
         models = [model for model in sources if model is not None and model[0] == place]
         for model in models:
             if model[1] >= own and sources[model].is_borrowed:
                 sources[model] = Source(draws, model[1])
         if all(sources[model].draws is not sources[None].draws for model in models):
             self._sharing.discard(place)
+
+
+def _profiles_of(model: Submodel) -> Profiles:
+    assert isinstance(model.variances, Profiles)
+    return model.variances
 
 
 def _column(model: Key) -> int:
