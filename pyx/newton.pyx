@@ -23,6 +23,7 @@ LOGIT, LOG, COX = _LOGIT, _LOG, _COX
 
 cdef enum:
     LANES = 16      # partial sums of a dot product, so that it vectorises without reordering
+    NARROW = 8      # the same where sixteen products are taken at once
     CHUNK = 256     # rows whose columns stay in the cache
     MOST_STEPS = 300
     MOST_HALVINGS = 40
@@ -105,6 +106,48 @@ cdef inline void _add_dots(double* out, const double* a, const Problem* p, Py_ss
         _add_four_dots(out + 4 * j, a, p, 4 * j, start, n)
     for j in range(count - count % 4, count):
         out[j] += _dot(a, _column(p, j) + start, n)
+
+
+cdef inline void _add_sixteen_dots(double* out, const double* a, const Problem* p,
+                                   Py_ssize_t first, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """The same for four rows of a, CHUNK apart, and of out. n is a multiple of NARROW."""
+    cdef double sums[4][4][NARROW]
+    cdef const double* b[4]
+    cdef Py_ssize_t i, j, lane, block
+    for j in range(4):
+        b[j] = _column(p, first + j) + start
+        for i in range(4):
+            for lane in range(NARROW):
+                sums[i][j][lane] = 0.0
+    for block in range(n // NARROW):
+        for lane in range(NARROW):
+            for i in range(4):
+                for j in range(4):
+                    sums[i][j][lane] += a[i * CHUNK + block * NARROW + lane] * b[j][block * NARROW + lane]
+    for i in range(4):
+        for j in range(4):
+            out[i * p.k + j] += (((sums[i][j][0] + sums[i][j][4]) + (sums[i][j][2] + sums[i][j][6]))
+                                 + ((sums[i][j][1] + sums[i][j][5]) + (sums[i][j][3] + sums[i][j][7])))
+
+
+cdef inline void _add_information(Problem* p, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """That of at most CHUNK rows. Entries just above the diagonal get some too."""
+    cdef double memory[4 * CHUNK + 8]
+    cdef double* weighted = aligned(memory)
+    cdef Py_ssize_t i, j, row, group, k = p.k, most = n - n % NARROW
+    for group in range(k // 4):
+        row = 4 * group
+        for i in range(4):
+            _times(weighted + i * CHUNK, p.curvature + start, _column(p, row + i) + start, n)
+        for j in range(group + 1):
+            _add_sixteen_dots(p.information + row * k + 4 * j, weighted, p, 4 * j, start, most)
+        for i in range(4 if most < n else 0):
+            for j in range(row + i + 1):
+                p.information[(row + i) * k + j] += _dot(weighted + i * CHUNK + most,
+                                                         _column(p, j) + start + most, n - most)
+    for row in range(k - k % 4, k):
+        _times(weighted, p.curvature + start, _column(p, row) + start, n)
+        _add_dots(p.information + row * k, weighted, p, row + 1, start, n)
 
 
 cdef inline void _add_columns(unaliased out, const double* factors,
@@ -243,7 +286,7 @@ cdef inline void _cox_rows(Problem* p, bint second) noexcept nogil:
 
 cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept nogil:
     """The log-likelihood and its gradient, and if `second` the information."""
-    cdef Py_ssize_t j, chunk, start, size, n = p.n, k = p.k
+    cdef Py_ssize_t chunk, n = p.n, k = p.k
     memcpy(p.eta, p.offset, n * sizeof(double))
     _add_columns(p.eta, beta, p)
     if second:
@@ -260,11 +303,7 @@ cdef dispatched _evaluate(Problem* p, const double* beta, bint second) noexcept 
     if not second:
         return
     for chunk in range((n + CHUNK - 1) // CHUNK):
-        start = chunk * CHUNK
-        size = min(<Py_ssize_t>CHUNK, n - start)
-        for j in range(k):
-            _times(p.spare, p.curvature + start, _column(p, j) + start, size)
-            _add_dots(p.information + j * k, p.spare, p, j + 1, start, size)
+        _add_information(p, chunk * CHUNK, min(<Py_ssize_t>CHUNK, n - chunk * CHUNK))
 
 
 cdef dispatched _largest_move(Problem* p, const double* step, double* out) noexcept nogil:

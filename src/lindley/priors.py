@@ -220,7 +220,7 @@ class AtRows(Prior):
     """A prior on g as it would be for `n` rows, such as a number of events, at each model's k."""
 
     prior: Prior
-    n: float
+    n: Numbers
 
     def law(self, n: Numbers, k: Numbers) -> tuple[MixingLaw, Numbers, Numbers]:
         law, offset, scale = self.prior.law(self.n, k)

@@ -104,6 +104,22 @@ def test_a_scan_of_overdispersed_counts_is_the_comparison(rng):
     assert_allclose(found.log_bf10_iid, [own.log_bf10_iid for own in right], atol=0.04)
 
 
+@pytest.mark.parametrize(
+    ("family", "level", "size"),
+    [("counts", 1, 2), ("counts", -2, 0.5), ("counts", 1, 1e9), ("poisson", 1, 30)],
+)
+def test_a_long_scan_of_overdispersed_counts_is_close_to_the_comparison(rng, family, level, size):
+    kept, x = rng.normal(size=(1500, 2)), rng.binomial(2, 0.3, (1500, 30)).astype(float)
+    mean = np.exp(level + 0.7 * kept[:, 0] + x[:, :3] @ [0.05, 0.1, 0.4])
+    y = rng.poisson(mean * rng.gamma(size, 1 / size, 1500))
+    x[:, 20:][rng.random((1500, 10)) < 0.01] = np.nan
+    found = lindley.scan(y, x, kept=kept, family=family)
+    for j, column in enumerate(x.T):
+        has = ~np.isnan(column)
+        right = arrays.compare(y[has], column[has], kept=kept[has], family=family)
+        assert found.log_bf10[j] == pytest.approx(right.log_bf10, abs=0.04)
+
+
 @pytest.mark.parametrize("level", [-1, -4])
 def test_a_scan_with_gaps_and_counted_rows_is_close_to_full_fits(rng, level):
     kept, times = rng.normal(size=(900, 3)), rng.integers(0, 3, 900)

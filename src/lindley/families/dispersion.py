@@ -8,8 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley._kernels.newton import LOG
+from lindley.checks import Array
 from lindley.families.likelihood import Fit, Likelihood
+from lindley.families.records import Family
 from lindley.families.response import Response
+from lindley.priors import Numbers
 
 # Pearson's test of the family's own variance rejects at this level. Below this many degrees of
 # freedom it would miss too much, and the level rises in proportion. For counts it stops at a
@@ -54,6 +57,17 @@ def pearson(likelihood: Likelihood, fit: Fit) -> float:
     return float(weight @ (np.square(y - mean) / np.maximum(variance, 1e-300)))
 
 
+def is_overdispersed(
+    family: Family, statistic: Numbers, df: Numbers, leniency: float = 1.0
+) -> Array:
+    """Whether to allow for overdispersion, at some of Pearson's statistics."""
+    from scipy.special import chdtrc
+
+    most = 0.5 if family.likelihood == LOG else chdtrc(df, df)
+    level = leniency * np.minimum(_LEVEL * np.maximum(_AMPLE_DF / df, 1), most)
+    return ~(chdtrc(df, statistic) > level) | family.is_overdispersed
+
+
 def dispersions(likelihood: Likelihood, noise: str, leniency: float = 1.0) -> list[Dispersion]:
     """Those to allow for, from the fit of every column; none if the family's variance stands.
 
@@ -63,12 +77,8 @@ def dispersions(likelihood: Likelihood, noise: str, leniency: float = 1.0) -> li
     df = response.n - likelihood.k
     if noise == "iid" or df < 1 or not can_be_overdispersed(response):
         return []
-    from scipy.special import chdtrc
-
     statistic = pearson(likelihood, likelihood.full)
-    most = 0.5 if response.family.likelihood == LOG else chdtrc(df, df)
-    level = leniency * min(_LEVEL * max(_AMPLE_DF / df, 1), most)
-    if not response.family.is_overdispersed and chdtrc(df, statistic) > level:
+    if not is_overdispersed(response.family, statistic, df, leniency):
         return []
     scale = max(1.0, statistic / df)
     if response.family.likelihood == LOG:

@@ -1,16 +1,11 @@
 """The tests of a block of candidates against one binary or count outcome.
 
-The null is fitted once. Let w, κ₃ and κ₄ be its rows' cumulants, let Q span the kept columns with
-Q'WQ = I, and for a candidate x let x̃ = x - QQ'Wx and κ = Σ w x̃². Then
+The null is fitted once, and its `Series` serves where the terms are small. Otherwise a rare variant
+gets its carriers' exact likelihood beside the null's quadratic for everyone else. The rest, and
+hits, are fitted in full.
 
-    s = x̃'(y - μ) / √κ     ρ₃ = Σ κ₃ x̃³ / κ^1.5     ρ₄ = Σ κ₄ x̃⁴ / κ²     c = |Q'(κ₃ x̃²)|² / κ²
-    deviance ≈ s² - ρ₃ s³ / 3 + (3 ρ₃² + 3 c - ρ₄) s⁴ / 12
-
-A candidate's gaps are left out of these sums, and move the null's η by δ. That takes Σ κ₃ x̃ δ² / 2
-from the score, and adds Σ κ₃ x̃² δ to κ.
-
-The series serves where its terms are small. Otherwise a rare variant gets its carriers' exact
-likelihood beside the null's quadratic for everyone else. The rest, and hits, are fitted in full.
+Under overdispersion each candidate has a dispersion of its own. Where that is close to the null's,
+it is the null's times a scale: Pearson's statistic over its degrees of freedom.
 """
 
 from __future__ import annotations
@@ -19,15 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.linalg import solve_triangular
 
-from lindley._kernels import cumulants, newton
+from lindley._kernels import newton
 from lindley.checks import Array, refuse
 from lindley.design import Design
-from lindley.families.dispersion import NOMINAL, Dispersion, dispersions
+from lindley.families.dispersion import NOMINAL, Dispersion, dispersions, is_overdispersed
 from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Likelihood
 from lindley.families.marginal import FamilyMarginal
+from lindley.families.series import Series
 from lindley.marginal.single_columns import (
     COLLINEAR,
     EXPLAINED,
@@ -42,18 +37,17 @@ from lindley.priors import AtRows, Prior
 
 # The share of rows below which a variant is rare, and the deviance above which it is a hit.
 _RARE, _HIT = 0.05, 15.0
-# The most that |ρ₃ s|, |ρ₄| s² and a typical row's squared move may be; and the series' last term.
-_MOST_SKEW, _MOST_LAST_TERM = 0.4, 0.05
-# The most that the terms left out for a candidate's gaps could add to its deviance.
-_MOST_LEFT_OUT = 0.1
 # Short of a hit, Newton's method stops at this decrement.
 _ROUGH_TOLERANCE = 1e-3
 # If Pearson's test of the null is within this factor of rejecting, each candidate gets its own.
 _SUSPICIOUS = 5
 # A coefficient with this standard error, on a column of values up to 1, is the one that diverges.
 _UNBOUNDED = 100.0
-# The candidates that the series reads at a time, and the values that are copied to be fitted.
-_SWEPT, _COPIED = 128, 1 << 19
+# The null's dispersion serves from these degrees of freedom on, if the scale moves a deviance less
+# than this.
+_AMPLE_DF, _MOST_RESCALED = 200, 0.1
+# The values that are copied at a time, to be fitted.
+_COPIED = 1 << 19
 _UNTESTED = (0.0, np.nan, np.nan, 1.0)
 
 
@@ -89,46 +83,30 @@ class FamilyTester:
         self.prior, self.noise, self.place, self.n_outcomes = prior, design.noise, place, n_outcomes
         response, places = own.response, design.rows.places
         self.rows = np.arange(len(response.y)) if places is None else places
-        self.may_be_overdispersed = bool(dispersions(own, design.noise, _SUSPICIOUS))
-        eta, (variance, third, fourth) = own.eta(own.null), own.null_cumulants
-        # The fit's own factor is from before its last step, and would leave Q'WQ short of I.
-        lower = (
-            own.null.lower if own.null.diverges else np.linalg.cholesky(own.x * variance @ own.x.T)
+        self.series = Series(own, self.rows)
+        self.at_null = Likelihood(
+            response._replace(offset=self.series.eta), self.series.q, len(own.x)
         )
-        q = solve_triangular(lower, own.x, lower=True)
-        self.at_null = Likelihood(response._replace(offset=eta), q, len(q))
-        residual = response.weight * (response.y - response.family.mean(eta))
         # What each row adds to the number of rows, of events and of trials.
-        sizes = np.column_stack([response.counts, response.weight * response.y, response.weight])
-        self.totals = sizes.sum(axis=0)
-        below, beside = (0, -len(eta) % cumulants.TILE), (0, -len(q) % cumulants.GROUP)
-        self.padded = (
-            np.pad(self.rows, below, "edge").astype(np.intc),
-            np.pad(-q.T, (below, beside)).copy(),
-            np.pad(q * variance, (beside, below)).copy(),
-            np.pad(q * third, (beside, below)).copy(),
-            np.pad(np.column_stack([residual, variance, third, fourth, sizes]), (below, (0, 0))),
-        )
+        self.sizes = np.array([response.counts, response.weight * response.y, response.weight])
+        self.dispersions = dispersions(own, design.noise, _SUSPICIOUS)
+        # The series under the variance that grows with a row's size, if there is one.
+        self.widened = None
+        if self.dispersions and self.dispersions[-1].extra and not own.null.diverges:
+            self.widened = Series(own.with_extra(self.dispersions[-1].extra), self.rows)
 
     def test(
         self, block: Array, code: float, first: int, work: Workspace, out: FamilyTests, whole: bool
     ) -> tuple[float, float]:
         """Fill `out` as `Tester.test` does, and return the range of 0 and the values."""
         tests = FamilyTests(*(field[:, 0] for field in out))
-        response, count = self.null.response, block.shape[1]
-        with np.errstate(over="ignore"):
-            parts = (block[:, span] for span in spans(count, _SWEPT))
-            sums, lows, highs = zip(*(cumulants.power_sums(x, code, *self.padded) for x in parts))
-        powers, in_gaps, lengths = np.split(np.hstack(sums), [8, 11])
-        tests.n[:], total, trials = (self.totals[:, None] - in_gaps).round()
-        tests.status[:], events = OK, np.asarray(response.family.events(total, trials))
         # Each candidate's deviance, coefficient and standard error, which are NaN until known.
-        slopes = _by_series(powers, *lengths)
+        slopes, sizes, low, high = self.series.slopes(block, code, self.sizes)
+        tests.status[:], (tests.n[:], events) = OK, self._rows_and_events(sizes)
         if self.null.null.diverges:
             slopes[:] = np.nan
         else:
-            enough = FEWEST_EVENTS * (self.null.k + 1)
-            few_events = np.minimum(events, self.null.open_events) < enough
+            few_events = self._are_few(events)
             waiting = np.flatnonzero(~(slopes[0] <= _HIT) | few_events)
             for span in spans(len(waiting), max(_COPIED // len(self.rows), 1)):
                 at = waiting[span]
@@ -147,24 +125,71 @@ class FamilyTester:
             tests.status[j], alone, unit = self._alone(x)
             found = _UNTESTED if alone is None else self._tested(alone, NOMINAL, unit)
             tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = found
-        return min(lows), max(highs)
+        return low, high
 
     def revise(
         self, block: Array, code: float, first: int, work: Workspace, tests: FamilyTests
     ) -> Lowered:
         """Allow for overdispersion in a block's tests, as `arrays.compare` would."""
-        if not self.may_be_overdispersed:
+        if not self.dispersions:
             return NONE_LOWERED
-        nominal, revised = tests.log_bf10[:, 0].copy(), []
-        for j in np.flatnonzero(tests.status[:, 0] == OK).tolist():
+        nominal, is_left = tests.log_bf10[:, 0].copy(), tests.status[:, 0] == OK
+        is_revised = np.zeros(len(nominal), bool)
+        if self.null.response.n - self.null.k >= _AMPLE_DF and not self.null.null.diverges:
+            found, is_known, is_revised = self._rescaled(block, code, is_left)
+            for field, values in zip((tests.log_bf10, tests.beta, tests.se, tests.p_value), found):
+                field[is_revised, 0] = values[is_revised]
+            is_left &= ~is_known
+        for j in np.flatnonzero(is_left).tolist():
             _, alone, unit = self._alone(self._values(block, np.array([j]), code)[0])
             if alone is not None and (allowed := dispersions(alone, self.noise)):
                 least = min(self._tested(alone, dispersion, unit) for dispersion in allowed)
                 tests.log_bf10[j], tests.beta[j], tests.se[j], tests.p_value[j] = least
-                revised.append(j)
-        at = np.array(revised, np.intp)
+                is_revised[j] = True
+        at = np.flatnonzero(is_revised)
         places = (first + at) * self.n_outcomes + self.place
         return Lowered(places, nominal[at], np.array([len(at), 0]))
+
+    def _rows_and_events(self, sizes: Array) -> tuple[Array, Array]:
+        n, total, trials = sizes.round()
+        return n, np.asarray(self.null.response.family.events(total, trials))
+
+    def _are_few(self, events: Array) -> Array:
+        return np.minimum(events, self.null.open_events) < FEWEST_EVENTS * (self.null.k + 1)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def _rescaled(self, block: Array, code: float, wanted: Array) -> tuple[Array, Array, Array]:
+        """The values of `_tested` at the least evidence, by series about the null's dispersions.
+
+        Then come whether each candidate that is `wanted` is settled so, and if it is overdispersed.
+        """
+        family, k = self.null.response.family, self.null.k + 1
+        slopes, sizes, *_ = self.series.slopes(block, code, self.sizes)
+        (n, events), statistic = self._rows_and_events(sizes), self.series.pearson(block, code, slopes[1])
+        # A statistic that is within 1 of rejecting is left to a full fit.
+        is_surely, is_maybe = (is_overdispersed(family, statistic + d, n - k) for d in (-1, 1))
+        is_known = wanted & ~self._are_few(events) & (n - k >= _AMPLE_DF) & (is_surely == is_maybe)
+        scale = np.maximum(statistic / (n - k), 1)
+        accounts = [(slopes, scale, events / scale)]
+        # A change in the variance that grows with a row's size moves the largest rows' weights most.
+        unevenness = (self.widened or self.series).unevenness
+        is_known &= _is_close(slopes[0] / scale, scale / self.dispersions[0].scale, unevenness)
+        if self.widened is not None:
+            own = self.widened.null
+            wide, sizes, *_ = self.widened.slopes(block, code, self.sizes)
+            ratio = self.widened.pearson(block, code, wide[1]) / (n - k)
+            is_known &= _is_close(wide[0], ratio, unevenness)
+            fewer = Evidence.of(own, self.dispersions[-1], self.prior).prior.n / ratio
+            accounts.append((wide, ratio, fewer * events / self.null.response.events))
+        found, is_revised = np.full((4, len(n)), np.inf), is_known & is_surely
+        at = np.flatnonzero(is_revised)
+        for (z, beta, se), scale, events in accounts:
+            evidence = Evidence(AtRows(self.prior, events[at]), n[at], k - 1, scale[at])
+            log_bf10 = evidence.log_bfs(z[at], np.full(len(at), k))
+            p_value = special.fdtrc(1, n[at] - k, np.maximum(z / scale, 0)[at])
+            values = log_bf10, beta[at], (se * np.sqrt(scale))[at], p_value
+            found[:, at] = np.where(log_bf10 < found[0, at], values, found[:, at])
+        return found, is_known, is_revised
 
     def _values(self, block: Array, columns: Array, code: float) -> Array:
         """Some candidates as rows, with NaN for the code."""
@@ -239,24 +264,10 @@ def _chi_square_tail(deviance: Array | float) -> Array:
     return special.erfc(np.sqrt(np.maximum(deviance, 0) / 2))
 
 
-@np.errstate(all="ignore")
-def _by_series(powers: Array, explained: Array, skewed: Array) -> Array:
-    """Each candidate's deviance, coefficient and standard error, or NaN where the series fails."""
-    score, kappa, third, fourth, reach, bend, stretch, moved = powers
-    score, kappa = score - bend / 2, kappa + stretch
-    root = np.sqrt(kappa)
-    s, rho3, rho4, c = score / root, third / root**3, fourth / kappa**2, skewed / kappa**2
-    quartic = 3 * rho3**2 + 3 * c - rho4
-    last = quartic * s**4 / 12
-    sizes = np.abs([rho3 * s, rho4 * s**2, reach / kappa**2 * s**2])
-    holds = (sizes.max(axis=0) < _MOST_SKEW) & (np.abs(last) < _MOST_LAST_TERM)
-    # By Hölder's inequality, this bounds the fourth-order terms in δ, which are left out.
-    a, b = np.abs(s) * reach**0.25 / root, moved**0.25
-    holds &= (a * b * (a**2 / 3 + a * b / 2 + b**2 / 3) < _MOST_LEFT_OUT) & (b < _MOST_SKEW)
-    holds &= (kappa > 1e-8 * explained) & (kappa > 1e-100) & (kappa < 1e100)
-    beta = (s - rho3 * s**2 / 2 + quartic * s**3 / 6) / root
-    se = 1 / (root * np.sqrt(1 + rho3 * s + (rho4 - rho3**2 - 3 * c) * s**2 / 2))
-    return np.where(holds, [s**2 - rho3 * s**3 / 3 + last, beta, se], np.nan)
+def _is_close(deviance: Array, scale: Array, unevenness: float) -> Array:
+    """Whether a deviance is no hit, and a scale can stand for a change in its rows' weights."""
+    moved = (deviance + 2 * np.sqrt(np.abs(deviance))) * np.abs(scale - 1) * unevenness
+    return (deviance <= _HIT) & (moved < _MOST_RESCALED)
 
 
 def _orthonormal(columns: Array, counts: Array) -> Array:

@@ -118,7 +118,7 @@ def scan(
     for place, design in enumerate(designs):
         own = FamilyTester(design, law, place, n_outcomes)
         testers.append((np.array([place]), own, own))
-        if own.may_be_overdispersed or own.null.null.diverges:
+        if own.dispersions or own.null.null.diverges:
             # Each candidate is then fitted from Python, and only this thread could answer Ctrl-C.
             threads = 1
     for group in groups:
