@@ -466,8 +466,11 @@ cdef class Fitter:
         cdef double[::1] out = result, beta = np.empty(self.widest + 1)
         cdef Problem* p = &self.p
         cdef Py_ssize_t model
-        cdef double decrement
+        cdef double decrement, at_zero
         with nogil:
+            p.k = 0
+            _evaluate(p, &beta[0], False)
+            at_zero = p.log_likelihood
             for model in range(models.shape[0]):
                 p.columns = &models[model, 0]
                 p.k = _length(p.columns, models.shape[1])
@@ -477,13 +480,9 @@ cdef class Fitter:
                 if decrement < accepted:
                     out[model] = p.log_likelihood + 0.5 * decrement
                     continue
-                out[model] = p.log_likelihood
-                if not decrement < 1.0:
-                    # Far from the quadratic's centre, its peak can be a worse start than zero.
-                    memset(self.step, 0, p.k * sizeof(double))
-                    _evaluate(p, self.step, False)
-                    if not out[model] >= p.log_likelihood:
-                        memset(&beta[0], 0, p.k * sizeof(double))
+                # Far from the quadratic's centre, its peak can be a worse start than zero.
+                if not p.log_likelihood >= at_zero:
+                    memset(&beta[0], 0, p.k * sizeof(double))
                 _maximise(p, &beta[0], self.step, NULL, NULL, tolerance)
                 out[model] = p.log_likelihood
         return result
