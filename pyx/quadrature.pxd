@@ -30,6 +30,10 @@ cdef struct Shape:
     double abruptness     # 1 if it falls off a cliff there, less for a pole of low order
 
 
+cdef struct Problem:
+    double f2, m, q, base, scale
+
+
 cdef struct Problems:
     double f2[LANES]
     double m[LANES]
@@ -234,11 +238,11 @@ cdef inline double _add(const Rules* rules, const Nodes* nodes, Sums* sums) noex
         total[j] = folded[j] + folded[j + 8]
         cosine[j] = (folded[j] - folded[j + 8]) * rules.cosine[j]
         sine[j] = (folded[j] - folded[j + 8]) * rules.sine[j]
-    sums.total += _sum_of_eight(total)
-    return sqrt(_sum_of_eight(cosine) ** 2 + _sum_of_eight(sine) ** 2)
+    sums.total += sum_of_eight(total)
+    return sqrt(sum_of_eight(cosine) ** 2 + sum_of_eight(sine) ** 2)
 
 
-cdef inline double _sum_of_eight(const double* x) noexcept nogil:
+cdef inline double sum_of_eight(const double* x) noexcept nogil:
     return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
 
 
@@ -294,8 +298,10 @@ cdef inline int finish(const Shape* s, const Problems* p, int i, const Rules* ru
     if moments:
         _add_moments(nodes, first, last, sums)
     # These constants are empirical: after a change, run bench/accuracy.py to measure the error.
-    # Priors that are light-tailed, or narrower than the likelihood, need the most care.
-    if s.beta > 1.0 or (s.gamma > 0.0 and min(p.scale[i], p.m[i] - p.q[i]) < 4.0):
+    # Priors that are light-tailed, or narrower than the likelihood, need the most care. So does
+    # one column where the prior is flat over a wide range of g.
+    if (s.beta > 1.0 or (s.gamma > 0.0 and min(p.scale[i], p.m[i] - p.q[i]) < 4.0)
+            or (s.gamma == 0.0 and p.q[i] < 1.0 and p.scale[i] > 2.0 * p.base[i])):
         spectrum *= 30.0
     gap = s.abruptness * _gap_at(p.knees[0][i], grid, nodes)
     for part in range(1, 4):

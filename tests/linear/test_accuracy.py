@@ -21,6 +21,7 @@ CORNERS = {
     "no intercept": (0.9, 12, 1, 0),
     "plateau": (1e-15, 8, 7, 3),
     "sharp peak": (0.4, 3000, 1001, 1),
+    "one column on a flat stretch of the prior": (1 / 1.054882, 5044, 2, 1),
     "huge and nearly null": (1 - 3e-9, 10**9, 4, 2),
 }
 
@@ -106,7 +107,7 @@ def test_ratio_zero_gives_the_limit(prior, sizes):
 
 
 @pytest.mark.parametrize("prior", PRIORS, ids=str)
-def test_the_series_agree_with_the_rule_wherever_they_take_over(prior, rng):
+def test_the_shortcuts_agree_with_the_rule_wherever_they_take_over(prior, rng):
     def spread(low, high):
         return np.exp(rng.uniform(math.log(low), math.log(high), 20_000))
 
