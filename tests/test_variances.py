@@ -7,7 +7,9 @@ import pytest
 from scipy import special, stats
 
 from lindley._kernels import variances as kernel
+from lindley.marginal.student import distribution
 from lindley.marginal.variances import integrate
+from lindley.marginal.variances.directions import BITS, sobol_points
 
 
 def mixed_log_gammas(rng, d, shapes):
@@ -80,3 +82,15 @@ def test_a_bent_ridge_is_integrated_by_the_second_try():
 
     found = integrate(log_f, np.zeros((1, 4)), 0.003)
     assert abs(found.log_total) < found.error < 0.005
+
+
+@pytest.mark.parametrize("d", [1, 16, 32, 48])
+def test_the_sobol_points_are_scipys(d):
+    right = stats.qmc.Sobol(d, scramble=False, bits=BITS).random_base2(13)
+    assert (sobol_points(d, 13) == right * 2**BITS).all()
+
+
+@pytest.mark.parametrize("df", [99, 100, 3000, 1e15])
+def test_the_quick_student_distribution_is_scipys(df):
+    t = np.r_[-1e100, np.linspace(-9, 9, 721), 1e100]
+    np.testing.assert_allclose(distribution(t, df), stats.t.cdf(t, df), rtol=1e-9, atol=1e-300)

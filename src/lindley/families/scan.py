@@ -165,7 +165,10 @@ class FamilyTester:
         """
         family, k = self.null.response.family, self.null.k + 1
         slopes, sizes, *_ = self.series.slopes(block, code, self.sizes)
-        (n, events), statistic = self._rows_and_events(sizes), self.series.pearson(block, code, slopes[1])
+        (n, events), statistic = (
+            self._rows_and_events(sizes),
+            self.series.pearson(block, code, slopes[1]),
+        )
         # A statistic that is within 1 of rejecting is left to a full fit.
         is_surely, is_maybe = (is_overdispersed(family, statistic + d, n - k) for d in (-1, 1))
         is_known = wanted & ~self._are_few(events) & (n - k >= _AMPLE_DF) & (is_surely == is_maybe)

@@ -106,7 +106,9 @@ def _pearson_terms(null: Likelihood, eta: Array) -> tuple[Array, Array, Array]:
     variance = np.maximum(second + added, 1e-300)
     # V' / V and V'' / V.
     rise, bend = (third + 2 * added) / variance, (fourth + 4 * added) / variance
-    curve = 2 * second**2 - 2 * gap * third + 4 * gap * second * rise + gap**2 * (2 * rise**2 - bend)
+    curve = (
+        2 * second**2 - 2 * gap * third + 4 * gap * second * rise + gap**2 * (2 * rise**2 - bend)
+    )
     terms = gap**2, -gap * (2 * second + gap * rise), curve
     squares, first, second = (weight * own / variance for own in terms)
     return squares, first, second

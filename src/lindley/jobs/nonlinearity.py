@@ -224,9 +224,8 @@ def _common_noise(
     if (time := design.rows.time) is not None:
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
         best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
-        marginal = whole.against(terms[best].straight)
         # Its score serves only to choose the noise.
-        marginal.limits = whole.limits._replace(is_rough=True)
+        marginal = whole.against(terms[best].straight, whole.limits._replace(is_rough=True))
     try:
         return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.checks import Array
-from lindley.design import Model, NewData, Term
+from lindley.design import Model, NewRows, Term
 from lindley.linear.root import CONSTANT
 from lindley.marginal.mixed.marginal import MixedMarginal
 from lindley.marginal.posterior import Estimates, Posterior
@@ -20,6 +20,7 @@ from lindley.parallel import with_progress
 from lindley.priors import AtSizes
 from lindley.search.candidates import Candidates
 from lindley.search.listing import list_models
+from lindley.search.predicting import Predicting
 from lindley.search.space import Space
 
 _MOST_MODELS = 4096
@@ -63,7 +64,7 @@ class Listed(NamedTuple):
         return log_sum_exp(inside, 0) - log_sum_exp(outside, 0)
 
 
-class MixedAverage:
+class MixedAverage(Predicting):
     """What a `Selection` asks of its averages."""
 
     def __init__(self, marginal: MixedMarginal, listed: Listed, candidates: Candidates) -> None:
@@ -142,14 +143,7 @@ class MixedAverage:
         targets = self.free.take(slice(place, place + 1)).targets(self.design)
         return self.posterior(targets, np.flatnonzero(targets.linear).tolist())
 
-    def predict(self, data: NewData) -> Array:
-        return self._predictions(data, None)[0]
-
-    def predict_interval(self, data: NewData, level: float) -> Array:
-        return self._predictions(data, level)
-
-    def _predictions(self, data: NewData, level: float | None) -> Array:
-        rows = self.design.encode(data, range(self.design.outcome))
+    def _predicted(self, rows: NewRows, level: float | None) -> Array:
         return predictions(self.design, rows, self.marginal.base.smooths, self.over_all, level)
 
 

@@ -6,16 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from lindley.checks import Array
-from lindley.design import Design, Model, NewData
+from lindley.design import Design, Model, NewRows
 from lindley.linear.root import CONSTANT
 from lindley.marginal import student
-from lindley.marginal.additive.effects import Effects
-from lindley.marginal.additive.evidence import Evidence
+from lindley.marginal.additive.effects import Fits
 from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.marginal import AdditiveMarginal
 from lindley.marginal.g_prior import GPriorMarginal
@@ -23,6 +22,7 @@ from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.targets import Coefficients, Targets, predictions
 from lindley.marginal.variances import Integral
 from lindley.search.candidates import Candidates
+from lindley.search.predicting import Predicting
 from lindley.search.shape_scores import ShapeScores, beside_base, integral_of
 from lindley.search.shapes import State
 from lindley.smooth.terms import SmoothTerm
@@ -86,8 +86,7 @@ class Member(NamedTuple):
 
     @classmethod
     def _at(cls, model: Expanded, integral: Integral, weight: float) -> Member:
-        effects = Effects(cast("Evidence", _Nodes(model, integral)))
-        return cls(weight, model.problem.terms, effects.posterior)
+        return cls(weight, model.problem.terms, partial(Fits(model).posterior_over, integral))
 
 
 def _thinned(whole: Integral, weight: float) -> Integral:
@@ -96,13 +95,6 @@ def _thinned(whole: Integral, weight: float) -> Integral:
     chosen, shares = student.thinned(whole.weights, most)
     logs = whole.log_share[chosen] + np.log(shares / whole.weights[chosen])[:, None]
     return Integral.of(whole.nodes[chosen], logs, 0.0)
-
-
-class _Nodes(NamedTuple):
-    """All of an `Evidence` that a posterior needs."""
-
-    model: Expanded
-    integral: Integral
 
 
 class _Mixture(Posterior):
@@ -120,7 +112,7 @@ class _Mixture(Posterior):
 
 
 @dataclass(frozen=True, eq=False)
-class ShapeAverage:
+class ShapeAverage(Predicting):
     """Averages over the models between `base` and `full`, which `gather` fits on first use."""
 
     design: Design
@@ -233,13 +225,6 @@ class ShapeAverage:
             unit=np.asarray(free.unit)[place],
         )
 
-    def predict(self, data: NewData) -> Array:
-        return self._predictions(data, None)[0]
-
-    def predict_interval(self, data: NewData, level: float) -> Array:
-        return self._predictions(data, level)
-
-    def _predictions(self, data: NewData, level: float | None) -> Array:
-        rows = self.design.encode(data, range(self.design.outcome))
+    def _predicted(self, rows: NewRows, level: float | None) -> Array:
         posterior_of = partial(self.posterior, self.full)
         return predictions(self.design, rows, self.full.smooths, posterior_of, level)

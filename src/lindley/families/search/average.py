@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from lindley.checks import Array
-from lindley.design import Design, Model, NewData
+from lindley.design import Design, Model, NewRows
 from lindley.families.basis import Basis, predicted_means
 from lindley.families.likelihood import Fit
 from lindley.families.search.scores import Scores
@@ -16,13 +16,14 @@ from lindley.linear.root import CONSTANT
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Coefficients, Targets
+from lindley.search.predicting import Predicting
 
 # The most models behind the coefficients, and behind a prediction.
 _MOST_MODELS, _MOST_PREDICTORS = 1024, 256
 
 
 @dataclass(frozen=True, eq=False)
-class FamilyAverage:
+class FamilyAverage(Predicting):
     """The models are fitted for their coefficients when those are first asked for."""
 
     design: Design
@@ -129,8 +130,7 @@ class FamilyAverage:
         targets = self._among([candidates.columns[place]]).targets(self.design)
         return self._posterior(targets, weights, most)
 
-    def _predicted(self, data: NewData, level: float | None) -> Array:
-        rows = self.design.encode(data, range(self.design.outcome))
+    def _predicted(self, rows: NewRows, level: float | None) -> Array:
         return predicted_means(
             self.design,
             self.scores.likelihood.response.family,
@@ -138,9 +138,3 @@ class FamilyAverage:
             lambda targets: self._posterior(targets, self.weights, _MOST_PREDICTORS),
             level,
         )
-
-    def predict(self, data: NewData) -> Array:
-        return self._predicted(data, None)[0]
-
-    def predict_interval(self, data: NewData, level: float) -> Array:
-        return self._predicted(data, level)

@@ -13,10 +13,12 @@ from scipy.linalg import lapack
 from lindley.checks import Array
 from lindley.linear.root import CONSTANT
 from lindley.marginal.additive.evidence import Evidence
+from lindley.marginal.additive.expanded import Expanded
 from lindley.marginal.additive.ridge import Ridge, inverted, remaining_roots
 from lindley.marginal.posterior import Estimates, Posterior
 from lindley.marginal.student import thinned
 from lindley.marginal.targets import Targets
+from lindley.marginal.variances import Integral
 from lindley.smooth.expansions import ByGroups
 from lindley.smooth.priors import fixed_length
 from lindley.smooth.terms import SmoothTerm
@@ -46,12 +48,11 @@ class _Node(NamedTuple):
     triangles: Array
 
 
-class Effects:
-    """A mixture over the nodes of g and, for a sieve, over K."""
+class Fits:
+    """A model's ridge regressions, at whatever values of g it is given."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.model = evidence, evidence.model
-        self.problem, self.projection = self.model.problem, self.model.projection
+    def __init__(self, model: Expanded) -> None:
+        self.model, self.problem, self.projection = model, model.problem, model.projection
         self.edges = np.cumsum([0, *(part.width for part in self.model.expansions)])
 
     @cached_property
@@ -72,19 +73,9 @@ class Effects:
         kept, linear = self.model.n_kept, self.projection.linear
         return remaining_roots(root, kept + stops, len(linear) - kept) @ linear[kept:, kept:]
 
-    def _nodes(self, most: int) -> Iterator[_Node]:
-        integral = self.evidence.integral
+    def _nodes(self, integral: Integral, most: int) -> Iterator[_Node]:
         share = np.exp(integral.log_share)
         share[share < 1e-8 * share.max()] = 0.0
-        # A selection's members bring nodes of their own, which are no even grid.
-        is_grid = (
-            isinstance(self.evidence, Evidence) and share.shape[1] == integral.nodes.shape[1] == 1
-        )
-        if is_grid and not fixed_length(self.model.smooth):
-            # Beside the error of an infinite series, 1.5 steps to a posterior SD are plenty.
-            places = np.arange(len(share))
-            sd = math.sqrt(np.cov(places, aweights=share[:, 0], ddof=0))
-            share[(places - share.argmax()) % max(int(sd / 1.5), 1) > 0] = 0.0
         nodes, weight = thinned(share.sum(axis=1), most)
         share = share[nodes] * (weight / share[nodes].sum(axis=1))[:, None]
         chosen, weight = thinned(share.ravel(), 8 * most)
@@ -96,6 +87,109 @@ class Effects:
                 self.model.stops[places[rows == row]],
             )
             yield _Node(node, root, weight[rows == row], stops, self._triangles(root, stops))
+
+    def posterior_over(self, integral: Integral, targets: Targets) -> Posterior:
+        """A mixture over some nodes of g and, for a sieve, over K.
+
+        Given g, the smooths' coefficients are those of a ridge regression, like flat ones.
+        """
+        problem, fit = self.problem, self.problem.fit
+        linear, kept = self.projection.linear, self.model.n_kept
+        # The outcome has a row too, so that its shift is added back.
+        wanted = np.vstack([targets.linear, np.zeros(targets.linear.shape[1])])
+        wanted = (wanted - problem.shift[:, None] * wanted[CONSTANT])[fit.order]
+        # The ridge's kept columns are orthonormal, and its others have those projected out.
+        through_kept = _solve(linear[:kept, :kept], wanted[:kept], transposed=True)
+        direct = wanted[kept:] - linear[:kept, kept:].T @ through_kept
+        basis, beyond = self._smooth_columns(targets)
+        functional = np.vstack([through_kept, basis[self.model.by_radius]])
+        noise = (targets.noise + targets.hidden) / problem.weight_unit
+        # Each node costs a factorisation. With one g, the coefficients get them all.
+        most = 250 if targets.are_coefficients else 100 if self.edges[-1] <= 256 else 24
+        parts = []
+        for log_g, root, weight, stops, triangles in self._nodes(integral, most):
+            head = kept + stops[-1]
+            loadings = _solve(root[:head, :head], functional[:head], transposed=True)
+            explained = root[:head, -len(direct) :] @ linear[kept:, kept:]
+            taken = np.arange(head) < kept + stops[:, None]
+            # For each length and target: its dependence on each tested column, and on y.
+            reach = direct - (taken[:, None, :] * explained.T) @ loadings
+            flat_variance = taken @ np.square(loadings) + np.exp(log_g) @ beyond + noise
+            spread = np.linalg.solve(triangles[:, :-1, :-1].swapaxes(1, 2), reach[:, :-1])
+            along, rss = triangles[:, :-1, -1], triangles[:, -1, -1] ** 2
+            gained = np.square(along).sum(axis=1)
+            null_variance = ((gained + rss) / (self.model.n - fit.k_null))[:, None]
+            with np.errstate(divide="ignore"):
+                f2 = gained / rss
+            shrunk = np.einsum("ct,ctp->cp", along, spread)
+            variances = (np.square(spread).sum(axis=1), flat_variance)
+            shrunk_variance, flat_variance = (part * null_variance for part in variances)
+            parts.append((weight, f2, shrunk, shrunk_variance, -reach[:, -1], flat_variance))
+        weight, f2, *estimates = map(np.concatenate, zip(*parts))
+        return Posterior(
+            prior=problem.prior,
+            n=self.model.n,
+            k=fit.k,
+            k_null=fit.k_null,
+            weight=weight,
+            f2=f2,
+            estimates=Estimates(*estimates),
+            unit=targets.unit,
+            exact=targets.are_coefficients,
+        )
+
+    @cached_property
+    def _means(self) -> Array:
+        """The smooth columns' means, under the user's own weights."""
+        original = self.problem.design.original
+        if original is None or original.rows is None:
+            return self.projection.means
+        given, total = original.rows.weights, np.zeros(self.edges[-1])
+        weights = np.ones(original.root.n) if given is None else given / given.max()
+        for span in self.problem.chunks(len(total)):
+            total += np.concatenate([weights[span] @ e.rows(span) for e in self.model.expansions])
+        return total / weights.sum()
+
+    def _smooth_columns(self, targets: Targets) -> tuple[Array, Array]:
+        """The smooth columns at the targets, and for each g the prior variance that they omit."""
+        count = targets.linear.shape[1]
+        means = np.zeros((self.edges[-1], 1)) if targets.are_coefficients else self._means[:, None]
+        basis = np.repeat(means, count, axis=1)
+        beyond = np.zeros((len(self.model.expansions), count))
+        for term, x in targets.inputs.items():
+            place = self.problem.terms.index(term)
+            own = slice(*self.edges[place : place + 2])
+            rows, omitted = self.model.expansions[place].at(term.placed(x))
+            basis[own] = rows.T
+            beyond[place] += omitted
+        if targets.centred:
+            basis -= means
+        if (
+            self.projection.hidden is not None
+            and not targets.are_coefficients
+            and targets.groups is not None
+        ):
+            basis -= self.projection.hidden[targets.groups].T
+        return basis, beyond
+
+
+class Effects(Fits):
+    """Those of a model whose variances have a posterior, from its `evidence`."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence.model)
+        self.evidence = evidence
+
+    def posterior(self, targets: Targets) -> Posterior:
+        integral = self.evidence.integral
+        is_grid = integral.log_share.shape[1] == integral.nodes.shape[1] == 1
+        if is_grid and not fixed_length(self.model.smooth):
+            # Beside the error of an infinite series, 1.5 steps to a posterior SD are plenty.
+            share, places = integral.weights, np.arange(len(integral.nodes))
+            stride = max(int(math.sqrt(np.cov(places, aweights=share, ddof=0)) / 1.5), 1)
+            some = slice(share.argmax() % stride, None, stride)
+            integral = Integral.of(integral.nodes[some], integral.log_share[some], integral.error)
+        return self.posterior_over(integral, targets)
 
     @cached_property
     def _at_peak(self) -> tuple[Array, Array]:
@@ -187,87 +281,6 @@ class Effects:
         # The tested columns are few, and their overlap with the smooths' is left in.
         leverages += np.einsum("ij,ij->j", loadings, loadings) + np.square(linear[kept:-1]).sum(0)
         return leverages if problem.weights is None else leverages * problem.weights
-
-    def posterior(self, targets: Targets) -> Posterior:
-        """Given g, the smooths' coefficients are those of a ridge regression, like flat ones."""
-        problem, fit = self.problem, self.problem.fit
-        linear, kept = self.projection.linear, self.model.n_kept
-        # The outcome has a row too, so that its shift is added back.
-        wanted = np.vstack([targets.linear, np.zeros(targets.linear.shape[1])])
-        wanted = (wanted - problem.shift[:, None] * wanted[CONSTANT])[fit.order]
-        # The ridge's kept columns are orthonormal, and its others have those projected out.
-        through_kept = _solve(linear[:kept, :kept], wanted[:kept], transposed=True)
-        direct = wanted[kept:] - linear[:kept, kept:].T @ through_kept
-        basis, beyond = self._smooth_columns(targets)
-        functional = np.vstack([through_kept, basis[self.model.by_radius]])
-        noise = (targets.noise + targets.hidden) / problem.weight_unit
-        # Each node costs a factorisation. With one g, the coefficients get them all.
-        most = 250 if targets.are_coefficients else 100 if self.edges[-1] <= 256 else 24
-        parts = []
-        for log_g, root, weight, stops, triangles in self._nodes(most):
-            head = kept + stops[-1]
-            loadings = _solve(root[:head, :head], functional[:head], transposed=True)
-            explained = root[:head, -len(direct) :] @ linear[kept:, kept:]
-            taken = np.arange(head) < kept + stops[:, None]
-            # For each length and target: its dependence on each tested column, and on y.
-            reach = direct - (taken[:, None, :] * explained.T) @ loadings
-            flat_variance = taken @ np.square(loadings) + np.exp(log_g) @ beyond + noise
-            spread = np.linalg.solve(triangles[:, :-1, :-1].swapaxes(1, 2), reach[:, :-1])
-            along, rss = triangles[:, :-1, -1], triangles[:, -1, -1] ** 2
-            gained = np.square(along).sum(axis=1)
-            null_variance = ((gained + rss) / (self.model.n - fit.k_null))[:, None]
-            with np.errstate(divide="ignore"):
-                f2 = gained / rss
-            shrunk = np.einsum("ct,ctp->cp", along, spread)
-            variances = (np.square(spread).sum(axis=1), flat_variance)
-            shrunk_variance, flat_variance = (part * null_variance for part in variances)
-            parts.append((weight, f2, shrunk, shrunk_variance, -reach[:, -1], flat_variance))
-        weight, f2, *estimates = map(np.concatenate, zip(*parts))
-        return Posterior(
-            prior=problem.prior,
-            n=self.model.n,
-            k=fit.k,
-            k_null=fit.k_null,
-            weight=weight,
-            f2=f2,
-            estimates=Estimates(*estimates),
-            unit=targets.unit,
-            exact=targets.are_coefficients,
-        )
-
-    @cached_property
-    def _means(self) -> Array:
-        """The smooth columns' means, under the user's own weights."""
-        original = self.problem.design.original
-        if original is None or original.rows is None:
-            return self.projection.means
-        given, total = original.rows.weights, np.zeros(self.edges[-1])
-        weights = np.ones(original.root.n) if given is None else given / given.max()
-        for span in self.problem.chunks(len(total)):
-            total += np.concatenate([weights[span] @ e.rows(span) for e in self.model.expansions])
-        return total / weights.sum()
-
-    def _smooth_columns(self, targets: Targets) -> tuple[Array, Array]:
-        """The smooth columns at the targets, and for each g the prior variance that they omit."""
-        count = targets.linear.shape[1]
-        means = np.zeros((self.edges[-1], 1)) if targets.are_coefficients else self._means[:, None]
-        basis = np.repeat(means, count, axis=1)
-        beyond = np.zeros((len(self.model.expansions), count))
-        for term, x in targets.inputs.items():
-            place = self.problem.terms.index(term)
-            own = slice(*self.edges[place : place + 2])
-            rows, omitted = self.model.expansions[place].at(term.placed(x))
-            basis[own] = rows.T
-            beyond[place] += omitted
-        if targets.centred:
-            basis -= means
-        if (
-            self.projection.hidden is not None
-            and not targets.are_coefficients
-            and targets.groups is not None
-        ):
-            basis -= self.projection.hidden[targets.groups].T
-        return basis, beyond
 
 
 def _solve(triangle: Array, right: Array, transposed: bool = False) -> Array:

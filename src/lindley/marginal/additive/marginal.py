@@ -69,10 +69,11 @@ class AdditiveMarginal:
         # Those that `shapes` found, or that were only sketched.
         self._fitted: dict[Model, Effects] = {}
 
-    def against(self, base: Model) -> AdditiveMarginal:
-        """The same priors and rows, with another base."""
+    def against(self, base: Model, limits: Limits | None = None) -> AdditiveMarginal:
+        """The same priors and rows, with another base and perhaps other limits."""
+        limits = limits or self.limits
         return AdditiveMarginal(
-            self.design, base, self.prior, self.smooth, self.stretch, self.guide, self.limits
+            self.design, base, self.prior, self.smooth, self.stretch, self.guide, limits
         )
 
     def method(self, model: Model) -> Method:

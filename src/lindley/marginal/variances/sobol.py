@@ -11,13 +11,13 @@ import numpy as np
 
 from lindley._kernels import variances as kernel
 from lindley.checks import Array
+from lindley.marginal.variances.directions import BITS, sobol_points
 from lindley.marginal.variances.integral import Integral, Integrand, log_sum_exp
 from lindley.marginal.variances.peak import Peak
 
 # The points come in this many shifted copies, whose spread gives the error.
 COPIES = 8
 MOST_POINTS = 1 << 16
-_BITS = 30
 # A slice ends where it has fallen by this much.
 _DEPTH = 14.0
 _MOST_STEPS = 40
@@ -163,22 +163,19 @@ def uniform_points(d: int, first: int, last: int, refits: int) -> Array:
     A refitted proposal gets other shifts, as it would be biased at the points that shaped it.
     """
     points = _sobol(-(-d // 16) * 16)[first // COPIES : last // COPIES, None, :d]
-    return ((points ^ _shifts(d, refits)).reshape(-1, d) + 0.5) / 2**_BITS
+    return ((points ^ _shifts(d, refits)).reshape(-1, d) + 0.5) / 2**BITS
 
 
 @lru_cache(maxsize=4)
 def _sobol(d: int) -> Array:
-    from scipy.stats import qmc
-
-    points = qmc.Sobol(d, scramble=False, bits=_BITS).random(MOST_POINTS // COPIES)
-    return (points * 2**_BITS).astype(np.int32)
+    return sobol_points(d, (MOST_POINTS // COPIES).bit_length() - 1)
 
 
 @lru_cache(maxsize=256)
 def _shifts(d: int, refits: int) -> Array:
     # NumPy promises that this generator's raw stream never changes.
     raw = np.random.PCG64(refits).random_raw((d, COPIES)).T
-    return (raw >> np.uint64(64 - _BITS)).astype(np.int32, order="C")
+    return (raw >> np.uint64(64 - BITS)).astype(np.int32, order="C")
 
 
 def _slices(log_f: Integrand, centre: Array, axes: Array, depths: Array) -> tuple[Array, Array]:
