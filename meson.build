@@ -44,6 +44,7 @@ kernels = {
   'grouped': reordered_sums,
   'kalman': [],
   'series': [],
+  'semiseparable': [],
   'splines': [],
   'profiles': reordered_sums,
   'shapes': reordered_sums + sixteen_lanes,

@@ -38,8 +38,8 @@ def _standard_density(z: Array, df: float) -> Array:
 def distribution(t: Array, df: float) -> Array:
     """P(T ≤ t), for |t| up to 1e100.
 
-    Hill's (1970) normal deviate is ten times as fast as SciPy's function. From 100 degrees of freedom
-    on, it has nine digits of any tail above 1e-15.
+    Hill's (1970) normal deviate is ten times as fast as SciPy's function. From 100 degrees of
+    freedom on, it has nine digits of any tail above 1e-15.
     """
     if df < 100:
         return special.stdtr(df, t)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _MANY_ROWS = 20_000
 # Fewer rows than this beyond the model's rank say nothing about their own correlation.
 _FEWEST_DF = 4
+# At these log odds, serial noise is used whatever the two Bayes factors are.
+_DECISIVE = math.log(10)
 
 
 class Contest(NamedTuple):
@@ -33,19 +35,31 @@ class Contest(NamedTuple):
 
 def contest(design: Design, plain: Marginal, full: Model, null: Model) -> Contest | None:
     """Serial against iid noise along the design's time, or None if the residuals look white."""
-    rows, fit = design.rows, plain.least_squares(full)
-    assert rows is not None
-    assert rows.time is not None
-    timeline = Timeline.of(rows.time.values)
+    assert design.rows is not None
+    assert design.rows.time is not None
+    timeline = Timeline.of(design.rows.time.values)
+    try:
+        found = _contest(design, plain, full, null, timeline)
+        if isinstance(plain, AdditiveMarginal) and full.smooths and design.noise != "serial":
+            if found is not None and found.log_odds > _DECISIVE:
+                plain.settle_for_short(full)
+            else:
+                plain.fitted(full)
+    except NoAnswer:
+        # No series is long enough to pass for this noise.
+        return Contest(SerialMarginal(design, plain, timeline), math.inf)
+    return found
+
+
+def _contest(
+    design: Design, plain: Marginal, full: Model, null: Model, timeline: Timeline
+) -> Contest | None:
+    fit = plain.least_squares(full)
     if design.noise == "serial":
         return Contest(SerialMarginal(design, plain, timeline), math.inf)
     if fit.n - fit.k < _FEWEST_DF:
         return None
-    try:
-        plain.score(full), plain.score(null)
-    except NoAnswer:
-        # No series is long enough to pass for this noise.
-        return Contest(SerialMarginal(design, plain, timeline), math.inf)
+    plain.score(full), plain.score(null)
     of_full, of_base = (e[timeline.order] for e in both_residuals(design, plain, full))
     # The odds need about this much, as serial noise pays for its parameters.
     least = math.sqrt(max(2, math.log(fit.n) - 3))
@@ -72,7 +86,8 @@ def both_residuals(design: Design, plain: Marginal, model: Model) -> tuple[Array
     for part in Projector.of(design.root, plain.least_squares(model)).chunks(design.rows):
         full[part.span], base[part.span] = part.residuals, part.residuals + part.gap
         if isinstance(plain, AdditiveMarginal) and model.smooths:
-            full[part.span] = plain.fitted(model).residuals(part.span) * np.sqrt(part.weights)
+            effects = plain.cut_short(model) or plain.fitted(model)
+            full[part.span] = effects.residuals(part.span) * np.sqrt(part.weights)
     return full, base
 
 

@@ -78,8 +78,9 @@ class SerialMarginal:
         longest, stretch = _MOST_COLUMNS, 1
         with suppress(NoAnswer):
             plain = cast("AdditiveMarginal", self.plain)
-            guide = plain.guide or plain.effects(model).guide
-            longest = max(guide[term][0] for term in model.smooths if term not in self.base.smooths)
+            if plain.guide or plain.cut_short(model) is None:
+                guide = plain.guide or plain.effects(model).guide
+                longest = max(guide[t][0] for t in model.smooths if t not in self.base.smooths)
         longer, now = whitening, whitening.rough_peak()
         while self._length(longer.series[-1].term, stretch) < min(
             max(longest, 64), self.design.root.n

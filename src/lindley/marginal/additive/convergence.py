@@ -18,7 +18,7 @@ from lindley.marginal.additive.ridge import LostInRounding
 from lindley.marginal.additive.series import Series
 from lindley.marginal.additive.sieve import Sieve
 from lindley.marginal.additive.waves import missed_waves
-from lindley.smooth.expansions import MOST_COLUMNS, MOST_VALUES
+from lindley.smooth.expansions import MOST_COLUMNS, MOST_VALUES, width_of
 from lindley.smooth.priors import SievePrior, SmoothPrior
 from lindley.smooth.terms import SmoothTerm
 
@@ -35,22 +35,28 @@ Guide = Mapping[SmoothTerm, tuple[int, float]]
 class Limits(NamedTuple):
     """The most smooth columns, and the most for which a very close fit is factorised afresh.
 
-    If `is_rough`, a score is taken from the profiles at the peak, with no integral.
+    If `is_rough`, a score is taken from the profiles at the peak, with no integral. The series
+    are left unsettled as soon as one would have more than `pause` columns.
     """
 
     columns: int = MOST_COLUMNS
     exact_columns: int = MOST_COLUMNS
     is_rough: bool = False
+    pause: float = math.inf
 
 
 WIDEST = Limits()
 
 
 class Solution(NamedTuple):
-    """The `effects` at the last lengths, and whether the series had settled there."""
+    """The `effects` at the last lengths, and whether the series had settled there.
+
+    `too_long` has the places of any terms for which they paused.
+    """
 
     effects: Effects
     is_settled: bool
+    too_long: Sequence[int] = ()
 
     @property
     def is_answered(self) -> Array:
@@ -112,6 +118,13 @@ def solve(
         if not shortfalls.any():
             break
         longer = method.lengthened(lengths, shortfalls, limits.columns)
+        too_long = [
+            place
+            for place, (term, length) in enumerate(zip(method.problem.terms, longer or ()))
+            if length > lengths[place] and width_of(term, method.smooth, length) > limits.pause
+        ]
+        if too_long:
+            return Solution(effects, False, too_long)
         found = longer and _weigh_at(method, weigh, longer, evidence.variances.centre, limits)
         if not found:
             return Solution(effects, False)

@@ -17,6 +17,7 @@ from lindley.marginal.additive.convergence import (
     Guide,
     Limits,
     Method,
+    Solution,
     method_for,
     sketch,
     solve,
@@ -29,7 +30,7 @@ from lindley.marginal.g_prior import log_bf_of
 from lindley.marginal.posterior import Posterior
 from lindley.marginal.targets import Targets
 from lindley.priors import Prior
-from lindley.smooth.priors import SmoothPrior, with_scale_times
+from lindley.smooth.priors import SeriesPrior, SmoothPrior, with_scale_times
 from lindley.smooth.terms import SmoothTerm
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ class AdditiveMarginal:
         self._effects: dict[Model, Effects | NoAnswer] = {}
         # Those that `shapes` found, or that were only sketched.
         self._fitted: dict[Model, Effects] = {}
+        self._paused: dict[Model, Solution] = {}
+        self._long_answers: dict[Model, tuple[float, float] | None] = {}
 
     def against(self, base: Model, limits: Limits | None = None) -> AdditiveMarginal:
         """The same priors and rows, with another base and perhaps other limits."""
@@ -84,15 +87,38 @@ class AdditiveMarginal:
     def effects(self, model: Model) -> Effects:
         """Those of a model's test against the base."""
         if model not in self._effects:
-            try:
-                self._effects[model] = solve(
-                    self.method(model), self.guide, limits=self.limits
-                ).answered()
-            except NoAnswer as error:
-                self._effects[model] = error
+            self._solve(model, self.limits)
         if isinstance(found := self._effects[model], NoAnswer):
             raise found
         return found
+
+    def _solve(self, model: Model, limits: Limits) -> None:
+        try:
+            solution = solve(self.method(model), self.guide, limits=limits)
+            if solution.too_long:
+                self._paused[model] = solution
+            else:
+                self._effects[model] = solution.answered()
+        except NoAnswer as error:
+            self._effects[model] = error
+
+    def cut_short(self, model: Model) -> Effects | None:
+        """In time, a model's effects just before one series grows so long as to be slow.
+
+        It may be imitating serial noise, and then nothing more is wanted of it than its score.
+        """
+        design = self.design
+        is_in_time = design.rows is not None and design.rows.time is not None
+        if is_in_time and design.noise != "iid" and isinstance(self.smooth, SeriesPrior):
+            if model not in self._effects and model not in self._paused:
+                # From about here on, a matrix of its columns costs more than passes over the rows.
+                self._solve(model, self.limits._replace(pause=40 * design.root.n ** (1 / 3)))
+        return self._paused[model].effects if model in self._paused else None
+
+    def settle_for_short(self, model: Model) -> None:
+        """Let any effects that were `cut_short` serve as the `fitted` ones."""
+        if (short := self.cut_short(model)) is not None:
+            self._fitted[model] = short
 
     def fitted(self, model: Model) -> Effects:
         """Any effects of a model that are good enough for its residuals and its curves."""
@@ -126,24 +152,33 @@ class AdditiveMarginal:
     def least_squares(self, model: Model) -> NestedFit:
         return self.method(model).problem.fit
 
-    def _evidence(self, model: Model) -> Evidence | float:
-        """That for a model, or its log Bayes factor if no variance has to be integrated."""
+    def _evidence(self, model: Model) -> Evidence | tuple[float, float]:
+        """That for a model; or its log Bayes factor and error, if those need no `Evidence`."""
         if model is self.base:
-            return 0.0
+            return 0.0, 0.0
         problem = self.method(model).problem
         if not problem.tested and not problem.fit.tested:
-            return 0.0
-        return self.effects(model).evidence if problem.terms else log_bf_of(problem.fit, self.prior)
+            return 0.0, 0.0
+        if not problem.terms:
+            return log_bf_of(problem.fit, self.prior), 0.0
+        if (short := self.cut_short(model)) is not None and model not in self._long_answers:
+            from lindley.marginal.additive.long_curve import log_bf_with_long_curve
+
+            place, *more = self._paused[model].too_long
+            self._long_answers[model] = (
+                None if more else log_bf_with_long_curve(short.evidence, place)
+            )
+        return self._long_answers.get(model) or self.effects(model).evidence
 
     def score(self, model: Model) -> float:
         found = self._evidence(model)
         if not isinstance(found, Evidence):
-            return found
+            return found[0]
         return float((found.rough if self.limits.is_rough else found.answers[0])[0])
 
     def error(self, model: Model) -> float:
         found = self._evidence(model)
-        return float(found.answers[1][0]) if isinstance(found, Evidence) else 0.0
+        return float(found.answers[1][0]) if isinstance(found, Evidence) else found[1]
 
     def posterior(self, model: Model, targets: Targets) -> Posterior:
         return self.fitted(model).posterior(targets)

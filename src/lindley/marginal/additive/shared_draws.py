@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 STRAIGHT, PRESENT, ABSENT = range(3)
 # A model that is less probable than this, in logs, may have its peak anywhere.
 _FAR = 12.0
-# One that is within this of the full model is owed a small error, and so its series' whole profiles.
+# One that is within this of the full model is owed a small error, and so its whole series.
 _CLOSE = 30.0
 # The length of a short series, where the data do not ask for more.
 _SHORT = 12
