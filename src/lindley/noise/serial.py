@@ -19,6 +19,7 @@ from lindley.marginal.targets import Targets
 from lindley.noise.correlation import Timeline
 from lindley.noise.projection import Projector
 from lindley.noise.whitening import Whitening
+from lindley.parallel import spans
 from lindley.smooth.expansions import ByGroups, Expansion, Truncated
 from lindley.smooth.priors import (
     DEFAULT,
@@ -191,19 +192,25 @@ class SerialMarginal:
                 f"have {width:,}; use fewer, a smaller n_basis, or noise='iid'"
             )
         projected = Projector.of(self.design.root, fit).whole(rows)
-        scale = np.sqrt(projected.weights) * self._basis_unit
-        curves = [part.rows(slice(None)).T * scale for part in series]
-        residuals = projected.residuals / math.sqrt(fit.rss)
-        columns = np.concatenate([projected.q[:kept], *curves, projected.q[kept:], residuals[None]])
-        triangle = np.eye(len(columns))
-        linear = np.array([*range(kept), *range(kept + width, len(columns))])
+        scale = np.broadcast_to(np.sqrt(projected.weights) * self._basis_unit, self.design.root.n)
+        count, residuals = width + len(projected.q) + 1, projected.residuals / math.sqrt(fit.rss)
+        triangle, columns = np.eye(count), np.empty((len(residuals), count))
+        linear = np.array([*range(kept), *range(kept + width, count)])
+        # A few rows at a time are turned from columns into rows while they are in the cache.
+        for span in spans(len(columns), (1 << 16) // count + 16):
+            some, first = self.timeline.order[span], kept
+            columns[span, linear] = np.vstack([projected.q[:, some], residuals[some]]).T
+            for part in series:
+                own = columns[span, first : first + part.width]
+                np.multiply(part.rows(some), scale[some, None], out=own)
+                first += part.width
         triangle[linear[:-1, None], linear], triangle[-1, -1] = fit.triangle, math.sqrt(fit.rss)
         return Whitening(
             fit=fit,
             prior=self.prior,
             smooth=self.smooth,
             series=series,
-            columns=np.ascontiguousarray(columns.take(self.timeline.order, axis=1).T),
+            columns=columns,
             gaps=self.timeline.gaps,
             triangle=triangle,
             of_base=self._of_base,

@@ -101,12 +101,36 @@ class Whitening:
             grams, log_det = np.empty((len(nodes), width, width)), np.empty(len(nodes))
             rows = np.empty_like(self.columns)
             for place, (log_size, sign, white) in enumerate(zip(*noise)):
-                log_det[place] = kalman.whiten(self.columns, self.gaps, log_size, sign, white, rows)
-                np.matmul(rows.T, rows, out=grams[place])
+                if white or self._of_neighbours is None:
+                    own = log_size, sign, white
+                    log_det[place] = kalman.whiten(self.columns, self.gaps, *own, rows)
+                    np.matmul(rows.T, rows, out=grams[place])
+                else:
+                    grams[place], log_det[place] = self._under_ar(log_size, sign)
         diagonal = np.einsum("nii->ni", grams)
         diagonal *= 1 + 1e-13
         diagonal[:, len(self.fit.kept) : self._head] += self._precisions
         return grams, log_det
+
+    @cached_property
+    def _of_neighbours(self) -> Array | None:
+        """Over even steps, the Gram matrices of neighbours' differences, sums, and the end rows."""
+        if (self.gaps != 1).any():
+            return None
+        rows, grams = self.columns, np.zeros((3, len(self.triangle), len(self.triangle)))
+        for span in spans(len(rows) - 1, 2048):
+            for gram, operation in zip(grams, (np.subtract, np.add)):
+                pairs = operation(rows[1:][span], rows[:-1][span])
+                gram += pairs.T @ pairs
+        grams[2] = rows[[0, -1]].T @ rows[[0, -1]]
+        return grams
+
+    def _under_ar(self, log_size: float, sign: float) -> tuple[Array, float]:
+        """With no white part, Z'V⁻¹Z = (r D + S / r) / 4 + E / 2, where r = (1 + ρ) / (1 - ρ)."""
+        assert self._of_neighbours is not None
+        ratio = math.tanh(-log_size / 2) ** -sign
+        gram = np.tensordot([ratio / 4, 1 / (4 * ratio), 0.5], self._of_neighbours, 1)
+        return gram, (len(self.columns) - 1) * math.log(-math.expm1(2 * log_size))
 
     def log_likelihood(self, nodes: Array) -> Array:
         """For each node and each g, with the prior of g, but for a constant that models share."""

@@ -138,7 +138,7 @@ class Truncated:
             product *= self._with_constant(values, self.length)[indices]
         return product.T, 0.0
 
-    def rows(self, span: slice) -> Array:
+    def rows(self, span: slice | Array) -> Array:
         return self.at([u[span] for u in self.term.u])[0]
 
     def total(self, span: slice | Array, coefficients: Array) -> Array:
@@ -212,7 +212,7 @@ class Collapsed:
         rows = solve_triangular(self.table[self.pivots], covariance.T, lower=True).T
         return rows, np.maximum(variance - np.square(rows).sum(axis=1), 0.0)
 
-    def rows(self, span: slice) -> Array:
+    def rows(self, span: slice | Array) -> Array:
         return self.table[self.cells[span]]
 
     def total(self, span: slice | Array, coefficients: Array) -> Array:
@@ -265,7 +265,7 @@ class ByGroups:
         columns, omitted = self.curve.at(u[:-1])
         return self._times_contrasts(columns, u[-1]), omitted * self.copies / (self.copies + 1)
 
-    def rows(self, span: slice) -> Array:
+    def rows(self, span: slice | Array) -> Array:
         return self._times_contrasts(self.curve.rows(span), self.codes[span])
 
     def total(self, span: slice, coefficients: Array) -> Array:

@@ -51,12 +51,13 @@ WIDEST = Limits()
 class Solution(NamedTuple):
     """The `effects` at the last lengths, and whether the series had settled there.
 
-    `too_long` has the places of any terms for which they paused.
+    If they had not, `too_long` has the places of the terms that wanted the most columns.
     """
 
     effects: Effects
     is_settled: bool
     too_long: Sequence[int] = ()
+    is_paused: bool = False
 
     @property
     def is_answered(self) -> Array:
@@ -124,10 +125,10 @@ def solve(
             if length > lengths[place] and width_of(term, method.smooth, length) > limits.pause
         ]
         if too_long:
-            return Solution(effects, False, too_long)
+            return Solution(effects, False, too_long, is_paused=True)
         found = longer and _weigh_at(method, weigh, longer, evidence.variances.centre, limits)
         if not found:
-            return Solution(effects, False)
+            return Solution(effects, False, [int(shortfalls.argmax())])
         effects = Effects(found)
     return Solution(effects, True)
 

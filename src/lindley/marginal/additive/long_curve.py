@@ -54,8 +54,8 @@ def log_bf_with_long_curve(short: Evidence, place: int) -> tuple[float, float] |
         null, null_error = curve.log_marginal(range(len(problem.shared)), likelihoods.absent)
     except (_OutOfReach, LostInRounding, np.linalg.LinAlgError):
         return None
-    error = math.hypot(full_error, null_error)
-    return (full - null, error) if error <= allowed_error(full - null, short.accuracy) else None
+    log_bf, error = float(full - null), math.hypot(full_error, null_error)
+    return (log_bf, error) if error <= allowed_error(log_bf, short.accuracy) else None
 
 
 class _OutOfReach(Exception):

@@ -69,7 +69,8 @@ class AdditiveMarginal:
         self._effects: dict[Model, Effects | NoAnswer] = {}
         # Those that `shapes` found, or that were only sketched.
         self._fitted: dict[Model, Effects] = {}
-        self._paused: dict[Model, Solution] = {}
+        # Those whose series paused, or stopped at the limits.
+        self._unsettled: dict[Model, Solution] = {}
         self._long_answers: dict[Model, tuple[float, float] | None] = {}
 
     def against(self, base: Model, limits: Limits | None = None) -> AdditiveMarginal:
@@ -95,10 +96,10 @@ class AdditiveMarginal:
     def _solve(self, model: Model, limits: Limits) -> None:
         try:
             solution = solve(self.method(model), self.guide, limits=limits)
-            if solution.too_long:
-                self._paused[model] = solution
-            else:
+            if not solution.is_paused:
                 self._effects[model] = solution.answered()
+            if solution.too_long:
+                self._unsettled.setdefault(model, solution)
         except NoAnswer as error:
             self._effects[model] = error
 
@@ -110,10 +111,11 @@ class AdditiveMarginal:
         design = self.design
         is_in_time = design.rows is not None and design.rows.time is not None
         if is_in_time and design.noise != "iid" and isinstance(self.smooth, SeriesPrior):
-            if model not in self._effects and model not in self._paused:
+            if model not in self._effects and model not in self._unsettled:
                 # From about here on, a matrix of its columns costs more than passes over the rows.
                 self._solve(model, self.limits._replace(pause=40 * design.root.n ** (1 / 3)))
-        return self._paused[model].effects if model in self._paused else None
+        solution = self._unsettled.get(model)
+        return solution.effects if solution and solution.is_paused else None
 
     def settle_for_short(self, model: Model) -> None:
         """Let any effects that were `cut_short` serve as the `fitted` ones."""
@@ -161,10 +163,12 @@ class AdditiveMarginal:
             return 0.0, 0.0
         if not problem.terms:
             return log_bf_of(problem.fit, self.prior), 0.0
-        if (short := self.cut_short(model)) is not None and model not in self._long_answers:
+        if self.cut_short(model) is None:
+            self.effects(model)
+        if model in self._unsettled and model not in self._long_answers:
             from lindley.marginal.additive.long_curve import log_bf_with_long_curve
 
-            place, *more = self._paused[model].too_long
+            short, _, (place, *more), _ = self._unsettled[model]
             self._long_answers[model] = (
                 None if more else log_bf_with_long_curve(short.evidence, place)
             )
