@@ -88,3 +88,28 @@ def test_a_logistic_scan_with_missing_genotypes(race, rng):
     assert_allclose(ours()[:30], [theirs(column) for column in x.T[:30]], atol=0.04)
     peers = {"statsmodels Logit": (lambda: theirs(x[:, 0]), len(y))}
     race("logistic scan, 2% missing, per element", ours, peers, per=x.size, ticks=4)
+
+
+def test_a_scan_of_overdispersed_counts(race, rng):
+    kept, x = rng.normal(size=(2000, 4)), rng.normal(size=(2000, 2000))
+    y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + 0.3 * kept[:, 0])))
+
+    def ours():
+        return lindley.scan(y, x, kept=kept, family="counts", threads=1).log_bf10
+
+    def theirs():
+        return sm.NegativeBinomial(y, np.c_[np.ones(2000), kept, x[:, 0]]).fit(disp=0)
+
+    right = [
+        lindley.arrays.compare(y, own, kept=kept, family="counts").log_bf10 for own in x.T[:30]
+    ]
+    assert_allclose(ours()[:30], right, atol=0.04)
+    peers = {"statsmodels NegativeBinomial": (theirs, 1)}
+    race("overdispersed scan, 2,000 rows, per candidate", ours, peers, per=2000, speedup=2)
+
+
+def test_a_wide_factor(race, rng):
+    level, x = rng.integers(500, size=10_000), rng.normal(size=10_000)
+    table = {"g": level, "x": x, "y": rng.poisson(np.exp(np.sin(level) / 2 + x / 5))}
+    job = "two Poisson models beside a factor of 500 levels, 10,000 rows"
+    race(job, lambda: lindley.compare("y ~ C(g) + x", table, test="x", family="poisson"))

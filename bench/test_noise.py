@@ -79,3 +79,29 @@ def test_trend_in_serial_noise(race, rng, in_r, rows, ticks):
     assert lindley.arrays.compare(y, t, time=t).noise == "serial"
     job = f"a trend in serial noise, {rows:,} rows"
     race(job, lambda: lindley.arrays.compare(y, t, time=t), peers, ticks=ticks, speedup=2)
+
+
+@pytest.mark.parametrize("rows", [3000, 30_000])
+@pytest.mark.parametrize(("full", "null"), [("s(t)", "t"), ("s(t) + s(x)", "s(t) + x")])
+def test_curve_in_serial_noise(race, rng, rows, full, null):
+    t, x = np.arange(float(rows)), rng.normal(size=rows)
+    noise = signal.lfilter([0.7], [1, -0.7], rng.normal(size=rows))
+    table = {"t": t, "x": x, "y": np.sin(9 * t / rows) + np.sin(2 * x) / 2 + noise}
+
+    def ours():
+        return lindley.compare(f"y ~ {full}", f"y ~ {null}", table, time="t")
+
+    assert ours().noise == "serial"
+    race(f"`{full}` against `{null}` in serial noise, {rows:,} rows", ours)
+
+
+def test_intervals_in_serial_noise(race, rng):
+    level, noise = (
+        rng.integers(80, size=2000),
+        signal.lfilter([1], [1, -0.7], rng.normal(size=2000)),
+    )
+    table = {"t": np.arange(2000), "g": level, "y": np.sin(level) / 2 + noise}
+    race(
+        "a factor of 80 levels in serial noise, with its intervals",
+        lambda: lindley.compare("y ~ C(g)", "y ~ 1", table, time="t").coef_interval(),
+    )

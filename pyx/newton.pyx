@@ -113,21 +113,24 @@ cdef inline void _add_sixteen_dots(double* out, const double* a, const Problem* 
     """The same for four rows of a, CHUNK apart, and of out. n is a multiple of NARROW."""
     cdef double sums[4][4][NARROW]
     cdef const double* b[4]
-    cdef Py_ssize_t i, j, lane, block
+    cdef double* own
+    cdef Py_ssize_t i, j, lane, block, at
     for j in range(4):
         b[j] = _column(p, first + j) + start
         for i in range(4):
             for lane in range(NARROW):
                 sums[i][j][lane] = 0.0
     for block in range(n // NARROW):
+        at = block * NARROW
         for lane in range(NARROW):
             for i in range(4):
                 for j in range(4):
-                    sums[i][j][lane] += a[i * CHUNK + block * NARROW + lane] * b[j][block * NARROW + lane]
+                    sums[i][j][lane] += a[i * CHUNK + at + lane] * b[j][at + lane]
     for i in range(4):
         for j in range(4):
-            out[i * p.k + j] += (((sums[i][j][0] + sums[i][j][4]) + (sums[i][j][2] + sums[i][j][6]))
-                                 + ((sums[i][j][1] + sums[i][j][5]) + (sums[i][j][3] + sums[i][j][7])))
+            own = sums[i][j]
+            out[i * p.k + j] += (((own[0] + own[4]) + (own[2] + own[6]))
+                                 + ((own[1] + own[5]) + (own[3] + own[7])))
 
 
 cdef inline void _add_information(Problem* p, Py_ssize_t start, Py_ssize_t n) noexcept nogil:

@@ -139,8 +139,8 @@ cdef class Sweeper:
 
     Each row of `slots` has a slot's lowest shape, and the start and stop of its curve's columns
     and of its part of the grids. Those are `t` = log g and `log_mass`. `lines_of` takes a byte for
-    each slot, which is 1 if it is in. It gives the model's linear columns, and the log of the factor
-    from its likelihood to its weight. With no linear column, there are `df` degrees of freedom.
+    each slot, which is 1 if it is in. It gives the model's linear columns, and the log of its
+    weight over its likelihood. With no linear column, there are `df` degrees of freedom.
     `lost` is the error to raise if rounding leaves a curve no variance.
     """
 
@@ -171,15 +171,14 @@ cdef class Sweeper:
         require(0 <= n_smooth < size == gram.shape[1], "gram must be square, and end with y")
         require(count > 0 and slots.shape[1] == 5, "slots must have rows of five numbers")
         require(t.shape[0] == log_mass.shape[0] > 0, "t and log_mass must have one length")
+        self.gram, self.slots, self.t, self.log_mass = gram, slots, t, log_mass
         for place in range(count):
             require(0 <= slots[place, 1] <= slots[place, 2] <= n_smooth
                     and 0 <= slots[place, 3] <= slots[place, 4] <= t.shape[0]
-                    and (slots[place, 1] == slots[place, 2]) == (slots[place, 3] == slots[place, 4]),
+                    and (not self._width(place)) == (slots[place, 3] == slots[place, 4]),
                     "a slot must have some of the smooth columns and of the grids, or neither")
-            widest = max(widest, slots[place, 2] - slots[place, 1])
-            total += slots[place, 2] - slots[place, 1]
+            widest, total = max(widest, self._width(place)), total + self._width(place)
         require(total <= n_smooth, "the slots' columns must not overlap")
-        self.gram, self.slots, self.t, self.log_mass = gram, slots, t, log_mass
         self.n_slots, self.n_smooth, self.df, self.g = count, n_smooth, df, np.exp(t)
         self.lines_of, self.lost, self.lines, self.laws = lines_of, lost, {}, {}
         self.whole, self.room = _Part(None, size), _Room()
@@ -190,7 +189,7 @@ cdef class Sweeper:
         self.added, self.scratch = np.empty(size), np.empty(scratch_for(widest, 1))
         self.parts, self.logs, self.key = np.empty(4 * len(t)), np.empty(len(t)), np.empty(count)
 
-    cdef inline Py_ssize_t _width(self, int place) noexcept:
+    cdef inline Py_ssize_t _width(self, Py_ssize_t place) noexcept:
         return self.slots[place, 2] - self.slots[place, 1]
 
     cdef Py_ssize_t _pick_curve(self, Gram gram, int place, Py_ssize_t count) noexcept:
@@ -446,7 +445,7 @@ cdef class Sweeper:
 
         The logs of its shapes' probabilities go into `log_chances`.
         """
-        require(uniform.shape[0] == 2, "a step takes two uniform numbers")
+        require(uniform.shape[0] == 2 and uniform[0] < 1, "a step takes two uniform numbers")
         cdef _Part alone = self._begin(state, log_g, log_chances, np.array([place], np.intc))
         self.uniform, self.luck = &uniform[0], NULL
         return self._step(alone, 0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from lindley import reference
 from lindley._kernels import mixed as kernel
@@ -93,6 +93,23 @@ def test_the_density_is_that_of_the_dense_covariance(case):
         expected -= np.linalg.slogdet(v)[1] / 2 + np.log(np.abs(r.diagonal()[:2])).sum()
         assert logs[at] == pytest.approx(expected - (N - 2) / 2 * np.log(null_rss), abs=1e-7)
         assert f2[at] == pytest.approx(null_rss / r[-1, -1] ** 2 - 1, rel=1e-7)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_factor_of_many_blocks_is_lapacks(rng, is_nested):
+    n, one = 1200, np.ones((1200, 1))
+    small = rng.integers(400, size=n)
+    wide = groups_of(small // 3 if is_nested else rng.integers(170, size=n))
+    terms = [Variance("a", 1, groups_of(small)), Variance("b", 1, wide)]
+    terms.append(Variance("c", 1, groups_of(small // 45)))
+    dense, node = rng.normal(size=(n, 3)), np.array([0.5, -1.0, 2.0])
+    likelihood = Likelihood(Sums.of([(own, one) for own in terms], dense), [], n)
+    same = (own.groups.codes[:, None] == own.groups.codes for own in terms)
+    root = np.linalg.cholesky(np.eye(n) + sum(g * own for g, own in zip(np.exp(node), same)))
+    white = linalg.solve_triangular(root, dense, lower=True)
+    (triangle,), (log_det,) = likelihood.kernel.factor(node[None], 3)
+    np.testing.assert_allclose(triangle.T @ triangle, white.T @ white, rtol=1e-9)
+    assert log_det == pytest.approx(2 * np.log(root.diagonal()).sum(), abs=1e-8)
 
 
 def test_estimates_are_those_of_hendersons_equations(case, rng):

@@ -14,6 +14,7 @@ from scipy import signal
 import lindley
 from lindley import SeriesPrior, arrays, compare, reference
 from lindley._kernels.kalman import whitened_products
+from lindley.marginal.additive.convergence import Limits
 from lindley.noise import correlation
 from lindley.reference.noise import whiten
 
@@ -189,3 +190,45 @@ def test_the_filter_is_the_references_once_it_has_settled(rng, gap):
         white, right = whiten(rows.T, times.tolist(), *parameters)
         assert_allclose(gram, np.inner(white, white), atol=1e-10)
         assert log_det == pytest.approx(right, abs=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("full", "null", "options"),
+    [
+        ("y ~ s(t)", "y ~ t", {}),
+        ("y ~ s(t) + x", "y ~ t", {"weights": "w", "smooth": SeriesPrior(smoothness=0.75)}),
+        ("y ~ s(t) + s(x)", "y ~ s(t) + x", {}),
+        ("y ~ s(t) + s(x)", "y ~ t + s(x)", {}),
+    ],
+)
+def test_the_papers_value_of_a_curve_that_imitates_the_noise_is_that_of_its_columns(
+    rng, full, null, options
+):
+    n = 500
+    data = {"t": np.sort(rng.choice(600, n, replace=False)), "x": rng.integers(12, size=n)}
+    data |= {"w": rng.uniform(0.8, 1.2, n), "y": ar(rng, n, 0.8) + np.sin(data["x"] / 2)}
+    found = compare(full, null, data, time="t", **options)
+    right = compare(full, null, data, noise="iid", **options)
+    assert found.noise == "serial"
+    # The two are found in different ways.
+    assert 0 < abs(found.log_bf10_iid - right.log_bf10) < 0.01 + right.log_bf10_error
+
+
+def test_a_curve_that_stops_at_a_limit_has_the_evidence_of_its_whole_series(rng):
+    x = rng.uniform(size=500)
+    data = {"x": x, "y": np.sign(x - 0.5) + 0.1 * rng.normal(size=500)}
+    right = compare("y ~ s(x)", "y ~ x", data, noise="iid")
+    whole, full = right._hypotheses[:2]
+    limited = whole.against(whole.base, Limits(128))
+    assert limited.effects(full).evidence.answers[0][0] < right.log_bf10 - 1
+    assert limited.score(full) == pytest.approx(right.log_bf10, abs=0.01)
+
+
+@pytest.mark.parametrize("t", [-9, -1, 0, 0.4, 7])
+def test_wide_products_under_ar_noise_are_the_filters(rng, t):
+    data = {"t": np.arange(90.0), "y": ar(rng, 90)}
+    found = compare("y ~ s(t)", "y ~ t", data, noise="serial")._hypotheses
+    whitening, node = found.marginal.whitening(found.full), np.array([[t, np.inf]])
+    right = whitened_products(whitening.columns, whitening.gaps, *correlation.correlations(node))
+    for own, filtered in zip(whitening.products(node), right):
+        assert_allclose(own, filtered, rtol=1e-6, atol=1e-9 * np.abs(filtered).max() + 1e-12)

@@ -1,12 +1,15 @@
+import itertools
 import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
+from scipy.special import log_softmax, logsumexp
 
 import lindley
 from lindley import reference
+from lindley._kernels.shapes import Sweeper
 
 
 def table(n=120, seed=0, curve=0.5):
@@ -211,3 +214,41 @@ def test_arrays_refuse_an_unknown_curved_column_and_too_many():
         lindley.arrays.select(x[:, 0], x[:, 1:], curved=["x50"])
     with pytest.raises(ValueError, match="up to 40 smooths"):
         lindley.arrays.select(x[:, 0], x[:, 1:], curved=True)
+
+
+def test_a_slots_law_is_that_of_the_dense_likelihood(rng):
+    # Three curves, their three lines and y; the first two slots are curved and linear.
+    n, edges, t = 60, [0, 21, 26, 45], np.linspace(-3, 3, 7)
+    columns, log_mass = rng.normal(size=(n, 49)), rng.normal(size=7)
+    slots = np.array([[0, a, b, 0, 7] for a, b in itertools.pairwise(edges)], np.intc)
+
+    def lines_of(is_in):
+        return 45 + np.flatnonzero(list(is_in)).astype(np.intc), 0.3 * sum(is_in)
+
+    def log_weight(is_in, g):
+        lines, log_factor = lines_of(is_in)
+        z = columns[:, :45] * np.sqrt(np.repeat(g, np.diff(edges)))
+        root = np.linalg.cholesky(np.eye(n) + z @ z.T)
+        white = np.linalg.solve(root, columns[:, [*lines, 48]])
+        logs = np.log(np.abs(np.linalg.qr(white, mode="r").diagonal()))
+        volumes = np.log(root.diagonal()).sum() + logs[:-1].sum()
+        return log_factor - volumes - (n - len(lines)) * logs[-1]
+
+    sweeper = Sweeper(columns.T @ columns, 45, slots, t, log_mass, n, lines_of, ValueError)
+    state, log_g, chances = np.array([2, 1, 0], np.intc), np.array([0.5, 0, 0]), np.zeros((3, 3))
+    law = sweeper.step(state, log_g, chances, 2, np.array([0.5, 0.5]))
+    curved = log_mass + [log_weight([1, 1, 1], [np.exp(0.5), 0, g]) for g in np.exp(t)]
+    straight = [log_weight([1, 1, is_in], [np.exp(0.5), 0, 0]) for is_in in (0, 1)]
+    assert_allclose(chances[2], log_softmax([*straight, logsumexp(curved)]), atol=1e-9)
+    assert_allclose(np.frombuffer(law.cumulative), np.exp(log_softmax(curved)).cumsum(), atol=1e-9)
+    with pytest.raises(ValueError, match="distinct"):
+        sweeper.step(state, log_g, chances, 3, np.zeros(2))
+    with pytest.raises(ValueError, match="a slot must have"):
+        Sweeper(columns.T @ columns, 40, slots, t, log_mass, n, lines_of, ValueError)
+
+
+def test_alike_smooths_on_few_rows_are_sampled_as_they_are_enumerated(r_data):
+    formula, cars = "mpg ~ s(disp) + s(hp) + s(wt) + s(qsec) + cyl", r_data("mtcars")
+    exact, found = (select(formula, cars, method=method) for method in ("enumerate", "sample"))
+    gaps = abs(found.probabilities - exact.probabilities)
+    assert (gaps < 4 * found.probabilities_error + 1e-3).all()

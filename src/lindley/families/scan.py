@@ -23,6 +23,7 @@ from lindley.families.evidence import DevianceTest, Evidence
 from lindley.families.likelihood import FEWEST_EVENTS, TOLERANCE, Likelihood
 from lindley.families.marginal import FamilyMarginal
 from lindley.families.series import Series
+from lindley.marginal.integrals import log_bfs
 from lindley.marginal.single_columns import (
     COLLINEAR,
     EXPLAINED,
@@ -174,7 +175,7 @@ class FamilyTester:
         is_known = wanted & ~self._are_few(events) & (n - k >= _AMPLE_DF) & (is_surely == is_maybe)
         scale = np.maximum(statistic / (n - k), 1)
         accounts = [(slopes, scale, events / scale)]
-        # A change in the variance that grows with a row's size moves the largest rows' weights most.
+        # A variance that grows with a row's size moves the largest rows' weights the most.
         unevenness = (self.widened or self.series).unevenness
         is_known &= _is_close(slopes[0] / scale, scale / self.dispersions[0].scale, unevenness)
         if self.widened is not None:
@@ -187,9 +188,9 @@ class FamilyTester:
         found, is_revised = np.full((4, len(n)), np.inf), is_known & is_surely
         at = np.flatnonzero(is_revised)
         for (z, beta, se), scale, events in accounts:
-            evidence = Evidence(AtRows(self.prior, events[at]), n[at], k - 1, scale[at])
-            log_bf10 = evidence.log_bfs(z[at], np.full(len(at), k))
-            p_value = special.fdtrc(1, n[at] - k, np.maximum(z / scale, 0)[at])
+            df, f = n[at] - k, np.maximum(z / scale, 0)[at]
+            log_bf10 = log_bfs(AtRows(self.prior, events[at]), f / df, n[at], k, k - 1)
+            p_value = special.fdtrc(1, df, f)
             values = log_bf10, beta[at], (se * np.sqrt(scale))[at], p_value
             found[:, at] = np.where(log_bf10 < found[0, at], values, found[:, at])
         return found, is_known, is_revised

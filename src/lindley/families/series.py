@@ -59,7 +59,7 @@ class Series:
     def slopes(self, block: Array, code: float, sizes: Array) -> tuple[Array, Array, float, float]:
         """Each candidate's deviance, coefficient and standard error, or NaN where the series fails.
 
-        Then come the sums of three rows of `sizes` where it has values, and the range of 0 and those.
+        Then come three rows of `sizes`, summed where it has values, and the range of 0 and those.
         """
         sums, low, high = self._sums(block, code, [*self._derivatives, *sizes])
         powers, in_gaps, lengths = np.split(sums, [8, 11])

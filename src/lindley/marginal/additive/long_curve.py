@@ -98,9 +98,7 @@ class _LongCurve:
         self.places = np.repeat(list(series), [part.width for part in series.values()])
         if len(u) * (len(self.places) + len(problem.triangle)) > MOST_VALUES:
             raise _OutOfReach
-        self.halves = {
-            other: part.width_at(model.lengths[other]) for other, part in series.items()
-        }
+        self.halves = {other: part.width_at(model.lengths[other]) for other, part in series.items()}
         order, linear = np.argsort(u, kind="stable"), problem.orthonormal(slice(None)).T
         curves = (part.rows(slice(None)) for part in series.values())
         self.u = u[order]
@@ -114,7 +112,9 @@ class _LongCurve:
     ) -> tuple[float, float]:
         """That of the model with the terms at some places, and its error."""
         others = [place for place in places if place != self.place]
-        is_used = np.r_[[True] * self.n_kept, np.isin(self.places, others), [True] * len(self.along)]
+        is_used = np.r_[
+            [True] * self.n_kept, np.isin(self.places, others), [True] * len(self.along)
+        ]
         rows = np.ascontiguousarray(self.rows[:, is_used.astype(bool)])
         axes = np.searchsorted(others, self.places[np.isin(self.places, others)])
         start = self.start[others]
@@ -159,7 +159,9 @@ class _LongCurve:
             return rough, 0.0
         integral = profiles.integral(_TOLERANCE if len(others) < 3 else 0.02)
         # What a series leaves out is a third of what its last doubling gained.
-        gains = [profiles.gain_over(j, self.halves[at]) for j, at in enumerate(others) if self.halves[at]]
+        gains = [
+            profiles.gain_over(j, self.halves[at]) for j, at in enumerate(others) if self.halves[at]
+        ]
         return rough + integral.log_total - profiles.rough, integral.error + math.hypot(*gains) / 3
 
     def _beyond_kept(self, rows: Array, t: float) -> tuple[Array, Array]:

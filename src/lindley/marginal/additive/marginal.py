@@ -110,10 +110,10 @@ class AdditiveMarginal:
         """
         design = self.design
         is_in_time = design.rows is not None and design.rows.time is not None
-        if is_in_time and design.noise != "iid" and isinstance(self.smooth, SeriesPrior):
-            if model not in self._effects and model not in self._unsettled:
-                # From about here on, a matrix of its columns costs more than passes over the rows.
-                self._solve(model, self.limits._replace(pause=40 * design.root.n ** (1 / 3)))
+        may_pause = is_in_time and design.noise != "iid" and isinstance(self.smooth, SeriesPrior)
+        if may_pause and model not in self._effects and model not in self._unsettled:
+            # From about here on, a matrix of its columns costs more than passes over the rows.
+            self._solve(model, self.limits._replace(pause=40 * design.root.n ** (1 / 3)))
         solution = self._unsettled.get(model)
         return solution.effects if solution and solution.is_paused else None
 

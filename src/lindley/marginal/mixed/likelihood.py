@@ -40,7 +40,7 @@ STARTS = np.array([-3.0, -1.0, 1.0, 3.5, 7.0, 12.0, 18.0])
 # The log of the largest ratio to σ² that is taken. The kernel stops at 24.
 HIGHEST = 22.0
 # Multiplications in an integral, of which this many take some minutes.
-_MOST_WORK = 1e12
+_MOST_WORK = 3e12
 _MOST_COORDINATES = 64
 # A peak at which an entry off the diagonal has this coordinate may have a twin.
 _FAR_OFF = 1.0
@@ -83,7 +83,7 @@ class Likelihood:
             self.starts[variance.name] = len(is_diagonal)
             is_diagonal += [a == b for a in range(variance.size) for b in range(a + 1)]
         self.is_diagonal = np.array(is_diagonal, bool)
-        self._require_affordable()
+        self.require_affordable(_MOST_WORK)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "kernel"}
@@ -209,7 +209,8 @@ class Likelihood:
         counts = [variance.n_coordinates for variance in self.variances]
         return np.repeat(list(self.floors.values()), counts)
 
-    def _require_affordable(self) -> None:
+    def require_affordable(self, most_work: float) -> None:
+        """Refuse an integral of more than about so many multiplications."""
         d = len(self.is_diagonal)
         if d > _MOST_COORDINATES:
             raise TooLarge(
@@ -217,10 +218,10 @@ class Likelihood:
                 f"{_MOST_COORDINATES}; write || in place of |, or use fewer slopes"
             )
         work = self.kernel.work * (10 ** (d + 1) / 2 if d <= MOST_ON_LATTICE else 4000 * d)
-        if work > _MOST_WORK:
+        if work > most_work:
             raise TooLarge(
                 f"{d} variances and correlations over {len(self.sums.within):,} columns would take "
-                f"{work:.0e} multiplications, and the limit is {_MOST_WORK:.0e}; write || in place "
+                f"{work:.0e} multiplications, and the limit is {most_work:.0e}; write || in place "
                 "of |, or use fewer slopes or levels"
             )
 
