@@ -97,7 +97,7 @@ def nonlinearity(
         terms=np.array([term.name for term in smooths], dtype=object),
         log_bf_linear=shapes.log_bfs[:, 0],
         log_bf_curved=shapes.log_bfs[:, 1],
-        log_bf10_error=shapes.errors.max(axis=1),
+        log_bf10_error=np.fmax.reduce(shapes.errors, axis=1),
         probabilities=_probabilities(*shapes.log_bfs.T),
         status=np.array([curve if line == "ok" else line for line, curve in shapes.status], object),
         noise=used.kind,
@@ -224,9 +224,8 @@ def _common_noise(
     if (time := design.rows.time) is not None:
         strength = np.nan_to_num(as_iid.log_bfs[:, 1], nan=-math.inf)
         best = max(curved, key=lambda place: (terms[place].name == time.name, strength[place]))
-        marginal = whole.against(terms[best].straight)
         # Its score serves only to choose the noise.
-        marginal.limits = whole.limits._replace(is_rough=True)
+        marginal = whole.against(terms[best].straight, whole.limits._replace(is_rough=True))
     try:
         return choose_noise(design, marginal, full, marginal.base)
     except NoAnswer:
