@@ -108,11 +108,17 @@ def visible_time(
     `inputs` has each numeric predictor's values, whether those are dates and whether a smooth takes
     them. `dates` are the table's date columns. Only they and the `index` have all of its rows.
     """
-    used = slice(None) if places is None else places
-    if _holds_dates(index):
-        from lindley.inputs.variables import as_variable
+    return _time_among(_moments_of(index), slice(None) if places is None else places, inputs, dates)
 
-        values = _mended(identities(as_variable(index, "the index"))[used])
+
+def _time_among(
+    index: Array | None,
+    used: Array | slice,
+    inputs: Mapping[str, tuple[Array, bool, bool]],
+    dates: Iterable[tuple[str, Array]],
+) -> Time | None:
+    if index is not None:
+        values = _mended(index[used])
         if _are_distinct(values):
             return Time("the index", values)
     for name, (values, is_date, _) in inputs.items():
@@ -130,16 +136,17 @@ def visible_time(
     return None
 
 
-def groups_in_time(
+def times_of_groups(
     index: Any,
     places: Array | None,
     inputs: Mapping[str, tuple[Array, bool, bool]],
     dates: Iterable[tuple[str, Array]],
     grouping: Grouping,
-) -> Array:
-    """Which groups of the rows at `places` have a `visible_time` of their own."""
-    dates, in_time = list(dates), np.zeros(grouping.n_groups, bool)
-    could_be = np.full(grouping.n_groups, bool(dates) or _holds_dates(index))
+) -> dict[int, Time]:
+    """The `visible_time` of each group of the rows at `places` that has one."""
+    dates, times = list(dates), {}
+    moments = _moments_of(index)
+    could_be = np.full(grouping.n_groups, bool(dates) or moments is not None)
     for name, (values, is_date, _) in inputs.items():
         if is_date or is_named_as_time(name):
             could_be[:] = True
@@ -150,14 +157,19 @@ def groups_in_time(
         rows = grouping.rows_of(group)
         own = {name: (x[rows], is_date, False) for name, (x, is_date, _) in inputs.items()}
         used = rows if places is None else places[rows]
-        seen = visible_time(index[used] if _holds_dates(index) else None, None, own, ())
-        in_time[group] = bool(seen or visible_time(None, used, {}, dates))
-    return in_time
+        if seen := _time_among(moments, used, own, dates):
+            times[group] = seen
+    return times
 
 
-def _holds_dates(index: Any) -> bool:
+def _moments_of(index: Any) -> Array | None:
+    """An index as numbers, if it holds dates."""
+    from lindley.inputs.variables import as_variable
+
     kind = getattr(getattr(index, "dtype", None), "kind", "")
-    return kind == "M" or hasattr(index, "to_timestamp")
+    if kind != "M" and not hasattr(index, "to_timestamp"):
+        return None
+    return identities(as_variable(index, "the index"))
 
 
 def _mended(dates: Array) -> Array:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lindley.checks import Array
-from lindley.design import Design
+from lindley.design import Design, Time
 from lindley.families.request import FamilyRequest
 from lindley.inputs.arrays import require_one_index, with_curve
 from lindley.inputs.by import Grouping, column_names, read_groups, take
 from lindley.inputs.columns import Table
-from lindley.inputs.dependence import groups_in_time
+from lindley.inputs.dependence import times_of_groups
 from lindley.inputs.family_arrays import family_design
 from lindley.jobs.compare import compare_models, hypotheses_of, read_formulas, read_models
 from lindley.marginal.by_group import OK, STATUSES, TOO_FEW_ROWS, UNSURE, Fits, fit_groups
@@ -193,6 +193,7 @@ def _compared(
     `clocks` are then the predictors and the dates in which a group might see an order in time.
     """
     count, tests_one_column = job.grouping.n_groups - 1, False
+    times: dict[int, Time] = {}
     if design is None or clocks is None:
         fits = Fits.unfitted(job.grouping.sizes)
         n_dropped = int(fits.n[-1])
@@ -203,8 +204,9 @@ def _compared(
         grouping, (full, null) = job.grouping.among(design.rows.places), design.models
         fits = fit_groups(design, grouping, allow_for_unequal_variances, job.threads, job.progress)
         if design.noise == "auto":
-            in_time = groups_in_time(design.rows.labels, design.rows.places, *clocks, grouping)
-            fits.status[in_time & (fits.status == OK)] = UNSURE
+            times = times_of_groups(design.rows.labels, design.rows.places, *clocks, grouping)
+            times = {group: time for group, time in times.items() if fits.status[group] == OK}
+            fits.status[list(times)] = UNSURE
         tests_one_column = full.holds(null) and len(full.columns_beyond(null)) == 1
         n_dropped = design.root.n_dropped + int(fits.n[-1])
     # The last group holds the rows that have no label.
@@ -215,10 +217,13 @@ def _compared(
     status, n = np.array(STATUSES, object)[fits.status], fits.n.copy()
     noise = np.array(["iid", "unequal"], object)[fits.is_unequal.astype(np.intp)]
     alone = Alone(places, np.ones(len(places)), np.full(len(places), np.nan))
-    errors = []
+    errors, best_group = [], None
     for at, group in enumerate(with_progress(places.tolist(), len(places), "groups", job.progress)):
         try:
-            found = job.alone(job.grouping.rows_of(group))
+            if design is not None and group in times:
+                found = _in_time(design.take(grouping.rows_of(group)), times[group], job.prior)
+            else:
+                found = job.alone(job.grouping.rows_of(group))
         except ValueError as error:
             status[group], noise[group] = f"refused: {error}", "iid"
             errors.append(error.with_traceback(None))
@@ -228,12 +233,15 @@ def _compared(
         if status[group] in ("ok", "exact fit") and (
             alone.best is None or found.log_bf10 > alone.best.log_bf10
         ):
-            alone = alone._replace(best=found)
+            alone, best_group = alone._replace(best=found), group
         if found.n > found.k:
             p_value = found.p_value
             alone.p_value[at] = np.nan if p_value is None else p_value
             alone.coef[at] = found.coef[0] if len(found.tested) == 1 else np.nan
         n_dropped += found.n_dropped if design is None else 0
+    if best_group is not None and best_group in times:
+        # The report names coefficients as the group's own levels would have them.
+        alone = alone._replace(best=job.alone(job.grouping.rows_of(best_group)))
     if errors and len(errors) == np.count_nonzero(fits.status != TOO_FEW_ROWS):
         raise ValueError(f"no group can be compared; in {_groups(job)[places[0]]}, {errors[0]}")
     return GroupComparisons(
@@ -254,6 +262,13 @@ def _compared(
         _tests_one_column=tests_one_column,
         _is_weighted=job.is_weighted,
     )
+
+
+def _in_time(design: Design, time: Time, prior: Prior) -> Comparison:
+    """The comparison of a group's part of the whole design, which spares reading the table again."""
+    assert design.rows is not None
+    timed = design._replace(rows=design.rows._replace(time=time))
+    return compare_models(timed, prior, DEFAULT, diagnose=False)
 
 
 def _groups(job: _Job) -> Array:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
     from lindley.marginal.posterior import Estimates, Posterior
 
+# Up to this many columns, a call of LAPACK costs more than its arithmetic.
+_FEW_COLUMNS = 16
+
 
 class GPriorMarginal:
     """A `Marginal` that needs only the design's root, and so lets go of its rows."""
@@ -87,33 +90,50 @@ def other_priors(prior: Prior) -> list[Prior]:
     return [prior, *NAMED.values(), *map(ZellnerSiow, (0.1, 0.5, 2.0))]
 
 
-def loadings_of(triangle: Array, wanted: Array) -> Array:
-    """With X = QR, a quantity a'β is estimated by (R⁻ᵀa)'Q'y, whose parts are independent."""
+def loadings_of(triangles: Array, wanted: Array) -> Array:
+    """With X = QR, a quantity a'β is estimated by (R⁻ᵀa)'Q'y, whose parts are independent.
+
+    There may be one triangle, or a stack of them.
+    """
     from scipy.linalg import solve_triangular
 
-    return solve_triangular(triangle[:, :-1], wanted, trans="T", check_finite=False)
+    if triangles.ndim == 2:
+        return solve_triangular(triangles[:, :-1], wanted, trans="T", check_finite=False)
+    if len(wanted) > _FEW_COLUMNS or len(triangles) <= len(wanted):
+        return np.array([loadings_of(triangle, wanted) for triangle in triangles])
+    # Many small triangles are solved together, a column at a time.
+    loadings = np.empty((len(triangles), *wanted.shape))
+    for j, row in enumerate(wanted):
+        known = (triangles[:, None, :j, j] @ loadings[:, :j])[:, 0]
+        loadings[:, j] = (row - known) / triangles[:, j, j, None]
+    return loadings
 
 
 def estimates_of(
-    triangle: Array,
-    rss: float,
+    triangles: Array,
+    rss: Array | float,
     n_flat: int,
     df: int,
     wanted: Array,
     added: tuple[Array | float, Array | float],
 ) -> Estimates:
-    """Those of one fit. The flat and the shrunk variance each get something `added`, over σ²."""
+    """Those of one fit, or of a stack of fits.
+
+    The flat and the shrunk variance each get something `added`, over σ².
+    """
     from lindley.marginal.posterior import Estimates
 
-    along, loadings = triangle[:, -1], loadings_of(triangle, wanted)
-    null_variance = (along[n_flat:] @ along[n_flat:] + rss) / df
-    parts = [
-        along[n_flat:] @ loadings[n_flat:],
-        (np.square(loadings[n_flat:]).sum(axis=0) + added[1]) * null_variance,
-        along[:n_flat] @ loadings[:n_flat],
-        (np.square(loadings[:n_flat]).sum(axis=0) + added[0]) * null_variance,
-    ]
-    return Estimates._make(part[None] for part in parts)
+    along, loadings = triangles[..., None, :, -1], loadings_of(triangles, wanted)
+    flat, shrunk = loadings[..., :n_flat, :], loadings[..., n_flat:, :]
+    explained = np.square(along[..., 0, n_flat:]).sum(axis=-1)
+    null_variance = np.reshape((explained + rss) / df, (-1, 1))
+    shape = len(null_variance), wanted.shape[1]
+    return Estimates(
+        (along[..., n_flat:] @ shrunk).reshape(shape),
+        (np.square(shrunk).sum(axis=-2) + added[1]) * null_variance,
+        (along[..., :n_flat] @ flat).reshape(shape),
+        (np.square(flat).sum(axis=-2) + added[0]) * null_variance,
+    )
 
 
 def log_bf_of(fit: NestedFit, prior: Prior) -> float:

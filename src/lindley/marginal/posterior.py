@@ -14,7 +14,7 @@ each model.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -115,7 +115,11 @@ class Posterior:
 
     @np.errstate(over="ignore")
     def mean(self) -> Array:
-        _, weight, location, _ = self.components
+        # The mean is linear in u, so many fits need only its moments, and not all of their nodes.
+        has_many = len(self.f2) > 1 and np.all(self.k < self.n)
+        _, weight, location, _ = (
+            replace(self, exact=False) if has_many and self.exact else self
+        ).components
         return location @ weight * self.unit
 
     @np.errstate(over="ignore")

@@ -20,6 +20,7 @@ from lindley.noise.correlation import Timeline
 from lindley.noise.projection import Projector
 from lindley.noise.whitening import Whitening
 from lindley.parallel import spans
+from lindley.parallel import spans
 from lindley.smooth.expansions import ByGroups, Expansion, Truncated
 from lindley.smooth.priors import (
     DEFAULT,
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 # An infinite series is lengthened until that changes a log marginal by less than this and 0.5%.
 _TOLERANCE = 0.2
 _MOST_COLUMNS = 512
+# The values that a posterior's estimates are worked out from at a time.
+_MOST_LOADINGS = 1 << 16
 
 
 class SerialMarginal:
@@ -119,9 +122,10 @@ class SerialMarginal:
             wanted.append(values * self._basis_unit)
         stacked = np.vstack([*wanted, targets.linear[fit.tested]])
         rss, df = roots[:, -1, -1] ** 2, fit.n - fit.k_null
+        size, added = max(_MOST_LOADINGS // max(stacked.size, 1), 1), (targets.noise, 0.0)
         parts = [
-            estimates_of(root[:-1], own, whitening.n_flat, df, stacked, (targets.noise, 0.0))
-            for root, own in zip(roots, rss.tolist())
+            estimates_of(roots[own, :-1], rss[own], whitening.n_flat, df, stacked, added)
+            for own in spans(len(roots), size)
         ]
         return Posterior(
             prior=self.prior,
