@@ -203,8 +203,9 @@ def _hidden_dependence(case: Case) -> Iterator[str]:
 def _row_order(case: Case) -> Iterator[str]:
     """Residuals and tested columns that both drift down the table, where no time can be seen."""
     from lindley.noise.correlation import Timeline
-    from lindley.noise.in_time import both_residuals, lag_one
+    from lindley.noise.in_time import both_residuals
     from lindley.noise.serial import SerialMarginal
+    from lindley.noise.whiteness import lag_one
 
     design, (plain, full, null) = case.design, case.tests[0]
     assert design.rows is not None

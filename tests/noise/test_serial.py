@@ -14,8 +14,12 @@ from scipy import signal
 import lindley
 from lindley import SeriesPrior, arrays, compare, reference
 from lindley._kernels.kalman import whitened_products
+from lindley.inputs.tables import Source
+from lindley.jobs.compare import read_models
+from lindley.linear.nested import fit_nested
 from lindley.marginal.additive.convergence import Limits
 from lindley.noise import correlation
+from lindley.noise.whiteness import slow_ranks
 from lindley.reference.noise import whiten
 
 
@@ -232,3 +236,32 @@ def test_wide_products_under_ar_noise_are_the_filters(rng, t):
     right = whitened_products(whitening.columns, whitening.gaps, *correlation.correlations(node))
     for own, filtered in zip(whitening.products(node), right):
         assert_allclose(own, filtered, rtol=1e-6, atol=1e-9 * np.abs(filtered).max() + 1e-12)
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.3])
+def test_a_long_table_absorbs_its_factor_only_if_its_noise_is_white(rng, memory):
+    n = 21_000
+    table = pd.DataFrame({"day": pd.date_range("2001", periods=n, freq="h")})
+    table["x"], table["shop"] = rng.normal(size=n), rng.choice([f"s{i}" for i in range(55)], n)
+    noise = rng.normal(size=n + 1)
+    table["y"] = 0.02 * table.x + noise[1:] + memory * noise[:-1]
+    found = lindley.compare("y ~ x + shop", table, test="x")
+    assert (found.noise == "serial") == bool(memory)
+    assert (found._hypotheses.marginal.design.root.absorbed is None) == bool(memory)
+    plain = lindley.compare("y ~ x + shop", table, test="x", noise="iid")
+    assert found.log_bf10_iid == pytest.approx(plain.log_bf10, abs=1e-8)
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_the_slow_rank_of_a_factor_is_the_same_absorbed_or_not(rng, is_slow):
+    n, weights = 2500, rng.uniform(1, 3, 2500)
+    codes = np.arange(n) // 40 if is_slow else rng.integers(0, 63, n)
+    table = {"y": rng.normal(size=n), "x": rng.normal(size=n), "g": [f"g{own}" for own in codes]}
+    design = read_models({"full": "y ~ x + g"}, "x", Source(table, weights, {}))
+    columns = design.models[0].columns
+    fit = fit_nested(design.root, columns, [], design.outcome, design.names)
+    assert design.root.absorbed is not None
+    q = np.linalg.qr(np.c_[table["x"], np.eye(63)[codes]] * np.sqrt(weights)[:, None]).Q
+    right = np.square(q.reshape(50, 50, -1).sum(axis=1)).sum() / 50
+    found = slow_ranks(design.root, design.rows, fit, np.arange(n))[0]
+    assert found == pytest.approx(max(right, 8))

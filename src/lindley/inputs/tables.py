@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lindley.checks import Array
-from lindley.design import Design, Model, Partitions, Powers, Rows, Term, lower_powers
+from lindley.design import Design, Model, Partitions, Powers, Rows, Term, Time, lower_powers
 from lindley.families.records import Family
 from lindley.families.request import FamilyRequest, require_supported
 from lindley.families.response import Response
@@ -28,6 +28,7 @@ from lindley.inputs.variables import Labels, Numbers
 from lindley.linear.nested import require_rows
 from lindley.linear.root import Root
 from lindley.noise.request import IID, NoiseRequest
+from lindley.noise.whiteness import MANY_ROWS, is_plainly_white
 from lindley.words import shortened
 
 _MOST_WHITENED = 400
@@ -318,10 +319,7 @@ class TableReader:
         )
         layout = Layout(request._replace(absorbable=()), Survey.of(evaluated, request.multiplied()))
         rows = layout.rows(evaluated)
-        root = rows.root(layout.names, self.source.threads, self.source.progress)
-        if evaluated.n_dropped:
-            root = replace(root, n_dropped=evaluated.n_dropped)
-        return layout, root, rows, response
+        return layout, self._root(layout, rows, evaluated), rows, response
 
     def _read_table(
         self, request: Request, table: Table, smooths_all: bool
@@ -333,9 +331,14 @@ class TableReader:
             inputs = self.numeric_inputs(request.formulas, evaluated, smooths_all)
             seen = visible_time(table.index, evaluated.places, inputs, table.sorted_dates())
         if seen is not None or noise.is_in_time:
-            # Serial noise whitens each dummy, so a factor is absorbed only if those are too many.
+            # Serial noise whitens each dummy, so a factor is absorbed only if those are too many,
+            # or if that noise can be ruled out first.
             many = [(p,) for p, f in survey.factors.items() if len(f.counts) > _MOST_WHITENED]
-            request = request._replace(absorbable=set(request.absorbable).intersection(many))
+            absorbable = set(request.absorbable).intersection(many)
+            is_open = not (noise.is_in_time or smooths_all or absorbable)
+            if seen and is_open and (white := self._if_white(request, survey, evaluated, seen)):
+                return *white, evaluated
+            request = request._replace(absorbable=absorbable)
         layout = Layout(request, survey)
         rows = layout.rows(evaluated)
         if layout.absorbed is not None and noise.is_in_time:
@@ -344,10 +347,25 @@ class TableReader:
                 f"{layout.absorbed.expression.text} has more; pool them, or give cluster= instead"
             )
         rows = with_dependence(rows, noise.read_from(table.variable), None if rows.groups else seen)
+        return layout, self._root(layout, rows, evaluated), rows, evaluated
+
+    def _if_white(
+        self, request: Request, survey: Survey, evaluated: Evaluated, time: Time
+    ) -> tuple[Layout, Root, Rows] | None:
+        """A long table with a factor absorbed, if it has one and its noise is not serial."""
+        if evaluated.n <= MANY_ROWS or any(formula.smooths for formula in request.formulas):
+            return None
+        layout = Layout(request, survey)
+        if layout.absorbed is None:
+            return None
+        rows = layout.rows(evaluated)
+        root, full = self._root(layout, rows, evaluated), Model(layout.models[0])
+        is_white = is_plainly_white(root, rows, full.columns, layout.names, time.values)
+        return (layout, root, rows) if is_white else None
+
+    def _root(self, layout: Layout, rows: Rows, evaluated: Evaluated) -> Root:
         root = rows.root(layout.names, self.source.threads, self.source.progress)
-        if evaluated.n_dropped:
-            root = replace(root, n_dropped=evaluated.n_dropped)
-        return layout, root, rows, evaluated
+        return replace(root, n_dropped=evaluated.n_dropped) if evaluated.n_dropped else root
 
     def numeric_inputs(
         self, formulas: Sequence[Formula], evaluated: Evaluated, smooths_all: bool = False

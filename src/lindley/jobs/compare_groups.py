@@ -206,44 +206,47 @@ def _compared(
         if design.noise == "auto":
             times = times_of_groups(design.rows.labels, design.rows.places, *clocks, grouping)
             times = {group: time for group, time in times.items() if fits.status[group] == OK}
-            fits.status[list(times)] = UNSURE
         tests_one_column = full.holds(null) and len(full.columns_beyond(null)) == 1
         n_dropped = design.root.n_dropped + int(fits.n[-1])
     # The last group holds the rows that have no label.
     fits = Fits(*(field[:count] for field in fits))
-    places = np.flatnonzero(fits.status == UNSURE)
-    fits.f2[places], fits.slope[places] = 0.0, np.nan
+    unsure = np.flatnonzero(fits.status == UNSURE)
+    fits.f2[unsure], fits.slope[unsure] = 0.0, np.nan
     log_bf10, log_bf10_iid = _evidence(fits, job.prior)
     status, n = np.array(STATUSES, object)[fits.status], fits.n.copy()
     noise = np.array(["iid", "unequal"], object)[fits.is_unequal.astype(np.intp)]
-    alone = Alone(places, np.ones(len(places)), np.full(len(places), np.nan))
-    errors, best_group = [], None
-    for at, group in enumerate(with_progress(places.tolist(), len(places), "groups", job.progress)):
+    # The p-value and the coefficient of each group whose own comparison stands.
+    own: dict[int, tuple[float, float]] = {}
+    errors, best, best_group = [], None, -1
+    waiting = [*unsure.tolist(), *(group for group in times if group < count)]
+    for group in with_progress(waiting, len(waiting), "groups", job.progress):
         try:
             if design is not None and group in times:
                 found = _in_time(design.take(grouping.rows_of(group)), times[group], job.prior)
+                if found.noise != "serial":
+                    continue
             else:
                 found = job.alone(job.grouping.rows_of(group))
         except ValueError as error:
-            status[group], noise[group] = f"refused: {error}", "iid"
-            errors.append(error.with_traceback(None))
+            status[group], noise[group], own[group] = f"refused: {error}", "iid", (1.0, np.nan)
+            log_bf10[group] = log_bf10_iid[group] = 0.0
+            errors.append((group, error.with_traceback(None)))
             continue
         log_bf10[group], log_bf10_iid[group] = found.log_bf10, found.log_bf10_iid
         status[group], n[group], noise[group] = _status_of(found), found.n, found.noise
-        if status[group] in ("ok", "exact fit") and (
-            alone.best is None or found.log_bf10 > alone.best.log_bf10
-        ):
-            alone, best_group = alone._replace(best=found), group
-        if found.n > found.k:
-            p_value = found.p_value
-            alone.p_value[at] = np.nan if p_value is None else p_value
-            alone.coef[at] = found.coef[0] if len(found.tested) == 1 else np.nan
+        own[group] = _p_value_and_coef(found)
+        is_tested = status[group] in ("ok", "exact fit")
+        if is_tested and (best is None or found.log_bf10 > best.log_bf10):
+            best, best_group = found, group
         n_dropped += found.n_dropped if design is None else 0
-    if best_group is not None and best_group in times:
-        # The report names coefficients as the group's own levels would have them.
-        alone = alone._replace(best=job.alone(job.grouping.rows_of(best_group)))
     if errors and len(errors) == np.count_nonzero(fits.status != TOO_FEW_ROWS):
-        raise ValueError(f"no group can be compared; in {_groups(job)[places[0]]}, {errors[0]}")
+        group, cause = errors[0]
+        raise ValueError(f"no group can be compared; in {_groups(job)[group]}, {cause}")
+    if best_group in times:
+        # The report names coefficients as the group's own levels would have them.
+        best = job.alone(job.grouping.rows_of(best_group))
+    p_values, coefs = np.reshape(list(own.values()), (-1, 2)).T
+    alone = Alone(np.fromiter(own, np.intp), p_values, coefs, best)
     return GroupComparisons(
         by=tuple(job.labels),
         groups=_groups(job),
@@ -265,10 +268,18 @@ def _compared(
 
 
 def _in_time(design: Design, time: Time, prior: Prior) -> Comparison:
-    """The comparison of a group's part of the whole design, which spares reading the table again."""
+    """The comparison of a group's part of the design, which spares reading the table again."""
     assert design.rows is not None
     timed = design._replace(rows=design.rows._replace(time=time))
     return compare_models(timed, prior, DEFAULT, diagnose=False)
+
+
+def _p_value_and_coef(found: Comparison) -> tuple[float, float]:
+    if found.n == found.k:
+        return 1.0, np.nan
+    p_value = found.p_value
+    coef = found.coef[0] if len(found.tested) == 1 else np.nan
+    return np.nan if p_value is None else p_value, coef
 
 
 def _groups(job: _Job) -> Array:

@@ -7,24 +7,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lindley._kernels.residuals import add_by_group
 from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.marginal.additive.marginal import AdditiveMarginal
-from lindley.noise.check import chi_square_deviate
 from lindley.noise.correlation import WHITE, Timeline, correlations
 from lindley.noise.projection import Projector
 from lindley.noise.serial import SerialMarginal
+from lindley.noise.whiteness import MANY_ROWS, looks_white, slow_ranks
 
 if TYPE_CHECKING:
-    from lindley.linear.nested import NestedFit
     from lindley.marginal.interface import Marginal
 
-# Beyond this many rows, a full model's white residuals settle the matter.
-_MANY_ROWS = 20_000
 # Fewer rows than this beyond the model's rank say nothing about their own correlation.
 _FEWEST_DF = 4
-_FEW_COLUMNS = 8
 # At these log odds, serial noise is used whatever the two Bayes factors are.
 _DECISIVE = math.log(10)
 
@@ -64,13 +59,10 @@ def _contest(
         return None
     plain.score(full), plain.score(null)
     of_full, of_base = (e[timeline.order] for e in both_residuals(design, plain, full))
-    # The odds need about this much, as serial noise pays for its parameters.
-    least = math.sqrt(max(2, math.log(fit.n) - 3))
-    slow_full, slow_base = _slow_ranks(design, fit, timeline)
-    is_white = correlation_deviate(of_full, fit.k, slow_full) < least
-    if is_white and (
-        fit.n > _MANY_ROWS or correlation_deviate(of_base, fit.k_null, slow_base) < least
-    ):
+    assert design.rows is not None
+    slow_full, slow_base = slow_ranks(design.root, design.rows, fit, timeline.order)
+    is_white = looks_white(of_full, fit.k, slow_full)
+    if is_white and (fit.n > MANY_ROWS or looks_white(of_base, fit.k_null, slow_base)):
         return None
     serial = SerialMarginal(design, plain, timeline)
     # A serial log marginal is relative to that of the base's linear part in iid noise.
@@ -95,46 +87,6 @@ def both_residuals(design: Design, plain: Marginal, model: Model) -> tuple[Array
             effects = plain.cut_short(model) or plain.fitted(model)
             full[part.span] = effects.residuals(part.span) * np.sqrt(part.weights)
     return full, base
-
-
-def lag_one(values: Array) -> float:
-    """The correlation of neighbours, among values whose mean is 0."""
-    return float(values[1:] @ values[:-1] / (values @ values or 1.0))
-
-
-def _slow_ranks(design: Design, fit: NestedFit, timeline: Timeline) -> tuple[float, float]:
-    """How many dimensions the full model, and the base, take from the means of √n blocks.
-
-    A few columns are taken to be all slow. Of a factor's many dummies, hardly any may be.
-    """
-    if fit.k <= _FEW_COLUMNS:
-        return fit.k, fit.k_null
-    assert design.rows is not None
-    size, blocks = math.isqrt(fit.n), np.empty(fit.n, np.intp)
-    blocks[timeline.order] = np.arange(fit.n) // size
-    sums = np.zeros((fit.n // size + 1, 1, fit.k))
-    for part in Projector.of(design.root, fit).chunks(design.rows):
-        add_by_group(np.ones((1, part.q.shape[1])), part.q, blocks[part.span], sums)
-    taken = np.square(sums[:-1, 0]).sum(axis=0) / size
-    return (
-        max(float(taken.sum()), _FEW_COLUMNS),
-        max(float(taken[: fit.k_null].sum()), min(fit.k_null, _FEW_COLUMNS)),
-    )
-
-
-def correlation_deviate(residuals: Array, rank: int, slow_rank: float) -> float:
-    """The larger of two normal deviates: for neighbours, and for the means of √n blocks.
-
-    The second sees a slow drift that is too faint to make neighbours alike.
-    """
-    n, total = len(residuals), float(residuals @ residuals) or 1.0
-    size = math.isqrt(n)
-    sums = residuals[: n - n % size].reshape(-1, size).sum(axis=1)
-    # Allow for what the fit took from slow directions, as far as half of them.
-    df, variance = max(len(sums) - slow_rank, len(sums) / 2), total / (n - rank + slow_rank)
-    slow = chi_square_deviate(float(sums @ sums) / (size * df) / variance, 2 / df)
-    near = lag_one(residuals)
-    return max(abs(near) * math.sqrt(n), (near + min(rank, 4) / n) * math.sqrt(n), slow)
 
 
 def in_words(serial: SerialMarginal, model: Model, name: str) -> str:

@@ -20,7 +20,6 @@ from lindley.noise.correlation import Timeline
 from lindley.noise.projection import Projector
 from lindley.noise.whitening import Whitening
 from lindley.parallel import spans
-from lindley.parallel import spans
 from lindley.smooth.expansions import ByGroups, Expansion, Truncated
 from lindley.smooth.priors import (
     DEFAULT,
