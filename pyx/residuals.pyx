@@ -43,6 +43,8 @@ cdef struct Fit:
     const Py_ssize_t* groups
     const double* level_leverage
     bint levels_are_tested
+    # Each row's leverage in columns of the null that are not read, or NULL.
+    const double* unread_leverage
     Offsets[2] offsets
     Py_ssize_t n_offsets
 
@@ -145,6 +147,8 @@ cdef inline void _fill_leverages(const Fit* fit, Py_ssize_t first, Py_ssize_t co
     if fit.groups != NULL:
         for i in range(count):
             of_levels[i] = fit.level_leverage[fit.groups[first + i]] * _weight(fit, first + i)
+    if fit.unread_leverage != NULL:
+        subtract(null, -1.0, fit.unread_leverage + first, count)
     for j in range(fit.kept):
         _add_squares(null, block + j * stride, count)
     for j in range(fit.kept, k):
@@ -285,7 +289,8 @@ cdef class Pass:
     """Some rows, and the triangle of their fit: that of the root's columns `order`, in `scaling`.
 
     `levels` is None, or an absorbed factor's (groups, level_leverage, levels_are_tested), and
-    `offsets` has up to two (codes, table), as the struct Fit has them.
+    `offsets` has up to two (codes, table). Those and `unread_leverage` are as the struct Fit has
+    them.
     """
 
     cdef Fit fit
@@ -295,15 +300,17 @@ cdef class Pass:
 
     def __cinit__(self, list arrays, const double[::1] root_weights, list order,
                   const double[:, ::1] scaling, const double[::1, :] triangle, Py_ssize_t kept,
-                  tuple levels, list offsets):
+                  tuple levels, list offsets, const double[::1] unread_leverage=None):
         cdef Fit* fit = &self.fit
         cdef Py_ssize_t j, width, k = triangle.shape[0]
         if not 0 <= kept <= k == triangle.shape[1] - 1 == len(order) - 1:
             raise ValueError("triangle must be k by k + 1, with a column for each one in order")
-        self.held = (tuple(arrays), root_weights, scaling, triangle, levels, tuple(offsets))
+        self.held = (tuple(arrays), root_weights, scaling, triangle, levels, tuple(offsets),
+                     unread_leverage)
         fit.height, fit.k, fit.kept = len(arrays[0]), k, kept
         fit.sources = columns_of(arrays, fit.height, &width)
         fit.root_weights = per_row(root_weights, fit.height)
+        fit.unread_leverage = per_row(unread_leverage, fit.height)
         if scaling.shape[0] != 2 or scaling.shape[1] != width:
             raise ValueError("scaling must be 2 by the number of columns, with the constant")
         fit.unit, fit.shift, fit.triangle = &scaling[0, 0], &scaling[1, 0], &triangle[0, 0]

@@ -22,6 +22,7 @@ from lindley.jobs.compare import read_models
 from lindley.linear import groups
 from lindley.linear.nested import fit_nested
 from lindley.noise import clusters, f_tails
+from lindley.noise.projection import Projector
 from lindley.noise.residuals import Residuals
 
 
@@ -364,6 +365,29 @@ def test_parts_of_a_table_may_count_a_factor_by_level(rng, monkeypatch, by):
     counted = compare(formula, parts, test="x", cluster="firm")
     for name in ("log_bf10", "log_bf10_iid", "coef", "coef_sd"):
         assert_allclose(getattr(counted, name), getattr(formed, name), rtol=1e-10)
+
+
+@pytest.mark.parametrize(("tested", "is_weighted"), [("x", False), (["x", "z"], True)])
+def test_a_second_factor_of_large_levels_is_swept_out(rng, monkeypatch, tested, is_weighted):
+    n = 16_000
+    x, z, noise = rng.standard_t(5, size=(3, n))
+    table = {"firm": rng.integers(0, 900, n), "year": rng.integers(0, 6, n), "x": x, "z": z}
+    table["y"] = table["year"] + 0.05 * x + noise * np.sqrt(1 + x * x)
+    weights = rng.uniform(1, 2, n) if is_weighted else None
+    formula = "y ~ x + z + C(firm) + C(year)"
+    design = read_models({"full": formula}, tested, Source(table, weights, {}))
+    full, null = design.models
+    fit = fit_nested(design.root, null.columns, full.columns_beyond(null), design.outcome, [])
+    lean, whole = Residuals(design, fit).projector, Projector.of(design.root, fit)
+    assert len(lean.order) == len(whole.order) - 5
+    for name in ("residuals", "leverage", "tested"):
+        found, right = (getattr(own.whole(design.rows), name) for own in (lean, whole))
+        assert_allclose(found, right, atol=1e-12)
+    swept = compare(formula, table, test=tested, weights=weights)
+    monkeypatch.setattr(groups, "FEWEST_COUNTED", math.inf)
+    formed = compare(formula, table, test=tested, weights=weights)
+    assert swept.noise == "unequal"
+    assert swept.log_bf10 == pytest.approx(formed.log_bf10, abs=1e-4)
 
 
 def test_the_cubes_need_no_columns_of_a_counted_factor(rng):

@@ -17,6 +17,7 @@ class Pass:
         kept: int,
         levels: tuple[Array, Array, bool] | None,
         offsets: list[tuple[Array, Array]],
+        unread_leverage: Array | None = None,
     ) -> None: ...
     def project(self) -> Array: ...
     def extremes(

@@ -89,7 +89,7 @@ def _scores(design: Design, projector: Projector) -> Scores:
     if count * k * k <= _FEW_VALUES:
         large, values, loadings = np.arange(count), np.empty((count, q)), np.empty((count, q, k))
     else:
-        factor = counted_factor(design, projector)
+        factor = counted_factor(design.rows, projector)
         if factor is None:
             sums, leverage = design.total(partial(_sums, projector, kept, np.arange(count)))
         else:

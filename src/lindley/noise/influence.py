@@ -38,7 +38,7 @@ def extreme_rows(root: Root, fit: NestedFit, rows: Rows) -> list[tuple[float, in
     """The lowest and the highest f2 that leaving out one row gives, each with that row."""
     found = [
         (f2, span.start + row)
-        for span, kernel in Projector.of(root, fit).passes(rows)
+        for span, kernel in Projector.of(root, fit).without_large_levels(rows).passes(rows)
         for f2, row in kernel.extremes(fit.f2 * fit.rss, fit.rss)
     ]
     return [min(found), max(found)]

@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from lindley._kernels.residuals import Pass
+from lindley._kernels.residuals import ROWS_FOR_PAIRS, Pass
 from lindley.checks import Array
-from lindley.design import Design, Rows
+from lindley.design import Rows
 from lindley.linear.groups import Factor, LevelValues
 from lindley.linear.nested import NestedFit
 from lindley.linear.root import CONSTANT, Absorbed, Root, chunk_height
@@ -38,6 +38,8 @@ class Projector(NamedTuple):
     If the null has an absorbed factor, the columns are deviations from their `level_means`, and Q
     is orthogonal to its dummies. If that factor is tested, Q has its stand-ins. If a
     second factor is `swept` out, its block is not read, and its levels' effects are subtracted too.
+    `cell_leverage` then has what its columns add to the leverage of a row of weight 1, by the row's
+    level of that factor and of the absorbed one.
     """
 
     order: list[int]
@@ -49,6 +51,7 @@ class Projector(NamedTuple):
     level_leverage: Array | None = None
     level_means: Array | None = None
     swept: tuple[int, Array] | None = None
+    cell_leverage: Array | None = None
 
     @classmethod
     def of(cls, root: Root, fit: NestedFit) -> Projector:
@@ -113,6 +116,21 @@ class Projector(NamedTuple):
         )
         return own, means, rest
 
+    def without_large_levels(self, rows: Rows | None) -> Projector:
+        """The same with a second factor swept out, if it has one whose levels all have many rows.
+
+        Leverages stay exact. Sums over pairs of rows lose that factor's part, of under 0.2%.
+        """
+        factor = counted_factor(rows, self)
+        if rows is None or factor is None:
+            return self
+        own, means, rest = self.led_by(factor).split(factor)
+        # |a - b|² for each pair of levels.
+        cells = np.vecdot(own, own)[:, None] + np.vecdot(means, means) - 2 * own @ means.T
+        assert rows.groups is not None
+        by_row = cells[factor.values.codes, rows.groups.codes] * self._weights(rows, slice(None))
+        return rest._replace(cell_leverage=cells) if by_row.max() < 1 / ROWS_FOR_PAIRS else self
+
     def passes(self, rows: Rows, height: int | None = None) -> Iterator[tuple[slice, Pass]]:
         """The kernel's view of each chunk of some complete rows."""
         blocks, order, scaling = [*rows.predictors, rows.outcome], self.order, self.scaling
@@ -129,16 +147,19 @@ class Projector(NamedTuple):
             roots = None
             if rows.weights is not None or self.root_unit != 1:
                 roots = np.sqrt(self._weights(rows, span)) * np.ones(len(rows.outcome[span]))
-            levels, offsets = None, []
+            levels, offsets, unread = None, [], None
             if self.level_leverage is not None and rows.groups is not None:
                 levels = (rows.groups.codes[span], self.level_leverage, self.tests_levels)
                 if self.level_means is not None:
                     offsets.append((levels[0], self.level_means))
             if self.swept is not None:
                 offsets.append((factor.codes[span], self.swept[1]))
+            if self.cell_leverage is not None and levels is not None:
+                cells = self.cell_leverage[factor.codes[span], levels[0]]
+                unread = cells * self._weights(rows, span)
             parts = [block[span] for block in blocks]
             fit = (order, scaling, self.triangle, self.n_kept)
-            yield span, Pass(parts, roots, *fit, levels, offsets)
+            yield span, Pass(parts, roots, *fit, levels, offsets, unread)
 
     def chunks(self, rows: Rows, width: int = 0) -> Iterator[Projected]:
         """The rows of Q, so few at a time that they and `width` more columns stay in cache."""
@@ -165,9 +186,9 @@ class Projector(NamedTuple):
         return (1.0 if rows.weights is None else rows.weights[span]) * self.root_unit**2
 
 
-def counted_factor(design: Design, projector: Projector) -> Factor | None:
+def counted_factor(rows: Rows | None, projector: Projector) -> Factor | None:
     """A factor that the null has beside an absorbed one, if it is worth taking Q apart for it."""
-    if design.rows is None or projector.level_means is None:
+    if rows is None or projector.level_means is None:
         return None
-    factor, kept = Factor.widest(design.rows.predictors), projector.order[: projector.n_kept]
+    factor, kept = Factor.widest(rows.predictors), projector.order[: projector.n_kept]
     return factor if factor and set(factor.columns).issubset(kept) else None

@@ -47,6 +47,8 @@ class Residuals:
 
     def __init__(self, design: Design, fit: NestedFit) -> None:
         self.design, self.fit, self.projector = design, fit, Projector.of(design.root, fit)
+        if not design.n_clusters:
+            self.projector = self.projector.without_large_levels(design.rows)
         self._moments: Moments | None = None
         self._has_pairs = False
 
@@ -58,7 +60,7 @@ class Residuals:
 
     def cubes(self) -> tuple[float, float, float]:
         """The sums of the residuals' signs and cubes, and of the cubed gaps between the fits."""
-        factor = None if self._moments else counted_factor(self.design, self.projector)
+        factor = None if self._moments else counted_factor(self.design.rows, self.projector)
         if factor is None:
             sums = self.moments()
         else:
