@@ -192,3 +192,18 @@ def test_many_columns_keep_their_digits(rng, copy_noise):
     found = compare(y, given[:, 2:], kept=given[:, :2])
     assert (found.k, found.redundant) == (71, ())
     assert found.rss_ratio == pytest.approx(full / null, rel=1e-13 / copy_noise)
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+def test_a_wide_and_tall_design_is_read_in_chunks(rng, monkeypatch, has_copy):
+    monkeypatch.setattr("lindley.linear.root._WIDE", 50)
+    monkeypatch.setattr("lindley.linear.root.chunk_height", lambda width: 1)
+    x = rng.normal(size=(1030, 60)) + 5
+    y = x[:, 0] + rng.normal(size=1030)
+    if has_copy:
+        x[:, 7] = x[:, 6]
+    found = compare(y, x[:, 2:], kept=x[:, :2], noise="iid")
+    full, null = (np.c_[np.ones(1030), own] for own in (x, x[:, :2]))
+    rss = [np.square(y - own @ np.linalg.lstsq(own, y)[0]).sum() for own in (full, null)]
+    assert found.k == 61 - has_copy
+    assert found.rss_ratio == pytest.approx(rss[0] / rss[1], rel=1e-12)

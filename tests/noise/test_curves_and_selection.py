@@ -116,6 +116,16 @@ def test_selection_holds_among_more_candidates_than_half_the_rows(rng):
     assert ours < papers / 2
 
 
+def test_selection_holds_where_the_candidates_are_too_many_to_look_at_each(rng, monkeypatch):
+    monkeypatch.setattr("lindley.jobs.select._MANY_COLUMNS", 5)
+    monkeypatch.setattr("lindley.jobs.select._MOST_WORK", 0)
+    draws = (rng.lognormal(size=(300, 10)) for _ in range(40))
+    papers, ours = false_inclusions(
+        arrays.select(x[:, 0] ** 2 * rng.normal(size=300), x) for x in draws
+    )
+    assert ours < papers / 4
+
+
 def test_a_wide_selections_noise_does_not_depend_on_the_search(rng):
     x = rng.lognormal(size=(30, 4)).repeat(4, axis=1) + 0.3 * rng.normal(size=(30, 16))
     y = x[:, 0] + x[:, 5] ** 2 * rng.normal(size=30)

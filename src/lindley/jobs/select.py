@@ -29,6 +29,9 @@ from lindley.search.run import ModelWeights, Options, allowed_models, weigh_mode
 from lindley.search.searched import FreeTerms, Searched, margins_of
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior, with_scale_times
 
+# Beyond these, a look at every candidate's leverages would take longer than the search.
+_MANY_COLUMNS, _MOST_WORK = 300, 5e9
+
 
 @entry_point
 def select(
@@ -238,9 +241,15 @@ def _search(
         return PLAIN, plain, search(plain, options=options), None
     # The papers' own answer is worked out on request, as it would have been now.
     again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
-    large = free
-    if 2 * plain.widths.sum() > plain.df:
+    large, columns = free, float(plain.widths.sum())
+    if 2 * columns > plain.df:
         design, large = _without_time(design), _likely_terms(design, free, plain, options)
+    elif (
+        columns > _MANY_COLUMNS
+        and design.root.n * columns**2 > _MOST_WORK
+        and not design.n_clusters
+    ):
+        large = _likely_terms(design, free, plain, options)
     noise, fit, change = selection_noise(design, base, Model([*base.terms, *large]), plain.prior)
     if change is None:
         return noise, plain, search(plain, options=options), None
@@ -257,7 +266,7 @@ def _log_odds(search: Callable[[], ModelWeights]) -> tuple[Array, Array]:
 def _likely_terms(
     design: Design, free: Sequence[Term], candidates: Candidates, options: Options
 ) -> list[Term]:
-    """Where the rows are too few to fit every term, those that may matter.
+    """Where the rows are too few to fit every term, or the terms too many, those that may matter.
 
     They decide the noise, so they must not depend on the seed, the method or the budget.
     """

@@ -22,6 +22,8 @@ _WIDE = 400
 _BY_PRODUCTS = 48
 # They lose as many digits as the largest variance inflation factor has, the outcome's included.
 _MOST_INFLATION = 50
+# The most values in a chunk of wide rows.
+_MOST_VALUES = 1 << 25
 _DOUBLE_EPS, _SINGLE_EPS = 2.0**-52, 2.0**-23
 # The unit of a column that has shown no value yet.
 UNSEEN = 2.0**1000
@@ -116,6 +118,9 @@ class Root:
             thread_count(threads)
 
         size = chunk_height(width)
+        if width >= _WIDE:
+            # Merging two roots costs as much as reading `width` rows, so chunks must be far taller.
+            size = max(size, min(8 * width, _MOST_VALUES // width))
         if rows <= size or rows < width:
             return _read([array[:] for array in arrays], names, weights, 0, rows, single)
 
@@ -176,8 +181,7 @@ class Root:
         shift = shifts[0] + (shifts[1] - shifts[0]) * (masses[1] / (sum(masses) or 1.0))
         for root, old in zip(roots, shifts):
             root[0] -= root[0, 0] * (shift - old)
-        square = self.r.shape[0] == len(unit) and not np.tril(self.r, -1).any()
-        r = roots.pop(0) if square else np.zeros((len(unit), len(unit)))
+        r = roots.pop(0) if _is_triangle(self.r) else np.zeros((len(unit), len(unit)))
         for root in roots:
             r = _absorb(np.asfortranarray(r), np.asfortranarray(root))
         return Root(
@@ -211,7 +215,19 @@ def _absorb(r: Array, block: Array) -> Array:
         return r
     from scipy.linalg.lapack import dtpqrt
 
-    return dtpqrt(0, 32, r, block, overwrite_a=True, overwrite_b=True)[0]
+    triangular_rows = len(block) if _is_triangle(block) else 0
+    return dtpqrt(triangular_rows, 32, r, block, overwrite_a=True, overwrite_b=True)[0]
+
+
+def _is_triangle(matrix: Array) -> bool:
+    return matrix.shape[0] == matrix.shape[1] and not np.tril(matrix, -1).any()
+
+
+def _root_of_tall(block: Array) -> Array:
+    """Householder's root of a wide block that has at least as many rows as columns."""
+    from scipy.linalg.lapack import dgeqrt
+
+    return np.triu(dgeqrt(96, block, overwrite_a=True)[0][: block.shape[1]])
 
 
 def _root_of_products(block: Array) -> Array | None:
@@ -224,9 +240,21 @@ def _root_of_products(block: Array) -> Array | None:
         lower = np.linalg.cholesky(products / sizes / sizes[:, None])
     except np.linalg.LinAlgError:
         return None
-    if np.square(np.linalg.inv(lower)).sum(axis=0).max() > _MOST_INFLATION:
+    # An inflation factor is at least 1 over the square of the column's pivot.
+    if lower.diagonal().min() ** 2 * _MOST_INFLATION < 1:
+        return None
+    if np.square(_inverse_of_lower(lower)).sum(axis=0).max() > _MOST_INFLATION:
         return None
     return (lower * sizes[:, None]).T
+
+
+def _inverse_of_lower(lower: Array) -> Array:
+    # SciPy takes a sixth as long, but loads slowly.
+    if len(lower) < _WIDE:
+        return np.linalg.inv(lower)
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(lower.T)[0].T
 
 
 def _read(
@@ -298,6 +326,8 @@ def _read_complete(
         found = _root_of_products(block) if by_products else None
     if found is not None:
         r = found
+    elif rows >= width >= _WIDE and not stays_whole:
+        r = np.asfortranarray(_root_of_tall(block))
     elif width >= _WIDE:
         r = _absorb(r, block)
         if stays_whole:
