@@ -123,13 +123,11 @@ def test_shapes_are_those_of_separate_comparisons(rng, n, names):
     assert pickle.loads(pickle.dumps(found)).curve("a").mean == pytest.approx(found.curve("a").mean)
 
 
-@pytest.mark.parametrize("outcome", ["fertility", "pctUrban"])
-def test_shapes_of_alike_inputs_are_within_their_stated_errors(r_data, outcome):
-    names = ["fertility", "ppgdp", "lifeExpF", "pctUrban", "infantMortality"]
-    data = r_data("carData", "UN")[names].dropna().rename(columns={outcome: "y"})
-    names.remove(outcome)
-    found = lindley.nonlinearity("y ~ .", data, noise="iid")
-    full = "y ~ " + " + ".join(f"s({x})" for x in names)
+def test_shapes_of_alike_inputs_are_within_their_stated_errors(r_data):
+    data, names = r_data("carData", "UN").dropna(), "fertility lifeExpF pctUrban infantMortality"
+    lines = "ppgdp ~ region + group + " + " + ".join(names.split())
+    full = "ppgdp ~ region + group + " + " + ".join(f"s({x})" for x in names.split())
+    found = lindley.nonlinearity(lines, data, noise="iid")
     for x, curve, error in zip(found.terms, found.log_bf_curved, found.log_bf10_error):
         right = compare(full, full.replace(f"s({x})", x), data)
         assert abs(curve - right.log_bf10) < error + right.log_bf10_error
