@@ -112,6 +112,21 @@ def test_a_factor_of_many_blocks_is_lapacks(rng, is_nested):
     assert log_det == pytest.approx(2 * np.log(root.diagonal()).sum(), abs=1e-8)
 
 
+@pytest.mark.parametrize("is_grouping", [False, True])
+def test_nodes_that_share_a_factorisation_have_their_own_densities(rng, is_grouping):
+    n, one, dense = 3000, np.ones((3000, 1)), rng.normal(size=(3000, 8))
+    large, wide = (groups_of(rng.integers(count, size=n)) for count in (400, 250))
+    random = [(Variance("a", 1, large), one), (Variance("b", 1, wide, 0.5), one)]
+    random += [(Variance("c", 2, groups_of(wide.codes % 6)), dense[:, :2])] if is_grouping else []
+    smooths = [] if is_grouping else [Variance("c", 4, scale=0.5)]
+    likelihood = Likelihood(Sums.of(random, dense), smooths, n)
+    nodes = np.column_stack([rng.integers(-2, 1, (40, 2)), rng.normal(size=40) * 4])
+    for some in (nodes[:5], nodes):
+        right = likelihood.kernel.evaluate(some, 2, n - 1)
+        np.testing.assert_allclose(likelihood.evaluate(some, 2, n - 1), right, rtol=1e-9)
+    assert len(likelihood._corners) == len(np.unique(nodes[:, :2], axis=0))
+
+
 def test_estimates_are_those_of_hendersons_equations(case, rng):
     likelihood, terms, x, y, nodes = case
     rows, nodes = np.arange(0, N, 7), nodes[:1]

@@ -40,8 +40,10 @@ STARTS = np.array([-3.0, -1.0, 1.0, 3.5, 7.0, 12.0, 18.0])
 # The log of the largest ratio to σ² that is taken. The kernel stops at 24.
 HIGHEST = 22.0
 # Multiplications in an integral, of which this many take some minutes.
-_MOST_WORK = 3e12
+_MOST_WORK = 1e12
 _MOST_COORDINATES = 64
+# Multiplications at a node, beyond which it pays to keep what nodes have in common.
+_WORTH_SHARING = 1e6
 # A peak at which an entry off the diagonal has this coordinate may have a twin.
 _FAR_OFF = 1.0
 
@@ -83,10 +85,12 @@ class Likelihood:
             self.starts[variance.name] = len(is_diagonal)
             is_diagonal += [a == b for a in range(variance.size) for b in range(a + 1)]
         self.is_diagonal = np.array(is_diagonal, bool)
-        self.require_affordable(_MOST_WORK)
+        self._require_affordable()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "kernel"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("kernel", "_corners")
+        }
 
     @cached_property
     def kernel(self) -> Evaluator:
@@ -110,6 +114,52 @@ class Likelihood:
         levels = sums.patterns, sums.pattern_starts, *sums.by_level()
         return Evaluator(laws, root_places, np.concatenate(penalties), sums.within, *levels)
 
+    def evaluate(self, nodes: Array, n_tested: int, df: float) -> tuple[Array, Array]:
+        """The kernel's log densities and f2.
+
+        On a lattice, many nodes differ in their last variance alone. If that has few columns after
+        a wide grouping's, they share the factorisation of all but a corner.
+        """
+        if not self._has_corner:
+            return self.kernel.evaluate(nodes, n_tested, df)
+        leading, which = np.unique(nodes[:, :2], axis=0, return_inverse=True)
+        keys = [tuple(own) for own in leading.tolist()]
+        self._add_corners([key for key in keys if key not in self._corners])
+        logs, f2 = np.empty((2, len(nodes)))
+        for place, key in enumerate(keys):
+            (corner, log_det), own = self._corners[key], which.ravel() == place
+            logs[own], f2[own] = corner.evaluate(nodes[own], n_tested, df)
+            logs[own] -= log_det / 2
+        return logs, f2
+
+    @cached_property
+    def _has_corner(self) -> bool:
+        if not self.sums.others or not len(self.variances) == len(self.is_diagonal) == 3:
+            return False
+        wide, last = self.sums.others[0], self.variances[-1]
+        is_after = last.name not in (own.name for own in wide.variances)
+        is_narrow = 5 * (last.n_levels * last.width + self.n_fixed) <= wide.n_columns
+        return is_after and is_narrow and self.kernel.work > _WORTH_SHARING
+
+    @cached_property
+    def _corners(self) -> dict[tuple[float, ...], tuple[Evaluator, float]]:
+        """For the first two log variances: the corner's kernel, and the rest's log determinant."""
+        return {}
+
+    def _add_corners(self, keys: list[tuple[float, ...]]) -> None:
+        """In a corner, the first two variances each have a column of zeros, for their priors."""
+        widths = 1, 1, self.variances[-1].n_levels * self.variances[-1].width
+        variances = [
+            Variance(own.name, width, scale=own.scale) for own, width in zip(self.variances, widths)
+        ]
+        nodes = np.pad(np.reshape(keys, (-1, 2)), ((0, 0), (0, 1)))
+        triangles, log_dets = self.kernel.factor(nodes, widths[-1] + self.n_fixed + 1)
+        for key, triangle, log_det in zip(keys, triangles, log_dets.tolist()):
+            sums = Sums.of([], np.pad(triangle, ((0, 0), (2, 0))))
+            # The last variance was taken as 1, and its precision comes off again.
+            np.einsum("ii->i", sums.within)[2 : 2 + widths[-1]] -= 1
+            self._corners[key] = Likelihood(sums, variances, self.n).kernel, log_det
+
     def integrate(
         self,
         n_tested: int = 0,
@@ -127,7 +177,7 @@ class Likelihood:
             # A lattice's own estimate of its error is too kind to a correlation among few groups.
             tolerance /= 3
         found = Integrated(integrate(log_f, starts, tolerance, has_shelves, twins), log_f)
-        f2 = self.kernel.evaluate(found.mode[None], n_tested, self.n)[1]
+        f2 = self.evaluate(found.mode[None], n_tested, self.n)[1]
         require_noise(np.append(found.mode[self.is_diagonal], np.log1p(f2)))
         return found
 
@@ -209,8 +259,7 @@ class Likelihood:
         counts = [variance.n_coordinates for variance in self.variances]
         return np.repeat(list(self.floors.values()), counts)
 
-    def require_affordable(self, most_work: float) -> None:
-        """Refuse an integral of more than about so many multiplications."""
+    def _require_affordable(self) -> None:
         d = len(self.is_diagonal)
         if d > _MOST_COORDINATES:
             raise TooLarge(
@@ -218,10 +267,12 @@ class Likelihood:
                 f"{_MOST_COORDINATES}; write || in place of |, or use fewer slopes"
             )
         work = self.kernel.work * (10 ** (d + 1) / 2 if d <= MOST_ON_LATTICE else 4000 * d)
-        if work > most_work:
+        # A lattice is about ten nodes deep along its last variance.
+        work /= 10 if self._has_corner else 1
+        if work > _MOST_WORK:
             raise TooLarge(
                 f"{d} variances and correlations over {len(self.sums.within):,} columns would take "
-                f"{work:.0e} multiplications, and the limit is {most_work:.0e}; write || in place "
+                f"{work:.0e} multiplications, and the limit is {_MOST_WORK:.0e}; write || in place "
                 "of |, or use fewer slopes or levels"
             )
 
@@ -240,7 +291,7 @@ class Density:
     def __call__(self, nodes: Array) -> Array:
         own = self.likelihood
         df = own.n - own.n_fixed + self.n_tested
-        logs, f2 = own.kernel.evaluate(np.ascontiguousarray(nodes), self.n_tested, df)
+        logs, f2 = own.evaluate(np.ascontiguousarray(nodes), self.n_tested, df)
         return (logs if self.log_bf_at is None else logs + self.log_bf_at(f2))[:, None]
 
 

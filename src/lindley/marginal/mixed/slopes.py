@@ -16,8 +16,6 @@ from lindley.marginal.variances.integral import log_sum_exp
 Random = Sequence[tuple[Variance, Array]]
 
 ROUGH = 0.05
-# A slope that nobody asked for gets fewer multiplications than a formula's own terms do.
-_MOST_WORK = 1e12
 # The slope's log variance, for a first look.
 _GRID = np.linspace(-13, 5, 16)
 # That look holds the other variances fixed. It settles the matter unless its log is in this range.
@@ -57,7 +55,6 @@ class SlopeTrials:
 
     def log_bf(self, wider: Likelihood, name: str) -> float:
         """For the variance `name`, which `wider` has as well."""
-        wider.require_affordable(_MOST_WORK)
         nodes, (peak, height) = np.zeros((len(_GRID), len(wider.is_diagonal))), self._peak
         for variance in self.without.variances:
             own = np.arange(variance.n_coordinates)
