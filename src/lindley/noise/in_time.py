@@ -10,16 +10,14 @@ import numpy as np
 from lindley.checks import Array, NoAnswer
 from lindley.design import Design, Model
 from lindley.marginal.additive.marginal import AdditiveMarginal
-from lindley.noise.check import chi_square_deviate
 from lindley.noise.correlation import WHITE, Timeline, correlations
 from lindley.noise.projection import Projector
 from lindley.noise.serial import SerialMarginal
+from lindley.noise.whiteness import MANY_ROWS, looks_white, slow_ranks
 
 if TYPE_CHECKING:
     from lindley.marginal.interface import Marginal
 
-# Beyond this many rows, a full model's white residuals settle the matter.
-_MANY_ROWS = 20_000
 # Fewer rows than this beyond the model's rank say nothing about their own correlation.
 _FEWEST_DF = 4
 # At these log odds, serial noise is used whatever the two Bayes factors are.
@@ -61,10 +59,10 @@ def _contest(
         return None
     plain.score(full), plain.score(null)
     of_full, of_base = (e[timeline.order] for e in both_residuals(design, plain, full))
-    # The odds need about this much, as serial noise pays for its parameters.
-    least = math.sqrt(max(2, math.log(fit.n) - 3))
-    is_white = correlation_deviate(of_full, fit.k) < least
-    if is_white and (fit.n > _MANY_ROWS or correlation_deviate(of_base, fit.k_null) < least):
+    assert design.rows is not None
+    slow_full, slow_base = slow_ranks(design.root, design.rows, fit, timeline.order)
+    is_white = looks_white(of_full, fit.k, slow_full)
+    if is_white and (fit.n > MANY_ROWS or looks_white(of_base, fit.k_null, slow_base)):
         return None
     serial = SerialMarginal(design, plain, timeline)
     # A serial log marginal is relative to that of the base's linear part in iid noise.
@@ -89,26 +87,6 @@ def both_residuals(design: Design, plain: Marginal, model: Model) -> tuple[Array
             effects = plain.cut_short(model) or plain.fitted(model)
             full[part.span] = effects.residuals(part.span) * np.sqrt(part.weights)
     return full, base
-
-
-def lag_one(values: Array) -> float:
-    """The correlation of neighbours, among values whose mean is 0."""
-    return float(values[1:] @ values[:-1] / (values @ values or 1.0))
-
-
-def correlation_deviate(residuals: Array, rank: int) -> float:
-    """The larger of two normal deviates: for neighbours, and for the means of √n blocks.
-
-    The second sees a slow drift that is too faint to make neighbours alike.
-    """
-    n, total = len(residuals), float(residuals @ residuals) or 1.0
-    size = math.isqrt(n)
-    sums = residuals[: n - n % size].reshape(-1, size).sum(axis=1)
-    # A fit takes the most from slow directions, so allow for that as far as half of them.
-    df = max(len(sums) - rank, len(sums) / 2)
-    slow = chi_square_deviate(float(sums @ sums) / (size * df) / (total / n), 2 / df)
-    near = lag_one(residuals)
-    return max(abs(near) * math.sqrt(n), (near + min(rank, 4) / n) * math.sqrt(n), slow)
 
 
 def in_words(serial: SerialMarginal, model: Model, name: str) -> str:
