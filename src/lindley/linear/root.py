@@ -227,7 +227,9 @@ def _root_of_tall(block: Array) -> Array:
     """Householder's root of a wide block that has at least as many rows as columns."""
     from scipy.linalg.lapack import dgeqrt
 
-    return np.triu(dgeqrt(96, block, overwrite_a=True)[0][: block.shape[1]])
+    width = block.shape[1]
+
+    return np.triu(dgeqrt(min(96, width), block, overwrite_a=True)[0][:width])
 
 
 def _root_of_products(block: Array) -> Array | None:
