@@ -272,3 +272,15 @@ def test_the_kernels_check_their_shapes():
         splines.add_pairs(first, values, first, values, np.ones(2), np.zeros((11, 10)))
     with pytest.raises(ValueError, match="room"):
         profiles.profile(np.zeros((1, 3, 3)), 3, np.ones(1), np.ones(1))
+
+
+@pytest.mark.parametrize("seed", [0, 6, 7])
+def test_a_shared_curve_goes_on_where_its_input_is_mostly_zero(seed):
+    """The few other rows are noisy, and a long series can pass through them."""
+    rng, n = np.random.default_rng(seed), 300
+    x = np.where(rng.random(n) < 0.75, 0, rng.exponential(size=n))
+    z, w = rng.integers(0, 12, n) * 1.0, rng.integers(0, 9, n) * 1.0
+    y = x + 0.15 * np.sin(z / 2) + rng.normal(size=n) * np.where(x > 0, 1.5, 0.4)
+    given = "y ~ s(x) + s(w) + s(z)", "y ~ s(x) + s(w) + z", {"x": x, "y": y, "z": z, "w": w}
+    long = lindley.compare(*given, noise="iid", smooth=lindley.SeriesPrior(n_basis=4096))
+    assert lindley.compare(*given, noise="iid").log_bf10 == pytest.approx(long.log_bf10, abs=0.01)

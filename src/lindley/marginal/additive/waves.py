@@ -16,6 +16,9 @@ from lindley.smooth.bases import cell_of
 if TYPE_CHECKING:
     from lindley.marginal.additive.convergence import Method
 
+# A value is crowded if it has the rows of this many of a series' half waves, and a tenth of all.
+_CROWDED = 4
+
 
 def missed_waves(method: Method, effects: Effects) -> Array:
     """For each term with such a wave, the most that it would add to a test over what that allows.
@@ -42,10 +45,14 @@ def missed_waves(method: Method, effects: Effects) -> Array:
             places = cell_of(u, cells) if by is None else cell_of(u, cells) + cells * by.codes
             bins = np.bincount(places, left, groups * cells).reshape(groups, cells)
             sums = fft.dct(bins if by is None else bins - bins.mean(axis=0))[:, first : cells // 2]
-            power = np.square(sums).sum(axis=0) * (groups / (2 * n * effects.point_fit.variance))
+            # Many rows at one value, such as 0, are fitted already, and a new wave lies on the rest.
+            counts = np.bincount(places, problem.weights)
+            is_free = counts <= counts.sum() * max(_CROWDED / length, 0.1)
+            rows = n * max(counts[is_free].sum() / counts.sum(), 0.01) / groups
+            power = np.square(sums).sum(axis=0) / (2 * rows * effects.point_fit.variance)
             # A shared term's small gains are the null's too, and cancel.
             slack = np.where(evidence.tested[:, place], 0, 1)
-            gain = _gain(method, effects, place, first, power, groups)
+            gain = _gain(method, effects, place, first, power, groups, rows)
             excess = gain / (
                 evidence.tolerances * (0.5 if evidence.accuracy < 0.05 else 0.8) + slack
             )
@@ -56,15 +63,18 @@ def missed_waves(method: Method, effects: Effects) -> Array:
 
 
 def _gain(
-    method: Method, effects: Effects, place: int, first: int, power: Array, groups: int
+    method: Method, effects: Effects, place: int, first: int, power: Array, groups: int, rows: float
 ) -> float:
-    """Roughly what the log integral would gain from orthogonal waves with squared z `power`."""
+    """Roughly what the log integral would gain from orthogonal waves with squared z `power`.
+
+    Each wave has so many `rows` in each group.
+    """
     model, fit = effects.model, effects.problem.fit
     starts, counts = _bands(first, len(power))
     inputs, df = len(model.expansions[place].term.u), fit.n - fit.k_null
     t, log_share = effects.evidence.variances.law_of(place)
     variance = (first + starts + (counts - 1) / 2) ** (-2.0 * model.smooth.smoothness - inputs)
-    strength = np.exp(t)[:, None] * (fit.n / groups * variance)
+    strength = np.exp(t)[:, None] * (rows * variance)
     taken = strength / (1 + strength) * np.add.reduceat(power, starts)
     explained = np.minimum(np.cumsum(taken, axis=1) / df, 0.9)
     gains = -0.5 * (
