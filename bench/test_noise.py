@@ -69,6 +69,30 @@ def test_panel(race, rng, others, cluster, ticks):
     race(f"compare, 1,000,000 rows, 50,000 firms {what}", ours, peers, ticks=ticks, speedup=2)
 
 
+@pytest.mark.parametrize("effects", [["shop"], ["firm", "shop"]], ids=" and ".join)
+def test_log_of_events(race, rng, effects):
+    """A sorted column of times, which the default looks along, and a factor of 130 levels."""
+    n = 400_000
+    table = pd.DataFrame({"when": pd.date_range("2020", periods=n, freq="min")})
+    table["firm"], table["shop"] = rng.integers(0, 10_000, n), rng.integers(0, 130, n)
+    table["x"] = rng.normal(size=n)
+    table["y"] = np.sin(table.shop) + rng.normal(size=n) * np.exp(0.3 * np.abs(table.x))
+
+    def ours():
+        formula = "y ~ x + " + " + ".join(f"C({name})" for name in effects)
+        return lindley.compare(formula, table, test="x", threads=1)
+
+    peers = {}
+    if find_spec("pyfixest"):
+        import pyfixest
+
+        formula = "y ~ x | " + " + ".join(effects)
+        peers["pyfixest"] = lambda: pyfixest.feols(formula, table, vcov="hetero", fixef_rm="none")
+        # Its sandwich is HC1.
+        assert ours().f_statistic == pytest.approx(peers["pyfixest"]().tstat()["x"] ** 2, rel=0.02)
+    race(f"compare, 400,000 events beside {' and '.join(effects)}", ours, peers, speedup=2)
+
+
 @pytest.mark.parametrize(("rows", "ticks"), [(100, 2.3e6), (10_000, 3.8e7)])
 def test_trend_in_serial_noise(race, rng, in_r, rows, ticks):
     t, y = np.arange(float(rows)), signal.lfilter([1], [1, -0.7], rng.normal(size=rows))

@@ -1,4 +1,5 @@
 import time
+import timeit
 
 import dask.array as da
 import dask.dataframe as dd
@@ -9,7 +10,7 @@ import polars as pl
 import pytest
 import zarr
 from dask.distributed import Client, LocalCluster, wait
-from scipy import sparse
+from scipy import signal, sparse
 from sklearn.feature_selection import f_regression
 
 import lindley
@@ -45,13 +46,18 @@ def assert_agrees_with_numpy(y, x, kept):
     np.testing.assert_allclose(squares / (squares + df), by_numpy(y, x[:, :600], kept), atol=1e-12)
 
 
+def floor(x):
+    """The nanoseconds that it takes to fetch each value, which no scan can beat."""
+    return min(timeit.repeat(x.max, number=1, repeat=3)) / x.size * 1e9
+
+
 def scanning(y, x, kept, **options):
     return lambda: lindley.scan(y, x, kept=kept, threads=1, **options)
 
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("dtype", "ticks"), [("float64", 0.55), ("float32", 0.55), ("int8", 0.35)])
-def test_scan(race, rng, dtype, ticks, order):
+def test_scan(race, rng, note, dtype, ticks, order):
     x, y, kept = (
         genotypes(rng, 100_000, dtype, order),
         rng.normal(size=ROWS),
@@ -59,6 +65,8 @@ def test_scan(race, rng, dtype, ticks, order):
     )
     assert_agrees_with_numpy(y, x, kept)
     peers = {"NumPy": lambda: by_numpy(y, x, kept)}
+    if dtype == "float64":
+        note(f"reading the float64 values once, order {order}: {floor(x):.3f} ns each")
     if (dtype, order) == ("float64", "C"):
         lists = y.tolist(), x.T[:3].tolist(), [[1.0] * ROWS, *kept.T.tolist()]
         peers["reference"] = (lambda: reference.scan(*lists), 3 * ROWS)
@@ -177,6 +185,23 @@ def test_groups(race, rng, note, peak_bytes, count, kind):
     job = f"{count:,} groups of 50 rows, {kind}"
     race(job, ours, {"polars and log_bf": lambda: by_polars(table)}, ticks=count * 2000 / 0.7)
     note(f"{job}: {peak_bytes(ours) / 1e6:.1f} MB beyond the input")
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.7])
+def test_groups_in_time(race, rng, in_r, memory):
+    x, noise = rng.normal(size=(2, 1000, 50))
+    days = pd.date_range("2020", periods=50)
+    table = pd.DataFrame({"g": np.arange(1000).repeat(50), "day": np.tile(days, 1000)})
+    table["x"], table["y"] = x.ravel(), signal.lfilter([1], [1, -memory], noise).ravel()
+
+    def ours():
+        return lindley.compare("y ~ x", "y ~ 1", table, by="g", threads=1, progress=False)
+
+    alone = [lindley.compare("y ~ x", "y ~ 1", table[table.g == at]).log_bf10 for at in range(20)]
+    np.testing.assert_allclose(ours().log_bf10[:20], alone, atol=1e-8)
+    fits = "{arima(d$y, c(1, 0, 0), xreg = d$x); arima(d$y, c(1, 0, 0))}"
+    peers = {"two arima fits": in_r("stats", fits, table[["x", "y"]][:50], calls=20)}
+    race(f"a group of 50 days, correlation {memory}", ours, peers, per=1000, speedup=2)
 
 
 @pytest.mark.parametrize("count", [100_000, 1_000_000])

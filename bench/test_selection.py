@@ -162,6 +162,18 @@ def test_fine_mapping(race, rng, from_r, in_r, locus, interface):
     )
 
 
+def test_fine_mapping_in_a_large_cohort(race, rng, in_r):
+    simulate = runpy.run_path(str(Path(__file__).with_name("credible_sets.py")))
+    x = simulate["genotypes"](rng, 10_000, 1100)[:, :1001]
+    y = simulate["trait"](rng, x, 3, 0.03)[0]
+    select = through("arrays", y, x)
+    assert select().credible_sets()
+    peers = {"susieR": in_r("susieR", "susie(as.matrix(d[, -1]), d[, 1])", np.c_[y, x])}
+    race(
+        f"fine-mapping 10,000 × {x.shape[1]:,}", lambda: select().credible_sets(), peers, speedup=2
+    )
+
+
 @pytest.mark.parametrize("interface", ["arrays", "formula"])
 @pytest.mark.parametrize(
     ("n", "p", "effects", "seconds"),
