@@ -45,7 +45,7 @@ def missed_waves(method: Method, effects: Effects) -> Array:
             places = cell_of(u, cells) if by is None else cell_of(u, cells) + cells * by.codes
             bins = np.bincount(places, left, groups * cells).reshape(groups, cells)
             sums = fft.dct(bins if by is None else bins - bins.mean(axis=0))[:, first : cells // 2]
-            # Many rows at one value, such as 0, are fitted already, and a new wave lies on the rest.
+            # Many rows at one value, such as 0, are fitted already. A new wave lies on the rest.
             counts = np.bincount(places, problem.weights)
             is_free = counts <= counts.sum() * max(_CROWDED / length, 0.1)
             rows = n * max(counts[is_free].sum() / counts.sum(), 0.01) / groups
