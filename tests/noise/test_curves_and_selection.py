@@ -126,6 +126,19 @@ def test_selection_holds_where_the_candidates_are_too_many_to_look_at_each(rng, 
     assert ours < papers / 4
 
 
+@pytest.mark.parametrize("noise", ["auto", "serial"])
+def test_whitening_brings_out_weak_terms_among_many_candidates(rng, monkeypatch, noise):
+    x = pd.DataFrame(rng.normal(size=(600, 8)), pd.date_range("2001", periods=600)).add_prefix("x")
+    table = x.assign(y=signal.lfilter([1], [1, -0.99], rng.normal(size=600)) + 0.2 * x.x0 + x.x1)
+    among_few = select("y ~ .", table, noise=noise)
+    monkeypatch.setattr("lindley.jobs.select._MANY_COLUMNS", 5)
+    monkeypatch.setattr("lindley.jobs.select._MOST_WORK", 0)
+    among_many = select("y ~ .", table, noise=noise)
+    assert select("y ~ .", table, noise="iid").inclusion[0] < 0.1
+    assert among_many.inclusion[0] > 0.99
+    assert_allclose(among_many.inclusion, among_few.inclusion)
+
+
 def test_a_wide_selections_noise_does_not_depend_on_the_search(rng):
     x = rng.lognormal(size=(30, 4)).repeat(4, axis=1) + 0.3 * rng.normal(size=(30, 16))
     y = x[:, 0] + x[:, 5] ** 2 * rng.normal(size=30)

@@ -244,11 +244,7 @@ def _search(
     large, columns = free, float(plain.widths.sum())
     if 2 * columns > plain.df:
         design, large = _without_time(design), _likely_terms(design, free, plain, options)
-    elif (
-        columns > _MANY_COLUMNS
-        and design.root.n * columns**2 > _MOST_WORK
-        and not design.n_clusters
-    ):
+    elif _can_spare_unlikely_terms(design, columns):
         large = _likely_terms(design, free, plain, options)
     noise, fit, change = selection_noise(design, base, Model([*base.terms, *large]), plain.prior)
     if change is None:
@@ -261,6 +257,16 @@ def _search(
 def _log_odds(search: Callable[[], ModelWeights]) -> tuple[Array, Array]:
     weighed = search()
     return weighed.log_odds, weighed.prior_log_odds
+
+
+def _can_spare_unlikely_terms(design: Design, columns: float) -> bool:
+    """Whether the candidates are very many, and the noise could only lower their evidence.
+
+    Whitening in time can bring out a term that has no chance under iid noise.
+    """
+    if design.n_clusters or (design.rows is not None and design.rows.time is not None):
+        return False
+    return columns > _MANY_COLUMNS and design.root.n * columns**2 > _MOST_WORK
 
 
 def _likely_terms(
