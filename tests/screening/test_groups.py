@@ -264,6 +264,11 @@ def test_a_result_pickles_prints_and_plots(rng, count):
     assert copy.plot().lines
 
 
+def test_the_report_of_arrays_names_the_models_once(rng):
+    found = lindley.arrays.compare(*rng.normal(size=(2, 40)), by=np.arange(40) % 2)
+    assert found.report().startswith("The full model was compared with the null model in each")
+
+
 def test_a_factor_s_columns_are_never_formed_for_all_rows(rng):
     n = 200_000
     table = {"g": np.arange(n) // 200, "f": rng.integers(0, 30, n), "y": rng.normal(size=n)}

@@ -87,8 +87,9 @@ def _best_of_scan(scan: Scan) -> str:
 def of_groups(result: GroupComparisons) -> str:
     is_tested = np.isin(result.status, ("ok", "exact fit"))
     log_bf10, untested = result.log_bf10[is_tested], int((~is_tested).sum())
+    subject = f"The model {result.full}" if "~" in result.full else "The full model"
     opening = (
-        f"The model {result.full} was compared with {result.null} in each of "
+        f"{subject} was compared with {result.null} in each of "
         f"{counted(len(result.n), 'group')} by {prose.listed(list(result.by))}"
     )
     if not len(log_bf10):
