@@ -13,14 +13,18 @@ from scipy import signal
 
 import lindley
 from lindley import SeriesPrior, arrays, compare, reference
+from lindley._kernels import semiseparable
 from lindley._kernels.kalman import whitened_products
 from lindley.inputs.tables import Source
 from lindley.jobs.compare import read_models
 from lindley.linear.nested import fit_nested
+from lindley.marginal.additive import long_curve
 from lindley.marginal.additive.convergence import Limits
 from lindley.noise import correlation
 from lindley.noise.whiteness import slow_ranks
+from lindley.noise.whitening import _WIDE
 from lindley.reference.noise import whiten
+from lindley.reference.smooth import series_columns
 
 
 def ar(rng, n, rho=0.9):
@@ -218,6 +222,23 @@ def test_the_papers_value_of_a_curve_that_imitates_the_noise_is_that_of_its_colu
     assert 0 < abs(found.log_bf10_iid - right.log_bf10) < 0.01 + right.log_bf10_error
 
 
+@pytest.mark.parametrize("u", [[0.3], [0, 0.1, 0.1, 0.1001, 0.6, 1, 1]])
+def test_a_whole_series_whitens_as_the_references_columns_do(rng, u):
+    scale, rows = rng.uniform(0.5, 2, len(u)), rng.normal(size=(len(u), 3))
+    rates, heights = long_curve._mixture(1.0)
+    z = np.array(series_columns(u, 2000, 1.0, "cosine")).T
+    # The kernel's covariance also has a constant, which is Σ w / a².
+    constant = np.sum(2 * heights * -np.expm1(-2 * rates) / rates)
+    root = np.linalg.cholesky(np.eye(len(u)) + np.outer(scale, scale) * (z @ z.T + constant))
+    white, log_det = semiseparable.whiten(np.array(u), scale, rates, heights, rows)
+    assert_allclose(white, np.linalg.solve(root, rows), atol=1e-4)
+    assert log_det == pytest.approx(2 * np.log(root.diagonal()).sum(), abs=1e-4)
+    with pytest.raises(ValueError, match="a position and a scale for each"):
+        semiseparable.whiten(np.array(u[1:]), scale, rates, heights, rows)
+    with pytest.raises(ValueError, match="TERMS rates"):
+        semiseparable.whiten(np.array(u), scale, rates[1:], heights, rows)
+
+
 def test_a_curve_that_stops_at_a_limit_has_the_evidence_of_its_whole_series(rng):
     x = rng.uniform(size=500)
     data = {"x": x, "y": np.sign(x - 0.5) + 0.1 * rng.normal(size=500)}
@@ -233,6 +254,7 @@ def test_wide_products_under_ar_noise_are_the_filters(rng, t):
     data = {"t": np.arange(90.0), "y": ar(rng, 90)}
     found = compare("y ~ s(t)", "y ~ t", data, noise="serial")._hypotheses
     whitening, node = found.marginal.whitening(found.full), np.array([[t, np.inf]])
+    assert whitening.columns.shape[1] >= _WIDE
     right = whitened_products(whitening.columns, whitening.gaps, *correlation.correlations(node))
     for own, filtered in zip(whitening.products(node), right):
         assert_allclose(own, filtered, rtol=1e-6, atol=1e-9 * np.abs(filtered).max() + 1e-12)

@@ -335,9 +335,10 @@ class TableReader:
             # or if that noise can be ruled out first.
             many = [(p,) for p, f in survey.factors.items() if len(f.counts) > _MOST_WHITENED]
             absorbable = set(request.absorbable).intersection(many)
-            is_open = not (noise.is_in_time or smooths_all or absorbable)
-            if seen and is_open and (white := self._if_white(request, survey, evaluated, seen)):
-                return *white, evaluated
+            if seen and not (noise.is_in_time or smooths_all or absorbable):
+                absorbed = self._absorbed_if_white(request, survey, evaluated, seen)
+                if absorbed is not None:
+                    return *absorbed, evaluated
             request = request._replace(absorbable=absorbable)
         layout = Layout(request, survey)
         rows = layout.rows(evaluated)
@@ -349,7 +350,7 @@ class TableReader:
         rows = with_dependence(rows, noise.read_from(table.variable), None if rows.groups else seen)
         return layout, self._root(layout, rows, evaluated), rows, evaluated
 
-    def _if_white(
+    def _absorbed_if_white(
         self, request: Request, survey: Survey, evaluated: Evaluated, time: Time
     ) -> tuple[Layout, Root, Rows] | None:
         """A long table with a factor absorbed, if it has one and its noise is not serial."""

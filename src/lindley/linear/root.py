@@ -228,7 +228,6 @@ def _root_of_tall(block: Array) -> Array:
     from scipy.linalg.lapack import dgeqrt
 
     width = block.shape[1]
-
     return np.triu(dgeqrt(min(96, width), block, overwrite_a=True)[0][:width])
 
 

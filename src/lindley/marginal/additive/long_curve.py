@@ -29,6 +29,8 @@ from lindley.smooth.priors import log_density_of_log_g
 
 # The prior variances are matched as far as this term, to within this share of each.
 _LAST_TERM, _MOST_MISMATCH = 1e6, 1e-3
+# Variances that fall faster than this cannot be matched.
+_MOST_SMOOTHNESS = 1.5
 # Beyond this log g, the pivots would keep fewer than five digits.
 _HIGHEST = 21.0
 _TOLERANCE = 0.003
@@ -69,9 +71,11 @@ def _mixture(smoothness: float) -> tuple[Array, Array]:
     Its covariance also has a constant, k = 0. The intercept absorbs that, and it spares the kernel
     a cancellation.
     """
+    if smoothness > _MOST_SMOOTHNESS:
+        raise _OutOfReach
     a = np.geomspace(0.5, _LAST_TERM, kernel.TERMS)
     k = np.unique(np.geomspace(1, _LAST_TERM, 600).round())[:, None]
-    ratios = k ** (2 * min(smoothness, 2) + 1) / (k * k + a * a)
+    ratios = k ** (2 * smoothness + 1) / (k * k + a * a)
     sizes = ratios.max(axis=0)
     w = np.linalg.lstsq(ratios / sizes, np.ones(len(k)), rcond=1e-15)[0] / sizes
     if np.abs(ratios @ w - 1).max() > _MOST_MISMATCH or not np.sum(w / a**2) > 0:
