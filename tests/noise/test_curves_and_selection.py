@@ -117,8 +117,8 @@ def test_selection_holds_among_more_candidates_than_half_the_rows(rng):
 
 
 def test_selection_holds_where_the_candidates_are_too_many_to_look_at_each(rng, monkeypatch):
-    monkeypatch.setattr("lindley.jobs.select._MANY_COLUMNS", 5)
-    monkeypatch.setattr("lindley.jobs.select._MOST_WORK", 0)
+    monkeypatch.setattr("lindley.jobs.select_noise._MANY_COLUMNS", 5)
+    monkeypatch.setattr("lindley.jobs.select_noise._MOST_WORK", 0)
     draws = (rng.lognormal(size=(300, 10)) for _ in range(40))
     papers, ours = false_inclusions(
         arrays.select(x[:, 0] ** 2 * rng.normal(size=300), x) for x in draws
@@ -126,13 +126,31 @@ def test_selection_holds_where_the_candidates_are_too_many_to_look_at_each(rng, 
     assert ours < papers / 4
 
 
+@pytest.mark.parametrize("rows", [70, 2000])
+def test_terms_that_are_likely_only_together_have_their_noise_allowed_for(rng, monkeypatch, rows):
+    """Two readings that disagree in a few noisy rows, among too many columns for one fit."""
+    monkeypatch.setattr("lindley.jobs.select_noise._MANY_COLUMNS", 5)
+    monkeypatch.setattr("lindley.jobs.select_noise._MOST_WORK", 0)
+    papers, ours = [], []
+    for _ in range(30):
+        x, noise = rng.normal(size=(rows, 40)), rng.normal(size=rows)
+        x[:, 1] = x[:, 0]
+        x[:6, 1] += 0.1 * rng.normal(size=6)
+        noise[:6] *= 15
+        found = arrays.select(noise + 3 * x[:, 5], x, rng=0)
+        papers.append(found.inclusion_iid[0])
+        ours.append(found.inclusion[0])
+    assert sum(np.greater(papers, 0.5)) >= 5
+    assert sum(np.greater(ours, 0.5)) <= sum(np.greater(papers, 0.5)) / 3
+
+
 @pytest.mark.parametrize("noise", ["auto", "serial"])
 def test_whitening_brings_out_weak_terms_among_many_candidates(rng, monkeypatch, noise):
     x = pd.DataFrame(rng.normal(size=(600, 8)), pd.date_range("2001", periods=600)).add_prefix("x")
     table = x.assign(y=signal.lfilter([1], [1, -0.99], rng.normal(size=600)) + 0.2 * x.x0 + x.x1)
     among_few = select("y ~ .", table, noise=noise)
-    monkeypatch.setattr("lindley.jobs.select._MANY_COLUMNS", 5)
-    monkeypatch.setattr("lindley.jobs.select._MOST_WORK", 0)
+    monkeypatch.setattr("lindley.jobs.select_noise._MANY_COLUMNS", 5)
+    monkeypatch.setattr("lindley.jobs.select_noise._MOST_WORK", 0)
     among_many = select("y ~ .", table, noise=noise)
     assert select("y ~ .", table, noise="iid").inclusion[0] < 0.1
     assert among_many.inclusion[0] > 0.99

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,22 +14,18 @@ from lindley.checks import Array, Seed, entry_point
 from lindley.design import INTERCEPT, Design, Model, Term
 from lindley.families.description import linear_probability
 from lindley.families.request import FamilyRequest
+from lindley.jobs.select_noise import search_under_noise
 from lindley.linear.nested import NestedFit, fit_nested
-from lindley.noise.request import PLAIN, Noise, NoiseRequest
-from lindley.noise.selection import selection_noise
+from lindley.noise.request import NoiseRequest
 from lindley.priors import Prior, as_prior
 from lindley.results.selection import Selection
 from lindley.results.selection_sensitivity import SearchAgain
 from lindley.search.candidates import Candidates
 from lindley.search.coefficients import Averaged
-from lindley.search.forward import likely_terms
 from lindley.search.model_priors import ModelPrior
-from lindley.search.run import ModelWeights, Options, allowed_models, weigh_models
+from lindley.search.run import ModelWeights, Options, weigh_models
 from lindley.search.searched import FreeTerms, Searched, margins_of
 from lindley.smooth.priors import DEFAULT, SmoothPrior, as_smooth_prior, with_scale_times
-
-# Beyond these, a look at every candidate's leverages would take longer than the search.
-_MANY_COLUMNS, _MOST_WORK = 300, 5e9
 
 
 @entry_point
@@ -166,7 +161,9 @@ def select_terms(
         # The lines fit exactly, which leaves nothing for a curve.
         base = Model([term for term in base.terms if term.smooth is None])
     search = partial(weigh_models, names=names.tolist(), margins=margins_of(free))
-    noise, candidates, weighed, as_iid = _search(design, base, free, plain, search, options)
+    noise, candidates, weighed, as_iid = search_under_noise(
+        design, base, free, plain, search, options
+    )
     averaged = Averaged.of(design, base, candidates, weighed)
     inclusion = searched.by_term(expit(weighed.log_odds))
     cautions = weighed.cautions
@@ -226,74 +223,6 @@ def _inclusion_of(
 ) -> tuple[Array, Array]:
     weighed = search(replace(candidates, prior=as_prior(options.prior)), options=options)
     return searched.by_term(expit(weighed.log_odds)), weighed.error
-
-
-def _search(
-    design: Design,
-    base: Model,
-    free: Sequence[Term],
-    plain: Candidates,
-    search: Callable[..., ModelWeights],
-    options: Options,
-) -> tuple[Noise, Candidates, ModelWeights, Callable[[], tuple[Array, Array]] | None]:
-    """The noise, the candidates and weights under it, and the iid search if that is another."""
-    if design.noise == "iid":
-        return PLAIN, plain, search(plain, options=options), None
-    # The papers' own answer is worked out on request, as it would have been now.
-    again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
-    large, columns = free, float(plain.widths.sum())
-    if 2 * columns > plain.df:
-        design, large = _without_time(design), _likely_terms(design, free, plain, options)
-    elif _can_spare_unlikely_terms(design, columns):
-        large = _likely_terms(design, free, plain, options)
-    noise, fit, change = selection_noise(design, base, Model([*base.terms, *large]), plain.prior)
-    if change is None:
-        return noise, plain, search(plain, options=options), None
-    candidates = plain.transformed(fit, change)
-    as_iid = partial(_log_odds, partial(search, plain, options=again))
-    return noise, candidates, search(candidates, options=options), as_iid
-
-
-def _log_odds(search: Callable[[], ModelWeights]) -> tuple[Array, Array]:
-    weighed = search()
-    return weighed.log_odds, weighed.prior_log_odds
-
-
-def _can_spare_unlikely_terms(design: Design, columns: float) -> bool:
-    """Whether the candidates are very many, and the noise could only lower their evidence.
-
-    Whitening in time can bring out a term that has no chance under iid noise.
-    """
-    if design.n_clusters or (design.rows is not None and design.rows.time is not None):
-        return False
-    return columns > _MANY_COLUMNS and design.root.n * columns**2 > _MOST_WORK
-
-
-def _likely_terms(
-    design: Design, free: Sequence[Term], candidates: Candidates, options: Options
-) -> list[Term]:
-    """Where the rows are too few to fit every term, or the terms too many, those that may matter.
-
-    They decide the noise, so they must not depend on the seed, the method or the budget.
-    """
-    most = candidates.df // 2
-    if design.n_clusters:
-        most = min(most, design.n_clusters // 2 - 1)
-    names, unbounded = [term.name for term in free], replace(options, max_size=None)
-    _, space = allowed_models(candidates, names, margins_of(free), unbounded)
-    return [free[place] for place in likely_terms(space, most)]
-
-
-def _without_time(design: Design) -> Design:
-    """Serial noise whitens every candidate, which takes a fit of them all."""
-    if design.rows is None or design.rows.time is None:
-        return design
-    if design.rows.time.is_given:
-        raise ValueError(
-            "under serial noise, select needs at least twice as many rows as candidate columns; "
-            "use fewer candidates"
-        )
-    return design._replace(rows=design.rows._replace(time=None))
 
 
 def _cautions(
