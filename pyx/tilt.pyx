@@ -6,7 +6,8 @@ has gaps, the q are first made orthonormal again on the rows that it has.
 
 A sparse candidate with few entries among many rows is `listed`: only those rows are read. Its u is
 tiny on the rest, which are taken to share one value and one leverage. That is exact for a null of
-the constant alone without weights, and otherwise off by a share of about k / n.
+the constant alone without weights. Otherwise the sandwich's main sum is still made exact, from the
+null's own sandwich.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
@@ -39,6 +40,8 @@ cdef enum:
 
 # The most of u's sum of squares that the rows which are not listed may have.
 cdef double MOST_UNLISTED = 0.05
+# And the most for the square of that share, times the squared variation of the leverages.
+cdef double MOST_UNEVEN = 1e-3
 # A variance ratio's normal deviate exceeds its standard score by less than this.
 cdef double MARGIN = 0.5
 DEVIATE_MARGIN = MARGIN
@@ -55,6 +58,8 @@ cdef struct Null:
     const double* roots         # of the weights; NULL if there are none
     const double* nodes         # 0, and then OCTAVES
     double highest_deviate
+    double unevenness           # the leverages' variance over their squared mean
+    const double* sandwiches    # for each outcome, Σ q q' e² / (1 - h)
 
 
 # The rows that are not listed: their number, and each one's u, leverage and share.
@@ -76,6 +81,7 @@ cdef struct Candidate:
     Py_ssize_t* listed          # the places of its entries among the n rows
     double* entries             # their values, in the units of u
     double* outcome             # e on its rows
+    double* along               # q'x in those units, so that u = -Σ along q on the rest
     Rest rest
     double pooled, fourth       # Σ u² over the rows with h = 1, and Σ u⁴ over the others
     double pairs, skew          # 0 until they are needed
@@ -225,7 +231,7 @@ cdef inline void _pick(const Candidate* c, const double* values, unaliased out) 
 cdef bint _prepare_listed(const Null* d, Candidate* c, double code) noexcept nogil:
     """The same for `size` entries that were just listed. Returns whether the rest can be pooled."""
     cdef Py_ssize_t i, j, size = c.size
-    cdef double along, level = 0.0, leverage = d.kept
+    cdef double leverage = d.kept
     if d.n < max(<Py_ssize_t>LISTED_FROM, ROWS_PER_ENTRY * size):
         return False
     for i in range(size):
@@ -238,19 +244,20 @@ cdef bint _prepare_listed(const Null* d, Candidate* c, double code) noexcept nog
     cdef double whole = _dot(c.entries, c.entries, size), squares = whole
     for j in range(d.kept):
         _pick(c, d.columns + j * d.n, c.own_basis + j * size)
-        along = _dot(c.entries, c.own_basis + j * size, size)
-        subtract(c.u, along, c.own_basis + j * size, size)
-        squares -= along * along
-        if j == 0:
-            level = along
+        c.along[j] = _dot(c.entries, c.own_basis + j * size, size)
+        subtract(c.u, c.along[j], c.own_basis + j * size, size)
+        squares -= c.along[j] * c.along[j]
     cdef double unlisted = 1.0 - _dot(c.u, c.u, size) / squares, count = d.n - size
     if not (1e-200 < whole < 1e200 and squares > 0.5 * whole and unlisted < MOST_UNLISTED):
+        return False
+    if unlisted * unlisted * d.unevenness > MOST_UNEVEN:
         return False
     c.basis, c.leverage, c.rank, c.rows = c.own_basis, c.own_leverage, d.kept, d.n
     _take_shares(c, 1.0 / sqrt(squares))
     _scale(c.entries, 1.0 / sqrt(squares), size)
+    _scale(c.along, 1.0 / sqrt(squares), d.kept)
     cdef double square = max(unlisted, 0.0) / count
-    c.rest = Rest(count, -sqrt(square) if level > 0 else sqrt(square), leverage / count,
+    c.rest = Rest(count, -sqrt(square) if c.along[0] > 0 else sqrt(square), leverage / count,
                   square / (1.0 - leverage / count - square))
     c.fourth += count * square * square
     return True
@@ -306,8 +313,22 @@ cdef inline bint _is_too_high(const Null* d, Candidate* c, double ratio, double 
     return chi_square_deviate(max(1.0 + c.skew * (ratio - 1.0), 0.0), variance) > d.highest_deviate
 
 
-cdef inline void _sandwich(const Null* d, Candidate* c, const double* e, double along,
-                           double* out) noexcept nogil:
+cdef inline double _lost_in_pooling(const Null* d, const Candidate* c, const double* e,
+                                    Py_ssize_t outcome) noexcept nogil:
+    """Σ u² e² / (1 - h) over the rows that are not listed, less the same with those pooled."""
+    cdef const double* sandwich = d.sandwiches + outcome * d.kept * d.kept
+    cdef double fitted, slack, total = 0.0
+    cdef Py_ssize_t i, j
+    for j in range(d.kept):
+        total += c.along[j] * _dot(c.along, sandwich + j * d.kept, d.kept)
+    for i in range(c.size):
+        fitted, slack = (c.entries[i] - c.u[i]) * e[i], 1.0 - c.leverage[i]
+        total -= fitted * fitted / slack if slack > NO_SLACK else 0.0
+    return total - c.rest.u * c.rest.u / (1.0 - c.rest.leverage) * (1.0 - _dot(e, e, c.size))
+
+
+cdef inline void _sandwich(const Null* d, Candidate* c, const double* e, Py_ssize_t outcome,
+                           double along, double* out) noexcept nogil:
     cdef double left, unlisted, rss = 0.0, spread = 0.0, df = c.rows - c.rank - 1
     cdef Py_ssize_t i
     if c.rows < d.n:
@@ -320,7 +341,8 @@ cdef inline void _sandwich(const Null* d, Candidate* c, const double* e, double 
         spread += c.shares[i] * left * left
     if c.rest.count:
         unlisted = max(1.0 - along * along - rss, 0.0)
-        rss, spread = rss + unlisted, spread + c.rest.share * unlisted
+        rss += unlisted
+        spread += max(c.rest.share * unlisted + _lost_in_pooling(d, c, e, outcome), 0.0)
     spread += c.pooled * rss / df
     out[RSS], out[SPREAD] = rss, spread
     out[PAIRS] = c.pairs if _is_too_high(d, c, spread * df / rss, df) else 0.0
@@ -419,7 +441,7 @@ cdef dispatched _look(const Null* d, Candidate* c, Py_ssize_t outcome, const dou
     cdef double along = _dot(c.entries if c.rest.count else c.u, e, c.size)
     cdef double score = along * sqrt(<double>(d.n - d.kept))
     out[RANK], out[EXPLAINED], out[TILTED] = c.rank, along * along, INFINITY
-    _sandwich(d, c, e, along, out)
+    _sandwich(d, c, e, outcome, along, out)
     if table != NULL:
         if two_values[0] > 0.0:
             score /= sqrt(max(_two_valued_ratio(d, c, e, two_values), 1.0))
@@ -478,7 +500,8 @@ cdef class Looks:
         for i in range(tests.shape[0]):
             if not (0 <= tests[i, 1] < two_values.shape[0] and -1 <= tests[i, 2] < tables.shape[0]):
                 raise ValueError("a test names an outcome or a table that is not there")
-        self.null = Null(n, kept, &columns[0, 0], &leverage[0], NULL, &_NODES[0], highest_deviate)
+        self.null = Null(n, kept, &columns[0, 0], &leverage[0], NULL, &_NODES[0], highest_deviate,
+                         0.0, NULL)
         if roots is not None:
             self.null.roots = &roots[0]
         self.two_values, self.tables, self.tests = two_values, tables, tests
@@ -533,10 +556,18 @@ cdef class Looks:
         return np.asarray(self.out).T
 
     def at_sparse(self, const double[::1] values, const Py_ssize_t[::1] rows,
-                  const Py_ssize_t[::1] starts, double code):
-        """The same for compressed columns, whose `rows` are places among those in use."""
-        cdef Py_ssize_t i, at, first, last, n = self.null.n
+                  const Py_ssize_t[::1] starts, double code, const double[:, :, ::1] sandwiches):
+        """The same for compressed columns, whose `rows` are places among those in use.
+
+        `sandwiches` has the null's Σ q q' e² / (1 - h) for each outcome that is tested.
+        """
+        cdef Py_ssize_t i, at, first, last, n = self.null.n, kept = self.null.kept
         cdef Candidate* c = &self.c
+        if (sandwiches.shape[0], sandwiches.shape[1], sandwiches.shape[2]) != (
+                self.two_values.shape[0], kept, kept):
+            raise ValueError("each outcome needs a sandwich of the null's columns")
+        self.null.sandwiches = &sandwiches[0, 0, 0]
+        self.null.unevenness = n * _dot(self.null.leverage, self.null.leverage, n) / kept ** 2 - 1
         self._require_candidates(starts.shape[0] - 1)
         for i in range(starts.shape[0] - 1):
             if not 0 <= starts[i] <= starts[i + 1] <= min(values.shape[0], rows.shape[0],
@@ -545,9 +576,10 @@ cdef class Looks:
         for i in range(rows.shape[0]):
             if not 0 <= rows[i] < n:
                 raise ValueError("rows must lie within those in use")
-        cdef double[:, ::1] work = np.empty((3, n))
+        cdef double[:, ::1] work = np.empty((4, max(n, kept)))
         cdef Py_ssize_t[::1] listed = np.empty(n, np.intp)
         c.u, c.entries, c.outcome, c.listed = &work[0, 0], &work[1, 0], &work[2, 0], &listed[0]
+        c.along = &work[3, 0]
         with nogil:
             for i in range(self.tests.shape[0]):
                 if self._is_new(i):

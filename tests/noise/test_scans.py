@@ -234,7 +234,9 @@ def test_the_kernel_refuses_what_is_out_of_bounds(rows, test):
     with pytest.raises(ValueError, match="rows|not there"):
         kernel.Looks(*null, tests, 0.0).at_dense(np.eye(3), np.nan, rows)
     with pytest.raises(ValueError, match="rows|not there"):
-        kernel.Looks(*null, tests, 0.0).at_sparse(np.ones(3), rows, np.arange(4), np.nan)
+        kernel.Looks(*null, tests, 0.0).at_sparse(
+            np.ones(3), rows, np.arange(4), np.nan, np.ones((1, 1, 1))
+        )
 
 
 def test_many_residuals_are_pooled_without_changing_the_table(rng):

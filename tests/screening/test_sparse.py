@@ -115,6 +115,15 @@ def test_a_second_look_at_the_entries_alone_agrees_with_one_at_every_row(
     assert_same(lindley.scan(y, x, **options), expected, rtol=1e-3 if n_kept else 1e-8)
 
 
+@pytest.mark.parametrize("spread", [0.5, 1, 2])
+def test_the_zeros_noise_counts_under_weights_that_do_not_fit(rng, spread):
+    x, weights = entries(rng, 10_000, 40, 0.02), rng.lognormal(0, spread, 10_000)
+    y = rng.normal(size=10_000) + 0.3 * x[:, :20].sum(axis=1)
+    expected = lindley.scan(y, x.toarray(), weights=weights)
+    assert np.sum(expected.log_bf10 < expected.log_bf10_iid - 1) >= 5
+    assert_same(lindley.scan(y, x, weights=weights), expected, rtol=1e-3)
+
+
 def test_rare_entries_give_no_false_discoveries(rng):
     x, y = entries(rng, 20_000, 3000, 0.0003), rng.standard_t(3, (20_000, 5))
     assert len(lindley.scan(y, x, noise="iid").discoveries()) > 10

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lindley._kernels import tilt as kernel
+from lindley._kernels.residuals import LEAST_SLACK
 from lindley._kernels.variance_screen import are_clear
 from lindley.checks import Array
 from lindley.marginal.integrals import log_bfs, one_log_bf
@@ -117,6 +118,9 @@ class SecondLook:
         level = _HIGHEST_LEVEL if is_forced else min(_FALSE_LOOKS / n_tests, _HIGHEST_LEVEL)
         self.promising = min(_PROMISING, _log_bf_at(max(level, _LOWEST_LEVEL), tester))
         self.tables: dict[int, Array] = {}
+        self.has_sandwich = np.zeros(len(places), bool)
+        if isinstance(tester, SparseTester):
+            self.sandwiches = np.zeros((len(places), tester.k_null, tester.k_null))
 
     def revise(self, block: Any, code: float, first: int, work: Workspace, tests: Tests) -> Lowered:
         """Lower the evidence, and widen `se` to match, in the tests of a block from `first`."""
@@ -191,7 +195,16 @@ class SecondLook:
         if len(self.rows) < block.shape[0]:
             rows = self.rows.searchsorted(rows)
         looks = kernel.Looks(*null, tests, self.highest_deviate)
-        return _Findings(*looks.at_sparse(values, rows, starts, code))
+        return _Findings(*looks.at_sparse(values, rows, starts, code, self._sandwiches(outcomes)))
+
+    def _sandwiches(self, outcomes: Array) -> Array:
+        """For each outcome the null's Σ q q' e² / (1 - h), filled in for these at least."""
+        basis, slack = self.tester.columns[: self.tester.k_null], 1 - self.leverage
+        for j in np.unique(outcomes[~self.has_sandwich[outcomes]]).tolist():
+            variances = np.square(self.residuals[j]) / np.where(slack > LEAST_SLACK, slack, np.inf)
+            self.sandwiches[j] = (basis * variances) @ basis.T
+            self.has_sandwich[j] = True
+        return self.sandwiches
 
     def _table(self, outcome: int) -> Array:
         if outcome not in self.tables:
