@@ -264,6 +264,34 @@ def test_a_result_pickles_prints_and_plots(rng, count):
     assert copy.plot().lines
 
 
+def test_many_groups_are_plotted_by_their_numbers_and_only_if_tested(rng):
+    table = pd.DataFrame(rng.normal(size=(1000, 2)), columns=["x", "y"])
+    table["year"] = 1950 + np.arange(1000) // 20
+    table.loc[table.year == 1960, "x"] = 0.0
+    ax = lindley.compare("y ~ x", "y ~ 1", table, by="year").plot()
+    assert ax.get_xlabel() == "year"
+    assert set(ax.lines[0].get_xdata()) == set(range(1950, 2000)) - {1960}
+
+
+def test_the_report_does_not_lead_with_an_exact_fit(rng):
+    x = np.r_[1.0, 2.0, 3.0, rng.normal(size=100)]
+    table = {"x": x, "y": x + np.r_[0, 0, 0, rng.normal(size=100)], "g": ["a"] * 3 + ["b"] * 100}
+    report = lindley.compare("y ~ x", "y ~ 1", table, by="g").report()
+    assert "1 group exactly; among the others, the evidence was greatest for g = b" in report
+
+
+def test_groups_in_time_with_different_levels_have_no_shared_coefficient(rng):
+    days, pairs = pd.date_range("2020", periods=80), [("a", "b"), ("b", "c")]
+    table = pd.concat(
+        pd.DataFrame({"g": at, "day": days, "f": rng.choice(own, 80)})
+        for at, own in enumerate(pairs)
+    )
+    table["y"] = 2.0 * (table.f == "c") + rng.normal(size=160).cumsum()
+    result = lindley.compare("y ~ f", "y ~ 1", table, by="g")
+    assert list(result.noise) == ["serial"] * 2
+    assert np.isnan(result.coef).all()
+
+
 def test_the_report_of_arrays_names_the_models_once(rng):
     found = lindley.arrays.compare(*rng.normal(size=(2, 40)), by=np.arange(40) % 2)
     assert found.report().startswith("The full model was compared with the null model in each")

@@ -135,7 +135,13 @@ def path(ax: Axes | None, n: Array, log_bf10: Array, log_bf10_iid: Array | None 
 
 
 def by_position(
-    ax: Axes | None, places: Array, log_bf10: Array, found: Array, threshold: float, fdr: float
+    ax: Axes | None,
+    places: Array,
+    log_bf10: Array,
+    found: Array,
+    threshold: float,
+    fdr: float,
+    name: str = "candidate",
 ) -> Axes:
     """Evidence by position, with the discoveries `found` marked, and a line at their threshold."""
     ax = axes(ax, (8.0, 3.6))
@@ -150,8 +156,10 @@ def by_position(
     if threshold < math.inf:
         ax.axhline(threshold, color=BLUE, linewidth=0.8, label="threshold")
     _mark_ratios(ax.yaxis, low, high, 8)
-    _mark_counts(ax.xaxis)
-    ax.set(xlabel="candidate", ylabel=BF10, ylim=(low, high))
+    # Smaller numbers may be years or fractions, which the default marks suit.
+    if np.ptp(places) >= 10_000:
+        _mark_counts(ax.xaxis)
+    ax.set(xlabel=literal(name), ylabel=BF10, ylim=(low, high))
     # Without a frame, the legend's marker would pass for one more discovery.
     legend_above(ax).set_frame_on(True)
     return ax

@@ -235,8 +235,7 @@ def _compared(
         log_bf10[group], log_bf10_iid[group] = found.log_bf10, found.log_bf10_iid
         status[group], n[group], noise[group] = _status_of(found), found.n, found.noise
         own[group] = _p_value_and_coef(found)
-        is_tested = status[group] in ("ok", "exact fit")
-        if is_tested and (best is None or found.log_bf10 > best.log_bf10):
+        if status[group] == "ok" and (best is None or found.log_bf10 > best.log_bf10):
             best, best_group = found, group
         n_dropped += found.n_dropped if design is None else 0
     if errors and len(errors) == np.count_nonzero(fits.status != TOO_FEW_ROWS):
@@ -246,6 +245,9 @@ def _compared(
         # The report names coefficients as the group's own levels would have them.
         best = job.alone(job.grouping.rows_of(best_group))
     p_values, coefs = np.reshape(list(own.values()), (-1, 2)).T
+    if design is not None and not tests_one_column:
+        # A group that lacks some levels may test one column, but not the same one as the next.
+        coefs = np.full(len(own), np.nan)
     alone = Alone(np.fromiter(own, np.intp), p_values, coefs, best)
     return GroupComparisons(
         by=tuple(job.labels),

@@ -167,13 +167,20 @@ class GroupComparisons(TableResult):
         marked = np.array([group in reported for group in self.groups.tolist()])
         if is_few:
             return self._plot_by_label(ax, marked, fdr)
-        places = np.arange(len(self.n))
-        ax = evidence_plots.by_position(ax, places, self.log_bf10, marked, found.threshold, fdr)
-        ax.set_xlabel("group")
-        return ax
+        is_numeric = self.groups.dtype.kind in "iuf"
+        places = self.groups if is_numeric else np.arange(len(self.n))
+        shown = self._has_test if self._has_test.any() else slice(None)
+        name = self.by[0] if is_numeric else f"group, in the order of {', '.join(self.by)}"
+        return evidence_plots.by_position(
+            ax, places[shown], self.log_bf10[shown], marked[shown], found.threshold, fdr, name
+        )
+
+    @property
+    def _has_test(self) -> Array:
+        return np.isin(self.status, ("ok", "exact fit"))
 
     def _plot_by_label(self, ax: Axes | None, marked: Array | None, fdr: float) -> Axes:
-        has_test = np.isin(self.status, ("ok", "exact fit"))
+        has_test = self._has_test
         names = names_of_groups(self.by, self.groups)
         labels = [name if own else f"{name} (no test)" for name, own in zip(names, has_test)]
         values = np.where(has_test, self.log_bf10, np.nan)

@@ -85,7 +85,7 @@ def _best_of_scan(scan: Scan) -> str:
 
 
 def of_groups(result: GroupComparisons) -> str:
-    is_tested = np.isin(result.status, ("ok", "exact fit"))
+    is_tested = result._has_test
     log_bf10, untested = result.log_bf10[is_tested], int((~is_tested).sum())
     subject = f"The model {result.full}" if "~" in result.full else "The full model"
     opening = (
@@ -105,16 +105,23 @@ def of_groups(result: GroupComparisons) -> str:
         f"Of these, {above:,} had BF10 above 3, {below:,} below 1/3 and "
         f"{len(log_bf10) - above - below:,} in between{no_test}.",
         "" if isinstance(result.prior, BIC) else of_discoveries(result.discoveries()),
-        *_best_of_groups(result, int(np.argmax(np.where(is_tested, result.log_bf10, -np.inf)))),
+        *_best_of_groups(result),
         reports.priors_of(*priors),
         _noise_of_groups(result, Counter(result.noise[is_tested].tolist())),
         reports.event_of(example._hypotheses.marginal.design) if example else "",
     )
 
 
-def _best_of_groups(result: GroupComparisons, at: int) -> list[str]:
+def _best_of_groups(result: GroupComparisons) -> list[str]:
+    """An exact fit is not the best, since a few tied rows can give one by chance."""
+    is_ok, exact = result.status == "ok", int((result.status == "exact fit").sum())
+    exact_fits = f"The full model fitted {counted(exact, 'group')} exactly"
+    if not is_ok.any():
+        return [f"{exact_fits}."]
+    at = int(np.argmax(np.where(is_ok, result.log_bf10, -np.inf)))
     name, fits = names_of_groups(result.by, result.groups[at : at + 1])[0], result._fits
-    lead = f"The evidence was greatest for {name} (BF10 = {prose.ratio(result.log_bf10[at])})"
+    opening = f"{exact_fits}; among the others, the" if exact else "The"
+    lead = f"{opening} evidence was greatest for {name} (BF10 = {prose.ratio(result.log_bf10[at])})"
     if at in result._alone.places and result._alone.best is not None:
         sentences = [own for own in result._alone.best._estimates_in_words() if own]
         return [f"{lead}.", *(f"In that group, {own[0].lower()}{own[1:]}" for own in sentences[:1])]
