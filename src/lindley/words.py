@@ -44,9 +44,22 @@ def lookalikes(levels: Sequence[object]) -> tuple[str, str] | None:
     keys = _LAST_STOP.sub("", folded).split("\0")
     if len(set(keys)) == len(keys) or len(keys) != len(labels):
         return None
-    first = dict(zip(reversed(keys), reversed(labels)))
-    pairs = ((first[key], own) for key, own in zip(keys, labels) if first[key] != own)
-    return next((pair for pair in pairs if not all(map(_GENOTYPE.fullmatch, pair))), None)
+    spellings: dict[str, list[str]] = {}
+    for key, label in zip(keys, labels):
+        spellings.setdefault(key, []).append(label)
+    for own in spellings.values():
+        if len(own) > 1 and not _are_genotypes(own):
+            # Among genotypes, the slip is the one that is not, and its twin has the same case.
+            slip = next((label for label in own[1:] if not _GENOTYPE.fullmatch(label)), own[1])
+            others = [label for label in own if label != slip]
+            return next((label for label in others if label in slip), others[0]), slip
+    return None
+
+
+def _are_genotypes(labels: list[str]) -> bool:
+    """MM and mm alone are likelier a slip, so one of them must have both cases."""
+    has_both = any(not label.isupper() and not label.islower() for label in labels)
+    return has_both and all(map(_GENOTYPE.fullmatch, labels))
 
 
 def spelled_twice(name: str, first: str, second: str) -> str:

@@ -456,3 +456,29 @@ def test_a_code_for_an_unknown_day_is_not_a_day(run):
     assert "'1/-9/2024'" in run(text(TABLE.assign(day=days)))
     assert_like(run(text(TABLE.assign(day=days)), "--missing=1/-9/2024"), TABLE.drop(index=4))
     assert_like(run(text(date_format="%b. %d, %Y")))
+
+
+def test_prices_after_a_code_are_no_factor_unasked(run):
+    prices = [f"Rs{100 + at % 18}" for at in range(24)]
+    assert "cannot all be read as numbers" in run(text(TABLE.assign(dose=prices)))
+
+
+def test_seconds_are_a_unit(run):
+    table = TABLE.assign(dose=np.tile(["5s", "10s", "30s"], 8))
+    assert "could be levels or amounts" in run(text(table))
+
+
+def test_many_times_within_one_hour_are_not_dilutions(run):
+    minutes = 10 + np.arange(24) % 20
+    found = run(text(TABLE.assign(dose=[f"1:{own}" for own in minutes])))
+    assert_like(found, TABLE.assign(dose=minutes))
+
+
+def test_a_month_may_be_shortened_with_a_stop(run):
+    assert_like(run(text(TABLE.assign(day=TABLE.day.dt.strftime("%d-%b.-%Y")))))
+
+
+@pytest.mark.parametrize(("levels", "named"), [("I II ii", "II ii"), ("AA Aa aa Aa.", "Aa Aa.")])
+def test_slips_that_look_like_genotypes_are_named(run, levels, named):
+    error = run(text(TABLE.assign(site=np.resize(levels.split(), 24))))
+    assert all(repr(own) in error for own in named.split())

@@ -27,8 +27,8 @@ _NUMBER = {
 }
 # A number and its unit, such as 300 mg, 37.5°C or 12 µg/L.
 _QUANTITY = re.compile(r"([-+]?[.,]?\d[\d.,]*(?: \d{3}[\d.,]*)*) ?((?:°|[^\W\d_]).*)")
-# Labels such as 1A and 10th only look like that. Grams, hours and metres are likelier to be units.
-_NUMBERED = re.compile(r"\d+([^\W\dghm]|st|nd|rd|th)")
+# Labels such as 1A, 10th and 1990s only look like that. g, h, m and s are likelier to be units.
+_NUMBERED = re.compile(r"\d+([^\W\dghms]|st|nd|rd|th)|\d{3}0s")
 _IDENTIFIER = re.compile(r"[^\W\d][\w-]*")
 # With more values than this, what could be amounts is not taken for a factor unasked.
 _MOST_LEVELS = 12
@@ -161,7 +161,7 @@ def _measured(
                 f"the dates in column {name!r}, such as {texts.iloc[0]!r}, have no full year; "
                 f"write them as 2020-01 or 2020-01-31, or write C({written}) for a factor"
             )
-        if not repeats and not functions:
+        if not repeats and not functions and not _are_subjects(texts, codes):
             _refuse_unread_numbers(texts, name, written)
         return None
     is_numbered = all(map(_NUMBERED.fullmatch, texts))
@@ -176,9 +176,15 @@ def _measured(
     )
 
 
+def _are_subjects(texts: pd.Series, codes: np.ndarray) -> bool:
+    """Whether these are names such as P12, of which most come back. Prices such as Rs159 do not."""
+    counts = np.bincount(codes[codes >= 0])[texts.index]
+    return bool(np.mean(counts > 1) >= 2 / 3) and all(map(_IDENTIFIER.fullmatch, texts))
+
+
 def _refuse_unread_numbers(texts: pd.Series, name: str, written: str) -> None:
     """Text that hardly repeats, and has digits, is no factor unless the formula says so."""
-    if 2 * texts.str.contains(r"\d").sum() <= len(texts) or all(map(_IDENTIFIER.fullmatch, texts)):
+    if 2 * texts.str.contains(r"\d").sum() <= len(texts):
         return
     shapes = texts.str.replace(r"((?<!\S)[-+])?[\d.,]*\d", "0", regex=True)
     usual = shapes.mode()[0]

@@ -12,7 +12,7 @@ import pandas as pd
 _ORDERS = ("dmy", "mdy", "ymd")
 _PART = r"\d{1,4}|[A-Za-z]{3,9}"
 # Two parts need something between them, unless one is a month's name. 1/-9/1876 lacks its day.
-_GAP = r"(?: *[-./,][ ,]*| +|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
+_GAP = r"(?:(?:(?<=[A-Za-z])\.)? *[-./,][ ,]*| +|(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d))"
 _DATE = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
     rf"({_PART}){_GAP}({_PART}){_GAP}(\d{{1,4}})"
@@ -67,7 +67,8 @@ def as_durations(texts: pd.Series) -> pd.Series | None:
     parts = texts.str.extract(_TIME)
     days, hours, minutes, seconds = (parts[at].astype(float) for at in range(4))
     # These are dilutions, such as 1:10 and 1:20, or shares of a whole, such as 50:50 and 70:30.
-    if seconds.isna().all() and ((hours == 1).all() or np.ptp(hours + minutes) == 0):
+    are_dilutions = (hours == 1).all() and len(texts) <= 12
+    if seconds.isna().all() and (are_dilutions or np.ptp(hours + minutes) == 0):
         return None
     hours = hours.where(parts[4].isna(), hours % 12 + 12 * (parts[4] == "P"))
     minutes += 60 * (hours + 24 * days.fillna(0))
