@@ -92,6 +92,13 @@ class Case:
             residuals *= np.sqrt(weights[self.sample] / weights.max())
         return residuals / (np.abs(residuals).max() or 1.0)
 
+    @cached_property
+    def centred_ranks(self) -> Array:
+        """Those of the residuals."""
+        ranks = np.empty(len(self.residuals))
+        ranks[self.residuals.argsort()] = np.arange(len(ranks)) - (len(ranks) - 1) / 2
+        return ranks
+
 
 def cautions(case: Case) -> tuple[str, ...]:
     """Each thing that undermines a job's answer, with its remedy."""
@@ -308,12 +315,14 @@ def _jumps_between(groups: Array, counts: Array, case: Case) -> bool:
     """Whether the groups' mean residuals differ greatly, with neighbours no more alike than others.
 
     The first is an F test at 0.01%, and the second von Neumann's ratio, which a curve keeps low.
+    Both are of ranks, or else a few noisy rows with values of their own would pass for jumps.
     """
-    residuals, spare = case.residuals, len(groups) - len(counts) - case.fit.k
+    spare = len(groups) - len(counts) - case.fit.k
     if len(counts) < 6 or spare < 1 or case.has_curves or case.design.response is not None:
         return False
-    z = np.bincount(groups, residuals) / np.sqrt(counts)
-    between, within = z @ z, max(residuals @ residuals - z @ z, 1e-300)
+    ranks = case.centred_ranks
+    z = np.bincount(groups, ranks) / np.sqrt(counts)
+    between, within = z @ z, max(ranks @ ranks - z @ z, 1e-300)
     f = between / (len(counts) - 2) / (within / spare)
     is_rough = np.square(np.diff(z)).sum() > 1.3 * between
     return bool(is_rough and f > 3 and fdtrc(len(counts) - 2, spare, f) < 1e-4)

@@ -22,6 +22,7 @@ from lindley.jobs.compare import read_models
 from lindley.linear import groups
 from lindley.linear.nested import fit_nested
 from lindley.noise import clusters, f_tails
+from lindley.noise.check import ratio_in_words
 from lindley.noise.projection import Projector
 from lindley.noise.residuals import Residuals
 
@@ -442,3 +443,8 @@ def test_bounds_on_the_pairs_of_a_wide_design_change_no_verdict(rng, monkeypatch
     monkeypatch.setattr("lindley.noise.check._WIDE", 1000)
     assert bounded == verdicts()
     assert {"iid", "unequal"} == set(bounded)
+
+
+def test_a_variance_ratio_is_never_written_as_one():
+    ratios = 0.996, 1.04, 1.26, 6.54, 123.4
+    assert list(map(ratio_in_words, ratios)) == ["0.996", "1.04", "1.3", "6.5", "123"]

@@ -96,6 +96,12 @@ def test_whole_numbers_with_a_curved_effect_are_not_taken_for_labels(rng):
     assert "labels" not in " ".join(compare("y ~ age", "y ~ 1", data).cautions)
 
 
+def test_whole_numbers_with_a_growing_variance_are_not_taken_for_labels(rng):
+    for x in rng.lognormal(3, 0.6, (20, 500)).round():
+        data = {"x": x, "y": x * rng.normal(1, 0.3, 500)}
+        assert "labels" not in " ".join(compare("y ~ x", "y ~ 1", data).cautions)
+
+
 def test_a_product_that_is_truly_redundant_gets_no_advice_to_centre(rng):
     data = {"a": np.arange(60) % 2 + 1, "b": rng.normal(size=60), "y": rng.normal(size=60)}
     found = compare("y ~ a + I(a**2) + b", "y ~ 1", data)

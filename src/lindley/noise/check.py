@@ -26,6 +26,7 @@ __all__ = [
     "HEAVY",
     "chi_square_deviate",
     "kurtosis_deviate",
+    "ratio_in_words",
     "ratio_variance",
     "why_not_iid",
 ]
@@ -35,7 +36,7 @@ _WIDE = 48
 # In the order of the kernel's numbers.
 _FAULTS = (
     "",
-    "the rows that decide the test have {:.2g} times the average variance",
+    "the rows that decide the test have {} times the average variance",
     "it has heavy tails, and few rows decide the test",
     "its spread changes with the predictors, and few rows decide the test",
 )
@@ -59,7 +60,15 @@ def why_not_iid(residuals: Residuals) -> str:
 def _verdict(sums: Moments, pairs: float, fit: NestedFit) -> str:
     q = fit.k - fit.k_null
     found = fault(np.array([*sums[:-2], *sums.trends]), pairs, q, fit.n - fit.k, fit.f2)
-    return _FAULTS[found].format((sums.spread + sums.pooled) / q)
+    return _FAULTS[found].format(ratio_in_words((sums.spread + sums.pooled) / q))
+
+
+def ratio_in_words(ratio: float) -> str:
+    """Two digits, or as many as it takes to tell the ratio from 1."""
+    if ratio >= 10:
+        return f"{ratio:,.0f}"
+    texts = (f"{ratio:.{digits}g}" for digits in range(2, 7))
+    return next((text for text in texts if text != "1"), "1")
 
 
 def _by_bounds(sums: Moments, fit: NestedFit) -> str | None:

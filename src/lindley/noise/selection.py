@@ -18,7 +18,13 @@ from lindley.checks import Array
 from lindley.design import Design, Model, Powers, Rows, Sums, Term, lower_powers
 from lindley.linear.nested import NestedFit
 from lindley.marginal.g_prior import GPriorMarginal
-from lindley.noise.check import HEAVY, chi_square_deviate, kurtosis_deviate, ratio_variance
+from lindley.noise.check import (
+    HEAVY,
+    chi_square_deviate,
+    kurtosis_deviate,
+    ratio_in_words,
+    ratio_variance,
+)
 from lindley.noise.projection import Projector
 from lindley.noise.request import ASKED, PLAIN, Noise, assumed
 from lindley.noise.residuals import Residuals
@@ -87,10 +93,8 @@ def _unequal(
         deviates = list(map(chi_square_deviate, ratios.tolist(), variances))
         worst = int(np.argmax(deviates))
         if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):
-            why = (
-                f"the rows that decide on {names[worst]} have {ratios[worst]:.2g} times the "
-                "average variance"
-            )
+            ratio = ratio_in_words(ratios[worst])
+            why = f"the rows that decide on {names[worst]} have {ratio} times the average variance"
         elif kurtosis_deviate(powers[0] * powers[2] / powers[1] ** 2, df) > HEAVY:
             why = "it has heavy tails"
         else:
