@@ -126,18 +126,20 @@ def test_selection_holds_where_the_candidates_are_too_many_to_look_at_each(rng, 
     assert ours < papers / 4
 
 
-@pytest.mark.parametrize("rows", [70, 2000])
-def test_terms_that_are_likely_only_together_have_their_noise_allowed_for(rng, monkeypatch, rows):
+@pytest.mark.parametrize(("rows", "draws"), [(70, 100), (2000, 20)])
+def test_terms_that_are_likely_only_together_have_their_noise_allowed_for(
+    rng, monkeypatch, rows, draws
+):
     """Two readings that disagree in a few noisy rows, among too many columns for one fit."""
     monkeypatch.setattr("lindley.jobs.select_noise._MANY_COLUMNS", 5)
     monkeypatch.setattr("lindley.jobs.select_noise._MOST_WORK", 0)
     papers, ours = [], []
-    for _ in range(30):
+    for _ in range(draws):
         x, noise = rng.normal(size=(rows, 40)), rng.normal(size=rows)
         x[:, 1] = x[:, 0]
         x[:6, 1] += 0.1 * rng.normal(size=6)
         noise[:6] *= 15
-        found = arrays.select(noise + 3 * x[:, 5], x, rng=0)
+        found = arrays.select(noise + 3 * x[:, 5], x, max_size=3)
         papers.append(found.inclusion_iid[0])
         ours.append(found.inclusion[0])
     assert sum(np.greater(papers, 0.5)) >= 5
