@@ -126,9 +126,9 @@ def test_selection_holds_where_the_candidates_are_too_many_to_look_at_each(rng, 
     assert ours < papers / 4
 
 
-@pytest.mark.parametrize(("rows", "draws"), [(70, 100), (2000, 20)])
+@pytest.mark.parametrize(("rows", "copies", "draws"), [(70, 1, 100), (2000, 1, 20), (2000, 5, 20)])
 def test_terms_that_are_likely_only_together_have_their_noise_allowed_for(
-    rng, monkeypatch, rows, draws
+    rng, monkeypatch, rows, copies, draws
 ):
     """Two readings that disagree in a few noisy rows, among too many columns for one fit."""
     monkeypatch.setattr("lindley.jobs.select_noise._MANY_COLUMNS", 5)
@@ -139,9 +139,10 @@ def test_terms_that_are_likely_only_together_have_their_noise_allowed_for(
         x[:, 1] = x[:, 0]
         x[:6, 1] += 0.1 * rng.normal(size=6)
         noise[:6] *= 15
-        found = arrays.select(noise + 3 * x[:, 5], x, max_size=3)
-        papers.append(found.inclusion_iid[0])
-        ours.append(found.inclusion[0])
+        y, x = noise + 3 * x[:, 5], x.repeat([copies] * 2 + [1] * 38, axis=1)
+        found = arrays.select(y, x, max_size=3)
+        papers.append(found.inclusion_iid[:copies].sum())
+        ours.append(found.inclusion[:copies].sum())
     assert sum(np.greater(papers, 0.5)) >= 5
     assert sum(np.greater(ours, 0.5)) <= sum(np.greater(papers, 0.5)) / 3
 
@@ -181,6 +182,12 @@ def test_near_copies_do_not_make_iid_noise_look_unequal(rng):
         kinds.append(arrays.select(rng.normal(size=150), x, max_size=1).noise)
     # The checks are meant to give a false alarm 5% of the time.
     assert kinds.count("unequal") <= 8
+
+
+def test_more_candidates_do_not_get_past_the_need_for_clusters(rng):
+    x, labels = rng.normal(size=(160, 85)), np.arange(160) // 8
+    with pytest.raises(ValueError, match="20 clusters are too few .* 85 candidate"):
+        arrays.select(rng.normal(size=160), x, cluster=labels)
 
 
 def test_selection_holds_in_clusters(rng):

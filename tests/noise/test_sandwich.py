@@ -445,6 +445,9 @@ def test_bounds_on_the_pairs_of_a_wide_design_change_no_verdict(rng, monkeypatch
     assert {"iid", "unequal"} == set(bounded)
 
 
-def test_a_variance_ratio_is_never_written_as_one():
-    ratios = 0.996, 1.04, 1.26, 6.54, 123.4
-    assert list(map(ratio_in_words, ratios)) == ["0.996", "1.04", "1.3", "6.5", "123"]
+@pytest.mark.parametrize(
+    ("ratio", "words"),
+    [(1.01, "differ in variance"), (6.54, "have 6.5 times"), (123.4, "have 123 times")],
+)
+def test_a_variance_ratio_is_written_plainly(ratio, words):
+    assert words in ratio_in_words(ratio, "the test")

@@ -13,17 +13,18 @@ from scipy.special import expit
 from lindley.checks import Array
 from lindley.design import Design, Model, Term
 from lindley.noise.request import PLAIN, Noise
-from lindley.noise.selection import selection_noise
+from lindley.noise.selection import require_enough_clusters, selection_noise
 from lindley.search.candidates import Candidates
+from lindley.search.correlations import Correlations
 from lindley.search.forward import likely_terms
 from lindley.search.run import ModelWeights, Options, allowed_models
 from lindley.search.searched import margins_of
 
 # Beyond these, a look at every candidate's leverages would take longer than the search.
 _MANY_COLUMNS, _MOST_WORK = 300, 5e9
-# A term that a search makes this probable joins the large model. Copies share 1/2, 1/3 or 1/4,
-# and near one of those the seed would decide.
-_PROBABLE = 0.3
+# Terms that a search makes this probable join the large model. Near copies correlate above _NEAR.
+_PROBABLE, _NEAR = 0.3, 0.9
+_NEGLIGIBLE, _MOST_LOOKED_AT = 0.005, 256
 
 
 def search_under_noise(
@@ -39,8 +40,10 @@ def search_under_noise(
         return PLAIN, plain, search(plain, options=options), None
     # The papers' own answer is worked out on request, as it would have been now.
     again = replace(options, rng=copy.deepcopy(options.rng), progress=False)
-    columns, most = float(plain.widths.sum()), _most_columns(design, plain)
-    if 2 * columns > plain.df:
+    columns, most = float(plain.widths.sum()), plain.df // 2
+    if columns > most:
+        # Within clusters, a term whose noise is not measured can have any amount of false evidence.
+        require_enough_clusters(design, int(columns))
         design, large = _without_time(design), _likely_terms(free, plain, options, most)
     elif _can_spare_unlikely_terms(design, columns):
         large = _likely_terms(free, plain, options, most)
@@ -59,7 +62,7 @@ def search_under_noise(
             candidates = plain.transformed(fit, change)
             as_iid = partial(_log_odds, partial(search, plain, options=again))
             weighed = search(candidates, options=options)
-        missed = _probable_beyond(large, weighed, plain.widths, most)
+        missed = _probable_beyond(large, expit(weighed.log_odds), plain, most)
         if not len(missed):
             return noise, candidates, weighed, as_iid
         large = np.union1d(large, missed)
@@ -68,13 +71,6 @@ def search_under_noise(
 def _log_odds(search: Callable[[], ModelWeights]) -> tuple[Array, Array]:
     weighed = search()
     return weighed.log_odds, weighed.prior_log_odds
-
-
-def _most_columns(design: Design, candidates: Candidates) -> int:
-    """The most candidate columns whose noise the rows, or the clusters, can measure."""
-    if design.n_clusters:
-        return min(candidates.df // 2, design.n_clusters // 2 - 1)
-    return candidates.df // 2
 
 
 def _can_spare_unlikely_terms(design: Design, columns: float) -> bool:
@@ -99,10 +95,19 @@ def _likely_terms(
     return likely_terms(space, most)
 
 
-def _probable_beyond(large: Array, weighed: ModelWeights, widths: Array, most: int) -> Array:
-    """The probable terms that `large` lacks, best first, as far as `most` columns have room."""
-    missed = np.setdiff1d(np.flatnonzero(expit(weighed.log_odds) > _PROBABLE), large)
-    missed = missed[np.argsort(-weighed.log_odds[missed], stable=True)]
+def _probable_beyond(large: Array, inclusion: Array, candidates: Candidates, most: int) -> Array:
+    """The probable terms that `large` lacks, best first, as far as `most` columns have room.
+
+    Near copies share their probability. They count together, less those that `large` has.
+    """
+    others = np.setdiff1d(np.flatnonzero(inclusion > _NEGLIGIBLE), large)
+    others = others[np.argsort(-inclusion[others], stable=True)[:_MOST_LOOKED_AT]]
+    if not len(others):
+        return others
+    terms, widths = np.concatenate([others, large]), candidates.widths
+    is_near = Correlations(candidates, terms).between(slice(len(others))) > _NEAR
+    surplus = is_near @ np.concatenate([inclusion[others], inclusion[large] - 1])
+    missed = others[np.maximum(inclusion[others], surplus) > _PROBABLE]
     return missed[np.cumsum(widths[missed]) <= most - widths[large].sum()]
 
 

@@ -36,7 +36,7 @@ _WIDE = 48
 # In the order of the kernel's numbers.
 _FAULTS = (
     "",
-    "the rows that decide the test have {} times the average variance",
+    "{}",
     "it has heavy tails, and few rows decide the test",
     "its spread changes with the predictors, and few rows decide the test",
 )
@@ -60,15 +60,15 @@ def why_not_iid(residuals: Residuals) -> str:
 def _verdict(sums: Moments, pairs: float, fit: NestedFit) -> str:
     q = fit.k - fit.k_null
     found = fault(np.array([*sums[:-2], *sums.trends]), pairs, q, fit.n - fit.k, fit.f2)
-    return _FAULTS[found].format(ratio_in_words((sums.spread + sums.pooled) / q))
+    return _FAULTS[found].format(ratio_in_words((sums.spread + sums.pooled) / q, "the test"))
 
 
-def ratio_in_words(ratio: float) -> str:
-    """Two digits, or as many as it takes to tell the ratio from 1."""
-    if ratio >= 10:
-        return f"{ratio:,.0f}"
-    texts = (f"{ratio:.{digits}g}" for digits in range(2, 7))
-    return next((text for text in texts if text != "1"), "1")
+def ratio_in_words(ratio: float, decided: str) -> str:
+    """In a balanced design the ratio stays near 1 whatever the variances, and would mislead."""
+    if abs(ratio - 1) < 0.15:
+        return f"the rows that decide {decided} differ in variance"
+    times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
+    return f"the rows that decide {decided} have {times} times the average variance"
 
 
 def _by_bounds(sums: Moments, fit: NestedFit) -> str | None:

@@ -61,15 +61,20 @@ def selection_noise(
     return _unequal(design, fit, large.terms)
 
 
+def require_enough_clusters(design: Design, columns: int) -> None:
+    if 0 < design.n_clusters < 2 * columns + 2:
+        raise ValueError(
+            f"{design.n_clusters} clusters are too few to measure the noise of {columns} candidate "
+            f"columns, which takes {2 * columns + 2}; use fewer candidates, or test terms one at a "
+            "time with compare"
+        )
+
+
 def _clustered(design: Design, fit: NestedFit) -> tuple[Noise, NestedFit, Array]:
     from lindley.noise.clusters import cluster_spread
 
     count, q = design.n_clusters, len(fit.tested)
-    if count < 2 * q + 2:
-        raise ValueError(
-            f"{count} clusters are too few to measure the noise of {q} candidate columns, which "
-            f"takes {2 * q + 2}; use fewer candidates, or test terms one at a time with compare"
-        )
+    require_enough_clusters(design, q)
     covariance = cluster_spread(Residuals(design, fit)).covariance
     assert covariance is not None
     # The inverse of such an estimate is too large on average, by this factor.
@@ -93,8 +98,7 @@ def _unequal(
         deviates = list(map(chi_square_deviate, ratios.tolist(), variances))
         worst = int(np.argmax(deviates))
         if deviates[worst] > -ndtri(_FALSE_ALARMS / len(deviates)):
-            ratio = ratio_in_words(ratios[worst])
-            why = f"the rows that decide on {names[worst]} have {ratio} times the average variance"
+            why = ratio_in_words(ratios[worst], f"on {names[worst]}")
         elif kurtosis_deviate(powers[0] * powers[2] / powers[1] ** 2, df) > HEAVY:
             why = "it has heavy tails"
         else:

@@ -10,6 +10,7 @@ import numpy as np
 from lindley.checks import Array
 from lindley.parallel import spans
 from lindley.search.candidates import Candidates
+from lindley.search.correlations import Correlations
 
 # A term stands in for a set if its odds are this many times higher when the set is absent.
 _LEAST_ODDS_RATIO = 3.0
@@ -75,21 +76,7 @@ class _Groups:
         place[order] = np.arange(len(order))
         self.has, self.chance, self.group_of = has[order], chance[order], place[first]
         self.weights = weights
-        bases = [_basis(candidates, term) for term in order.tolist()]
-        self.ranks = np.array([len(basis) for basis in bases], int)
-        self.owner = np.repeat(np.arange(len(bases)), self.ranks)
-        self.bases = np.concatenate([np.empty((0, len(candidates.root))), *bases])
-
-    def correlations(self, rows: slice | Array, columns: slice | Array = slice(None)) -> Array:
-        """Absolute correlations; for wide terms, the root mean square of the canonical ones."""
-        sides = [np.arange(len(self.ranks))[side] for side in (rows, columns)]
-        a, b = (self.bases[np.isin(self.owner, side)] for side in sides)
-        squares, (a_ranks, b_ranks) = np.square(a @ b.T), (self.ranks[side] for side in sides)
-        if len(self.owner) > len(self.ranks):
-            squares = np.add.reduceat(squares, np.cumsum(a_ranks) - a_ranks, axis=0)
-            squares = np.add.reduceat(squares, np.cumsum(b_ranks) - b_ranks, axis=1)
-        # Rounding must not put a term's correlation with itself below 1.
-        return np.minimum(np.sqrt(squares / np.minimum.outer(a_ranks, b_ranks)) + 1e-12, 1.0)
+        self.correlations = Correlations(candidates, order).between
 
     def grow(
         self, seed: int, is_allowed: Array, coverage: float, min_correlation: float
@@ -121,13 +108,3 @@ class _Groups:
 
     def _models_with(self, group: int) -> Array:
         return np.asarray(self.has.indices[self.has.indptr[group] : self.has.indptr[group + 1]])
-
-
-def _basis(candidates: Candidates, term: int) -> Array:
-    """Orthonormal rows that span a term's columns, beyond the kept ones."""
-    span = slice(*candidates.starts[term : term + 2])
-    columns = candidates.root[:, span].T
-    if len(columns) == 1:
-        return columns
-    _, values, vectors = np.linalg.svd(columns, full_matrices=False)
-    return vectors[values > min(candidates.floor[span].max(), values[0] / 2)]
