@@ -482,3 +482,15 @@ def test_a_month_may_be_shortened_with_a_stop(run):
 def test_slips_that_look_like_genotypes_are_named(run, levels, named):
     error = run(text(TABLE.assign(site=np.resize(levels.split(), 24))))
     assert all(repr(own) in error for own in named.split())
+
+
+@pytest.mark.parametrize("code", [66, 77, 88, 6666])
+def test_a_surveys_codes_for_no_answer_are_refused(run, code):
+    error = run(text(TABLE.assign(dose=[*np.arange(22) % 11, code, code])))
+    assert f"--missing {code}" in error
+
+
+def test_times_with_a_leading_zero_are_not_dilutions(run):
+    minutes = 5 + np.arange(24) % 10
+    found = run(text(TABLE.assign(dose=[f"1:{own:02}" for own in minutes])))
+    assert_like(found, TABLE.assign(dose=minutes))

@@ -67,7 +67,8 @@ def as_durations(texts: pd.Series) -> pd.Series | None:
     parts = texts.str.extract(_TIME)
     days, hours, minutes, seconds = (parts[at].astype(float) for at in range(4))
     # These are dilutions, such as 1:10 and 1:20, or shares of a whole, such as 50:50 and 70:30.
-    are_dilutions = (hours == 1).all() and len(texts) <= 12
+    has_padding = texts.str.contains(r"\b0").any()
+    are_dilutions = (hours == 1).all() and len(texts) <= 12 and not has_padding
     if seconds.isna().all() and (are_dilutions or np.ptp(hours + minutes) == 0):
         return None
     hours = hours.where(parts[4].isna(), hours % 12 + 12 * (parts[4] == "P"))

@@ -20,8 +20,9 @@ _WITH_ODD_LABEL, _WITHOUT = 0.02, 1e-6
 _IN_GROUPS, _MOST_GROUPS = 1e-4, 20
 _KINDS = ("total", "mean", "SD")
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
-_CODES = [*_NINES, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
-_NEGATIVE_CODES = [-code for code in (*_CODES, 9, 77, 88)]
+_REPEATS = [int(digit * count) for digit in "678" for count in range(2, 7)]
+_CODES = [*_NINES, *_REPEATS, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+_NEGATIVE_CODES = [-code for code in (*_CODES, 9)]
 _MARKS = "- -- – — ? -9 -99 -999 99 999 #DIV/0! #VALUE! #REF! #NAME? #NUM!".split()
 
 
