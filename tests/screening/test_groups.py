@@ -273,6 +273,16 @@ def test_many_groups_are_plotted_by_their_numbers_and_only_if_tested(rng):
     assert set(ax.lines[0].get_xdata()) == set(range(1950, 2000)) - {1960}
 
 
+@pytest.mark.parametrize("step", [np.int16(300), np.int32(2 * 10**7), np.int64(2**55)])
+def test_no_group_is_lost_from_the_plot(rng, step):
+    x, y = rng.normal(size=(2, 1000))
+    y[:10] = x[:10]
+    labels = np.arange(100, dtype=step.dtype).repeat(10) * step
+    lines = lindley.arrays.compare(y, x, by=labels).plot().lines
+    assert len(lines[0].get_xdata()) == 100
+    assert [len(own.get_xdata()) for own in lines if own.get_label() == "exact fits"] == [1]
+
+
 def test_the_report_does_not_lead_with_an_exact_fit(rng):
     x = np.r_[1.0, 2.0, 3.0, rng.normal(size=100)]
     table = {"x": x, "y": x + np.r_[0, 0, 0, rng.normal(size=100)], "g": ["a"] * 3 + ["b"] * 100}

@@ -146,13 +146,16 @@ def by_position(
     """Evidence by position, with the discoveries `found` marked, and a line at their threshold."""
     ax = axes(ax, (8.0, 3.6))
     low, high = _limits(np.r_[log_bf10, threshold, 0.0])
-    heights = np.minimum(log_bf10, high)
+    places, heights = places.astype(float), np.minimum(log_bf10, high)
     # One point to each cell of a fine grid looks the same as all of them.
     cells = [np.floor(1500 * (v - v.min()) / (np.ptp(v) or 1)) for v in (places, heights)]
     shown = np.unique(cells[0] * 1501 + cells[1] // 3, return_index=True)[1]
     ax.plot(places[shown], heights[shown], ".", color=GREY, markersize=3, rasterized=True)
     key = _discoveries(fdr) if found.any() else f"no {_discoveries(fdr)}"
     ax.plot(places[found], heights[found], "o", color=ORANGE, ms=4, label=key, clip_on=False)
+    if (is_exact := (log_bf10 == math.inf) & ~found).any():
+        exact = places[is_exact], heights[is_exact]
+        ax.plot(*exact, "^", color=GREY, ms=4, label="exact fits", clip_on=False)
     if threshold < math.inf:
         ax.axhline(threshold, color=BLUE, linewidth=0.8, label="threshold")
     _mark_ratios(ax.yaxis, low, high, 8)

@@ -167,7 +167,7 @@ class GroupComparisons(TableResult):
         marked = np.array([group in reported for group in self.groups.tolist()])
         if is_few:
             return self._plot_by_label(ax, marked, fdr)
-        is_numeric = self.groups.dtype.kind in "iuf"
+        is_numeric = _lie_along_an_axis(self.groups)
         places = self.groups if is_numeric else np.arange(len(self.n))
         shown = self._has_test if self._has_test.any() else slice(None)
         name = self.by[0] if is_numeric else f"group, in the order of {', '.join(self.by)}"
@@ -224,6 +224,14 @@ class GroupComparisons(TableResult):
             table["status"] = np.array([own.partition(":")[0] for own in table["status"]], object)
         title = f"Bayes factors for {self.full} against {self.null}, by {', '.join(self.by)}"
         return Summary(title, facts, [table])
+
+
+def _lie_along_an_axis(labels: Array) -> bool:
+    """Whether sorted labels are numbers like years, as against codes or identifiers."""
+    if labels.dtype.kind not in "iuf" or not np.abs(labels.astype(float)).max() < 1e6:
+        return False
+    steps = np.diff(labels.astype(float))
+    return bool(steps.max() < steps.sum() / 2)
 
 
 def _counted(names: list[str]) -> str:
