@@ -138,6 +138,10 @@ class Anova(TableResult):
             return self.log_bf_inclusion, self.log_bf_matched
         return Analysis.of(self._written, self._scales).log_bf_inclusion()
 
+    @property
+    def _has_robust_intervals(self) -> bool:
+        return self._asked != "iid" and Units.of(self._experiment) is not None
+
     def means(self, factor: str | Sequence[str], level: float = 0.95) -> Means:
         """The full model's mean at each level of a factor, or in each cell of several.
 

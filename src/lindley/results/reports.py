@@ -215,6 +215,8 @@ def _estimates_of_anova(result: Anova) -> list[str]:
             f"The adjusted slope of {result._experiment.outcome}, with its 95% interval, was "
             f"{prose.bracketed(list(slopes), list(slopes.values()))}."
         )
+    if sentences and result._has_robust_intervals:
+        sentences.append("These intervals do not assume equal variances.")
     return sentences
 
 
