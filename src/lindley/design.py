@@ -6,6 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -42,6 +43,7 @@ class Term(NamedTuple):
     # Whether it is one variable that has one column of numbers, and whether those are dates.
     is_numeric_variable: bool = False
     is_date: bool = False
+    zone: tzinfo | None = None
     # Whether it is one factor, with equally many rows at each level.
     is_balanced: bool = False
     smooth: SmoothTerm | None = None

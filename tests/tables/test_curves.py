@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lindley import compare
+from lindley import compare, nonlinearity
 
 
 @pytest.fixture
@@ -54,3 +54,16 @@ def test_a_plot_of_many_rows_shows_groups_that_take_turns(rng):
     found = compare("y ~ s(x, by=g)", "y ~ g + s(x)", table, noise="iid")
     first, _, second, _ = found.plot(Figure().add_subplot()).collections
     assert min(len(first.get_offsets()), len(second.get_offsets())) > 1000
+
+
+@pytest.mark.parametrize("zone", ["Australia/Melbourne", "America/Los_Angeles"])
+def test_a_curves_dates_follow_their_own_clock(rng, zone):
+    days = pd.date_range("2014-01-01", periods=365, tz=zone)
+    table = pd.DataFrame({"day": days, "y": np.sin(np.arange(365) / 40) + rng.normal(size=365)})
+    found, texts = compare("y ~ s(day)", "y ~ day", table), ["2014-01-01", "2014-06-30"]
+    by_text, by_row = found.curve(at=texts), found.curve(at=table.day[[0, 180]])
+    assert_array_equal(by_row.x, np.array(texts, "M8[us]"))
+    assert_array_equal(by_text.mean, by_row.mean)
+    assert_array_equal(found.curve(at=by_row.x).mean, by_row.mean)
+    ends = nonlinearity("y ~ day", table).curve("day").x[[0, -1]]
+    assert_array_equal(ends, np.array(["2014-01-01", "2014-12-31"], "M8[us]"))

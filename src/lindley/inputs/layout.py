@@ -279,7 +279,8 @@ class Layout:
             is_product=len(numeric) > 1
             or any(not p.is_column and multiplies(p.text) for p in numeric),
             is_numeric_variable=len(product) == 1 and self.survey.labels.get(product[0]) == (),
-            is_date=not self.survey.dates.isdisjoint(product),
+            is_date=not self.survey.dates.keys().isdisjoint(product),
+            zone=self.survey.dates.get(product[0]) if product else None,
             is_balanced=self._is_balanced(product),
         )
         self.parts[term] = parts

@@ -57,20 +57,20 @@ def _curve(smooth: Smooth, layout: Layout, rows: Evaluated, scope: Mapping[str, 
         [part.text for part in smooth.inputs],
         [lines[part].columns[0] for part in smooth.inputs],
         [variable.values for variable in inputs],
-        _domain(smooth, inputs[0].is_date, scope),
+        _domain(smooth, inputs[0], scope),
     )
-    return Term(smooth.name, range(0), is_date=inputs[0].is_date, smooth=made)
+    return Term(smooth.name, range(0), is_date=inputs[0].is_date, zone=inputs[0].zone, smooth=made)
 
 
-def _domain(smooth: Smooth, is_date: bool, scope: Mapping[str, Any]) -> Any:
+def _domain(smooth: Smooth, variable: Numbers, scope: Mapping[str, Any]) -> Any:
     if smooth.domain is None:
         return None
     try:
         ends = eval(smooth.domain, {"np": np, **scope})
     except Exception as error:
         raise ValueError(f"cannot compute the domain of {smooth.name}: {error}") from error
-    if is_date and np.asarray(ends).dtype.kind not in "iuf":
-        return days(np.ravel(ends).astype("datetime64[us]")).reshape(np.shape(ends))
+    if variable.is_date and np.asarray(ends).dtype.kind not in "iuf":
+        return days(np.ravel(ends), variable.zone).reshape(np.shape(ends))
     return ends
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -59,14 +60,15 @@ class Extent(NamedTuple):
 class Survey:
     """Each expression is a factor, or numbers whose columns have `labels` if there are several.
 
-    `kinds` are those of the table's own columns. Surveys of parts of a table add up.
+    `dates` has each date's time zone, and `kinds` are those of the table's own columns. Surveys
+    of parts of a table add up.
     """
 
     labels: dict[Expression, tuple[str, ...]]
     factors: dict[Expression, Levels] = field(default_factory=dict)
     extents: dict[str, Extent] = field(default_factory=dict)
     single: frozenset[Expression] = frozenset()
-    dates: frozenset[Expression] = frozenset()
+    dates: dict[Expression, tzinfo | None] = field(default_factory=dict)
     kinds: dict[str, Kind] = field(default_factory=dict)
 
     @classmethod
@@ -92,7 +94,7 @@ class Survey:
             factors,
             extents,
             frozenset(expression for expression, variable in numbers.items() if variable.single),
-            frozenset(expression for expression, variable in numbers.items() if variable.is_date),
+            {expression: own.zone for expression, own in numbers.items() if own.is_date},
             kinds_of(rows.table, rows.columns),
         )
 

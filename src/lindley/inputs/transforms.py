@@ -153,4 +153,4 @@ class Operations:
         moment = pd.to_datetime(value, format="ISO8601", errors="coerce")
         if moment is pd.NaT:
             raise ValueError(f"{value!r} is not a date such as '2024-01-31'")
-        return days([moment if moment.tz else moment.tz_localize(self.dates.zone)])[0]
+        return days([moment], self.dates.zone)[0]

@@ -151,8 +151,14 @@ def as_variable(values: Any, what: str) -> Variable:
         raise TypeError(f"{what} must hold one number, date or label per row") from None
 
 
-def days(moments: Any) -> Array:
-    """Dates and times as days from 1970 in UTC."""
+def days(moments: Any, zone: datetime.tzinfo | None = None) -> Array:
+    """Dates and times as days from 1970 in UTC. Any that have no zone are read in `zone`."""
+    if zone is not None:
+        # An hour that the clocks repeat is taken as its first, and one that they skip as the next.
+        moments = [
+            own if own.tz else own.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+            for own in map(pd.Timestamp, moments)
+        ]
     in_utc = pd.DatetimeIndex(pd.to_datetime(moments, utc=True)).tz_localize(None)
     return (in_utc.to_numpy() - np.datetime64(0, "D")) / _DAY
 

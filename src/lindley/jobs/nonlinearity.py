@@ -256,7 +256,9 @@ def _smooths_of_numeric_terms(design: Design) -> dict[Term, Term | None]:
         varies = outside(design.root, [CONSTANT], list(term.columns))
         if smooths[term] is None and varies and np.any((x > x.min()) & (x < x.max())):
             made = SmoothTerm.of([term.name], term.columns, [x], None)
-            smooths[term] = Term(f"s({term.name})", range(0), is_date=term.is_date, smooth=made)
+            smooths[term] = Term(
+                f"s({term.name})", range(0), is_date=term.is_date, zone=term.zone, smooth=made
+            )
     if not smooths:
         raise ValueError("the formula has no numeric term whose shape could be tested")
     return smooths

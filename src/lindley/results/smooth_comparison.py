@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -34,8 +35,8 @@ class Curve(TableResult):
 
     On the `scale` "effect" that is centred over the data, and on "outcome" it is not. `x` has the
     points, in a column per input for a surface, and `group` each one's group if the smooth is by
-    groups. A curve's dates are dates, in UTC, and a surface's are days from 1970. `lower` and
-    `upper` are pointwise credible limits around `mean`.
+    groups. A curve's dates are dates, by their column's own clock, and a surface's are days from
+    1970. `lower` and `upper` are pointwise credible limits around `mean`.
     """
 
     inputs: tuple[str, ...]
@@ -51,6 +52,7 @@ class Curve(TableResult):
     _marginal: SmoothMarginal
     _model: Model
     _terms: Sequence[SmoothTerm]
+    _zone: tzinfo | None
 
     @classmethod
     def of(
@@ -67,8 +69,9 @@ class Curve(TableResult):
         positions, design, by = term.positions, marginal.design, term.by
         is_centred = one_of(scale, "scale", ("effect", "outcome")) == "effect"
         terms = [own for own in model.smooths if own.u is term.u and own.by is None and by] + [term]
-        is_date = len(positions) == 1 and any(t.is_date for t in model.terms if t.smooth is term)
-        given = None if at is None else _points(at, term, is_date)
+        written = next(own for own in model.terms if own.smooth is term)
+        is_date, zone = len(positions) == 1 and written.is_date, written.zone
+        given = None if at is None else _points(at, term, is_date, zone)
         points = [
             _grid(design, term, code) if given is None else given
             for code in range(len(by.levels) if by else 1)
@@ -83,7 +86,7 @@ class Curve(TableResult):
             is_unknown, np.nan, [posterior.mean(), *posterior.interval(level)]
         )
         if len(positions) == 1:
-            x = _dates(x[:, 0]) if is_date else x[:, 0]
+            x = _dates(x[:, 0], zone) if is_date else x[:, 0]
         return cls(
             inputs=tuple(position.name for position in positions),
             outcome=design.names[-1],
@@ -98,6 +101,7 @@ class Curve(TableResult):
             _marginal=marginal,
             _model=model,
             _terms=terms,
+            _zone=zone,
         )
 
     def _columns(self) -> Columns:
@@ -134,7 +138,7 @@ class Curve(TableResult):
         if len(self.inputs) == 2:
             return smooth_plots.surface(ax, self.inputs, label, self.x, self.mean, points)
         if self.x.dtype.kind == "M":
-            points[0] = _dates(points[0])
+            points[0] = _dates(points[0], self._zone)
         band = (self.x, self.mean, self.lower, self.upper)
         if by is None:
             return smooth_plots.curve(ax, self.inputs[0], label, band, points)
@@ -300,25 +304,30 @@ def _grid(design: Design, term: SmoothTerm, code: int) -> Array:
     return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes, indexing="ij")])
 
 
-def _dates(days: Array) -> Array:
-    """Those that are these many days from 1970, to the nearest microsecond."""
+def _dates(days: Array, zone: tzinfo | None) -> Array:
+    """What a zone's clocks show these many days from 1970, to the nearest microsecond."""
     whole, part = np.divmod(days, 1)
-    return whole.astype(np.int64).astype("M8[D]") + (part * 864e8).round().astype("m8[us]")
+    in_utc = whole.astype(np.int64).astype("M8[D]") + (part * 864e8).round().astype("m8[us]")
+    if zone is None:
+        return in_utc
+    import pandas as pd
+
+    return pd.DatetimeIndex(in_utc, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
 
 
-def _points(at: ArrayLike, term: SmoothTerm, is_date: bool) -> Array:
+def _points(at: ArrayLike, term: SmoothTerm, is_date: bool, zone: tzinfo | None) -> Array:
     inputs, kind = len(term.positions), np.asarray(at).dtype.kind
     if kind == "M" and inputs == 1 and not is_date:
         raise ValueError(f"at has dates, but {term.positions[0].name} holds numbers")
     if kind == "M" or (is_date and kind in "OU"):
         from lindley.inputs.variables import days
 
-        at = days(np.ravel(at)).reshape(np.shape(at))
+        at = days(np.ravel(at), zone).reshape(np.shape(at))
     x = finite_array(at, "at")
     if x.ndim > 2 or not x.size or ((x.ndim == 2 or inputs > 1) and x.shape[-1:] != (inputs,)):
         raise ValueError(f"at must hold some points, with {inputs} values each, not {x.shape}")
     if is_date and not term.positions[0].low <= x.min() <= x.max() <= term.positions[0].high:
-        ends = _dates(np.array([term.positions[0].low, term.positions[0].high]))
+        ends = _dates(np.array([term.positions[0].low, term.positions[0].high]), zone)
         span = " to ".join(np.datetime_as_string(ends, "auto"))
         raise ValueError(f"at has dates outside those of s({term.name}), which are from {span}")
     return x.reshape(-1, inputs)
