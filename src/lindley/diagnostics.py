@@ -78,14 +78,11 @@ class Case:
         return slice(None, None, -(-self.fit.n // _MOST_ROWS))
 
     @cached_property
-    def values(self) -> Array:
-        return self.design.values(self.sample)
-
-    @cached_property
     def residuals(self) -> Array:
         """Those of the sample, times the roots of their weights, in some unit."""
         (triangle, scaling), order = self.fit.shifted(self.design.root), self.fit.order
-        columns = (self.values.T * scaling[0] - scaling[1]).T.take(order, axis=0)
+        values = self.design.values(self.sample)
+        columns = (values.T * scaling[0] - scaling[1]).T.take(order, axis=0)
         residuals = columns[-1] - dtrtrs(triangle[:, :-1], triangle[:, -1])[0] @ columns[:-1]
         assert self.design.rows is not None
         if (weights := self.design.rows.weights) is not None:
@@ -296,7 +293,7 @@ def _identifiers(case: Case) -> Iterator[str]:
     for term in case.design.models[0].terms:
         if not term.is_numeric_variable or term.is_date or "(" in term.name:
             continue
-        values = case.values[term.columns[0]]
+        values = np.asarray(case.design.column(term.columns[0], case.sample), float)
         if not values.item(0).is_integer() or (values != np.floor(values)).any():
             continue
         _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
