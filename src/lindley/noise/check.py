@@ -33,7 +33,7 @@ __all__ = [
 
 # From this many columns on, pairs of rows are half of a pass, so bounds on them are tried first.
 _WIDE = 48
-# In the order of the kernel's numbers.
+# In the order of the kernel's numbers. The second is the variance ratio, in words.
 _FAULTS = (
     "",
     "{}",
