@@ -461,6 +461,8 @@ import numpy as np
 import lindley
 
 resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9, 6 * 10**9))
+if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+    raise SystemExit(77)
 rng = np.random.default_rng(0)
 x, y = rng.integers(0, 3, (8, 10**6), np.int8), rng.normal(size=(8, 1000))
 for job in (
@@ -486,6 +488,8 @@ def test_results_too_large_for_memory_are_refused_with_the_remedy():
     if "asan" in os.environ.get("LD_PRELOAD", ""):
         pytest.skip("the address sanitizer reserves terabytes")
     done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip("the limit on memory was ignored, as it is under qemu")
     *refusals, fitted = done.stdout.splitlines() or [done.stderr]
     assert fitted == "3000000", done.stderr
     for refusal, remedy in zip(
