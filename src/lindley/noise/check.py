@@ -33,13 +33,8 @@ __all__ = [
 
 # From this many columns on, pairs of rows are half of a pass, so bounds on them are tried first.
 _WIDE = 48
-# In the order of the kernel's numbers. The second is the variance ratio, in words.
-_FAULTS = (
-    "",
-    "{}",
-    "it has heavy tails, and few rows decide the test",
-    "its spread changes with the predictors, and few rows decide the test",
-)
+# The kernel's numbers for the faults.
+_VARIANCE_RATIO, _HEAVY_TAILS, _TREND = 1, 2, 3
 
 
 def why_not_iid(residuals: Residuals) -> str:
@@ -60,7 +55,13 @@ def why_not_iid(residuals: Residuals) -> str:
 def _verdict(sums: Moments, pairs: float, fit: NestedFit) -> str:
     q = fit.k - fit.k_null
     found = fault(np.array([*sums[:-2], *sums.trends]), pairs, q, fit.n - fit.k, fit.f2)
-    return _FAULTS[found].format(ratio_in_words((sums.spread + sums.pooled) / q, "the test"))
+    if found == _VARIANCE_RATIO:
+        return ratio_in_words((sums.spread + sums.pooled) / q, "the test")
+    if found == _HEAVY_TAILS:
+        return "it has heavy tails, and few rows decide the test"
+    if found == _TREND:
+        return "its spread changes with the predictors, and few rows decide the test"
+    return ""
 
 
 def ratio_in_words(ratio: float, decided: str) -> str:
