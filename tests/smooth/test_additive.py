@@ -123,10 +123,15 @@ def test_shapes_are_those_of_separate_comparisons(rng, n, names):
     assert pickle.loads(pickle.dumps(found)).curve("a").mean == pytest.approx(found.curve("a").mean)
 
 
-def test_shapes_of_alike_inputs_are_within_their_stated_errors(r_data):
-    data, names = r_data("carData", "UN").dropna(), "fertility lifeExpF pctUrban infantMortality"
-    lines = "ppgdp ~ region + group + " + " + ".join(names.split())
-    full = "ppgdp ~ region + group + " + " + ".join(f"s({x})" for x in names.split())
+@pytest.mark.parametrize(
+    ("outcome", "factors"), [("fertility", []), ("pctUrban", []), ("ppgdp", ["region", "group"])]
+)
+def test_shapes_of_alike_inputs_are_within_their_stated_errors(r_data, outcome, factors):
+    names = ["fertility", "ppgdp", "lifeExpF", "pctUrban", "infantMortality"]
+    data = r_data("carData", "UN")[factors + names].dropna()
+    names.remove(outcome)
+    lines = f"{outcome} ~ " + " + ".join(factors + names)
+    full = f"{outcome} ~ " + " + ".join(factors + [f"s({x})" for x in names])
     found = lindley.nonlinearity(lines, data, noise="iid")
     for x, curve, error in zip(found.terms, found.log_bf_curved, found.log_bf10_error):
         right = compare(full, full.replace(f"s({x})", x), data)
